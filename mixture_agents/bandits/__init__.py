@@ -1,0 +1,1 @@
+"""Bandit sub-agents, and tables as bandit problems."""

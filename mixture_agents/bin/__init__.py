@@ -1,0 +1,1 @@
+"""The commands: flags, then one call."""

@@ -1,0 +1,32 @@
+"""mixture-eval: scores a run's exported policy and prints one JSON object.
+
+  mixture-eval --root_dir=runs/mine --data=held_out.csv
+
+With no --data, it uses the run's own table or environment. It trains and writes nothing.
+"""
+
+import json
+
+from absl import flags
+
+from mixture_agents.bin import launch
+from multi_component.harness.run_directory import RunDirectory
+
+_EPISODES = flags.DEFINE_integer(
+    "episodes", None, "Episodes to play, or rows of a table to score.", lower_bound=1
+)
+
+
+def _evaluate() -> int:
+    run = RunDirectory(launch.ROOT_DIR.value or "")
+    run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
+    print(json.dumps(launch.load_commands().judge(run, launch.table_flags(), _EPISODES.value)))
+    return 0
+
+
+def main() -> None:
+    launch.run(__name__, _evaluate)
+
+
+if __name__ == "__main__":
+    main()

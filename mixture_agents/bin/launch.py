@@ -1,0 +1,104 @@
+"""What every command shares: its flags' help, a quiet start, and errors on one line."""
+
+import contextlib
+import importlib
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from absl import app, flags
+
+from multi_component.errors import UserError, cause
+
+ROOT_DIR = flags.DEFINE_string("root_dir", None, "The run directory.")
+DATA = flags.DEFINE_string("data", None, "A table: CSV, gzipped CSV or Parquet.")
+LABEL = flags.DEFINE_string("label", None, "The table's column that holds the right action.")
+
+
+def run(module: str, main: Callable[[], int]) -> None:
+    """Parses the flags of the command in `module`, then exits with what `main` returns."""
+
+    def parse(argv: list[str]) -> list[str]:
+        if {"-h", "-help", "--help", "--helpshort"} & set(argv):
+            print(_help(module))
+            sys.exit(0)
+        try:
+            rest = flags.FLAGS(argv)
+        except flags.Error as error:
+            sys.exit(f"Error: {cause(error)} (see --help)")
+        if rest[1:]:
+            sys.exit(f"Error: unexpected argument {rest[1]!r} (see --help)")
+        if not ROOT_DIR.value:
+            sys.exit("Error: --root_dir is required (see --help)")
+        return rest
+
+    app.run(lambda _: _guarded(main), flags_parser=parse)
+
+
+def table_flags() -> dict[str, Any]:
+    """The gin bindings of --data and --label. A run stores its table's absolute path."""
+    if DATA.value == "":
+        raise UserError("--data is empty.")
+    path = DATA.value and os.path.abspath(os.path.expanduser(DATA.value))
+    return {"RunProblem.data": path, "RunProblem.label": LABEL.value}
+
+
+def load_commands() -> ModuleType:
+    """Imports TensorFlow and the harness. `--verbosity=1` lets their messages through."""
+    if _verbose():
+        importlib.import_module("mixture_agents.configurables")
+    else:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        warnings.simplefilter("ignore")
+        with _stderr_muted():
+            importlib.import_module("mixture_agents.configurables")
+        for name in ("absl", "tensorflow", "matplotlib"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        logging.getLogger().setLevel(logging.ERROR)
+    return importlib.import_module("multi_component.harness.commands")
+
+
+def _guarded(main: Callable[[], int]) -> int:
+    # Until the loop takes over, SIGTERM unwinds as Ctrl-C does, and so leaves nothing half made.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return main()
+    except (UserError, OSError) as error:
+        if _verbose():
+            raise
+        print(f"Error: {cause(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+
+
+def _verbose() -> bool:
+    return flags.FLAGS["verbosity"].value > 0
+
+
+def _help(module: str) -> str:
+    by_module = flags.FLAGS.flags_by_module_dict()
+    own = by_module.get(sys.argv[0] if module == "__main__" else module, [])
+    lines = [f"  --{f.name:<11}{f.help.partition(';')[0]}" for f in [*by_module[__name__], *own]]
+    lines.append(f"  --{'verbosity':<11}1 shows TensorFlow's messages and full tracebacks.")
+    return "\n".join([sys.modules[module].__doc__ or "", *lines])
+
+
+@contextlib.contextmanager
+def _stderr_muted() -> Iterator[None]:
+    """Native libraries write to the descriptor as they load, whatever the log level."""
+    kept = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(kept, 2)
+        os.close(kept)

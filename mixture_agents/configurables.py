@@ -1,0 +1,7 @@
+"""Importing this module registers every gin name of both packages."""
+
+import mixture_agents
+import multi_component.configurables  # noqa: F401
+
+for _name in mixture_agents.__all__:
+    getattr(mixture_agents, _name)

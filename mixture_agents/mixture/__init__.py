@@ -1,0 +1,1 @@
+"""Routing decisions among sub-agents, and learning which to trust."""

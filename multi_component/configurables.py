@@ -1,0 +1,7 @@
+"""Importing this module registers every gin name of `multi_component`."""
+
+import multi_component
+from multi_component.harness import settings  # noqa: F401
+
+for _name in multi_component.__all__:
+    getattr(multi_component, _name)

@@ -1,0 +1,43 @@
+"""Reads gin files and bindings, and writes down the ones in effect."""
+
+import importlib.resources
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from multi_component.errors import UserError, cause
+
+SHIPPED = Path(str(importlib.resources.files("gin_configs")))
+gin.add_config_file_search_path(str(SHIPPED))
+
+
+def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any]) -> None:
+    """Applies gin files, then bindings, then the `{gin key: value}` of flags that were given."""
+    for name in files:
+        if not Path(name).is_file() and not (SHIPPED / name).is_file():
+            shipped = ", ".join(sorted(path.name for path in SHIPPED.glob("*.gin")))
+            raise UserError(f"No gin file {name}. The shipped ones are: {shipped}.")
+    try:
+        for name in files:
+            gin.parse_config_file(name)
+        gin.parse_config(list(bindings))
+    except Exception as error:  # gin passes on whatever the tokenizer or an import raises.
+        raise UserError(f"Bad gin configuration: {cause(error)}") from error
+    for key, value in flags.items():
+        if value is not None:
+            gin.bind_parameter(key, value)
+
+
+def in_effect() -> str:
+    """Every binding that was given, and every default that has been used."""
+    with gin.unlock_config():
+        gin.parse_config(gin.operative_config_str())
+    return gin.config_str(max_line_length=10_000)
+
+
+def changes(before: str, after: str) -> list[str]:
+    """The bindings of `after` that `before` lacks or gives another value."""
+    old = set(before.splitlines())
+    return [line for line in after.splitlines() if " = " in line and line not in old]

@@ -1,0 +1,86 @@
+"""The one loop: advance, then record, evaluate and save, each on its own period."""
+
+import contextlib
+import time
+from typing import Any
+
+import tqdm
+
+from multi_component.harness import checkpoints, metrics, report, storage
+from multi_component.harness.experiment import Experiment
+from multi_component.harness.interrupts import StopRequest
+from multi_component.harness.run_directory import FORMAT_VERSION, RunDirectory
+from multi_component.harness.settings import RunSettings
+
+# A compiled stretch cannot be interrupted, so stretches are sized to last about this long.
+_STRETCH_SECONDS = 0.5
+
+
+def run_loop(
+    run: RunDirectory, experiment: Experiment, settings: RunSettings, notes: dict[str, Any]
+) -> dict[str, Any]:
+    """Trains to `settings.steps` or a signal, writes the run's outputs and returns its summary."""
+    log = metrics.MetricsLog(run, notes.get("metrics"))
+    with contextlib.closing(log), StopRequest() as stop:
+
+        def save() -> None:
+            checkpoints.save(run.checkpoints, experiment, {"metrics": log.mark()})
+
+        step, stride, scores = experiment.steps, 1, {}
+        with _progress_bar(step, settings.steps) as bar:
+            while step < settings.steps and not stop.signal:
+                log_at, eval_at = settings.next_log(step), settings.next_eval(step)
+                save_at = settings.next_save(step)
+                target = int(min(settings.steps, log_at, eval_at, save_at, step + stride))
+                stride = _advance(experiment, target)
+                step = experiment.steps
+                scores = experiment.evaluate() if step >= eval_at else {}
+                if scores or step >= log_at:
+                    log.append(step, experiment.measure() | scores)
+                if step >= save_at and step < settings.steps:
+                    save()
+                bar.update(min(step, settings.steps) - bar.n)
+
+        # Saved before the closing row, which a resumed run then drops and measures afresh.
+        save()
+        with storage.committing(run.policy) as partial:
+            experiment.export(partial)
+        if not scores and not stop.signal:
+            scores = experiment.evaluate()
+        log.append(step, experiment.measure() | scores)
+        return _summarise(run, experiment, scores, stop)
+
+
+def _advance(experiment: Experiment, target: int) -> int:
+    """Advances, and returns how many steps the next stretch may take."""
+    before, started = experiment.steps, time.perf_counter()
+    experiment.advance(target)
+    taken = experiment.steps - before
+    # The cap is for a run that is about to slow down, as when training begins after a warm-up.
+    return max(1, min(4 * taken, int(taken * _STRETCH_SECONDS / (time.perf_counter() - started))))
+
+
+def _progress_bar(step: int, total: int) -> tqdm.tqdm:
+    bar = tqdm.tqdm(initial=min(step, total), total=total, unit="step", unit_scale=True)
+    if not bar.disable and not bar.fp.isatty():
+        bar.mininterval = bar.maxinterval = 30  # Keeps an overnight log short.
+    return bar
+
+
+def _summarise(
+    run: RunDirectory, experiment: Experiment, scores: dict[str, float], stop: StopRequest
+) -> dict[str, Any]:
+    summary = {"format_version": FORMAT_VERSION, metrics.STEP: experiment.steps}
+    summary = {**summary, **experiment.results(), **scores}
+    if stop.signal:
+        summary["stopped_by"] = stop.signal.name
+    storage.write_json(run.summary, summary)
+    page = report.render(
+        run.root.resolve().name,
+        summary,
+        metrics.read_rows(run),
+        experiment.figures,
+        run.config.read_text(encoding="utf-8"),
+    )
+    storage.write_text(run.report, page)
+    return summary

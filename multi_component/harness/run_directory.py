@@ -1,0 +1,91 @@
+"""The files of one run, and who may write them."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from multi_component.errors import UserError
+from multi_component.harness import storage
+
+FORMAT_VERSION = 1
+
+
+class RunDirectory:
+    """A folder that holds a run. `run.json` marks it as one; other files in it are the user's."""
+
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root).expanduser()
+        self.marker = self.root / "run.json"
+        self.config = self.root / "config.gin"
+        self.summary = self.root / "summary.json"
+        self.metrics = self.root / "metrics.jsonl"
+        self.tensorboard = self.root / "tensorboard"
+        self.checkpoints = self.root / "checkpoints"
+        self.policy = self.root / "policy"
+        self.report = self.root / "report.html"
+        self._outputs = [self.checkpoints, self.policy, self.summary, self.report]
+        self._outputs += [self.metrics, self.tensorboard, self.config]
+
+    @property
+    def is_run(self) -> bool:
+        return self.marker.exists()
+
+    def facts(self) -> dict[str, Any]:
+        """What the experiment fixed when the run first started."""
+        if not self.is_run:
+            raise UserError(f"{self.root} holds no run: it has no {self.marker.name}.")
+        stored = storage.read_json(self.marker)
+        if not isinstance(stored, dict) or not {"format_version", "facts"} <= stored.keys():
+            raise UserError(f"{self.marker} was not written by mixture-train.")
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{self.root} has format version {stored['format_version']} and this release "
+                f"reads up to {FORMAT_VERSION}: upgrade mixture-agents."
+            )
+        return stored["facts"]
+
+    @contextlib.contextmanager
+    def held(self, reuse: bool) -> Iterator[None]:
+        """Keeps other runs out. If no run was begun in the end, nothing is left behind."""
+        made = list(itertools.takewhile(lambda p: not p.exists(), [self.root, *self.root.parents]))
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.root / ".run.lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise UserError(f"{self.root} is in use by another run.") from None
+        try:
+            self._check_free(reuse)
+            yield
+        finally:
+            if not self.is_run:
+                Path(lock.lock_file).unlink(missing_ok=True)
+            lock.release()
+            with contextlib.suppress(OSError):  # Not empty: a run, or a neighbour's, is in it.
+                for folder in made:
+                    folder.rmdir()
+
+    def begin(self, facts: dict[str, Any], config: str) -> None:
+        """Starts a new run, in the place of any old one."""
+        for path in self._outputs:
+            storage.remove(path)
+        storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": facts})
+        storage.write_text(self.config, config)
+
+    def _check_free(self, reuse: bool) -> None:
+        if self.is_run:
+            self.facts()
+            if not reuse:
+                raise UserError(
+                    f"{self.root} already holds a run: continue it with --resume, or replace it "
+                    "with --force."
+                )
+        elif taken := [path.name for path in self._outputs if path.exists()]:
+            raise UserError(
+                f"{self.root} is not a run, but has its own {taken[0]}, which a run would "
+                "overwrite: choose another --root_dir."
+            )

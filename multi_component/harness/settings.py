@@ -1,0 +1,74 @@
+"""The gin settings that every run has. The commands' flags bind some of them."""
+
+import dataclasses
+from typing import Any
+
+import gin
+
+from multi_component.errors import UserError, check_count
+
+_FIRST_LOG_PERIOD = 256
+_LOG_ROWS_PER_DOUBLING = 32
+
+
+@gin.configurable("RunProblem", module="multi_component")
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What to learn: a table and its label column, or an environment."""
+
+    data: str | None = None
+    label: str | None = None
+    env: str | None = None
+
+
+@gin.configurable(module="multi_component")
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    """How long a run lasts and how often it records. Every period is in environment steps.
+
+    Attributes:
+      experiment: The `Experiment` class that holds the method.
+      steps: The run's total. It ends with the first whole batch that reaches it.
+      seed: Seeds Python, NumPy, TensorFlow and the environment.
+      log_every_steps: Between rows of metrics. By default the period grows with the run.
+      eval_every_steps: Between evaluations; None evaluates only at the end.
+      save_every_steps: Between checkpoints.
+    """
+
+    experiment: Any = None
+    steps: int = 10_000
+    seed: int = 0
+    log_every_steps: int | None = None
+    eval_every_steps: int | None = None
+    save_every_steps: int = 100_000
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.experiment, type):
+            raise UserError(
+                "The gin files bind no class to RunSettings.experiment: give a shipped file "
+                "first, as in --gin_file=mixture.gin --gin_file=YOURS."
+            )
+        check_count("steps", self.steps)
+        check_count("seed", self.seed, minimum=0)
+        check_count("RunSettings.save_every_steps", self.save_every_steps)
+        for name in ("log_every_steps", "eval_every_steps"):
+            if getattr(self, name) is not None:
+                check_count(f"RunSettings.{name}", getattr(self, name))
+
+    def next_log(self, step: int) -> int:
+        """Depends on the step alone, so a resumed run logs where an uninterrupted one does."""
+        period = self.log_every_steps or _FIRST_LOG_PERIOD
+        while not self.log_every_steps and step >= 2 * _LOG_ROWS_PER_DOUBLING * period:
+            period *= 2
+        return _next_multiple(step, period)
+
+    def next_eval(self, step: int) -> float:
+        period = self.eval_every_steps
+        return _next_multiple(step, period) if period else float("inf")
+
+    def next_save(self, step: int) -> int:
+        return _next_multiple(step, self.save_every_steps)
+
+
+def _next_multiple(step: int, period: int) -> int:
+    return (step // period + 1) * period

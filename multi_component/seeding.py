@@ -1,0 +1,59 @@
+"""Randomness that XLA respects and a checkpoint restores.
+
+XLA on CPU ignores global and op seeds, and no checkpoint holds a stateful op's position. So our
+code draws only through stateless ops, from int32[2] seeds. Learners and collectors own a
+`SeedStream`. Policies own no random state, or every replica of an export would explore alike:
+they are handed a seed, or draw a fresh one.
+"""
+
+import random
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def seed_everything(seed: int, step: int = 0) -> None:
+    """Seeds Python, NumPy, TensorFlow and Keras. A resumed run passes its step, for new draws."""
+    mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0] >> 1)
+    random.seed(mixed)
+    tf.keras.utils.set_random_seed(mixed)
+
+
+def fresh(op_seed: int | None = None) -> tf.Tensor:
+    """A new seed on every execution; it follows `tf.random.set_seed`."""
+    return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32, seed=op_seed)
+
+
+def derive(seed: tf.Tensor, index: int) -> tf.Tensor:
+    """The `index`th independent child of `seed`. A new key suffices: the cipher does the mixing."""
+    return seed * tf.constant([1664525, 1]) + tf.constant([index + 1, 0])
+
+
+def resolve(seed: Any) -> tf.Tensor:
+    """Turns the `seed` argument of `TFPolicy.action` into a stateless seed.
+
+    A tensor is used as it is. An integer fixes an eager call's draws. In a graph the integer is
+    frozen, so there it seeds a stream, as in stock policies, and calls do not all draw alike.
+    """
+    if tf.is_tensor(seed):
+        return seed
+    if seed is not None and tf.executing_eagerly():
+        return tf.constant([seed % tf.int32.max, 0])
+    return fresh(None if seed is None else seed % tf.int32.max)
+
+
+def takes_stateless_seed(policy: Any) -> bool:
+    """Whether `policy.action` accepts a tensor seed. Stock policies do not."""
+    return getattr(policy, "takes_stateless_seed", False)
+
+
+class SeedStream(tf.Module):
+    """A checkpointable sequence of seeds. Its key follows `tf.random.set_seed`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._position = tf.Variable(fresh() * [1, 0], trainable=False, name="seed")
+
+    def __call__(self) -> tf.Tensor:
+        return self._position.assign_add([0, 1]).read_value()

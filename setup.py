@@ -1,0 +1,44 @@
+"""Packaging. The exact versions that are tested are in requirements/."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="mixture-agents",
+    version="0.1.0",
+    description="TF-Agents agents made of parts: bandit mixtures and scheduled components.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.10",
+    packages=find_packages(include=["mixture_agents*", "multi_component*", "gin_configs"]),
+    package_data={"gin_configs": ["*.gin"], "mixture_agents.bandits": ["example/*"]},
+    install_requires=[
+        "tf-agents==0.19.0",
+        "tensorflow>=2.15.1,<2.22",
+        "tf-keras>=2.15,<2.22",  # Left open, it pulls in an untested TensorFlow.
+        "tensorflow-probability>=0.23,<0.24",
+        "numpy>=1.26,<2.3",  # 2.4 breaks TF-Agents' categorical projection.
+        # The newest releases that accept TF-Agents' typing-extensions pin: spares pip a search.
+        "grpcio<=1.74.0",
+        "optree<=0.15.0",
+        "absl-py",
+        "duckdb>=1.4",
+        "filelock",
+        "gin-config>=0.5",
+        "gymnasium>=1.1,<1.4",
+        "matplotlib>=3.8",
+        "tensorboard",
+        "tqdm",
+    ],
+    extras_require={
+        "mujoco": ["mujoco", "imageio"],
+        "test": ["hypothesis", "pytest", "pytest-mock", "pytest-xdist"],
+    },
+    entry_points={
+        "console_scripts": [
+            "mixture-train=mixture_agents.bin.train:main",
+            "mixture-eval=mixture_agents.bin.evaluate:main",
+        ]
+    },
+)

@@ -1,0 +1,18 @@
+import gin
+import hypothesis
+import pytest
+
+import multi_component  # noqa: F401 - selects Keras 2 before any test imports tf_agents.
+
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_settings_and_seeds():
+    from multi_component import seeding
+
+    gin.clear_config()
+    seeding.seed_everything(0)
