@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
@@ -91,12 +92,13 @@ class _Clock:
         return Turn(step, self.due_after(step) if self.catch_up else now, now)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _Entry:
     component: Hashable
     name: str
     definition: TrainingDefinition
     clock: _Clock
+    gives_loss: bool = False
 
 
 @gin.configurable(module="multi_component")
@@ -122,6 +124,15 @@ class TFTrainingScheduler(tf.Module):
     def update_counts(self) -> dict[str, int]:
         """How often each component has run, by name."""
         return {name: int(count) for name, count in self._updates.items()}
+
+    def next_due(self) -> tf.Tensor:
+        """The environment step of the next turn of any component."""
+        steps = [e.clock.due_after(self._done_through[e.name]) for e in self._entries]
+        return functools.reduce(tf.minimum, steps, tf.constant(tf.int64.max, tf.int64))
+
+    def gives_loss(self, name: str) -> bool:
+        """Whether the component returned a loss when `run_due` ran or traced it."""
+        return any(entry.gives_loss for entry in self._entries if entry.name == name)
 
     def maybe_train(self, environment_steps: Any) -> dict[Any, LossInfo]:
         """Runs what is due; returns the last `LossInfo` of each component that gave one.
@@ -186,6 +197,7 @@ class TFTrainingScheduler(tf.Module):
         def once(loss: tf.Tensor, runs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             info = entry.definition._run(turn)
             if info is not None and info.loss is not None:
+                entry.gives_loss = True
                 loss += tf.reduce_mean(tf.cast(info.loss, tf.float32))
             return loss, runs + 1
 

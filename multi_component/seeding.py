@@ -25,9 +25,9 @@ def fresh(op_seed: int | None = None) -> tf.Tensor:
     return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32, seed=op_seed)
 
 
-def derive(seed: tf.Tensor, index: int) -> tf.Tensor:
+def derive(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
     """The `index`th independent child of `seed`. A new key suffices: the cipher does the mixing."""
-    return seed * tf.constant([1664525, 1]) + tf.constant([index + 1, 0])
+    return seed * tf.constant([1664525, 1]) + (index + 1) * tf.constant([1, 0])
 
 
 def resolve(seed: Any) -> tf.Tensor:
@@ -57,3 +57,7 @@ class SeedStream(tf.Module):
 
     def __call__(self) -> tf.Tensor:
         return self._position.assign_add([0, 1]).read_value()
+
+    def restart(self, key: int) -> None:
+        """Starts the sequence that `key` names."""
+        self._position.assign([key % tf.int32.max, 0])

@@ -16,6 +16,9 @@ class Averages(tf.Module):
     def add(self, name: str, total: Any, count: Any) -> None:
         self._totals[name].assign_add([tf.cast(total, tf.float64), tf.cast(count, tf.float64)])
 
+    def count(self, name: str) -> float:
+        return float(self._totals[name].numpy()[1])
+
     def peek(self) -> dict[str, float]:
         """The mean of each name that has a count."""
         totals = {name: variable.numpy() for name, variable in self._totals.items()}

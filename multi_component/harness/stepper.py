@@ -1,5 +1,6 @@
 """Advances any experiment: collect, count steps, run the scheduler, as one compiled stretch."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -20,6 +21,11 @@ class Stepper(tf.Module):
       collect: Takes a stateless seed, makes one batch of steps, stores it and returns it.
       scheduler: Runs after every batch.
       jit_compile: Whether a stretch is one XLA program, or else one graph.
+      steps: The step count, if something that was built earlier has to read it.
+      jit_training: Whether the scheduler is an XLA program inside that graph, for a `collect`
+        that XLA cannot compile.
+      rare_turns: Whether to collect in a loop of its own until a turn is due. It changes no
+        result, and is faster if most batches are followed by no turn.
     """
 
     def __init__(
@@ -27,13 +33,21 @@ class Stepper(tf.Module):
         collect: Callable[[tf.Tensor], Trajectory],
         scheduler: TFTrainingScheduler,
         jit_compile: bool,
+        *,
+        steps: EnvironmentSteps | None = None,
+        jit_training: bool = False,
+        rare_turns: bool = False,
     ) -> None:
         super().__init__()
         self._collect = collect
         self._scheduler = scheduler
-        self._steps = EnvironmentSteps()
+        self._steps = steps or EnvironmentSteps()
         self._seeds = SeedStream()
         self._losses = Averages(scheduler.update_counts())
+        self._rare_turns = rare_turns
+        self._train = self._run_due
+        if jit_training:
+            self._train = tf.function(self._run_due, jit_compile=True, autograph=False)
         self._stretch = tf.function(self._run_until, jit_compile=jit_compile, autograph=False)
 
     @property
@@ -49,22 +63,41 @@ class Stepper(tf.Module):
 
     def measure(self) -> dict[str, float]:
         """Each component's mean loss since the last call, and its updates in all."""
-        losses = {f"loss/{name}": loss for name, loss in self._losses.take().items()}
+        means = self._losses.take()
+        losses = {f"loss/{name}": means[name] for name in means if self._scheduler.gives_loss(name)}
         return losses | {f"updates/{name}": n for name, n in self.update_counts().items()}
 
     def update_counts(self) -> dict[str, int]:
         return self._scheduler.update_counts()
 
     def _run_until(self, to_step: tf.Tensor) -> None:
-        tf.while_loop(
-            lambda steps: steps < to_step,
-            lambda _: [self._run_batch()],
-            [self._steps.result()],
-            parallel_iterations=1,
+        def collect_and_train(steps: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            if self._rare_turns:
+                limit = tf.maximum(tf.minimum(to_step, self._scheduler.next_due()), steps + 1)
+                _repeat(lambda now: now < limit, lambda _: [self._collect_batch()], [steps])
+            else:
+                self._collect_batch()
+            is_finite = self._train()
+            return self._steps.result(), is_finite
+
+        # Stopping at the first bad loss keeps it from spreading, so the right component is named.
+        _repeat(
+            lambda steps, is_finite: (steps < to_step) & is_finite,
+            collect_and_train,
+            [self._steps.result(), tf.constant(True)],
         )
 
-    def _run_batch(self) -> tf.Tensor:
+    def _collect_batch(self) -> tf.Tensor:
         self._steps(self._collect(self._seeds()))
+        return self._steps.result()
+
+    def _run_due(self) -> tf.Tensor:
+        """Returns whether every loss was finite."""
+        is_finite = tf.constant(True)
         for component, (loss, runs) in self._scheduler.run_due(self._steps).items():
             self._losses.add(component_name(component), loss * tf.cast(runs, tf.float32), runs)
-        return self._steps.result()
+            is_finite &= tf.math.is_finite(loss)
+        return is_finite
+
+
+_repeat = functools.partial(tf.while_loop, parallel_iterations=1)

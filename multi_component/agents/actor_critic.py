@@ -1,0 +1,128 @@
+"""What PPO and SAC have in common: a policy, a clock, optimisers and reward signals."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from multi_component.agent import Component, MultiComponentAgent
+from multi_component.agents.optimizers import Minimizer, OptimizerFactory, component_optimizer
+from multi_component.agents.rewards import ComponentRewards, Curiosity
+from multi_component.agents.transitions import Rows, Transitions, read_transitions
+from multi_component.annealing import RunClock, check_number
+from multi_component.errors import UserError, check_count
+from multi_component.policies.networks import Network
+from multi_component.policies.observations import Inputs
+from multi_component.policies.policy import ComponentPolicy
+from multi_component.schedule import component_name
+from multi_component.seeding import SeedStream
+
+
+class ActorCriticAgent(MultiComponentAgent):
+    """Subclasses name their components in an enum that has CRITIC, ACTOR and CURIOSITY.
+
+    `collect_policy` samples, and `policy` is its greedy twin. The arguments are documented with
+    `ComponentPpoAgent`.
+    """
+
+    compilable = True
+
+    def __init__(
+        self,
+        time_step_spec: Any,
+        action_spec: Any,
+        policy: ComponentPolicy,
+        components: Mapping[Any, Component],
+        train_sequence_length: int | None,
+        gamma: float,
+        rewards: ComponentRewards | None,
+        optimizer: OptimizerFactory | None,
+        clock: RunClock | None,
+        train_step_counter: tf.Variable | None,
+    ) -> None:
+        _check_fit(time_step_spec, action_spec, policy)
+        check_number("gamma", gamma, highest=1.0)
+        rewards = rewards or ComponentRewards()
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            policy.greedy(),
+            policy,
+            train_sequence_length,
+            components=_with_curiosity(components, rewards),
+            train_step_counter=train_step_counter,
+        )
+        self._gamma = gamma
+        self._seeds = SeedStream()
+        self._clock = clock or RunClock()
+        self._optimizer_factory = optimizer or component_optimizer
+        self._extrinsic = self._clock.follow("ComponentRewards.extrinsic", rewards.extrinsic)
+        self._intrinsic = self._clock.follow("ComponentRewards.curiosity", rewards.curiosity)
+        self._minimize_actor = self._minimizer("actor", policy.trainable_variables)
+        self._curiosity = Curiosity(policy) if rewards.curiosity else None
+        if self._curiosity:
+            trained = self._curiosity.model.trainable_variables
+            self._minimize_curiosity = self._minimizer("curiosity", trained)
+
+    def _minimizer(self, name: str, variables: Sequence[tf.Variable]) -> Minimizer:
+        return Minimizer(name, variables, self._optimizer_factory, self._clock)
+
+    def _transitions(self, experience: Any, weights: tf.Tensor | None) -> Transitions:
+        recurrent = bool(self.collect_policy.architecture.memory_size)
+        return read_transitions(experience, weights, recurrent)
+
+    def _rewards(self, moves: Transitions) -> tf.Tensor:
+        rewards = self._extrinsic() * moves.reward
+        if self._curiosity:
+            rewards += self._intrinsic() * self._curiosity.bonus(moves)
+        return rewards
+
+    def _new_critic(
+        self, sizes: Sequence[int] | None, outputs: int, recurrent: bool, late_inputs: int = 0
+    ) -> Network:
+        """A network shaped like the actor's, which reads `_critic_inputs`."""
+        actor, shapes = self.collect_policy.architecture, self.collect_policy.reader.shapes
+        architecture = dataclasses.replace(
+            actor,
+            hidden_sizes=actor.hidden_sizes if sizes is None else sizes,
+            memory_size=actor.memory_size if recurrent else 0,
+        )
+        shapes = shapes._replace(vector=shapes.vector + actor.memory_size)
+        return Network(shapes, architecture, outputs, late_inputs=late_inputs)
+
+    def _critic_inputs(self, rows: Rows) -> Inputs:
+        """The observation, and what the actor remembered when it acted there."""
+        inputs = self.collect_policy.reader(rows.observation)
+        return inputs._replace(vector=tf.concat([inputs.vector, *tf.nest.flatten(rows.memory)], -1))
+
+    def _train_curiosity(self, examples: Any, weights: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        curiosity: Any = self._curiosity
+        return self._minimize_curiosity(lambda: curiosity.training_loss(examples, weights))
+
+
+def _with_curiosity(
+    components: Mapping[Any, Component], rewards: ComponentRewards
+) -> dict[enum.Enum, Component]:
+    """Curiosity reads the critic's data. It trains last, so a new move is first seen as new."""
+    members = type(next(iter(components)))
+    stated = dict(components)
+    if rewards.curiosity:
+        critic, interval = components[members["CRITIC"]], rewards.curiosity_interval
+        own = critic if interval is None else dataclasses.replace(critic, interval=interval)
+        stated[members["CURIOSITY"]] = own
+    for member, component in stated.items():
+        check_count(f"The interval of {component_name(member)}", component.interval)
+    return stated
+
+
+def _check_fit(time_step_spec: Any, action_spec: Any, policy: ComponentPolicy) -> None:
+    given = tensor_spec.from_spec((time_step_spec.observation, action_spec))
+    own = (policy.time_step_spec.observation, policy.action_spec)
+    if given != own:
+        raise UserError(f"The policy has the specs {own}, and the agent was given {given}.")
+    reward = time_step_spec.reward
+    if tf.nest.is_nested(reward) or len(reward.shape):
+        raise UserError("The reward must be one number.")

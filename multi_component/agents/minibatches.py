@@ -1,0 +1,90 @@
+"""Epochs of shuffled minibatches over the rows that have weight, with shapes that XLA accepts."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from multi_component import seeding
+from multi_component.errors import check_count
+
+# i -> (prime * i + offset) mod n visits each of n places once. XLA's sort, which a full shuffle
+# needs, takes about as long as the epoch itself.
+_PRIMES = [n for n in range(2**24 + 1, 2**25, 10_006) if pow(2, n - 1, n) == pow(3, n - 1, n) == 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Minibatches:
+    """An epoch is the nearest whole number of minibatches, so none is a noisy remnant.
+
+    Attributes:
+      epochs: Passes over the rows.
+      size: Rows in a minibatch.
+      sequence_length: Consecutive rows that stay together.
+    """
+
+    epochs: int
+    size: int
+    sequence_length: int = 1
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs)
+        check_count("sequence_length", self.sequence_length)
+        check_count("minibatch_size", self.size, minimum=self.sequence_length)
+
+    def run(
+        self,
+        step: Callable[[Any, tf.Tensor, tf.Tensor], tf.Tensor],
+        data: Any,
+        weights: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> tf.Tensor:
+        """Calls `step(data, weights, seed)` on each minibatch, and returns its mean loss.
+
+        Args:
+          step: Gets `[size / sequence_length, sequence_length, ...]` of the data.
+          data: A nest of `[B, T, ...]`.
+          weights: `[B, T]`. If all are 0, `step` is not called.
+          seed: A stateless seed.
+        """
+        flat = tf.nest.map_structure(lambda v: tf.reshape(v, [-1, *v.shape[2:]]), data)
+        rows, row_weights, count = self._sequences(weights)
+        size = self.size // self.sequence_length
+        per_epoch = tf.maximum((count + size // 2) // size, tf.sign(count))
+        draws = tf.random.stateless_uniform([self.epochs, 2], seed, 0, 2**31, tf.int64)
+        strides = tf.gather(tf.constant(_PRIMES, tf.int64), draws[:, 0] % len(_PRIMES))
+
+        def once(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            epoch = index // per_epoch
+            places = (index % per_epoch) * size + tf.range(size, dtype=tf.int64)
+            picks = (tf.gather(strides, epoch) * places + tf.gather(draws[:, 1], epoch)) % count
+            chosen = tf.gather(rows, picks)
+            loss = step(
+                tf.nest.map_structure(lambda value: tf.gather(value, chosen), flat),
+                tf.where((places < count)[:, None], tf.gather(row_weights, picks), 0.0),
+                seeding.derive(seed, tf.cast(index, tf.int32)),
+            )
+            return index + 1, total + loss
+
+        updates, total = tf.while_loop(
+            lambda index, _: index < self.epochs * per_epoch,
+            once,
+            (tf.zeros([], tf.int64), tf.zeros([])),
+            parallel_iterations=1,
+        )
+        return tf.math.divide_no_nan(total, tf.cast(updates, tf.float32))
+
+    def _sequences(self, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """`[N, sequence_length]` flat rows and weights, and how many at the front have weight."""
+        padding = [[0, 0], [0, -tf.shape(weights)[1] % self.sequence_length]]
+        rows = tf.reshape(tf.range(tf.size(weights)), tf.shape(weights))
+        rows, weights = (
+            tf.reshape(tf.pad(value, padding), [-1, self.sequence_length])
+            for value in (rows, weights)
+        )
+        live = tf.cast(tf.reduce_any(weights > 0, 1), tf.int32)
+        places = tf.cumsum(live, exclusive=True)
+        order = tf.scatter_nd(places[:, None], live * tf.range(tf.size(live)), tf.shape(live))
+        count = tf.cast(tf.reduce_sum(live), tf.int64)
+        return tf.gather(rows, order), tf.gather(weights, order), count

@@ -1,0 +1,72 @@
+"""Which pairs of rows in experience can be learnt from.
+
+Row t holds an observation, the action taken there, and the reward and discount that followed. An
+episode's true last observation is a row of its own, a boundary. Its action leads nowhere. The row
+before it has discount 0 after a termination and 1 after a time limit, which so bootstraps.
+"""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.trajectories import StepType, Trajectory
+
+from multi_component.errors import UserError
+
+
+class Rows(NamedTuple):
+    """What a network needs of `[B, T]` rows. `memory` is `()` unless the policy is recurrent."""
+
+    observation: Any
+    first: tf.Tensor
+    memory: Any
+
+    def during(self, times: slice) -> "Rows":
+        return tf.nest.map_structure(lambda value: value[:, times], self)
+
+    @property
+    def starting_memory(self) -> tf.Tensor | None:
+        return self.memory[:, 0] if tf.is_tensor(self.memory) else None
+
+
+class Transitions(NamedTuple):
+    """`[B, T]` rows and the `[B, T - 1]` moves between them. A move of weight 0 is not one."""
+
+    rows: Rows
+    action: tf.Tensor
+    info: Any
+    reward: tf.Tensor
+    discount: tf.Tensor
+    weights: tf.Tensor
+
+    @property
+    def before(self) -> Rows:
+        return self.rows.during(slice(None, -1))
+
+    @property
+    def after(self) -> Rows:
+        return self.rows.during(slice(1, None))
+
+
+def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> Transitions:
+    """Checks `[B, T]` experience. `weights` is None, a scalar, `[B]` or `[B, T]`."""
+    experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
+    kinds = experience.step_type
+    if kinds.shape.rank != 2 or kinds.shape[1] in (0, 1):
+        raise UserError(f"Experience must be [B, T] with T of 2 or more; got {kinds.shape}.")
+    weights = tf.cast(1.0 if weights is None else weights, tf.float32)
+    weights = weights[:, None] if weights.shape.rank == 1 else weights
+    weights = tf.broadcast_to(weights, tf.shape(kinds))
+    # A row of weight 0 is not a successor either, unless it is only there to end the episode.
+    leads_on = (kinds[:, 1:] == StepType.MID) & (weights[:, 1:] > 0)
+    is_move = (kinds[:, :-1] != StepType.LAST) & (leads_on | (kinds[:, 1:] == StepType.LAST))
+    memory = experience.policy_info["memory"] if recurrent else ()
+    moves = (experience.action, experience.policy_info, experience.reward, experience.discount)
+    action, info, reward, discount = tf.nest.map_structure(lambda value: value[:, :-1], moves)
+    return Transitions(
+        Rows(experience.observation, kinds == StepType.FIRST, memory),
+        action,
+        info,
+        tf.cast(reward, tf.float32),
+        tf.cast(discount, tf.float32),
+        tf.where(is_move, weights[:, :-1], 0.0),
+    )

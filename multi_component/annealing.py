@@ -1,0 +1,77 @@
+"""Settings that change as a run goes on, such as a learning rate or an entropy bonus."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import tensorflow as tf
+
+from multi_component.errors import UserError, check_count
+
+
+@gin.configurable(module="multi_component")
+@dataclasses.dataclass(frozen=True)
+class AnnealedValue:
+    """Goes in a straight line from `start` to `end`, and then stays.
+
+    Attributes:
+      steps: The environment steps that it takes; by default the run's total when it first started.
+    """
+
+    start: float
+    end: float
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        check_number("AnnealedValue.start", self.start)
+        check_number("AnnealedValue.end", self.end)
+        if self.steps is not None:
+            check_count("AnnealedValue.steps", self.steps)
+
+
+class RunClock(tf.Module):
+    """The environment steps that annealed values follow.
+
+    Args:
+      steps: Returns the count, as `EnvironmentSteps().result` does. Without it, the agent that
+        holds the clock moves it as it trains.
+      horizon: The steps of an `AnnealedValue` that gives none.
+    """
+
+    def __init__(
+        self, steps: Callable[[], tf.Tensor] | None = None, horizon: int | None = None
+    ) -> None:
+        super().__init__()
+        self._steps = steps
+        self._horizon = horizon
+        self._own_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def tick(self, steps: Any) -> None:
+        if self._steps is None:
+            self._own_steps.assign_add(tf.cast(steps, tf.int64))
+
+    def follow(self, name: str, value: float | AnnealedValue) -> Callable[[], tf.Tensor]:
+        """Returns a function that gives the value now. `name` is for error messages."""
+        if not isinstance(value, AnnealedValue):
+            check_number(name, value)
+            return lambda: tf.constant(value, tf.float32)
+        span = value.steps or self._horizon
+        if span is None:
+            raise UserError(f"{name} is annealed outside a run, so give AnnealedValue its steps.")
+
+        def now() -> tf.Tensor:
+            steps = self._steps() if self._steps else self._own_steps
+            progress = tf.minimum(tf.cast(steps, tf.float32) / span, 1.0)
+            return (1 - progress) * value.start + progress * value.end
+
+        return now
+
+
+def check_number(name: str, value: Any, lowest: float = 0.0, highest: float = math.inf) -> None:
+    """Refuses anything but a finite number in `[lowest, highest]`."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and lowest <= value <= highest):
+        raise UserError(f"{name} must be a number from {lowest:g} to {highest:g}; got {value!r}.")

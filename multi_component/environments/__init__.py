@@ -1,0 +1,1 @@
+"""Where experience comes from: Gymnasium, in-graph tasks, and the curriculum over them."""

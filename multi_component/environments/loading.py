@@ -1,0 +1,84 @@
+"""Makes the batched environment that an id or a gin binding names, and seeds and closes it."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TFEnvironment
+from tf_agents.environments.tf_py_environment import TFPyEnvironment
+
+from multi_component.environments.classic_control import InGraphCartPole, InGraphPendulum
+from multi_component.environments.gymnasium_adapter import GymnasiumEnvironment
+from multi_component.errors import UserError
+from multi_component.signatures import call_with_accepted
+
+_IN_GRAPH = {"ingraph:CartPole-v1": InGraphCartPole, "ingraph:Pendulum-v1": InGraphPendulum}
+
+
+def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int) -> TFEnvironment:
+    """Returns a batch of environments.
+
+    Args:
+      env_id: A Gymnasium id, or `ingraph:ID`. With a factory, it is the factory's first argument.
+      factory: Makes a `PyEnvironment`, a `TFEnvironment` or a `gymnasium.Env`. It is given
+        `batch_size` if it has that parameter. One that is batched already is used as it is.
+      batch_size: The number of copies.
+    """
+    if factory is not None:
+        return _batched(factory, () if env_id is None else (env_id,), batch_size)
+    if not env_id or not isinstance(env_id, str):
+        raise UserError("This method learns in an environment: give one, as in --env=CartPole-v1.")
+    if not env_id.startswith("ingraph:"):
+        return TFPyEnvironment(GymnasiumEnvironment(env_id, batch_size))
+    if env_id not in _IN_GRAPH:
+        raise UserError(f"No in-graph task {env_id!r}: there are {', '.join(_IN_GRAPH)}.")
+    return _IN_GRAPH[env_id](batch_size)
+
+
+def seed(environment: TFEnvironment, *keys: int) -> None:
+    """Seeds the episodes that follow the next reset, if the environment can be seeded."""
+    members = _members(environment)
+    seeds = np.random.SeedSequence(keys).generate_state(len(members)) >> 1
+    for member, own in zip(members, seeds, strict=True):
+        with contextlib.suppress(NotImplementedError):
+            getattr(member, "seed", lambda _: None)(int(own))
+
+
+def set_parameters(environment: TFEnvironment, parameters: Mapping[str, float]) -> None:
+    for member in _members(environment) if parameters else ():
+        if not hasattr(member, "set_parameters"):
+            name = type(member).__name__
+            raise UserError(
+                f"A curriculum needs a method set_parameters(dict), which {name} lacks."
+            )
+        member.set_parameters(parameters)
+
+
+def close(environment: TFEnvironment) -> None:
+    getattr(environment, "close", lambda: None)()
+
+
+def _members(environment: TFEnvironment) -> list[Any]:
+    inner = environment.pyenv if isinstance(environment, TFPyEnvironment) else environment
+    return inner.envs if isinstance(inner, BatchedPyEnvironment) else [inner]
+
+
+def _batched(factory: Callable[..., Any], arguments: tuple[str, ...], size: int) -> TFEnvironment:
+    if not callable(factory):
+        raise UserError("The environment must be a function or a class: write @name, not @name().")
+    make = functools.partial(call_with_accepted, factory, *arguments, batch_size=size)
+    first = make()
+    if isinstance(first, TFEnvironment):
+        return first
+    if isinstance(first, gymnasium.Env):
+        first.close()
+        return TFPyEnvironment(GymnasiumEnvironment(make, size))
+    if not isinstance(first, PyEnvironment):
+        raise UserError(f"{type(first).__name__} is not a TF-Agents or Gymnasium environment.")
+    if not first.batched:
+        copies = [first, *(make() for _ in range(size - 1))]
+        first = BatchedPyEnvironment(copies, multithreading=False)
+    return TFPyEnvironment(first)

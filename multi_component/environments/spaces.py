@@ -1,0 +1,38 @@
+"""Gymnasium's spaces as TF-Agents specs."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from tf_agents.specs import BoundedArraySpec
+
+from multi_component.errors import UserError
+
+
+def spec_of(space: spaces.Space) -> Any:
+    """The spec, nested as the space is. Floats become float32, which is what networks use."""
+    if isinstance(space, spaces.Dict):
+        return {key: spec_of(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(spec_of(part) for part in space)
+    if isinstance(space, spaces.Discrete):
+        return BoundedArraySpec((), np.int64, space.start, space.start + space.n - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return _bounded(space, np.int64, space.start, space.start + space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return _bounded(space, np.int32, 0, 1)
+    if isinstance(space, spaces.Box):
+        if space.dtype == np.bool_:
+            return _bounded(space, np.int32, 0, 1)
+        dtype = np.float32 if np.issubdtype(space.dtype, np.floating) else space.dtype
+        return _bounded(space, dtype, space.low, space.high)
+    raise UserError(f"The space {space} has no fixed numeric shape, so no network can read it.")
+
+
+def _bounded(space: Any, dtype: Any, low: Any, high: Any) -> BoundedArraySpec:
+    def bound(values: Any) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            values = np.asarray(values).astype(dtype)
+        return values.flat[0] if values.min() == values.max() else values
+
+    return BoundedArraySpec(space.shape, dtype, bound(low), bound(high))

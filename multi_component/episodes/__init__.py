@@ -1,0 +1,1 @@
+"""The experiment that trains one agent on episodes. It knows no algorithm."""

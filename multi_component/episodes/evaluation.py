@@ -1,0 +1,90 @@
+"""Plays episodes with a policy, or with its export, and only looks."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.environments import TFEnvironment
+from tf_agents.environments.tf_py_environment import TFPyEnvironment
+from tf_agents.trajectories import StepType
+
+from multi_component.environments import loading
+from multi_component.errors import UserError
+
+_EVALUATION_STREAM = 1  # Keeps its episodes apart from those of training.
+
+
+class Evaluator:
+    """Scores a policy in an environment of its own. Every call plays the same starts.
+
+    Args:
+      environment: A batch of environments that nothing else steps.
+      policy: A `TFPolicy`, or a loaded export.
+      seed: Picks the starts.
+      max_episode_steps: Where an episode is cut, for a greedy policy may never end one.
+    """
+
+    def __init__(
+        self, environment: TFEnvironment, policy: Any, seed: int, max_episode_steps: int
+    ) -> None:
+        self._environment = environment
+        self._policy = policy
+        self._seed = seed
+        self._max_episode_steps = max_episode_steps
+        self._act = tf.function(lambda *inputs: policy.action(*inputs)[:2], autograph=False)
+        if isinstance(environment, TFPyEnvironment):
+            # Called directly, so Ctrl-C and the environment's own errors arrive as they are.
+            self._reset, self._step = environment.pyenv.reset, environment.pyenv.step
+        else:
+            self._reset = environment.reset
+            self._step = tf.function(environment.step, autograph=False)
+
+    def returns(self, episodes: int | None) -> Iterator[float]:
+        """The returns of `episodes` episodes; None goes on for ever."""
+        loading.seed(self._environment, self._seed, _EVALUATION_STREAM)
+        batches = (self._play_batch() for _ in itertools.count())
+        return itertools.islice(itertools.chain.from_iterable(batches), episodes)
+
+    def _play_batch(self) -> list[float]:
+        """One episode in each environment. Taking the first to finish would favour short ones."""
+        size = self._environment.batch_size
+        time_step, state = self._reset(), self._policy.get_initial_state(size)
+        returns, playing = np.zeros(size), np.ones(size, bool)
+        for _ in range(self._max_episode_steps):
+            action, state = self._act(time_step, state)
+            action = tf.nest.map_structure(np.asarray, action)
+            if not all(np.isfinite(part).all() for part in tf.nest.flatten(action)):
+                raise UserError("The policy gave an action that is not finite, in evaluation.")
+            time_step = self._step(action)
+            returns += np.where(playing, time_step.reward, 0.0)
+            playing &= np.asarray(time_step.step_type) != StepType.LAST
+            if not playing.any():
+                break
+        return returns.tolist()
+
+
+def score_until_interrupted(returns: Iterator[float], say: Callable[[str], None]) -> dict[str, Any]:
+    """Summarises the episodes that finish before the iterator does, or before Ctrl-C."""
+    count, mean, squares, lowest, highest, next_note = 0, 0.0, 0.0, math.inf, -math.inf, 100
+    with contextlib.suppress(KeyboardInterrupt):
+        for value in returns:
+            new_mean = mean + (value - mean) / (count + 1)
+            squares += (value - mean) * (value - new_mean)
+            count, mean = count + 1, new_mean
+            lowest, highest = min(lowest, value), max(highest, value)
+            if count == next_note:
+                say(f"{count:,} episodes: mean return {mean:,.3f}")
+                next_note *= 2
+    if not count:
+        raise KeyboardInterrupt
+    return {
+        "episodes": count,
+        "eval_return": mean,
+        "standard_error": math.sqrt(squares / (count - 1) / count) if count > 1 else None,
+        "min_return": lowest,
+        "max_return": highest,
+    }

@@ -1,0 +1,47 @@
+"""Exports an episodic policy, with flat names for the inputs of `serving_default`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import StepType, TimeStep
+
+from multi_component.harness.export import export_policy
+from multi_component.policies.observations import MASK_KEYS
+
+
+def export(directory: Path, policy: TFPolicy) -> None:
+    """The signature maps an observation (and `state`, 0 at first) to `action` (and `state`)."""
+    observation_spec, state_spec = policy.time_step_spec.observation, policy.policy_state_spec
+    observed = _named(observation_spec, "observation", by_key=True)
+    if tf.nest.flatten(state_spec) and "state" in observed:
+        observed = _named(observation_spec, "observation")
+    remembered = _named(state_spec, "state")
+
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        observation = tf.nest.pack_sequence_as(observation_spec, [inputs[n] for n in observed])
+        state = tf.nest.pack_sequence_as(state_spec, [inputs[n] for n in remembered])
+        size = tf.shape(tf.nest.flatten(observation)[0])[:1]
+        reward = tf.zeros(size, policy.time_step_spec.reward.dtype)
+        time_step = TimeStep(tf.fill(size, StepType.MID), reward, tf.ones(size), observation)
+        step = policy.action(time_step, state)
+        return _named(step.action, "action") | _named(step.state, "state")
+
+    specs = observed | remembered
+    inputs = {name: tf.TensorSpec([None, *s.shape], s.dtype) for name, s in specs.items()}
+    export_policy(directory, policy, serve, inputs)
+
+
+def _named(nest: Any, name: str, by_key: bool = False) -> dict[str, Any]:
+    """The leaves in `tf.nest` order, as `name_key_0`; with `by_key`, a dict's as `key_0`."""
+    if not tf.nest.is_nested(nest):
+        return {name: nest}
+    if not isinstance(nest, Mapping):
+        parts = [(f"{name}_{index}", part) for index, part in enumerate(nest)]
+    elif by_key:
+        parts = [(MASK_KEYS[0] if k in MASK_KEYS else str(k), nest[k]) for k in sorted(nest)]
+    else:
+        parts = [(f"{name}_{key}", nest[key]) for key in sorted(nest)]
+    return {path: leaf for key, part in parts for path, leaf in _named(part, key).items()}

@@ -1,0 +1,1 @@
+"""Networks, distributions and normalisers: what acts, with no optimiser and no loss."""

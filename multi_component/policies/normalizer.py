@@ -1,0 +1,46 @@
+"""The running mean and variance of a stream of rows."""
+
+import tensorflow as tf
+
+_CLIP_DEVIATIONS = 10.0
+_SMALLEST_VARIANCE = 1e-8
+
+
+class RunningMoments(tf.Module):
+    """Mean 0 and variance 1 until the first update. Only `update` changes it."""
+
+    def __init__(self, shape: list[int]) -> None:
+        super().__init__()
+        # In float32, a late batch's share would round away.
+        self._count = tf.Variable(0.0, dtype=tf.float64, trainable=False)
+        self._mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
+        self._variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
+
+    @property
+    def mean(self) -> tf.Tensor:
+        return tf.cast(self._mean, tf.float32)
+
+    @property
+    def deviation(self) -> tf.Tensor:
+        return tf.sqrt(tf.cast(self._variance, tf.float32) + _SMALLEST_VARIANCE)
+
+    def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
+        """Pools `[B, T, ...]` values, weighted by `[B, T]`, with those seen before."""
+        shape = self._mean.shape.as_list()
+        values = tf.reshape(tf.cast(values, tf.float64), [-1, *shape])
+        weights = tf.reshape(tf.cast(weights, tf.float64), [-1] + [1] * len(shape))
+        count = tf.reduce_sum(weights)
+        shares = tf.math.divide_no_nan(weights, count)
+        mean = tf.reduce_sum(shares * values, 0)
+        variance = tf.reduce_sum(shares * tf.square(values - mean), 0)
+
+        new = tf.math.divide_no_nan(count, self._count + count)
+        shift = mean - self._mean
+        self._variance.assign((1 - new) * (self._variance + new * shift**2) + new * variance)
+        self._mean.assign_add(new * shift)
+        self._count.assign_add(count)
+
+    def normalize(self, values: tf.Tensor) -> tf.Tensor:
+        """Standard scores, clipped so that a feature which never moved before cannot swamp."""
+        scores = (values - self.mean) / self.deviation
+        return tf.clip_by_value(scores, -_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)

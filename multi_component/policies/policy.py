@@ -1,0 +1,134 @@
+"""The policy that PPO and SAC share."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.policies import TFPolicy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import PolicyStep, StepType, TimeStep
+
+from multi_component import seeding
+from multi_component.policies.actions import actions_for
+from multi_component.policies.distributions import Categoricals, Gaussian
+from multi_component.policies.networks import Architecture, Network
+from multi_component.policies.observations import ObservationReader, split_mask
+
+_FIRST_OUTPUT_GAIN = 0.01  # A new policy is close to uniform.
+
+
+@gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec"])
+class ComponentPolicy(TFPolicy):
+    """A stochastic neural policy. It needs no agent, and acting changes none of its variables.
+
+    Its info holds the `draw` behind the action, the action's `log_probability` and, if it is
+    recurrent, the `memory` that the step began with.
+
+    Args:
+      time_step_spec: Observations may be vectors, categories, images, or any nest of them. A
+        dict's entry `legal_actions` or `action_mask` is a mask.
+      action_spec: One array: continuous, discrete or multi-discrete.
+      hidden_sizes: The units of each hidden layer.
+      activation: "relu", "tanh", "elu" or "swish".
+      memory_size: The units of a GRU that is wiped when an episode starts; 0 for none.
+      normalize_observations: Whether to standardise by running statistics, which agents update.
+      state_dependent_deviation: Whether a continuous action's spread depends on the observation.
+    """
+
+    takes_stateless_seed = True
+    # Else `action` calls a closure over this object, and a deep copy acts with the original.
+    _enable_functions = False
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Any,
+        hidden_sizes: Sequence[int] = (64, 64),
+        activation: str = "relu",
+        memory_size: int = 0,
+        normalize_observations: bool = True,
+        state_dependent_deviation: bool = True,
+    ) -> None:
+        observation_spec = tensor_spec.from_spec(time_step_spec.observation)
+        architecture = Architecture(hidden_sizes, activation, memory_size)
+        actions = actions_for(
+            tensor_spec.from_spec(action_spec),
+            split_mask(observation_spec)[1],
+            state_dependent_deviation,
+        )
+        info_spec = {"draw": actions.draw_spec, "log_probability": tf.TensorSpec([])}
+        if memory_size:
+            info_spec["memory"] = tf.TensorSpec([memory_size])
+        super().__init__(time_step_spec, action_spec, info_spec.get("memory", ()), info_spec)
+        self._action_fn = None
+        self._is_greedy = False
+        self.architecture = architecture
+        self.actions = actions
+        self.reader = ObservationReader(observation_spec, normalize_observations)
+        self.network = Network(
+            self.reader.shapes, architecture, actions.outputs, _FIRST_OUTPUT_GAIN
+        )
+
+    def greedy(self) -> "ComponentPolicy":
+        """A policy on the same variables that takes the likeliest choice, or the mean draw."""
+        shared = {id(part): part for part in (self.actions, self.reader, self.network)}
+        twin = copy.deepcopy(self, shared)
+        twin._is_greedy = True
+        return twin
+
+    def unroll(
+        self, observation: Any, first: tf.Tensor, memory: tf.Tensor | None = None
+    ) -> tuple[Categoricals | Gaussian, tf.Tensor | None]:
+        """The distributions at `[B, T]` observations, and the memory after the last.
+
+        Args:
+          observation: `[B, T, ...]`, as the environment gave it.
+          first: `[B, T]`, true where an episode starts.
+          memory: `[B, memory_size]` before the first step.
+        """
+        outputs, memory = self.network(self.reader(observation), first, memory)
+        return self.actions.distribution(outputs, split_mask(observation)[1]), memory
+
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        distribution, state = self._one_step(time_step, policy_state)
+        draw = (
+            distribution.mode() if self._is_greedy else distribution.sample(seeding.resolve(seed))
+        )
+        info = self._info(distribution, draw, policy_state)
+        return PolicyStep(self.actions.action(draw), state, info)
+
+    def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        """The info describes the mode, for no action has been drawn."""
+        distribution, state = self._one_step(time_step, policy_state)
+        mode = distribution.mode()
+        if self._is_greedy:
+            action = tfp.distributions.Deterministic(self.actions.action(mode))
+        else:
+            action = self.actions.as_tfp(distribution)
+        return PolicyStep(action, state, self._info(distribution, mode, policy_state))
+
+    def _one_step(self, time_step: TimeStep, state: Any) -> tuple[Categoricals | Gaussian, Any]:
+        outer = tf.shape(time_step.step_type)
+        rank = len(time_step.step_type.shape)
+
+        def as_sequences(value: Any) -> tf.Tensor:
+            return tf.reshape(value, [-1, 1, *value.shape[rank:]])
+
+        def as_given(rows: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(rows, tf.concat([outer, [rows.shape[-1]]], 0))
+
+        size = self.architecture.memory_size
+        outputs, memory = self.network(
+            self.reader(tf.nest.map_structure(as_sequences, time_step.observation)),
+            as_sequences(time_step.step_type) == StepType.FIRST,
+            tf.reshape(state, [-1, size]) if size else None,
+        )
+        mask = split_mask(time_step.observation)[1]
+        return self.actions.distribution(as_given(outputs), mask), as_given(memory) if size else ()
+
+    def _info(self, distribution: Any, draw: tf.Tensor, state: Any) -> dict[str, tf.Tensor]:
+        info = {"draw": draw, "log_probability": distribution.log_prob(draw)}
+        return info | {"memory": state} if self.architecture.memory_size else info
