@@ -4,5 +4,11 @@ from multi_component import lazy
 
 __getattr__, __dir__, __all__ = lazy.exports(
     __name__,
-    {},
+    {
+        "mixture.policy": ["MixturePolicy", "MIXTURE_AGENT_ID", "SUBPOLICY_INFO"],
+        "mixture.agent": ["MixtureAgent", "StaticMixtureAgent"],
+        "mixture.exp3": ["Exp3MixtureAgent", "Exp3MixtureVariableCollection"],
+        "mixture.adaptive": ["AdaptiveMixtureAgent"],
+        "bandits.ridge_agent": ["RidgeBanditAgent"],
+    },
 )

@@ -1,7 +1,8 @@
-"""Importing this module registers every gin name of both packages."""
+"""Importing this module registers every gin name of both packages, and the stock bandits'."""
 
 import mixture_agents
 import multi_component.configurables  # noqa: F401
+from mixture_agents.bandits import experiment, neural  # noqa: F401
 
 for _name in mixture_agents.__all__:
     getattr(mixture_agents, _name)

@@ -13,14 +13,19 @@ from mixture_agents.bin import launch
 from multi_component.harness.run_directory import RunDirectory
 
 _EPISODES = flags.DEFINE_integer(
-    "episodes", None, "Episodes to play, or rows of a table to score.", lower_bound=1
+    "episodes",
+    None,
+    "Episodes to play (default: until Ctrl-C), or rows to score (default: all).",
+    lower_bound=1,
 )
 
 
 def _evaluate() -> int:
     run = RunDirectory(launch.ROOT_DIR.value or "")
     run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
-    print(json.dumps(launch.load_commands().judge(run, launch.table_flags(), _EPISODES.value)))
+    commands = launch.load_commands()
+    scores = commands.judge(run, launch.GIN_PARAMS.value, launch.table_flags(), _EPISODES.value)
+    print(json.dumps(scores))
     return 0
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import logging
 import os
 import signal
 import sys
@@ -11,13 +10,14 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from multi_component.errors import UserError, cause
 
 ROOT_DIR = flags.DEFINE_string("root_dir", None, "The run directory.")
 DATA = flags.DEFINE_string("data", None, "A table: CSV, gzipped CSV or Parquet.")
 LABEL = flags.DEFINE_string("label", None, "The table's column that holds the right action.")
+GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatable.")
 
 
 def run(module: str, main: Callable[[], int]) -> None:
@@ -57,9 +57,8 @@ def load_commands() -> ModuleType:
         warnings.simplefilter("ignore")
         with _stderr_muted():
             importlib.import_module("mixture_agents.configurables")
-        for name in ("absl", "tensorflow", "matplotlib"):
-            logging.getLogger(name).setLevel(logging.ERROR)
-        logging.getLogger().setLevel(logging.ERROR)
+        logging.set_verbosity(logging.FATAL)  # gin logs an error for each folder that it tries.
+        sys.modules["tensorflow"].get_logger().setLevel("ERROR")
     return importlib.import_module("multi_component.harness.commands")
 
 

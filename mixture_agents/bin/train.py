@@ -17,7 +17,6 @@ _ENV = flags.DEFINE_string("env", None, "An environment's id, in place of a tabl
 _GIN_FILES = flags.DEFINE_multi_string(
     "gin_file", [], "A path or a shipped name, repeatable. Default: mixture.gin."
 )
-_GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatable.")
 _STEPS = flags.DEFINE_integer("steps", None, "The run's total environment steps.", lower_bound=1)
 _SEED = flags.DEFINE_integer("seed", None, "Seeds everything.", lower_bound=0)
 _RESUME = flags.DEFINE_bool("resume", False, "Continue the run in --root_dir, if there is one.")
@@ -42,7 +41,7 @@ def _train() -> int:
         summary = commands.train(
             run,
             _GIN_FILES.value or ([] if resume else ["mixture.gin"]),
-            _GIN_PARAMS.value,
+            launch.GIN_PARAMS.value,
             given,
             resume=resume,
             init_from=RunDirectory(_INIT_FROM.value) if _INIT_FROM.value else None,

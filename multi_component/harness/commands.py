@@ -63,12 +63,14 @@ def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
     return "\n".join(f"{name:<23}{value}" for name, value in lines)
 
 
-def judge(run: RunDirectory, flags: Mapping[str, Any], episodes: int | None) -> dict[str, Any]:
+def judge(
+    run: RunDirectory, bindings: Sequence[str], flags: Mapping[str, Any], episodes: int | None
+) -> dict[str, Any]:
     """Scores the run's export on its own problem, or on the one that `flags` name."""
     facts = run.facts()
     if not run.policy.is_dir():
         raise UserError(f"{run.root} has no exported policy yet: finish it with --resume.")
-    config.parse([str(run.config)], [], flags)
+    config.parse([str(run.config)], bindings, flags)
     settings = RunSettings()
     seeding.seed_everything(settings.seed)
     setup = Setup(Problem(), settings.seed, settings.steps, facts, resumed=True, say=say)

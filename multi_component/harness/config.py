@@ -1,6 +1,7 @@
 """Reads gin files and bindings, and writes down the ones in effect."""
 
 import importlib.resources
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,21 @@ def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any
 
 def in_effect() -> str:
     """Every binding that was given, and every default that has been used."""
-    with gin.unlock_config():
-        gin.parse_config(gin.operative_config_str())
-    return gin.config_str(max_line_length=10_000)
+    # A default is written without its scope, where it would hide a later unscoped binding.
+    for statement in _statements(gin.operative_config_str()):
+        key, _, value = statement.partition(" = ")
+        configurable, _, parameter = key.rpartition(".")
+        if configurable and parameter not in gin.get_bindings(configurable, False):
+            gin.parse_config(f"{key.rpartition('/')[2]} = {value}")
+    return gin.config_str()
 
 
 def changes(before: str, after: str) -> list[str]:
     """The bindings of `after` that `before` lacks or gives another value."""
-    old = set(before.splitlines())
-    return [line for line in after.splitlines() if " = " in line and line not in old]
+    old = _statements(before)
+    return [" ".join(binding.split()) for binding in _statements(after) if binding not in old]
+
+
+def _statements(text: str) -> list[str]:
+    statements = re.split(r"\n(?=\S)", text.replace("\\\n", ""))
+    return [statement.strip() for statement in statements if " = " in statement]

@@ -1,10 +1,13 @@
 """Exports a policy as a SavedModel that loads with TensorFlow alone."""
 
-from collections.abc import Callable, Mapping
+import copy
+import keyword
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tf_agents.policies import PolicySaver, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
@@ -44,10 +47,39 @@ def export_policy(
       resources: Trackables that `serve` needs besides the policy, such as lookup tables.
     """
     saver = PolicySaver(_ActionsOnly(policy, resources))
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in inputs.items()]
+    names = keywords(list(inputs))
+    specs = [tf.TensorSpec(spec.shape, spec.dtype, names[name]) for name, spec in inputs.items()]
     saver.signatures["serving_default"] = tf.function(
         lambda *values: serve(**dict(zip(inputs, values, strict=True))),
         input_signature=specs,
         autograph=False,
     )
     saver.save(str(directory))
+    _restore_input_names(directory / "saved_model.pb", names)
+
+
+def keywords(names: Sequence[str]) -> dict[str, str]:
+    """The keyword under which a signature loaded in Python takes each input.
+
+    TensorFlow needs identifiers. It applies the first rule below to a caller's keywords too, so
+    the raw name still works unless it is reserved (`class`) or collides with another.
+    """
+    chosen: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: not name.isidentifier()):
+        word = "".join(c if c.isalnum() and f"_{c}".isidentifier() else "_" for c in name)
+        word = word if word[0].isalpha() else f"arg_{word}"
+        while keyword.iskeyword(word) or word == "self" or word in chosen.values():
+            word += "_"
+        chosen[name] = word
+    return chosen
+
+
+def _restore_input_names(path: Path, names: Mapping[str, str]) -> None:
+    """TensorFlow Serving reads the signature's own table, where any text can be a name."""
+    model = SavedModel.FromString(path.read_bytes())
+    inputs = model.meta_graphs[0].signature_def["serving_default"].inputs
+    tensors = {name: copy.deepcopy(inputs[word]) for name, word in names.items()}
+    inputs.clear()
+    for name, tensor in tensors.items():
+        inputs[name].CopyFrom(tensor)
+    path.write_bytes(model.SerializeToString())

@@ -70,8 +70,8 @@ def _progress_bar(step: int, total: int) -> tqdm.tqdm:
 def _summarise(
     run: RunDirectory, experiment: Experiment, scores: dict[str, float], stop: StopRequest
 ) -> dict[str, Any]:
-    summary = {"format_version": FORMAT_VERSION, metrics.STEP: experiment.steps}
-    summary = {**summary, **experiment.results(), **scores}
+    summary: dict[str, Any] = {"format_version": FORMAT_VERSION, metrics.STEP: experiment.steps}
+    summary |= experiment.results() | scores
     if stop.signal:
         summary["stopped_by"] = stop.signal.name
     storage.write_json(run.summary, summary)

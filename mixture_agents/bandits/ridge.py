@@ -1,0 +1,63 @@
+"""One ridge regression for each of A arms, stacked, with the inverses kept.
+
+With `C_a` the weighted sum of `x x^T` and `b_a` that of `r x` over arm a's rows, the state is
+`P_a = (C_a + lambda I)^-1`, `[A, D, D]`, and `b`, `[A, D]`. It is float64 throughout, because
+rank-one updates drift in float32.
+"""
+
+import math
+
+import tensorflow as tf
+
+
+def predict(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`[N, A]` means `b^T P x` and standard deviations `sqrt(x^T P x)` for `[N, D]` features."""
+    arms, size = sums.shape
+    flat = tf.matmul(x, tf.reshape(inverse, [arms * size, size]), transpose_b=True)
+    solved = tf.reshape(flat, [-1, arms, size])
+    variance = tf.reduce_sum(solved * x[:, None], axis=-1)
+    return tf.reduce_sum(solved * sums, axis=-1), tf.sqrt(tf.maximum(variance, 0))
+
+
+def means(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """The means of `predict` alone, at a fraction of the cost."""
+    return tf.matmul(x, tf.reduce_sum(inverse * sums[:, None], axis=-1), transpose_b=True)
+
+
+def absorb(inverse: tf.Tensor, x: tf.Tensor, arm: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Adds `x x^T` to each row's arm, for the first `count` rows (Sherman-Morrison).
+
+    Under XLA this loop is several times faster than one Woodbury step for the whole batch.
+    """
+
+    def step(row: tf.Tensor, inverse: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # Gathers, not slices: XLA takes a slice's index for a constant, and would recompile.
+        played, features = tf.gather(arm, row), tf.gather(x, row)
+        own = tf.gather(inverse, played)
+        solved = tf.reduce_sum(own * features, axis=1)
+        scaled = solved / tf.sqrt(1 + tf.reduce_sum(solved * features))
+        own -= scaled[:, None] * scaled[None]
+        return row + 1, tf.tensor_scatter_nd_update(inverse, [[played]], own[None])
+
+    return tf.while_loop(lambda row, _: row < count, step, (tf.constant(0), inverse))[1]
+
+
+def forget(inverse: tf.Tensor, gamma: float, tikhonov_weight: float) -> tf.Tensor:
+    """`(gamma C + lambda I)^-1` from `P`: the data fades and the prior stays.
+
+    That is `(I - E)^-1 P` with `E = (1 - gamma)(I - lambda P)`. As `|E| <= 1 - gamma`, the series
+    `(I + E)(I + E^2)(I + E^4)...` reaches rounding error in a few products, with no solver.
+    """
+    identity = tf.eye(inverse.shape[-1], dtype=tf.float64)
+    power = (1 - gamma) * (identity - tikhonov_weight * inverse)
+    terms = math.log(1e-16) / math.log(1 - gamma)
+    for _ in range(max(1, math.ceil(math.log2(terms)))):
+        inverse += tf.matmul(power, inverse)
+        power = tf.matmul(power, power)
+    return (inverse + tf.linalg.matrix_transpose(inverse)) / 2
+
+
+def fourier_features(x: tf.Tensor, frequencies: tf.Tensor) -> tf.Tensor:
+    """`[N, 2F]` features whose products approximate a Gaussian kernel (Rahimi and Recht 2007)."""
+    angles = tf.matmul(x, frequencies)
+    return tf.concat([tf.cos(angles), tf.sin(angles)], axis=1) / math.sqrt(frequencies.shape[1])

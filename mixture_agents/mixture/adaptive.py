@@ -1,0 +1,82 @@
+"""The default mixture: it needs no reward scale, horizon or tuning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.agents import TFAgent
+from tf_agents.trajectories import Trajectory
+
+from mixture_agents.mixture import duels, feedback
+from mixture_agents.mixture.agent import MixtureAgent
+from multi_component.errors import UserError
+
+# A sub-agent that learns only from its own rows cannot improve unless it is given some.
+_NEED_SHARING, _NEED_ALONE = 1.0, 4.0
+
+
+@gin.configurable(module="mixture_agents")
+class AdaptiveMixtureAgent(MixtureAgent):
+    """Plays each sub-agent about as often as it is likely to be the best one now.
+
+    Every sub-agent that proposed the played action is credited with its reward. See `duels`.
+
+    Args:
+      agents: The sub-agents.
+      name: The module's name.
+      share_rows: As in `MixtureAgent`, but on by default.
+      exploration_floor: As in `MixtureAgent`.
+      scalarize: Turns `[N, ...]` rewards into the `[N]` that the mixer maximises.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[TFAgent],
+        name: str | None = None,
+        *,
+        share_rows: bool = True,
+        exploration_floor: float = 0.0,
+        scalarize: feedback.Scalarize | None = None,
+    ) -> None:
+        count = len(agents)
+        if not count:
+            raise UserError("A mixture needs at least one sub-agent.")
+        self._scalarize = scalarize
+        self._moments = _zeros([len(duels.MEMORIES), count, count, 4])
+        self._decisions = _zeros([])
+        self._origin = _zeros([])
+        self._probabilities = tf.Variable(tf.fill([count], 1 / count), trainable=False)
+        super().__init__(
+            tfp.distributions.Categorical(probs=self._probabilities),
+            agents,
+            name,
+            share_rows=share_rows,
+            exploration_floor=exploration_floor,
+            emit_propensity=True,
+        )
+
+    def _update_mixture_distribution(self, experience: Trajectory) -> None:
+        batch = feedback.read(experience, self.mixture_probabilities(), self._scalarize)
+        before = self._decisions.read_value()
+        added = tf.reduce_sum(tf.sign(batch.weight))
+        # Measured from the first reward seen, so that a large offset costs no precision.
+        first = tf.gather(batch.reward, tf.argmax(batch.weight))
+        origin = tf.where(before > 0, self._origin, first)
+        # An action is played more when others propose it too. This weight undoes that, and
+        # unlike 1 / propensity it is at most about 1.
+        credit = batch.proposed * batch.probabilities * (batch.weight / batch.propensity)[:, None]
+        moments = duels.fading(before, added)[:, None, None, None] * self._moments
+        moments += duels.moments(batch.reward - origin, credit, batch.proposed)
+        sharing = map(self._learns_from_all_rows, range(len(self._agents)))
+        need = tf.constant([_NEED_SHARING if s else _NEED_ALONE for s in sharing], tf.float64)
+        probabilities = duels.with_exploration(duels.chances(moments), need, before + added)
+        self._origin.assign(origin)
+        self._moments.assign(moments)
+        self._decisions.assign_add(added)
+        self._probabilities.assign(tf.cast(probabilities, tf.float32))
+
+
+def _zeros(shape: Any) -> tf.Variable:
+    return tf.Variable(tf.zeros(shape, tf.float64), trainable=False)

@@ -1,0 +1,204 @@
+"""An agent that routes decisions among sub-agents and trains each on its share of them."""
+
+import abc
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gin
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.bandits import agents as stock
+from tf_agents.trajectories import Trajectory
+from tf_agents.utils import nest_utils
+
+from mixture_agents.mixture import routing, rows
+from mixture_agents.mixture.policy import EXPLORED, MIXTURE_AGENT_ID, SUBPOLICY_INFO, MixturePolicy
+from mixture_agents.mixture.rows import Rows
+from multi_component.agent import is_compilable
+from multi_component.errors import UserError
+
+# These fit a model of the reward, so they can learn from an action that another agent chose.
+_STOCK_OFF_POLICY = (
+    stock.bernoulli_thompson_sampling_agent.BernoulliThompsonSamplingAgent,
+    stock.greedy_multi_objective_neural_agent.GreedyMultiObjectiveNeuralAgent,
+    stock.greedy_reward_prediction_agent.GreedyRewardPredictionAgent,
+    stock.linear_bandit_agent.LinearBanditAgent,
+    stock.neural_linucb_agent.NeuralLinUCBAgent,
+)
+
+
+class SubAgentLoss(NamedTuple):
+    """One sub-agent's part in a call: its loss (0 without rows) and how many rows it got."""
+
+    loss: tf.Tensor
+    rows: tf.Tensor
+
+
+@gin.configurable("RoutedMixtureAgent", module="mixture_agents")
+class MixtureAgent(TFAgent):
+    """Trains each sub-agent on the rows it chose, then updates the mixture.
+
+    Subclasses read `self._mixture_distribution` and override `_update_mixture_distribution`.
+    `train` returns the summed loss, with `{name: SubAgentLoss}` in `extra`.
+
+    Args:
+      mixture_distribution: A `tfp.distributions.Categorical` over the sub-agents.
+      agents: Bandit agents, ours or stock, that share time step and action specs.
+      name: The module's name.
+      share_rows: Whether off-policy sub-agents learn from every row. The stock reward models
+        count as off-policy; any agent can say for itself with an attribute `off_policy`.
+      exploration_floor: The chance that `collect_policy` plays a uniformly random legal arm.
+      emit_propensity: Whether the policies log the played action's probability.
+    """
+
+    def __init__(
+        self,
+        mixture_distribution: tfp.distributions.Categorical,
+        agents: Sequence[TFAgent],
+        name: str | None = None,
+        *,
+        share_rows: bool = False,
+        exploration_floor: float = 0.0,
+        emit_propensity: bool = False,
+    ) -> None:
+        tf.Module.__init__(self, name=name)
+        self._mixture_distribution = mixture_distribution
+        self._agents = list(agents)
+        self._agent_names = _distinct_names(agents)
+        self._is_off_policy = tuple(_is_off_policy(agent) for agent in agents)
+        self._share_rows = share_rows
+        # Both policies log alike: the stock trainer builds its buffer from `policy`'s spec.
+        logs = emit_propensity or exploration_floor > 0
+        policy, collect_policy = (
+            MixturePolicy(mixture_distribution, parts, exploration_floor=f, emit_propensity=logs)
+            for parts, f in [
+                ([agent.policy for agent in agents], 0.0),
+                ([agent.collect_policy for agent in agents], exploration_floor),
+            ]
+        )
+        super().__init__(
+            policy.time_step_spec,
+            policy.action_spec,
+            policy,
+            collect_policy,
+            train_sequence_length=None,
+            train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
+        )
+
+    @property
+    def sub_agents(self) -> dict[str, TFAgent]:
+        """The sub-agents in order, under distinct names: a repeated name gets `_2`, `_3`, ..."""
+        return dict(zip(self._agent_names, self._agents, strict=True))
+
+    @property
+    def compilable(self) -> bool:
+        # A user's mixer has made no promise about shapes or weights, unless it overrides this.
+        ours = type(self)._update_mixture_distribution.__module__.startswith("mixture_agents.")
+        return ours and all(is_compilable(agent) for agent in self._agents)
+
+    def mixture_probabilities(self) -> tf.Tensor:
+        """Each sub-agent's chance of making the next decision, `[K]`."""
+        return routing.probabilities(self._mixture_distribution)
+
+    @abc.abstractmethod
+    def _update_mixture_distribution(self, experience: Trajectory) -> None:
+        """Learns which sub-agents to trust. Called once in `train`, with the whole experience.
+
+        If `train` was given weights, they are in `experience.policy_info["row_weight"]`. It is
+        not called when no row has any weight.
+        """
+        raise NotImplementedError("Subclass MixtureAgent, or use StaticMixtureAgent.")
+
+    def _initialize(self) -> None:
+        for agent in self._agents:
+            agent.initialize()
+
+    def _train(self, experience: Any, weights: Any = None) -> LossInfo:
+        experience = rows.as_trajectory(experience)
+        data, refusal = rows.screen(rows.flatten(experience, weights), len(self._agents))
+        info = self._apply(data, weights is not None, lambda agent, *args: agent.train(*args))
+        if weights is not None:
+            weight = tf.reshape(data.weight, tf.shape(experience.step_type))
+            logged = {**experience.policy_info, rows.ROW_WEIGHT: weight}
+            experience = experience._replace(policy_info=logged)
+
+        def update() -> None:
+            self._update_mixture_distribution(experience)
+            self.train_step_counter.assign_add(1)
+
+        tf.cond(tf.reduce_any(data.weight > 0), update, lambda: None)
+        return info._replace(loss=info.loss + refusal)
+
+    def _loss(self, experience: Any, weights: Any = None, training: bool = False) -> LossInfo:
+        data = rows.flatten(rows.as_trajectory(experience), weights)
+        return self._apply(
+            data, weights is not None, lambda agent, *args: agent.loss(*args, training=training)
+        )
+
+    def _apply(self, data: Rows, weighted: bool, call: Callable[..., LossInfo]) -> LossInfo:
+        """Runs `call(agent, experience, weights)` for each sub-agent on its rows."""
+        parts = {}
+        for index, (name, agent) in enumerate(self.sub_agents.items()):
+            info = data.info[SUBPOLICY_INFO]
+            own = data._replace(info=info if self.collect_policy.shares_info_spec else info[index])
+            mask = self._rows_of(index, data)
+            loss = _on_rows(agent, own, mask, weighted, call)
+            parts[name] = SubAgentLoss(loss, tf.reduce_sum(tf.cast(mask, tf.int32)))
+        return LossInfo(tf.add_n([part.loss for part in parts.values()]), parts)
+
+    def _learns_from_all_rows(self, index: int) -> bool:
+        return self._share_rows and self._is_off_policy[index]
+
+    def _rows_of(self, index: int, data: Rows) -> tf.Tensor:
+        mask = data.weight > 0
+        if not self._learns_from_all_rows(index):
+            mask &= data.info[MIXTURE_AGENT_ID] == index
+        if EXPLORED in data.info and not self._is_off_policy[index]:
+            mask &= ~data.info[EXPLORED]
+        return mask
+
+
+@gin.configurable("RoutedStaticMixtureAgent", module="mixture_agents")
+class StaticMixtureAgent(MixtureAgent):
+    """A mixture whose probabilities never change. It takes `MixtureAgent`'s arguments."""
+
+    def _update_mixture_distribution(self, experience: Trajectory) -> None:
+        del experience
+
+
+def _on_rows(
+    agent: TFAgent, data: Rows, mask: tf.Tensor, weighted: bool, call: Callable[..., LossInfo]
+) -> tf.Tensor:
+    def loss(part: Rows, weights: tf.Tensor | None) -> tf.Tensor:
+        experience, spec = part.as_single_steps(), agent.training_data_spec
+        if isinstance(spec, Trajectory):  # Per-arm agents train without the arms' observations.
+            experience = nest_utils.prune_extra_keys(spec, experience)
+        return tf.reduce_sum(tf.cast(call(agent, experience, weights).loss, tf.float32))
+
+    if is_compilable(agent):
+        return loss(data, tf.where(mask, data.weight, 0.0))
+
+    # A weight of 0 does not freeze a stock agent: Adam still moves, and LinUCB still forgets.
+    def on_kept_rows() -> tf.Tensor:
+        kept = data.keep(mask)
+        return loss(kept, kept.weight if weighted else None)
+
+    return tf.cond(tf.reduce_any(mask), on_kept_rows, lambda: tf.zeros([]))
+
+
+def _is_off_policy(agent: TFAgent) -> bool:
+    return getattr(agent, "off_policy", isinstance(agent, _STOCK_OFF_POLICY)) is True
+
+
+def _distinct_names(agents: Sequence[TFAgent]) -> tuple[str, ...]:
+    if len({id(agent) for agent in agents}) < len(agents):
+        raise UserError("The same agent is in the mixture twice.")
+    given = [str(getattr(agent, "name", None) or type(agent).__name__) for agent in agents]
+    names: list[str] = []
+    for name in given:
+        numbered = (f"{name}_{n}" for n in itertools.count(2))
+        free = (other for other in numbered if other not in (*given, *names))
+        names.append(next(free) if name in names else name)
+    return tuple(names)

@@ -1,0 +1,225 @@
+"""A policy that routes each decision to one of several sub-policies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.bandits.policies.constraints import construct_mask_from_multiple_sources
+from tf_agents.policies import TFPolicy
+from tf_agents.policies.utils import get_num_actions_from_tensor_spec, has_chosen_arm_features
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.specs.bandit_spec_utils import PER_ARM_FEATURE_KEY
+from tf_agents.trajectories import PolicyStep, TimeStep
+
+from mixture_agents.mixture import routing
+from multi_component import seeding
+from multi_component.errors import UserError
+
+MIXTURE_AGENT_ID = "mixture_agent_id"
+SUBPOLICY_INFO = "subpolicy_info"
+PROPENSITY = "propensity"
+MIXTURE_PROBABILITIES = "mixture_probabilities"
+PROPOSED = "proposed"
+EXPLORED = "explored"
+
+
+@gin.configurable("RoutedMixturePolicy", module="mixture_agents")
+class MixturePolicy(TFPolicy):
+    """Asks every sub-policy for an action, and plays that of one drawn at random for each row.
+
+    The info holds `MIXTURE_AGENT_ID` and `SUBPOLICY_INFO`: the chosen sub-policy's info or, if
+    their info specs differ, a tuple of every one's. With `emit_propensity` it also holds:
+
+      propensity: the chance of the played action, given what the sub-policies proposed.
+      mixture_probabilities: `[K]`, at the time of the decision.
+      proposed: `[K]`, which sub-policies proposed the played action.
+      explored: whether the floor chose the action.
+
+    Args:
+      mixture_distribution: A `tfp.distributions.Categorical` over the K sub-policies.
+      policies: They share time step and action specs.
+      name: The module's name.
+      exploration_floor: The chance of playing a uniformly random legal arm instead.
+      emit_propensity: Whether to log the entries above. A floor turns it on.
+    """
+
+    takes_stateless_seed = True
+
+    def __init__(
+        self,
+        mixture_distribution: tfp.distributions.Categorical,
+        policies: Sequence[TFPolicy],
+        name: str | None = None,
+        *,
+        exploration_floor: float = 0.0,
+        emit_propensity: bool = False,
+    ) -> None:
+        _check(mixture_distribution, policies, exploration_floor)
+        self._mixture_distribution = mixture_distribution
+        self._policies = list(policies)
+        self._floor = float(exploration_floor)
+        self._emit_propensity = emit_propensity or exploration_floor > 0
+        first = policies[0]
+        self.shares_info_spec = all(_same_specs(p.info_spec, first.info_spec) for p in policies)
+        states = tuple(policy.policy_state_spec for policy in policies)
+        splitters = (policy.observation_and_action_constraint_splitter for policy in policies)
+        super().__init__(
+            first.time_step_spec,
+            first.action_spec,
+            policy_state_spec=states if tf.nest.flatten(states) else (),
+            info_spec=self._make_info_spec(),
+            clip=False,
+            observation_and_action_constraint_splitter=next(filter(None, splitters), None),
+            name=name,
+        )
+
+    def _make_info_spec(self) -> dict[str, Any]:
+        count = len(self._policies)
+        infos = tuple(policy.info_spec for policy in self._policies)
+        spec = {
+            MIXTURE_AGENT_ID: BoundedTensorSpec((), tf.int32, 0, count - 1),
+            SUBPOLICY_INFO: infos[0] if self.shares_info_spec else infos,
+        }
+        if self._emit_propensity:
+            spec[PROPENSITY] = BoundedTensorSpec((), tf.float32, 0, 1)
+            spec[MIXTURE_PROBABILITIES] = BoundedTensorSpec([count], tf.float32, 0, 1)
+            spec[PROPOSED] = tf.TensorSpec([count], tf.bool)
+            spec[EXPLORED] = tf.TensorSpec((), tf.bool)
+        return spec
+
+    def _get_initial_state(self, batch_size: Any) -> Any:
+        return self._join_states([p.get_initial_state(batch_size) for p in self._policies])
+
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        stateless = seeding.resolve(seed)
+        steps = [
+            policy.action(time_step, state, seed=_sub_seed(policy, index, seed, stateless))
+            for index, (policy, state) in enumerate(self._with_states(policy_state))
+        ]
+        rows = self._rows(time_step)
+        draws = tf.random.stateless_uniform([3, rows], stateless)
+        choice = routing.draw(self._probabilities()[None], draws[0])
+        proposals = [step.action for step in steps]
+        action = routing.select(choice, proposals)
+        explored = draws[1] < self._floor
+        if self._floor:
+            random_arm = routing.draw(self._uniform_over_legal(time_step), draws[2])
+            action = tf.where(explored, tf.cast(random_arm, action.dtype), action)
+        info = self._info(time_step, choice, action, explored, proposals, steps)
+        return PolicyStep(action, self._join_states([step.state for step in steps]), info)
+
+    def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        """The action's marginal distribution. The info is that of the likeliest sub-policy."""
+        steps = [p.distribution(time_step, state) for p, state in self._with_states(policy_state)]
+        rows, probabilities = self._rows(time_step), self._probabilities()
+        parts = [step.action for step in steps]
+        if routing.is_arm(self.action_spec):
+            arms = routing.arm_probabilities(parts, probabilities, self.action_spec)
+            if self._floor:
+                arms += self._floor * (self._uniform_over_legal(time_step) - arms)
+            marginal = tfp.distributions.Categorical(probs=arms, dtype=self.action_spec.dtype)
+        else:
+            marginal = routing.mix(parts, probabilities, rows)
+        choice = tf.fill([rows], tf.argmax(probabilities, output_type=tf.int32))
+        modes = [part.mode() for part in parts]
+        action = routing.select(choice, modes)
+        info = self._info(time_step, choice, action, tf.zeros([rows], tf.bool), modes, steps)
+        return PolicyStep(marginal, self._join_states([step.state for step in steps]), info)
+
+    def _info(
+        self,
+        time_step: TimeStep,
+        choice: tf.Tensor,
+        action: Any,
+        explored: tf.Tensor,
+        proposals: list[Any],
+        steps: list[PolicyStep],
+    ) -> dict[str, Any]:
+        infos = tuple(_for_played_arm(step.info, time_step, action) for step in steps)
+        info = {
+            MIXTURE_AGENT_ID: choice,
+            SUBPOLICY_INFO: routing.select(choice, infos) if self.shares_info_spec else infos,
+        }
+        if self._emit_propensity:
+            proposed = tf.stack([routing.same(action, other) for other in proposals], axis=1)
+            probabilities = tf.broadcast_to(self._probabilities(), tf.shape(proposed))
+            propensity = tf.reduce_sum(tf.where(proposed, probabilities, 0.0), axis=1)
+            if self._floor:
+                by_chance = tf.reduce_max(self._uniform_over_legal(time_step), axis=1)
+                propensity += self._floor * (by_chance - propensity)
+            info[PROPENSITY] = tf.minimum(propensity, 1.0)
+            info[MIXTURE_PROBABILITIES] = probabilities
+            info[PROPOSED] = proposed
+            info[EXPLORED] = explored
+        return info
+
+    def _probabilities(self) -> tf.Tensor:
+        return routing.probabilities(self._mixture_distribution)
+
+    def _uniform_over_legal(self, time_step: TimeStep) -> tf.Tensor:
+        arms = int(get_num_actions_from_tensor_spec(self.action_spec))
+        splitter = self.observation_and_action_constraint_splitter
+        mask = construct_mask_from_multiple_sources(time_step.observation, splitter, (), arms)
+        if mask is None:
+            return tf.fill([self._rows(time_step), arms], 1 / arms)
+        legal = tf.cast(tf.cast(mask, tf.bool), tf.float32)
+        return tf.math.divide_no_nan(legal, tf.reduce_sum(legal, axis=1, keepdims=True))
+
+    def _rows(self, time_step: TimeStep) -> Any:
+        leaf = tf.nest.flatten(time_step.observation)[0]
+        spec = tf.nest.flatten(self.time_step_spec.observation)[0]
+        if len(leaf.shape) != spec.shape.rank + 1:
+            raise UserError(f"A mixture acts on a batch, [B] + {spec.shape}; got {leaf.shape}.")
+        return tf.shape(leaf)[0] if leaf.shape[0] is None else leaf.shape[0]
+
+    def _with_states(self, policy_state: Any) -> list[tuple[TFPolicy, Any]]:
+        states = policy_state if self.policy_state_spec else [()] * len(self._policies)
+        return list(zip(self._policies, states, strict=True))
+
+    def _join_states(self, states: list[Any]) -> Any:
+        return tuple(states) if self.policy_state_spec else ()
+
+
+def _check(distribution: Any, policies: Sequence[TFPolicy], floor: float) -> None:
+    if not isinstance(distribution, tfp.distributions.Categorical):
+        raise TypeError("mixture_distribution must be a tfp.distributions.Categorical.")
+    shape = distribution.probs_parameter().shape
+    if not policies or shape != [len(policies)]:
+        raise UserError(f"Got {len(policies)} sub-policies and probabilities of shape {shape}.")
+    for index, policy in enumerate(policies):
+        for name in ("time_step_spec", "action_spec"):
+            own, first = getattr(policy, name), getattr(policies[0], name)
+            if not _same_specs(own, first):
+                raise UserError(f"Sub-policy {index} has the {name} {own}, not {first}.")
+    if not 0 <= floor <= 1:
+        raise UserError(f"exploration_floor must be between 0 and 1; got {floor}.")
+    if floor and not routing.is_arm(policies[0].action_spec):
+        raise UserError("An exploration floor needs one integer action that starts at 0.")
+
+
+def _same_specs(one: Any, other: Any) -> bool:
+    try:
+        tf.nest.assert_same_structure(one, other)
+    except (ValueError, TypeError):
+        return False
+    return tf.nest.flatten(one) == tf.nest.flatten(other)
+
+
+def _sub_seed(policy: TFPolicy, index: int, seed: Any, stateless: tf.Tensor) -> Any:
+    if seeding.takes_stateless_seed(policy):
+        return seeding.derive(stateless, index)
+    return None if seed is None or tf.is_tensor(seed) else seed + index + 1
+
+
+def _for_played_arm(info: Any, time_step: TimeStep, action: Any) -> Any:
+    """Per-arm agents learn from `chosen_arm_features`, so these must be the played arm's."""
+    if not has_chosen_arm_features(info) or not tf.nest.flatten(info.chosen_arm_features):
+        return info
+    features = tf.nest.map_structure(
+        lambda arms, own: tf.cast(tf.gather(arms, action, batch_dims=1), own.dtype),
+        time_step.observation[PER_ARM_FEATURE_KEY],
+        info.chosen_arm_features,
+    )
+    return info._replace(chosen_arm_features=features)
