@@ -23,6 +23,10 @@ class ReplayBuffer(TFUniformReplayBuffer):
     def _increment_last_id(self, increment: int = 1) -> tf.Tensor:
         return self._last_id.assign_add(increment).read_value()
 
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, tf.Variable]:
+        """By position: the stock names of columns depend on what else the process has built."""
+        return {str(index): variable for index, variable in enumerate(self.variables())}
+
     def _get_last_id(self) -> tf.Tensor:
         return self._last_id.read_value()
 

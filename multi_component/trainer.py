@@ -45,8 +45,9 @@ class MultiComponentAgentTrainer:
         chosen = {}
         for key, value in self._intervals.items():
             member, component = _match(agent, stated, key)
-            is_whole = isinstance(value, Component)
-            chosen[member] = value if is_whole else dataclasses.replace(component, interval=value)
+            if not isinstance(value, Component):
+                value = dataclasses.replace(component, interval=value)
+            chosen[member] = value
         return chosen
 
     def create_training_scheduler(

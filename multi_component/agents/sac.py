@@ -94,7 +94,7 @@ class ComponentSacAgent(ActorCriticAgent):
         if target_entropy is not None:
             check_number("target_entropy", target_entropy, lowest=-math.inf)
         sample = Sample(batch_size // length, length + 1)
-        turns = {"repeats": updates_per_turn, "first_step": max(warmup_steps, 1)}
+        turns: dict[str, Any] = {"repeats": updates_per_turn, "first_step": max(warmup_steps, 1)}
         components = {
             SacComponent.CRITIC: Component(critic_interval, sample, **turns),
             SacComponent.ACTOR: Component(actor_interval, sample, **turns),

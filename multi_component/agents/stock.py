@@ -15,6 +15,7 @@ from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjec
 from tf_agents.networks import Sequential
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 from tf_agents.networks.value_network import ValueNetwork
+from tf_agents.specs import BoundedTensorSpec
 
 from multi_component.agent import Component
 from multi_component.agents.optimizers import component_optimizer
@@ -49,8 +50,8 @@ def stock_dqn_agent(
     def network() -> Sequential:
         layers = [tf.keras.layers.Dense(size, "relu") for size in hidden_sizes]
         choices = tf.keras.layers.Dense(int(action_spec.maximum) + 1)
-        built = Sequential([tf.keras.layers.Lambda(features), *layers, choices], seen_spec)
-        built.create_variables()
+        built = Sequential([tf.keras.layers.Lambda(features), *layers, choices])
+        built.create_variables(tf.nest.map_structure(_safe_to_sample, seen_spec))
         return built
 
     q_network = network()
@@ -124,18 +125,28 @@ def stock_sac_agent(
         critic_network=critics[0],
         critic_network_2=critics[1],
         actor_network=actor,
-        actor_optimizer=component_optimizer(_built(actor), clock),
-        critic_optimizer=component_optimizer([*_built(critics[0]), *_built(critics[1])], clock),
+        actor_optimizer=None,
+        critic_optimizer=None,
         alpha_optimizer=None,
         train_step_counter=_counter(),
     )
-    # The stock agent makes its temperature itself, so this optimiser can only be built after.
-    agent._alpha_optimizer = component_optimizer([agent._log_alpha], clock)
+    # The constructor would rebuild optimisers from their configs, which hold no clock.
+    for name, variables in (
+        ("actor", _built(actor)),
+        ("critic", [*_built(critics[0]), *_built(critics[1])]),
+        ("alpha", [agent._log_alpha]),
+    ):
+        setattr(agent, f"_{name}_optimizer", component_optimizer(variables, clock))
     return _scheduled(agent, Component(interval, Sample(batch_size, 2), first_step=warmup_steps))
 
 
 def _is_array(spec: Any) -> bool:
     return isinstance(spec, tf.TensorSpec)
+
+
+def _safe_to_sample(spec: tf.TensorSpec) -> BoundedTensorSpec:
+    """Stock networks are built on a random input, and 255 + 1 overflows when it is of pixels."""
+    return BoundedTensorSpec(spec.shape, spec.dtype, 0, 1) if spec.dtype == tf.uint8 else spec
 
 
 def _plain_observation(time_step_spec: Any, name: str) -> tf.TensorSpec:

@@ -22,7 +22,7 @@ class InGraphCartPole(InGraphEnvironment):
     """Keep a pole upright by pushing its cart. The state is (position, speed, angle, spin)."""
 
     def __init__(self, batch_size: int = 1, max_episode_steps: int = 500) -> None:
-        high = np.float32([2 * _TRACK_HALF_LENGTH, np.inf, 2 * _FALLEN_ANGLE, np.inf])
+        high = np.array([2 * _TRACK_HALF_LENGTH, np.inf, 2 * _FALLEN_ANGLE, np.inf], np.float32)
         super().__init__(
             BoundedTensorSpec([4], tf.float32, -high, high),
             BoundedTensorSpec([], tf.int64, 0, 1),
@@ -58,7 +58,7 @@ class InGraphPendulum(InGraphEnvironment):
     """Swing a pendulum up and hold it there. The state is (angle from upright, spin)."""
 
     def __init__(self, batch_size: int = 1, max_episode_steps: int = 200) -> None:
-        high = np.float32([1, 1, _LARGEST_SPIN])
+        high = np.array([1, 1, _LARGEST_SPIN], np.float32)
         super().__init__(
             BoundedTensorSpec([3], tf.float32, -high, high),
             BoundedTensorSpec([1], tf.float32, -_LARGEST_TORQUE, _LARGEST_TORQUE),

@@ -15,6 +15,8 @@ from multi_component.environments.spaces import spec_of
 from multi_component.errors import UserError, cause, check_count
 from multi_component.policies.observations import split_mask
 
+_NEXT_STEP = gymnasium.vector.AutoresetMode.NEXT_STEP
+
 
 @gin.configurable(module="multi_component", denylist=["env", "batch_size"])
 class GymnasiumEnvironment(PyEnvironment):
@@ -27,7 +29,8 @@ class GymnasiumEnvironment(PyEnvironment):
     Args:
       env: An id, or a function that makes one `gymnasium.Env`.
       batch_size: The number of copies.
-      asynchronous: Whether each copy has a process of its own, which pays if steps are slow.
+      vectorization_mode: "sync" steps the copies in turn, and "async" gives each a process. None
+        takes the id's own vector implementation if it has one that fits, and else "sync".
       make_arguments: Keywords for `gymnasium.make`, such as `max_episode_steps`.
     """
 
@@ -35,7 +38,7 @@ class GymnasiumEnvironment(PyEnvironment):
         self,
         env: str | Callable[[], gymnasium.Env],
         batch_size: int = 1,
-        asynchronous: bool = False,
+        vectorization_mode: str | None = None,
         make_arguments: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
@@ -50,11 +53,10 @@ class GymnasiumEnvironment(PyEnvironment):
         if self._masked:
             legal = spec_of(gymnasium.spaces.MultiBinary(len(mask)))
             self._observation_spec = {"observation": self._observation_spec, "legal_actions": legal}
-        # A forked copy of a process that has started TensorFlow's threads can deadlock.
-        spawned = functools.partial(gymnasium.vector.AsyncVectorEnv, context="spawn")
-        self._envs = (spawned if asynchronous else gymnasium.vector.SyncVectorEnv)(
-            [make] * batch_size, autoreset_mode=gymnasium.vector.AutoresetMode.NEXT_STEP
-        )
+        own = None
+        if vectorization_mode is None and isinstance(env, str):
+            own = _own_vector(probe, batch_size, make_arguments or {})
+        self._envs: Any = own or _copies(make, batch_size, vectorization_mode or "sync")
         self._seed: int | None = None
 
     @property
@@ -78,9 +80,13 @@ class GymnasiumEnvironment(PyEnvironment):
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
         """Sets attributes that the environment or one of its wrappers already has."""
         for name, value in parameters.items():
-            if not all(self._envs.call("has_wrapper_attr", name)):
+            is_copies = hasattr(self._envs, "set_attr")
+            if is_copies and all(self._envs.call("has_wrapper_attr", name)):
+                self._envs.set_attr(name, value)
+            elif not is_copies and hasattr(self._envs, name):
+                setattr(self._envs, name, value)
+            else:
                 raise UserError(f"The environment has no parameter {name!r}.")
-            self._envs.set_attr(name, value)
 
     def close(self) -> None:
         self._envs.close()
@@ -130,3 +136,31 @@ def _make(env_id: str, arguments: Mapping[str, Any]) -> gymnasium.Env:
         return gymnasium.make(env_id, **arguments)
     except (gymnasium.error.Error, ImportError) as error:
         raise UserError(f"Gymnasium cannot make {env_id!r}: {cause(error)}") from error
+
+
+def _copies(make: Callable[[], gymnasium.Env], count: int, mode: str) -> gymnasium.vector.VectorEnv:
+    if mode == "sync":
+        return gymnasium.vector.SyncVectorEnv([make] * count, autoreset_mode=_NEXT_STEP)
+    if mode != "async":
+        raise UserError(f"vectorization_mode must be 'sync', 'async' or None; got {mode!r}.")
+    # A forked copy of a process that has started TensorFlow's threads can deadlock.
+    return gymnasium.vector.AsyncVectorEnv(
+        [make] * count, context="spawn", autoreset_mode=_NEXT_STEP
+    )
+
+
+def _own_vector(
+    single: gymnasium.Env, count: int, arguments: Mapping[str, Any]
+) -> gymnasium.vector.VectorEnv | None:
+    """The id's own vector implementation, unless it may be another task than `single`."""
+    if arguments or not single.spec or not single.spec.vector_entry_point:
+        return None
+    if single.spec.additional_wrappers:
+        return None
+    envs = gymnasium.make_vec(single.spec.id, count, "vector_entry_point")
+    spaces = envs.single_observation_space, envs.single_action_space
+    is_alike = spaces == (single.observation_space, single.action_space)
+    if is_alike and envs.metadata.get("autoreset_mode") == _NEXT_STEP:
+        return envs
+    envs.close()
+    return None

@@ -88,7 +88,9 @@ class InGraphEnvironment(TFEnvironment, tf.Module):
         self, restart: tf.Tensor, state: tf.Tensor, reward: tf.Tensor, terminated: tf.Tensor
     ) -> TimeStep:
         rows = tf.reshape(restart, [-1] + [1] * (state.shape.rank - 1))
-        self.state.assign(tf.where(rows, self._start(self._seeds()), state))
+        seed = self._seeds()
+        restarted = lambda: tf.where(rows, self._start(seed), state)  # noqa: E731
+        self.state.assign(tf.cond(tf.reduce_any(restart), restarted, lambda: state))
         self._age.assign(tf.where(restart, 0, self._age + 1))
         ends = terminated | (self._age >= self._max_episode_steps)
         kind = tf.where(ends, StepType.LAST, StepType.MID)

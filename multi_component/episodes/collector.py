@@ -21,7 +21,6 @@ class Collector(tf.Module):
       policy: Acts in them.
       store: Gets each column of experience.
       returns: Each gets the return of every finished episode, as "return".
-      jit_compile: Whether acting and storing are XLA programs, with the environment between them.
     """
 
     def __init__(
@@ -30,7 +29,6 @@ class Collector(tf.Module):
         policy: TFPolicy,
         store: Callable[[Trajectory], Any],
         returns: Sequence[Averages] = (),
-        jit_compile: bool = False,
     ) -> None:
         super().__init__()
         # Methods are kept, not objects: the learner and the environment are saved elsewhere.
@@ -46,8 +44,6 @@ class Collector(tf.Module):
         self._totals = tf.Variable(tf.zeros([2, size], tf.float64), trainable=False)
         self._bad_actions = tf.Variable(False, trainable=False)
         self.episodes = Averages(["return", "length"])
-        wrap = tf.function(jit_compile=True, autograph=False) if jit_compile else lambda f: f
-        self._staged_act, self._staged_record = wrap(self._act), wrap(self._record)
 
     @property
     def saw_bad_action(self) -> bool:
@@ -66,8 +62,13 @@ class Collector(tf.Module):
 
     def collect(self, seed: tf.Tensor) -> Trajectory:
         """One step of each environment."""
-        step = self._staged_act(seed)
-        return self._staged_record(step, self._step(step.action))
+        step = self._act(seed)
+        next_time_step = self._step(step.action)
+        column = from_transition(self._current()[0], step, next_time_step)
+        self._store(column)
+        self._carry(next_time_step, step.state)
+        self._count_episodes(next_time_step)
+        return column
 
     def _act(self, seed: tf.Tensor) -> PolicyStep:
         step = self._action(*self._current(), seed=seed if self._is_seeded else None)
@@ -78,13 +79,6 @@ class Collector(tf.Module):
             is_sound = tf.reduce_all([tf.reduce_all(tf.math.is_finite(v)) for v in floats])
             self._bad_actions.assign(self._bad_actions | ~is_sound)
         return step._replace(action=tf.nest.map_structure(_made_finite, step.action))
-
-    def _record(self, step: PolicyStep, next_time_step: TimeStep) -> Trajectory:
-        column = from_transition(self._current()[0], step, next_time_step)
-        self._store(column)
-        self._carry(next_time_step, step.state)
-        self._count_episodes(next_time_step)
-        return column
 
     def _count_episodes(self, time_step: TimeStep) -> None:
         reward = tf.cast(time_step.reward, tf.float64)

@@ -61,7 +61,7 @@ class EpisodicExperiment(Experiment):
     """Collects with the agent's `collect_policy`; evaluates and exports its `policy`.
 
     With a compilable agent and environment, a stretch is one XLA program. With a compilable agent
-    alone, it is a graph that calls the environment between XLA programs. Otherwise it is a graph.
+    alone, it is a graph that collects, and calls an XLA program to train. Otherwise it is a graph.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -108,7 +108,6 @@ class EpisodicExperiment(Experiment):
             self.agent.collect_policy,
             buffer.add_batch,
             [self._course.returns] if self._curriculum.lessons else [],
-            jit_compile=compiled and not whole,
         )
         self._stepper = Stepper(
             self._collector.collect,

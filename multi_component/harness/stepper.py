@@ -45,8 +45,9 @@ class Stepper(tf.Module):
         self._seeds = SeedStream()
         self._losses = Averages(scheduler.update_counts())
         self._rare_turns = rare_turns
-        self._train = self._run_due
+        self._train, self._collect_until = self._run_due, self._collect_batches
         if jit_training:
+            self._collect_until = functools.partial(_on_one_thread, self._collect_batches)
             self._train = tf.function(self._run_due, jit_compile=True, autograph=False)
         self._stretch = tf.function(self._run_until, jit_compile=jit_compile, autograph=False)
 
@@ -74,7 +75,7 @@ class Stepper(tf.Module):
         def collect_and_train(steps: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             if self._rare_turns:
                 limit = tf.maximum(tf.minimum(to_step, self._scheduler.next_due()), steps + 1)
-                _repeat(lambda now: now < limit, lambda _: [self._collect_batch()], [steps])
+                self._collect_until(limit)
             else:
                 self._collect_batch()
             is_finite = self._train()
@@ -87,8 +88,11 @@ class Stepper(tf.Module):
             [self._steps.result(), tf.constant(True)],
         )
 
+    def _collect_batches(self, limit: tf.Tensor) -> None:
+        _repeat(lambda now: now < limit, lambda _: [self._collect_batch()], [self._steps.result()])
+
     def _collect_batch(self) -> tf.Tensor:
-        self._steps(self._collect(self._seeds()))
+        self._steps.call(self._collect(self._seeds()))  # `__call__` would add a function call.
         return self._steps.result()
 
     def _run_due(self) -> tf.Tensor:
@@ -101,3 +105,15 @@ class Stepper(tf.Module):
 
 
 _repeat = functools.partial(tf.while_loop, parallel_iterations=1)
+
+
+def _on_one_thread(function: Callable[[tf.Tensor], None], argument: tf.Tensor) -> None:
+    """Runs a chain of small ops in order: handing them between threads costs more than they do."""
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        traced = tf.function(function, autograph=False).get_concrete_function(argument)
+        bodies = traced.graph.as_graph_def().library.function
+        # On one core, this executor would wait for ever on a nested call.
+        if not any("PartitionedCall" in node.op for body in bodies for node in body.node_def):
+            traced(argument)
+            return
+    function(argument)

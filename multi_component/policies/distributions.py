@@ -84,7 +84,8 @@ class Gaussian(NamedTuple):
         return tf.constant(-float(self.mean.shape[-1]))
 
     def _noise(self, seed: tf.Tensor) -> tf.Tensor:
-        return tf.random.stateless_normal(tf.shape(self.mean), seed)
+        # Left to choose, XLA takes a generator that is three times as slow.
+        return tf.random.stateless_normal(tf.shape(self.mean), seed, alg="philox")
 
     def _code_log_prob(self, draw: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         log_density = -0.5 * tf.square(noise) - self.log_deviation - _HALF_LOG_TWO_PI

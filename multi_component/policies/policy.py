@@ -110,7 +110,7 @@ class ComponentPolicy(TFPolicy):
             action = self.actions.as_tfp(distribution)
         return PolicyStep(action, state, self._info(distribution, mode, policy_state))
 
-    def _one_step(self, time_step: TimeStep, state: Any) -> tuple[Categoricals | Gaussian, Any]:
+    def _one_step(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
         outer = tf.shape(time_step.step_type)
         rank = len(time_step.step_type.shape)
 
