@@ -33,6 +33,7 @@ setup(
     ],
     extras_require={
         "mujoco": ["mujoco", "imageio"],
+        "benchmarks": ["vowpalwabbit"],
         "test": ["hypothesis", "pytest", "pytest-mock", "pytest-xdist"],
     },
     entry_points={

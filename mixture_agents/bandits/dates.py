@@ -10,7 +10,7 @@ _MONTHS = (
 )  # fmt: skip
 _YEAR = r"(\d{4}|\d\d)\b"
 _CLOCK = r"(?:,?[ t](\d\d?):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?(?:([ap])m)? ?(?:z|utc|[+-][\d:]+)?)?"
-_ISO = r"^(\d{1,4})-(\d\d?)-(\d\d?)" + _CLOCK + "$"
+_ISO = r"^(\d{4}|\d\d)-(\d\d?)-(\d\d?)" + _CLOCK + "$"
 # Day and month in either order, as in 01/02/2024.
 NUMERIC = r"^(\d\d?)[-/.](\d\d?)[-/.]" + _YEAR
 
@@ -51,7 +51,7 @@ def parse(text: tf.Tensor, order: str) -> Dates:
     )
     half = tf.strings.regex_replace(text, _ISO, r"\6")
     hour = tf.where(half == "", hour, hour % 12 + tf.where(half == "p", 12, 0))
-    year += tf.where(year < 69, 2000, tf.where(year < 100, 1900, 0))
+    year += tf.where(tf.strings.substr(text, 2, 1) == "-", tf.where(year < 69, 2000, 1900), 0)
     length = _days(year + month // 12, month % 12 + 1, 1) - _days(year, month, 1)
     valid = matched & (month >= 1) & (month <= 12) & (day >= 1) & (day <= length)
     return Dates(valid & (hour < 24) & (minute < 60), year, month, day, hour * 60 + minute)

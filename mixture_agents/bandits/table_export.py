@@ -11,7 +11,7 @@ from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.table import Table
 from mixture_agents.mixture import routing
-from mixture_agents.mixture.agent import MixtureAgent
+from mixture_agents.mixture.agent import MixtureAgent, exploiting_policy
 from multi_component.harness import export
 
 _CHUNK_ROWS = 1024
@@ -23,7 +23,7 @@ class VotingPolicy(TFPolicy):
     def __init__(self, mixture: MixtureAgent) -> None:
         super().__init__(mixture.time_step_spec, mixture.action_spec)
         self._mixture_policy = mixture.policy  # Holds every variable that is read below.
-        self._voters = [agent.policy for agent in mixture.sub_agents.values()]
+        self._voters = [exploiting_policy(agent) for agent in mixture.sub_agents.values()]
         self._probabilities = mixture.mixture_probabilities
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:

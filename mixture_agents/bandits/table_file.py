@@ -133,20 +133,13 @@ def _load_csv(
     ) as file:
         lines = [file.readline(MAX_LINE_BYTES) for _ in range(_HEADER_WITHIN_LINES)]
     skip, separator, names = _find_header(path, lines, label)
-    source = database.read_csv(
-        glob.escape(str(path)),
-        auto_detect=False,
-        header=True,
-        skiprows=skip,
-        delimiter=separator,
-        quotechar='"',
-        escapechar='"',
-        columns={f"c{index}": "VARCHAR" for index in range(len(names))},
-        compression="gzip" if compressed else "none",
-        encoding=form.encoding,
-        max_line_size=MAX_LINE_BYTES,
-        hive_partitioning=False,
-        store_rejects=True,
+    quoted = duckdb.ConstantExpression
+    columns = {f"c{index}": "VARCHAR" for index in range(len(names))}
+    source = database.sql(
+        f"""FROM read_csv({quoted(glob.escape(str(path)))}, auto_detect = false, header = true,
+        skip = {skip}, delim = {quoted(separator)}, quote = '"', escape = '"', columns = {columns},
+        compression = {"gzip" if compressed else "none"}, encoding = '{form.encoding}',
+        max_line_size = {MAX_LINE_BYTES}, hive_partitioning = false, store_rejects = true)"""
     )
     _fill(database, path, source, form)
     rejects = database.execute(

@@ -10,6 +10,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.bandits import agents as stock
+from tf_agents.policies import EpsilonGreedyPolicy, TFPolicy
+from tf_agents.policies.greedy_policy import GreedyPolicy
 from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
@@ -74,7 +76,7 @@ class MixtureAgent(TFAgent):
         policy, collect_policy = (
             MixturePolicy(mixture_distribution, parts, exploration_floor=f, emit_propensity=logs)
             for parts, f in [
-                ([agent.policy for agent in agents], 0.0),
+                ([exploiting_policy(agent) for agent in agents], 0.0),
                 ([agent.collect_policy for agent in agents], exploration_floor),
             ]
         )
@@ -166,6 +168,13 @@ class StaticMixtureAgent(MixtureAgent):
 
     def _update_mixture_distribution(self, experience: Trajectory) -> None:
         del experience
+
+
+def exploiting_policy(agent: TFAgent) -> TFPolicy:
+    """The agent's `policy`, less the random actions that stock epsilon-greedy leaves in it."""
+    if isinstance(agent.policy, EpsilonGreedyPolicy):
+        return GreedyPolicy(agent.policy.wrapped_policy)
+    return agent.policy
 
 
 def _on_rows(

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 MEMORIES = tuple(64.0 * 4**power for power in range(7))  # In decisions.
 _CONTRADICTION = 4.0  # Standard errors.
-_LEAST_EXPLORATION = 0.01
+_EXPLORATION_RANGE = (0.01, 0.5)
 
 
 class Estimate(NamedTuple):
@@ -78,8 +78,8 @@ def chances(sums: tf.Tensor) -> tf.Tensor:
 
 
 def with_exploration(best: tf.Tensor, need: tf.Tensor, decisions: tf.Tensor) -> tf.Tensor:
-    """Gives sub-agent k at least `need[k] / sqrt(decisions)` of an equal share, and at least 1%."""
-    floor = tf.clip_by_value(need * tf.math.rsqrt(decisions), _LEAST_EXPLORATION, 1) / best.shape[0]
+    """Gives sub-agent k at least `need[k] / sqrt(decisions)` of an equal share, within a range."""
+    floor = tf.clip_by_value(need * tf.math.rsqrt(decisions), *_EXPLORATION_RANGE) / best.shape[0]
     return floor + (1 - tf.reduce_sum(floor)) * best
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.bandits.policies.constraints import construct_mask_from_multiple_sources
@@ -204,7 +205,12 @@ def _same_specs(one: Any, other: Any) -> bool:
         tf.nest.assert_same_structure(one, other)
     except (ValueError, TypeError):
         return False
-    return tf.nest.flatten(one) == tf.nest.flatten(other)
+    return list(map(_unnamed, tf.nest.flatten(one))) == list(map(_unnamed, tf.nest.flatten(other)))
+
+
+def _unnamed(spec: tf.TensorSpec) -> tuple[Any, ...]:
+    bounds = (np.ravel(getattr(spec, side, ())).tolist() for side in ("minimum", "maximum"))
+    return (spec.shape, spec.dtype, *bounds)
 
 
 def _sub_seed(policy: TFPolicy, index: int, seed: Any, stateless: tf.Tensor) -> Any:

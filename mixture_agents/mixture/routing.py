@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 from tf_agents.specs import BoundedTensorSpec
-
-tfd = tfp.distributions
 
 
 def is_arm(action_spec: Any) -> bool:
@@ -71,7 +69,7 @@ def mix(parts: Sequence[Any], weights: tf.Tensor, rows: Any) -> tfd.Distribution
         raise NotImplementedError("A mixture over nested actions has no distribution per entry.")
     try:
         whole_rows = [
-            tfd.Independent(part, extra) if (extra := len(part.batch_shape) - 1) else part
+            tfd.Independent(part, len(part.batch_shape) - 1) if part.batch_shape[1:].rank else part
             for part in parts
         ]
         return tfd.Mixture(tfd.Categorical(probs=tf.tile(weights[None], [rows, 1])), whole_rows)

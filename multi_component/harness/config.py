@@ -16,19 +16,24 @@ gin.add_config_file_search_path(str(SHIPPED))
 
 def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any]) -> None:
     """Applies gin files, then bindings, then the `{gin key: value}` of flags that were given."""
-    for name in files:
-        if not Path(name).is_file() and not (SHIPPED / name).is_file():
-            shipped = ", ".join(sorted(path.name for path in SHIPPED.glob("*.gin")))
-            raise UserError(f"No gin file {name}. The shipped ones are: {shipped}.")
+    paths = [_locate(name) for name in files]
     try:
-        for name in files:
-            gin.parse_config_file(name)
+        for path in paths:
+            gin.parse_config_file(str(path))
         gin.parse_config(list(bindings))
     except Exception as error:  # gin passes on whatever the tokenizer or an import raises.
         raise UserError(f"Bad gin configuration: {cause(error)}") from error
     for key, value in flags.items():
         if value is not None:
             gin.bind_parameter(key, value)
+
+
+def _locate(name: str) -> Path:
+    for path in (Path(name).expanduser(), SHIPPED / name):
+        if path.is_file():
+            return path
+    shipped = ", ".join(sorted(path.name for path in SHIPPED.glob("*.gin")))
+    raise UserError(f"No gin file {name}. The shipped ones are: {shipped}.")
 
 
 def in_effect() -> str:

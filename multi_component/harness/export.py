@@ -2,11 +2,13 @@
 
 import copy
 import keyword
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tf_agents.policies import PolicySaver, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
@@ -47,15 +49,17 @@ def export_policy(
       resources: Trackables that `serve` needs besides the policy, such as lookup tables.
     """
     saver = PolicySaver(_ActionsOnly(policy, resources))
-    names = keywords(list(inputs))
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, names[name]) for name, spec in inputs.items()]
+    # A loaded signature orders its inputs by keyword, so the aliases must sort as those do.
+    ordered = sorted(inputs, key=keywords(list(inputs)).__getitem__)
+    aliases = {name: f"serving_input_{index:06d}" for index, name in enumerate(ordered)}
+    specs = [tf.TensorSpec(spec.shape, spec.dtype, aliases[name]) for name, spec in inputs.items()]
     saver.signatures["serving_default"] = tf.function(
         lambda *values: serve(**dict(zip(inputs, values, strict=True))),
         input_signature=specs,
         autograph=False,
     )
     saver.save(str(directory))
-    _restore_input_names(directory / "saved_model.pb", names)
+    _name_inputs(directory / "saved_model.pb", aliases)
 
 
 def keywords(names: Sequence[str]) -> dict[str, str]:
@@ -74,12 +78,17 @@ def keywords(names: Sequence[str]) -> dict[str, str]:
     return chosen
 
 
-def _restore_input_names(path: Path, names: Mapping[str, str]) -> None:
-    """TensorFlow Serving reads the signature's own table, where any text can be a name."""
+def _name_inputs(path: Path, aliases: Mapping[str, str]) -> None:
+    """Gives the inputs their real names. TensorFlow saves only those that can name a graph op."""
     model = SavedModel.FromString(path.read_bytes())
-    inputs = model.meta_graphs[0].signature_def["serving_default"].inputs
-    tensors = {name: copy.deepcopy(inputs[word]) for name, word in names.items()}
-    inputs.clear()
+    served = model.meta_graphs[0].signature_def["serving_default"].inputs  # For TF Serving.
+    tensors = {name: copy.deepcopy(served[alias]) for name, alias in aliases.items()}
+    served.clear()
     for name, tensor in tensors.items():
-        inputs[name].CopyFrom(tensor)
+        served[name].CopyFrom(tensor)
+    objects = model.meta_graphs[0].object_graph_def  # For tf.saved_model.load.
+    words = {aliases[name]: word for name, word in keywords(list(aliases)).items()}
+    text = text_format.MessageToString(objects)
+    objects.Clear()
+    text_format.Parse(re.sub(r'"(serving_input_\d+)"', lambda m: f'"{words[m[1]]}"', text), objects)
     path.write_bytes(model.SerializeToString())

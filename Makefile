@@ -1,0 +1,48 @@
+# Every target sets up what it needs. The locks are for Python 3.11.
+PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
+TEST_FLAGS ?= -q -n 2 --dist loadfile
+
+.PHONY: demo test test-tf215 test-install lint lock
+
+demo: .venv/ready
+	.venv/bin/mixture-train --root_dir=runs/demo --force
+
+test: .venv/ready
+	.venv/bin/pytest $(TEST_FLAGS)
+
+test-tf215: .venv-tf215/ready
+	.venv-tf215/bin/pytest $(TEST_FLAGS)
+
+# Installs from a wheel and from a git URL, and trains outside the checkout.
+test-install: .venv-tools/ready
+	PYTHON=$(PYTHON) bash .ci/check-install
+
+lint: .venv-tools/ready
+	.venv-tools/bin/ruff check .
+	.venv-tools/bin/ruff format --check .
+	.venv-tools/bin/mypy
+
+LOCK = .venv-tools/bin/uv pip compile -q setup.py --no-header --no-annotate --python-version 3.11
+LOCK += --extra test --extra mujoco
+lock: .venv-tools/ready
+	printf 'tensorflow==2.21.0\nnumpy>=2.1\n' | $(LOCK) -c - -o requirements/lock.txt
+	printf 'tensorflow==2.15.1\n' | $(LOCK) -c - -o requirements/lock-tf215.txt
+
+define install
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q --no-deps -r $<
+	$(@D)/bin/pip install -q --no-deps -e .
+	touch $@
+endef
+
+.venv/ready: requirements/lock.txt setup.py
+	$(install)
+
+.venv-tf215/ready: requirements/lock-tf215.txt setup.py
+	$(install)
+
+# mypy needs a newer typing-extensions than TF-Agents allows, so it lives apart.
+.venv-tools/ready: requirements/tools.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
