@@ -84,28 +84,27 @@ class Copy(InGraphEnvironment):
 
 
 class Look(InGraphEnvironment):
-    """One step. An image is dark or bright; action 2, which is illegal, would cost 100."""
+    """One step. Name the bright band of an image; action 4, which is illegal, would cost 100."""
 
     def __init__(self, batch_size):
         seen = {
             "image": BoundedTensorSpec([8, 8, 1], tf.uint8, 0, 255),
-            "legal_actions": tf.TensorSpec([3], tf.bool),
+            "legal_actions": tf.TensorSpec([5], tf.bool),
         }
-        super().__init__(seen, BoundedTensorSpec([], tf.int64, 0, 2), batch_size, 1)
+        super().__init__(seen, BoundedTensorSpec([], tf.int64, 0, 4), batch_size, 1)
 
     def _start(self, seed):
-        return tf.cast(coin(seed, [self.batch_size]), tf.int64)
+        return tf.cast(coin(seed, [self.batch_size], 4), tf.int64)
 
     def _move(self, state, action):
-        reward = tf.where(action == 2, -100.0, tf.cast(state == action, tf.float32))
+        reward = tf.where(action == 4, -100.0, tf.cast(state == action, tf.float32))
         return state, reward, tf.ones_like(reward, tf.bool)
 
     def _observe(self, state):
-        image = tf.cast(255 * state[:, None, None, None] * tf.ones([8, 8, 1], tf.int64), tf.uint8)
-        return {
-            "image": image,
-            "legal_actions": tf.tile([[True, True, False]], [self.batch_size, 1]),
-        }
+        rows = tf.repeat(tf.one_hot(state, 4), 2, axis=1)
+        image = tf.cast(255 * rows[:, :, None, None] * tf.ones([8, 1]), tf.uint8)
+        legal = tf.tile([[True, True, True, True, False]], [self.batch_size, 1])
+        return {"image": image, "legal_actions": legal}
 
 
 class Recall(InGraphEnvironment):
@@ -128,7 +127,10 @@ class Recall(InGraphEnvironment):
 
 
 class Lock(InGraphEnvironment):
-    """Only the right one of 4 actions, 9 times running, pays: 1 random episode in 262,144."""
+    """Only the right one of 4 actions, 9 times running, pays: 1 random episode in 262,144.
+
+    A wrong one goes back to the start and ends nothing, so no bonus is earned by merely lasting.
+    """
 
     DEPTH = 9
 
@@ -142,7 +144,7 @@ class Lock(InGraphEnvironment):
     def _move(self, state, action):
         is_right = action == (3 * state + 1) % 4
         state = tf.where(is_right, state + 1, 0)
-        return state, tf.cast(state == self.DEPTH, tf.float32), ~is_right | (state == self.DEPTH)
+        return state, tf.cast(state == self.DEPTH, tf.float32), state == self.DEPTH
 
     def _observe(self, state):
         return state

@@ -48,7 +48,7 @@ def test_learns_a_discrete_action_from_an_image_under_a_mask(without_xla):
     assert experiment.evaluate()["eval_return"] < 0.7
     experiment.advance(3000)
     assert experiment.evaluate()["eval_return"] == 1
-    assert experiment.measure()["train_return"] > 0.5  # One illegal action in 200 would undo it.
+    assert experiment.measure()["train_return"] > 0.25  # One illegal action in 100 would undo it.
 
 
 @both
@@ -57,8 +57,15 @@ def test_memory_task_needs_recurrence(method, without_xla):
     assert returns(method, tasks.Recall)[1] < 0.7
 
 
-@pytest.mark.parametrize("method, steps", [("ppo", 30_000), ("sac", 8_000)])
-def test_sparse_task_needs_curiosity(method, steps, without_xla):
-    curious = "ComponentRewards.curiosity = 0.1"
-    assert returns(method, tasks.Lock, curious, steps=steps) == (0, 1)
-    assert returns(method, tasks.Lock, steps=steps) == (0, 0)
+@both
+def test_sparse_task_needs_curiosity(method, without_xla):
+    settings = [FAST, *SPARING, "EpisodicSettings.num_environments = 8"]
+    settings += ["ComponentRewards.extrinsic = 10.0", "ComponentSacAgent.gamma = 0.9"]
+    curious = tasks.experiment(method, tasks.Lock, *settings, "ComponentRewards.curiosity = 1.0")
+    while curious.evaluate()["eval_return"] < 1:
+        assert curious.steps < 40_000
+        curious.advance(curious.steps + 1000)
+    assert curious.results()["updates"]["curiosity"] == curious.results()["updates"]["critic"] > 0
+    plain = tasks.experiment(method, tasks.Lock, *settings)
+    plain.advance(curious.steps)
+    assert plain.measure()["train_return"] == plain.evaluate()["eval_return"] == 0
