@@ -28,11 +28,14 @@ setup(
         "gin-config>=0.5",
         "gymnasium>=1.1,<1.4",
         "matplotlib>=3.8",
+        "scipy",
         "tensorboard",
         "tqdm",
     ],
     extras_require={
         "mujoco": ["mujoco", "imageio"],
+        "games": ["open-spiel", "pettingzoo"],
+        "ray": ["ray>=2.50"],
         "benchmarks": ["vowpalwabbit"],
         "test": ["hypothesis", "pytest", "pytest-mock", "pytest-xdist"],
     },
@@ -40,6 +43,9 @@ setup(
         "console_scripts": [
             "mixture-train=mixture_agents.bin.train:main",
             "mixture-eval=mixture_agents.bin.evaluate:main",
+            "mixture-predict=mixture_agents.bin.predict:main",
+            "mixture-play=mixture_agents.bin.play:main",
+            "mixture-report=mixture_agents.bin.report:main",
         ]
     },
 )

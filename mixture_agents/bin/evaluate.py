@@ -12,6 +12,7 @@ from absl import flags
 from mixture_agents.bin import launch
 from multi_component.harness.run_directory import RunDirectory
 
+launch.define_problem_flags("opponent", *launch.TABLE_AND_LOG)
 _EPISODES = flags.DEFINE_integer(
     "episodes",
     None,
@@ -24,7 +25,7 @@ def _evaluate() -> int:
     run = RunDirectory(launch.ROOT_DIR.value or "")
     run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
     commands = launch.load_commands()
-    scores = commands.judge(run, launch.GIN_PARAMS.value, launch.table_flags(), _EPISODES.value)
+    scores = commands.judge(run, launch.GIN_PARAMS.value, launch.problem_flags(), _EPISODES.value)
     print(json.dumps(scores))
     return 0
 

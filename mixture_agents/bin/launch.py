@@ -15,9 +15,21 @@ from absl import app, flags, logging
 from multi_component.errors import UserError, cause
 
 ROOT_DIR = flags.DEFINE_string("root_dir", None, "The run directory.")
-DATA = flags.DEFINE_string("data", None, "A table: CSV, gzipped CSV or Parquet.")
-LABEL = flags.DEFINE_string("label", None, "The table's column that holds the right action.")
 GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatable.")
+
+_FILES = ("data", "log", "items")
+_PROBLEM_HELP = {
+    "data": "A table: CSV, gzipped CSV or Parquet.",
+    "label": "The table's column that holds the right action.",
+    "env": "A Gymnasium id, openspiel:GAME or pettingzoo:MODULE.",
+    "opponent": "In a game: random, mcts, mcts:SIMULATIONS or another run's directory.",
+    "log": "Logged decisions: CSV, Parquet, JSON Lines, or Vowpal Wabbit's text or DSJSON.",
+    "action": "The log's column of actions. Default: action.",
+    "reward": "The log's column of rewards. Default: reward.",
+    "propensity": "The log's column of the action's probability. Default: propensity.",
+    "items": "A table of the arms' own features, one row for each.",
+}
+TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "items")
 
 
 def run(module: str, main: Callable[[], int]) -> None:
@@ -40,12 +52,24 @@ def run(module: str, main: Callable[[], int]) -> None:
     app.run(lambda _: _guarded(main), flags_parser=parse)
 
 
-def table_flags() -> dict[str, Any]:
-    """The gin bindings of --data and --label. A run stores its table's absolute path."""
-    if DATA.value == "":
-        raise UserError("--data is empty.")
-    path = DATA.value and os.path.abspath(os.path.expanduser(DATA.value))
-    return {"RunProblem.data": path, "RunProblem.label": LABEL.value}
+def define_problem_flags(*names: str) -> None:
+    """Gives the command those flags that set fields of `Problem`."""
+    for name in names:
+        if name not in flags.FLAGS:
+            flags.DEFINE_string(name, None, _PROBLEM_HELP[name])
+
+
+def problem_flags() -> dict[str, Any]:
+    """The gin bindings of the problem's flags. A run stores the absolute paths of its files."""
+    bindings = {}
+    for name in filter(flags.FLAGS.__contains__, _PROBLEM_HELP):
+        value = flags.FLAGS[name].value
+        if value == "":
+            raise UserError(f"--{name} is empty.")
+        if value and name in _FILES:
+            value = os.path.abspath(os.path.expanduser(value))
+        bindings[f"RunProblem.{name}"] = value
+    return bindings
 
 
 def load_commands() -> ModuleType:

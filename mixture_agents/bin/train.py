@@ -13,9 +13,9 @@ from mixture_agents.bin import launch
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
-_ENV = flags.DEFINE_string("env", None, "An environment's id, in place of a table.")
+launch.define_problem_flags("env", *launch.TABLE_AND_LOG)
 _GIN_FILES = flags.DEFINE_multi_string(
-    "gin_file", [], "A path or a shipped name, repeatable. Default: mixture.gin."
+    "gin_file", [], "A path or a shipped name, repeatable. Default: the one for --data or --log."
 )
 _STEPS = flags.DEFINE_integer("steps", None, "The run's total environment steps.", lower_bound=1)
 _SEED = flags.DEFINE_integer("seed", None, "Seeds everything.", lower_bound=0)
@@ -27,11 +27,11 @@ _INIT_FROM = flags.DEFINE_string("init_from", None, "Start from the learner of t
 def _train() -> int:
     if _RESUME.value and _FORCE.value:
         raise UserError("--resume keeps a run and --force replaces it: give one of them.")
-    given = launch.table_flags() | {
-        "RunProblem.env": _ENV.value,
+    given = launch.problem_flags() | {
         "RunSettings.steps": _STEPS.value,
         "RunSettings.seed": _SEED.value,
     }
+    default = "mixture_from_logs.gin" if given["RunProblem.log"] else "mixture.gin"
     run = RunDirectory(launch.ROOT_DIR.value or "")
     with run.held(reuse=_RESUME.value or _FORCE.value):
         resume = _RESUME.value and run.config.exists()
@@ -40,7 +40,7 @@ def _train() -> int:
             commands.say(f"{run.root} holds no run to resume; starting one.")
         summary = commands.train(
             run,
-            _GIN_FILES.value or ([] if resume else ["mixture.gin"]),
+            _GIN_FILES.value or ([] if resume else [default]),
             launch.GIN_PARAMS.value,
             given,
             resume=resume,

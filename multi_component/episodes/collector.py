@@ -54,9 +54,7 @@ class Collector(tf.Module):
         """Starts new episodes. `cut_short` first ends the stored ones, as a time limit would."""
         time_step = self._reset()
         if cut_short:
-            last, _ = self._current()
-            last = last._replace(step_type=tf.fill(last.step_type.shape, StepType.LAST))
-            self._store(from_transition(last, self._act(tf.constant([0, 0])), time_step))
+            self._store(_transition(self._current()[0], self._act(tf.constant([0, 0])), time_step))
         self._carry(time_step, self._initial_state())
         self._totals.assign(tf.zeros_like(self._totals))
 
@@ -64,7 +62,7 @@ class Collector(tf.Module):
         """One step of each environment."""
         step = self._act(seed)
         next_time_step = self._step(step.action)
-        column = from_transition(self._current()[0], step, next_time_step)
+        column = _transition(self._current()[0], step, next_time_step)
         self._store(column)
         self._carry(next_time_step, step.state)
         self._count_episodes(next_time_step)
@@ -97,6 +95,12 @@ class Collector(tf.Module):
     def _carry(self, time_step: TimeStep, state: Any) -> None:
         for variable, value in zip(self._carried, tf.nest.flatten((time_step, state)), strict=True):
             variable.assign(value)
+
+
+def _transition(time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep) -> Trajectory:
+    """An episode that a new one breaks into, as when a worker is lost, ends as at a time limit."""
+    kind = tf.where(next_time_step.is_first(), StepType.LAST, time_step.step_type)
+    return from_transition(time_step._replace(step_type=kind), step, next_time_step)
 
 
 def _made_finite(action: tf.Tensor) -> tf.Tensor:

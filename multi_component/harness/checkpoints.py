@@ -19,7 +19,8 @@ def save(folder: Path, experiment: Experiment, notes: dict[str, Any]) -> None:
     with storage.committing(folder / f"step_{experiment.steps:012d}") as partial:
         partial.mkdir()
         _checkpoint(experiment).write(str(partial / "state"))
-        storage.write_json(partial / "notes.json", {**notes, "learner": list(experiment.learner)})
+        notes = {**notes, "learner": list(experiment.learner), "facts": experiment.facts}
+        storage.write_json(partial / "notes.json", notes)
     for path in [*newest_first(folder)[_KEPT:], *folder.glob(".step_*")]:
         storage.remove(path)
 
@@ -32,33 +33,29 @@ def step_of(path: Path) -> int:
     return int(path.name.removeprefix("step_"))
 
 
-def restore(folder: Path, experiment: Experiment, say: Callable[[str], None]) -> dict[str, Any]:
-    """Restores the newest sound checkpoint and returns its notes; `{}` if none was ever saved."""
-    path = _newest_sound(folder, say)
-    if path is None:
-        return {}
-    notes = storage.read_json(path / "notes.json")
+def notes_of(path: Path) -> dict[str, Any]:
+    return storage.read_json(path / "notes.json")
+
+
+def restore(path: Path, experiment: Experiment) -> None:
+    notes = notes_of(path)
     if set(notes["learner"]) != set(experiment.learner):
         raise UserError(
             f"The run was saved with the parts {notes['learner']} and the settings now give "
             f"{list(experiment.learner)}: start a new run from it with --init_from."
         )
     _read(_checkpoint(experiment), path)
-    return notes
 
 
-def restore_learner(folder: Path, experiment: Experiment, say: Callable[[str], None]) -> None:
+def restore_learner(path: Path, experiment: Experiment, say: Callable[[str], None]) -> None:
     """Restores those parts of the learner that another run has under the same names."""
-    path = _newest_sound(folder, say)
-    if path is None:
-        raise UserError(f"{folder.parent} has no checkpoint to start from.")
-    saved = storage.read_json(path / "notes.json")["learner"]
+    root, saved = path.parents[1], notes_of(path)["learner"]
     parts = {name: part for name, part in experiment.learner.items() if name in saved}
     if not parts:
-        raise UserError(f"{folder.parent} has the parts {saved}, and this run has none of them.")
+        raise UserError(f"{root} has the parts {saved}, and this run has none of them.")
     _read(tf.train.Checkpoint(learner=parts), path)
     new = [name for name in experiment.learner if name not in parts]
-    say(f"Starting from {folder.parent}" + (f"; new: {', '.join(new)}." if new else "."))
+    say(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))
 
 
 def _checkpoint(experiment: Experiment) -> tf.train.Checkpoint:
@@ -72,11 +69,12 @@ def _read(checkpoint: tf.train.Checkpoint, path: Path) -> None:
         raise UserError(f"The settings do not fit {path}: {cause(error)[:300]}") from error
 
 
-def _newest_sound(folder: Path, say: Callable[[str], None]) -> Path | None:
+def newest_sound(folder: Path, say: Callable[[str], None]) -> Path | None:
+    """The newest checkpoint that can be read in full; None if none was ever saved."""
     paths = newest_first(folder)
     for path in paths:
         try:
-            storage.read_json(path / "notes.json")
+            notes_of(path)
             reader = tf.train.load_checkpoint(str(path / "state"))
             for name in reader.get_variable_to_shape_map():
                 reader.get_tensor(name)  # Verifies the checksum.

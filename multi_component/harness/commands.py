@@ -39,13 +39,20 @@ def train(
         with _settings_checked():
             settings = RunSettings()
             facts = _facts(source, settings) if source else None
+            saved = checkpoints.newest_sound(source.checkpoints, say) if source else None
+            notes = checkpoints.notes_of(saved) if saved else {}
+            if source and not resume and not saved:
+                raise UserError(f"{source.root} has no checkpoint to start from.")
+            facts = notes.get("facts", facts)
             seeding.seed_everything(settings.seed)
-            setup = Setup(Problem(), settings.seed, settings.steps, facts, resume, say)
+            setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resume, say)
             experiment: Experiment = settings.experiment(setup)
             stack.callback(experiment.close)
-            notes = checkpoints.restore(run.checkpoints, experiment, say) if resume else {}
-            if init_from and not resume:
-                checkpoints.restore_learner(init_from.checkpoints, experiment, say)
+            if saved and resume:
+                checkpoints.restore(saved, experiment)
+            elif saved:
+                checkpoints.restore_learner(saved, experiment, say)
+            end = experiment.last_step(settings.steps)
             # Stock agents' stateful ops get new seeds after a resume, not a replay of the start.
             seeding.seed_everything(settings.seed, experiment.steps + 1)
             experiment.advance(experiment.steps)
@@ -54,7 +61,7 @@ def train(
         else:
             facts = {"experiment": settings.experiment.__name__, **experiment.facts}
             run.begin(facts, config.in_effect())
-        return loop.run_loop(run, experiment, settings, notes)
+        return loop.run_loop(run, experiment, settings, end, notes if resume else {})
 
 
 def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
@@ -73,7 +80,7 @@ def judge(
     config.parse([str(run.config)], bindings, flags)
     settings = RunSettings()
     seeding.seed_everything(settings.seed)
-    setup = Setup(Problem(), settings.seed, settings.steps, facts, resumed=True, say=say)
+    setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resumed=True, say=say)
     return settings.experiment.judge(run.policy, setup, episodes)
 
 

@@ -2,10 +2,11 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
 
 
@@ -16,7 +17,7 @@ class Setup:
     Attributes:
       problem: The table or environment.
       seed: The run's seed. Global generators are already seeded with it.
-      steps: The run's total.
+      steps: The run's total; 0 if the run goes to the end of its data.
       facts: `Experiment.facts` of the run being resumed or started from, else None.
       resumed: Whether `facts` are this run's own.
       say: Prints a line for the user.
@@ -39,6 +40,16 @@ class Curves:
     stacked: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class HeatMap:
+    """A table of the report, in colour: `values[row][column]` from 0 to 1, or NaN if unknown."""
+
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Sequence[Sequence[float]]
+
+
 class Experiment(abc.ABC):
     """A method at work on a problem. Its constructor takes a `Setup`, and the rest from gin.
 
@@ -49,14 +60,15 @@ class Experiment(abc.ABC):
     Attributes:
       state: Trackables by name: with `learner`, everything needed to go on.
       learner: Trackables by name: what `--init_from` carries into a new run.
-      facts: JSON values fixed when the run first starts, such as a table's encoding.
-      figures: The plots of the report.
+      facts: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
+        checkpoint holds them as they were when it was saved.
+      figures: The curves of the report.
     """
 
     state: dict[str, Any]
     learner: dict[str, Any]
     facts: dict[str, Any]
-    figures: list[Curves]
+    figures: Sequence[Curves]
 
     @property
     @abc.abstractmethod
@@ -82,6 +94,16 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def results(self) -> dict[str, Any]:
         """The entries of `summary.json`, `updates` among them."""
+
+    def last_step(self, requested: int | None) -> int:
+        """Where the run ends, given `RunSettings.steps`. Asked once, after restoring."""
+        if requested is None:
+            raise UserError("This method has no end of its own: give --steps.")
+        return requested
+
+    def heat_maps(self) -> Sequence[HeatMap]:
+        """The tables that the report draws after `figures`."""
+        return ()
 
     def close(self) -> None:  # noqa: B027 - most experiments hold nothing open.
         """Releases environments and files."""

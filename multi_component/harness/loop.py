@@ -17,9 +17,13 @@ _STRETCH_SECONDS = 0.5
 
 
 def run_loop(
-    run: RunDirectory, experiment: Experiment, settings: RunSettings, notes: dict[str, Any]
+    run: RunDirectory,
+    experiment: Experiment,
+    settings: RunSettings,
+    end: int,
+    notes: dict[str, Any],
 ) -> dict[str, Any]:
-    """Trains to `settings.steps` or a signal, writes the run's outputs and returns its summary."""
+    """Trains to step `end` or a signal, writes the run's outputs and returns its summary."""
     log = metrics.MetricsLog(run, notes.get("metrics"))
     with contextlib.closing(log), StopRequest() as stop:
 
@@ -27,19 +31,19 @@ def run_loop(
             checkpoints.save(run.checkpoints, experiment, {"metrics": log.mark()})
 
         step, stride, scores = experiment.steps, 1, {}
-        with _progress_bar(step, settings.steps) as bar:
-            while step < settings.steps and not stop.signal:
+        with _progress_bar(step, end) as bar:
+            while step < end and not stop.signal:
                 log_at, eval_at = settings.next_log(step), settings.next_eval(step)
                 save_at = settings.next_save(step)
-                target = int(min(settings.steps, log_at, eval_at, save_at, step + stride))
+                target = int(min(end, log_at, eval_at, save_at, step + stride))
                 stride = _advance(experiment, target)
                 step = experiment.steps
                 scores = experiment.evaluate() if step >= eval_at else {}
                 if scores or step >= log_at:
                     log.append(step, experiment.measure() | scores)
-                if step >= save_at and step < settings.steps:
+                if step >= save_at and step < end:
                     save()
-                bar.update(min(step, settings.steps) - bar.n)
+                bar.update(min(step, end) - bar.n)
 
         # Saved before the closing row, which a resumed run then drops and measures afresh.
         save()
@@ -79,7 +83,7 @@ def _summarise(
         run.root.resolve().name,
         summary,
         metrics.read_rows(run),
-        experiment.figures,
+        [*experiment.figures, *experiment.heat_maps()],
         run.config.read_text(encoding="utf-8"),
     )
     storage.write_text(run.report, page)

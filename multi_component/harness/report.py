@@ -2,14 +2,16 @@
 
 import html
 import io
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from multi_component.harness.experiment import Curves
+from multi_component.harness.experiment import Curves, HeatMap
 from multi_component.harness.metrics import STEP
 
 # Labels are the user's text, never TeX. The salt makes equal runs give equal pages.
@@ -33,7 +35,9 @@ main {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem,
   gap: 1rem 2rem }}
 figure {{ margin: 0 }} figcaption {{ font-weight: 600 }} svg {{ width: 100%; height: auto }}
 table {{ margin-bottom: 1.5rem }} th {{ text-align: left; font-weight: 400; color: #555;
-  padding-right: 2rem }} pre {{ overflow-x: auto }}
+  padding-right: 2rem }} pre, figure {{ overflow-x: auto }}
+.heat {{ font-size: 11px; border-spacing: 1px }} .heat th, .heat td {{ padding: 1px 4px;
+  text-align: right }}
 </style>
 <h1>{title}</h1>
 <table>{results}</table>
@@ -47,7 +51,7 @@ def render(
     title: str,
     summary: dict[str, Any],
     rows: list[dict[str, Any]],
-    figures: Sequence[Curves],
+    figures: Sequence[Curves | HeatMap],
     config: str,
 ) -> str:
     """Returns the page's HTML."""
@@ -55,7 +59,10 @@ def render(
         f"<tr><th>{html.escape(name)}</th><td>{html.escape(value)}</td></tr>"
         for name, value in readable(summary)
     )
-    plots = "".join(_figure(curves, rows) for curves in figures)
+    plots = "".join(
+        _heat_map(figure) if isinstance(figure, HeatMap) else _figure(figure, rows)
+        for figure in figures
+    )
     return _PAGE.format(
         title=html.escape(title), results=results, figures=plots, config=html.escape(config)
     )
@@ -85,6 +92,21 @@ def _figure(curves: Curves, rows: list[dict[str, Any]]) -> str:
     with matplotlib.rc_context(_PLOT_STYLE):
         svg = _plot(keys, rows, curves.stacked)
     return f"<figure><figcaption>{html.escape(curves.title)}</figcaption>{svg}</figure>"
+
+
+def _heat_map(table: HeatMap) -> str:
+    def cell(value: float) -> str:
+        if math.isnan(value):
+            return "<td></td>"
+        colour = to_hex(matplotlib.colormaps["RdBu"](0.2 + 0.6 * value))  # Pale enough to read on.
+        return f'<td style="background: {colour}">{value:.2f}</td>'
+
+    lines = ["".join(f"<th>{html.escape(name)}</th>" for name in ["", *table.columns])]
+    for name, values in zip(table.rows, table.values, strict=True):
+        lines.append(f"<th>{html.escape(name)}</th>" + "".join(map(cell, values)))
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    caption = f"<figcaption>{html.escape(table.title)}</figcaption>"
+    return f'<figure>{caption}<table class="heat">{body}</table></figure>'
 
 
 def _plot(keys: list[str], rows: list[dict[str, Any]], stacked: bool) -> str:

@@ -14,11 +14,17 @@ _LOG_ROWS_PER_DOUBLING = 32
 @gin.configurable("RunProblem", module="multi_component")
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What to learn: a table and its label column, or an environment."""
+    """What to learn from: a table, an environment or a log. Each field is the flag of its name."""
 
     data: str | None = None
     label: str | None = None
     env: str | None = None
+    opponent: str | None = None
+    log: str | None = None
+    action: str | None = None
+    reward: str | None = None
+    propensity: str | None = None
+    items: str | None = None
 
 
 @gin.configurable(module="multi_component")
@@ -28,7 +34,8 @@ class RunSettings:
 
     Attributes:
       experiment: The `Experiment` class that holds the method.
-      steps: The run's total. It ends with the first whole batch that reaches it.
+      steps: The run's total. It ends with the first whole batch that reaches it. None runs to
+        the end of the data, for an experiment whose data has an end.
       seed: Seeds Python, NumPy, TensorFlow and the environment.
       log_every_steps: Between rows of metrics. By default the period grows with the run.
       eval_every_steps: Between evaluations; None evaluates only at the end.
@@ -36,7 +43,7 @@ class RunSettings:
     """
 
     experiment: Any = None
-    steps: int = 10_000
+    steps: int | None = 10_000
     seed: int = 0
     log_every_steps: int | None = None
     eval_every_steps: int | None = None
@@ -48,10 +55,9 @@ class RunSettings:
                 "The gin files bind no class to RunSettings.experiment: give a shipped file "
                 "first, as in --gin_file=mixture.gin --gin_file=YOURS."
             )
-        check_count("steps", self.steps)
         check_count("seed", self.seed, minimum=0)
         check_count("RunSettings.save_every_steps", self.save_every_steps)
-        for name in ("log_every_steps", "eval_every_steps"):
+        for name in ("steps", "log_every_steps", "eval_every_steps"):
             if getattr(self, name) is not None:
                 check_count(f"RunSettings.{name}", getattr(self, name))
 
