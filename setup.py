@@ -35,7 +35,7 @@ setup(
     extras_require={
         "mujoco": ["mujoco", "imageio"],
         "games": ["open-spiel", "pettingzoo"],
-        "ray": ["ray>=2.50"],
+        "ray": ["ray>=2.61"],
         "benchmarks": ["vowpalwabbit"],
         "test": ["hypothesis", "pytest", "pytest-mock", "pytest-xdist"],
     },

@@ -32,24 +32,27 @@ _PROBLEM_HELP = {
 TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "items")
 
 
-def run(module: str, main: Callable[[], int]) -> None:
-    """Parses the flags of the command in `module`, then exits with what `main` returns."""
+def run(module: str, main: Callable[..., int], *, on_one_run: bool = True) -> None:
+    """Parses the flags of the command in `module`, then exits with what `main` returns.
+
+    A command that is not `on_one_run` has no --root_dir, and `main` gets its other arguments.
+    """
 
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "-help", "--help", "--helpshort"} & set(argv):
-            print(_help(module))
+            print(_help(module, on_one_run))
             sys.exit(0)
         try:
             rest = flags.FLAGS(argv)
         except flags.Error as error:
             sys.exit(f"Error: {cause(error)} (see --help)")
-        if rest[1:]:
+        if on_one_run and rest[1:]:
             sys.exit(f"Error: unexpected argument {rest[1]!r} (see --help)")
-        if not ROOT_DIR.value:
+        if on_one_run and not ROOT_DIR.value:
             sys.exit("Error: --root_dir is required (see --help)")
         return rest
 
-    app.run(lambda _: _guarded(main), flags_parser=parse)
+    app.run(lambda rest: _guarded(lambda: main(*rest[1:])), flags_parser=parse)
 
 
 def define_problem_flags(*names: str) -> None:
@@ -105,11 +108,12 @@ def _verbose() -> bool:
     return flags.FLAGS["verbosity"].value > 0
 
 
-def _help(module: str) -> str:
+def _help(module: str, on_one_run: bool) -> str:
     by_module = flags.FLAGS.flags_by_module_dict()
     own = by_module.get(sys.argv[0] if module == "__main__" else module, [])
-    lines = [f"  --{f.name:<11}{f.help.partition(';')[0]}" for f in [*by_module[__name__], *own]]
-    lines.append(f"  --{'verbosity':<11}1 shows TensorFlow's messages and full tracebacks.")
+    shared = by_module[__name__] if on_one_run else []
+    lines = [f"  --{f.name:<13}{f.help.partition(';')[0]}" for f in [*shared, *own]]
+    lines.append(f"  --{'verbosity':<13}1 shows TensorFlow's messages and full tracebacks.")
     return "\n".join([sys.modules[module].__doc__ or "", *lines])
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 import statistics
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any
 import gin
 import tensorflow as tf
 from tf_agents.environments import TFEnvironment
+from tf_agents.environments.tf_py_environment import TFPyEnvironment
 from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
 from multi_component.agent import is_compilable
@@ -64,12 +66,14 @@ class EpisodicExperiment(Experiment):
     alone, it is a graph that collects, and calls an XLA program to train. Otherwise it is a graph.
     """
 
+    takes_workers = True
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._settings = EpisodicSettings()
         self._curriculum = EnvironmentCurriculum()
         with contextlib.ExitStack() as stack:
-            self._environment = _open(setup, self._settings.num_environments, stack)
+            self._environment = _open(setup, self._settings.num_environments, stack, setup.workers)
             examined = _open_for_evaluation(setup, self._settings.eval_episodes, stack)
             horizon = setup.facts["horizon"] if setup.facts and setup.resumed else setup.steps
             self.facts = {"specs": _describe(self._environment), "horizon": horizon}
@@ -194,10 +198,22 @@ def _describe(environment: TFEnvironment) -> str:
     return assembly.describe(environment.observation_spec(), environment.action_spec())
 
 
-def _open(setup: Setup, batch_size: int, stack: contextlib.ExitStack) -> TFEnvironment:
+def _load(env_id: str | None, batch_size: int) -> TFEnvironment:
+    return loading.load(env_id, EpisodicSettings().environment, batch_size)
+
+
+def _open(
+    setup: Setup, batch_size: int, stack: contextlib.ExitStack, workers: int = 0
+) -> TFEnvironment:
     if setup.problem.data or setup.problem.label:
         raise UserError("This method learns in an environment: give --env, not --data or --label.")
-    environment = loading.load(setup.problem.env, EpisodicSettings().environment, batch_size)
+    load = functools.partial(_load, setup.problem.env)
+    if workers:
+        from multi_component.environments.remote import RemoteEnvironment  # Imports Ray.
+
+        environment = TFPyEnvironment(RemoteEnvironment(load, batch_size, workers, setup.say))
+    else:
+        environment = load(batch_size)
     stack.callback(loading.close, environment)
     if setup.facts and setup.facts["specs"] != (offered := _describe(environment)):
         raise UserError(f"The agent has {setup.facts['specs']}, and the environment has {offered}.")

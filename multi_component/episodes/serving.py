@@ -1,6 +1,6 @@
 """Exports an episodic policy, with flat names for the inputs of `serving_default`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,16 @@ from multi_component.policies.observations import MASK_KEYS
 
 
 def export(directory: Path, policy: TFPolicy) -> None:
-    """The signature maps an observation (and `state`, 0 at first) to `action` (and `state`)."""
+    export_policy(directory, policy, *signature(policy))
+
+
+def signature(
+    policy: TFPolicy, more: Callable[[TimeStep, Any], dict[str, tf.Tensor]] = lambda *_: {}
+) -> tuple[Callable[..., dict[str, tf.Tensor]], dict[str, tf.TensorSpec]]:
+    """A function from an observation (and `state`, 0 at first) to `action` (and `state`).
+
+    It comes with its inputs, the observation's and then the state's. `more` adds outputs.
+    """
     observation_spec, state_spec = policy.time_step_spec.observation, policy.policy_state_spec
     observed = _named(observation_spec, "observation", by_key=True)
     if tf.nest.flatten(state_spec) and "state" in observed:
@@ -27,11 +36,11 @@ def export(directory: Path, policy: TFPolicy) -> None:
         reward = tf.zeros(size, policy.time_step_spec.reward.dtype)
         time_step = TimeStep(tf.fill(size, StepType.MID), reward, tf.ones(size), observation)
         step = policy.action(time_step, state)
-        return _named(step.action, "action") | _named(step.state, "state")
+        return _named(step.action, "action") | _named(step.state, "state") | more(time_step, state)
 
     specs = observed | remembered
     inputs = {name: tf.TensorSpec([None, *s.shape], s.dtype) for name, s in specs.items()}
-    export_policy(directory, policy, serve, inputs)
+    return serve, inputs
 
 
 def _named(nest: Any, name: str, by_key: bool = False) -> dict[str, Any]:

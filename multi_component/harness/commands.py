@@ -1,18 +1,24 @@
 """Training and judging a run directory, from gin settings. The binaries call these."""
 
 import contextlib
+import errno
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gin
+import tensorflow as tf
 
 from multi_component import seeding
 from multi_component.errors import UserError, cause
-from multi_component.harness import checkpoints, config, loop, report, storage
+from multi_component.harness import checkpoints, cluster, config, loop, report, storage
 from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem, RunSettings
+
+_SOURCES = ("RunProblem.data", "RunProblem.env", "RunProblem.log")
 
 
 def say(line: str) -> None:
@@ -27,41 +33,47 @@ def train(
     *,
     resume: bool = False,
     init_from: RunDirectory | None = None,
+    workers: int = 0,
+    ray_address: str | None = None,
 ) -> dict[str, Any]:
     """Trains in a directory that the caller holds, and returns the summary.
 
     Nothing in the directory changes until the experiment is built, restored and compiled.
     """
-    stored = [str(run.config)] if resume else []
-    config.parse([*stored, *gin_files], bindings, flags or {})
-    source = run if resume else init_from
+    before = _configure(run if resume else None, gin_files, bindings, flags or {})
+    for key, value in config.bindings(gin.config_str()).items() if resume else ():
+        if value != before.get(key):
+            say(f"Changed: {key} = {value} (was {before.get(key, 'not set')})")
     with contextlib.ExitStack() as stack:
         with _settings_checked():
             settings = RunSettings()
-            facts = _facts(source, settings) if source else None
-            saved = checkpoints.newest_sound(source.checkpoints, say) if source else None
-            notes = checkpoints.notes_of(saved) if saved else {}
-            if source and not resume and not saved:
-                raise UserError(f"{source.root} has no checkpoint to start from.")
-            facts = notes.get("facts", facts)
+            facts, saved = _starting_point(run if resume else init_from, resume, settings)
+            if workers and not settings.experiment.takes_workers:
+                raise UserError("--workers steps environments or games, and this method has none.")
+            if workers:
+                stack.enter_context(cluster.connected(ray_address))
             seeding.seed_everything(settings.seed)
-            setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resume, say)
+            steps = settings.steps or 0
+            setup = Setup(Problem(), settings.seed, steps, facts, resume, say, workers)
             experiment: Experiment = settings.experiment(setup)
             stack.callback(experiment.close)
             if saved and resume:
                 checkpoints.restore(saved, experiment)
             elif saved:
                 checkpoints.restore_learner(saved, experiment, say)
+            experiment.restored()
             end = experiment.last_step(settings.steps)
             # Stock agents' stateful ops get new seeds after a resume, not a replay of the start.
             seeding.seed_everything(settings.seed, experiment.steps + 1)
             experiment.advance(experiment.steps)
-        if resume:
-            _reopen(run, experiment)
-        else:
-            facts = {"experiment": settings.experiment.__name__, **experiment.facts}
-            run.begin(facts, config.in_effect())
-        return loop.run_loop(run, experiment, settings, end, notes if resume else {})
+        with _full_disk_explained(run):
+            if resume:
+                _reopen(run, experiment)
+            else:
+                facts = {"experiment": settings.experiment.__name__, **experiment.facts}
+                run.begin(facts, config.in_effect())
+            notes = checkpoints.notes_of(saved) if saved and resume else {}
+            return loop.run_loop(run, experiment, settings, end, notes)
 
 
 def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
@@ -77,7 +89,7 @@ def judge(
     facts = run.facts()
     if not run.policy.is_dir():
         raise UserError(f"{run.root} has no exported policy yet: finish it with --resume.")
-    config.parse([str(run.config)], bindings, flags)
+    _configure(run, [], bindings, flags)
     settings = RunSettings()
     seeding.seed_everything(settings.seed)
     setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resumed=True, say=say)
@@ -96,22 +108,57 @@ def _settings_checked() -> Iterator[None]:
         raise UserError(f"The settings do not work: {cause(error)}") from error
 
 
-def _facts(source: RunDirectory, settings: RunSettings) -> dict[str, Any]:
+@contextlib.contextmanager
+def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        # TensorFlow passes on only the system's words for it.
+        if not any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+            raise
+        kept = checkpoints.newest_first(run.checkpoints)
+        start = f"step {checkpoints.step_of(kept[0]):,}" if kept else "the start"
+        raise UserError(
+            f"The disk that holds {run.root} is full. Make room, and --resume goes on from {start}."
+        ) from error
+
+
+def _configure(
+    run: RunDirectory | None,
+    gin_files: Sequence[str],
+    bindings: Sequence[str],
+    flags: Mapping[str, Any],
+) -> dict[str, str]:
+    """Applies the settings over those that `run` stored, and returns the stored ones."""
+    config.parse([str(run.config)] if run else [], [], {})
+    stored = config.bindings(gin.config_str())
+    if run and any(flags.get(key) for key in _SOURCES):
+        gin.parse_config([f"{key} = None" for key in _SOURCES])  # A new one replaces the old.
+    config.parse(gin_files, bindings, flags)
+    return stored
+
+
+def _starting_point(
+    source: RunDirectory | None, is_own: bool, settings: RunSettings
+) -> tuple[dict[str, Any] | None, Path | None]:
+    """The facts and the checkpoint of the run that is resumed or started from."""
+    if source is None:
+        return None, None
     facts = source.facts()
     if facts["experiment"] != settings.experiment.__name__:
         raise UserError(
             f"{source.root} holds a run of {facts['experiment']}, and the settings ask for "
             f"{settings.experiment.__name__}."
         )
-    return facts
+    saved = checkpoints.newest_sound(source.checkpoints, say)
+    if not saved and not is_own:
+        raise UserError(f"{source.root} has no checkpoint to start from.")
+    return checkpoints.notes_of(saved)["facts"] if saved else facts, saved
 
 
 def _reopen(run: RunDirectory, experiment: Experiment) -> None:
     say(f"Resuming {run.root} at step {experiment.steps:,}.")
-    now = config.in_effect()
-    for binding in config.changes(run.config.read_text(encoding="utf-8"), now):
-        say(f"Changed: {binding}")
-    storage.write_text(run.config, now)
+    storage.write_text(run.config, config.in_effect())
     for path in checkpoints.newest_first(run.checkpoints):
         if checkpoints.step_of(path) > experiment.steps:  # Damaged, and passed over.
             storage.remove(path)

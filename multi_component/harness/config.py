@@ -47,10 +47,10 @@ def in_effect() -> str:
     return gin.config_str()
 
 
-def changes(before: str, after: str) -> list[str]:
-    """The bindings of `after` that `before` lacks or gives another value."""
-    old = _statements(before)
-    return [" ".join(binding.split()) for binding in _statements(after) if binding not in old]
+def bindings(text: str) -> dict[str, str]:
+    """`{key: value}` of a text that gin wrote, each value on one line."""
+    pairs = (statement.partition(" = ") for statement in _statements(text))
+    return {key: " ".join(value.split()) for key, _, value in pairs}
 
 
 def _statements(text: str) -> list[str]:

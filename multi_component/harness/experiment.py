@@ -21,6 +21,7 @@ class Setup:
       facts: `Experiment.facts` of the run being resumed or started from, else None.
       resumed: Whether `facts` are this run's own.
       say: Prints a line for the user.
+      workers: Ray actors to step the training environments in; Ray is then connected.
     """
 
     problem: Problem
@@ -29,6 +30,7 @@ class Setup:
     facts: dict[str, Any] | None = None
     resumed: bool = False
     say: Callable[[str], None] = print
+    workers: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +65,14 @@ class Experiment(abc.ABC):
       facts: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
         checkpoint holds them as they were when it was saved.
       figures: The curves of the report.
+      takes_workers: Whether it makes use of `Setup.workers`.
     """
 
     state: dict[str, Any]
     learner: dict[str, Any]
     facts: dict[str, Any]
     figures: Sequence[Curves]
+    takes_workers = False
 
     @property
     @abc.abstractmethod
@@ -94,6 +98,9 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def results(self) -> dict[str, Any]:
         """The entries of `summary.json`, `updates` among them."""
+
+    def restored(self) -> None:  # noqa: B027 - most experiments have nothing to do.
+        """Called once before the first `advance`, when all there is to restore is in place."""
 
     def last_step(self, requested: int | None) -> int:
         """Where the run ends, given `RunSettings.steps`. Asked once, after restoring."""

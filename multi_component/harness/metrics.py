@@ -7,8 +7,9 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
+from multi_component.errors import UserError
 from multi_component.harness import storage
 from multi_component.harness.run_directory import RunDirectory
 
@@ -29,7 +30,11 @@ class MetricsLog:
         self._last_offset = min(mark["offset"], self._file.tell()) if mark else 0
         self._file.truncate(self._last_offset)
         storage.remove(run.tensorboard)
-        self._events = EventFileWriter(str(run.tensorboard))
+        run.tensorboard.mkdir()
+        # Written from this thread, so that a full disk is an error here and not a stray traceback.
+        events = run.tensorboard / f"events.out.tfevents.{int(time.time())}.run"
+        self._events = RecordWriter(events.open("wb"))
+        self._events.write(Event(file_version="brain.Event:2").SerializeToString())
         for row in read_rows(run):
             self._add_event(row.pop(STEP), row)
         if mark and mark["row"]:
@@ -46,21 +51,26 @@ class MetricsLog:
         self._last = self._last | metrics
         self._file.write(json.dumps(self._last).encode() + b"\n")
         self._file.flush()
+        self._events.flush()
 
     def mark(self) -> dict[str, Any]:
         """Puts the rows on disk, and returns the place to resume from."""
         os.fsync(self._file.fileno())
-        self._events.flush()
         return {"offset": self._last_offset, "row": self._last}
 
     def close(self) -> None:
-        self._events.close()
-        self._file.close()
+        with self._file:
+            self._events.close()
 
     def _add_event(self, step: int, metrics: dict[str, float]) -> None:
         summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in metrics.items()])
-        self._events.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+        event = Event(wall_time=time.time(), step=step, summary=summary)
+        self._events.write(event.SerializeToString())
 
 
 def read_rows(run: RunDirectory) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in run.metrics.read_bytes().splitlines()]
+    """The whole rows: a run that is going on, or was killed, may have written part of one."""
+    try:
+        return [json.loads(line) for line in run.metrics.read_bytes().split(b"\n")[:-1]]
+    except ValueError as error:
+        raise UserError(f"{run.metrics} is damaged: {error}.") from error

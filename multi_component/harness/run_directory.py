@@ -35,7 +35,7 @@ class RunDirectory:
         return self.marker.exists()
 
     def facts(self) -> dict[str, Any]:
-        """What the experiment fixed when the run first started."""
+        """What the experiment was built from when the run first started."""
         if not self.is_run:
             raise UserError(f"{self.root} holds no run: it has no {self.marker.name}.")
         stored = storage.read_json(self.marker)
@@ -79,6 +79,7 @@ class RunDirectory:
     def _check_free(self, reuse: bool) -> None:
         if self.is_run:
             self.facts()
+            storage.recover(self.policy)
             if not reuse:
                 raise UserError(
                     f"{self.root} already holds a run: continue it with --resume, or replace it "

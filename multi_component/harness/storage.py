@@ -1,6 +1,7 @@
 """Writes files and folders so that a crash leaves the old one or the new one, never a part."""
 
 import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from multi_component.errors import UserError
 
 PARTIAL = ".{}.partial"
 REPLACED = ".{}.replaced"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Of Linux's renameat2.
 
 
 @contextlib.contextmanager
@@ -24,14 +26,23 @@ def committing(target: Path) -> Iterator[Path]:
         yield partial
         for path in [*partial.rglob("*"), partial]:
             _flush(path)
-        if target.is_dir():  # A rename cannot replace a folder that has files in it.
+        if not target.is_dir():
+            partial.replace(target)
+        elif not _exchange(partial, target):  # A rename cannot replace a folder with files in it.
             remove(replaced)
             target.rename(replaced)
-        partial.replace(target)
+            partial.rename(target)
         _flush(target.parent)
         remove(replaced)
     finally:
         remove(partial)
+
+
+def recover(target: Path) -> None:
+    """Puts back a folder that a crash caught between two renames, where there is no exchange."""
+    replaced = target.with_name(REPLACED.format(target.name))
+    if replaced.is_dir() and not target.exists():
+        replaced.rename(target)
 
 
 def write_text(target: Path, text: str) -> None:
@@ -56,6 +67,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swaps two folders at once; False where the system or the file system cannot."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)
+    return rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0
 
 
 def _flush(path: Path) -> None:

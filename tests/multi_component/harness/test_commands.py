@@ -101,7 +101,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, capsys):
 def test_a_resume_says_what_changed_and_refuses_other_parts(tmp_path, capsys):
     train(tmp_path, 20)
     train(tmp_path, 20, resume=True, batch=2)
-    assert capsys.readouterr().err.count("Changed: CountingExperiment.batch = 2\n") == 1
+    assert capsys.readouterr().err.count("Changed: CountingExperiment.batch = 2 (was 4)\n") == 1
     before = files(tmp_path)
     with pytest.raises(UserError, match="--init_from"):
         train(tmp_path, 40, resume=True, name="b")

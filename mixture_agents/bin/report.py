@@ -1,0 +1,39 @@
+"""mixture-report: overlays runs on one page, grouped by their settings.
+
+  mixture-report --output=compared.html DIR...
+
+A DIR is a run, or a folder of runs such as --seeds makes.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from mixture_agents.bin import launch
+from multi_component.errors import UserError
+from multi_component.harness import storage
+
+_OUTPUT = flags.DEFINE_string("output", None, "The page to write, ending in .html.")
+
+
+def _report(*folders: str) -> int:
+    if not _OUTPUT.value or not folders:
+        raise UserError("Give --output=FILE and at least one run directory (see --help).")
+    output = Path(_OUTPUT.value).expanduser()
+    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
+        raise UserError(f"--output must be a file whose name ends in .html; got {output}.")
+    from multi_component.harness import comparison  # Keeps --help from waiting for matplotlib.
+
+    page = comparison.render(comparison.find_runs(folders))
+    output.parent.mkdir(parents=True, exist_ok=True)
+    storage.write_text(output, page)
+    print(output)
+    return 0
+
+
+def main() -> None:
+    launch.run(__name__, _report, on_one_run=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""A batch of environments that Ray workers step. The learner acts, so the data is on-policy."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gin
+import numpy as np
+import tensorflow as tf
+from tf_agents.environments import PyEnvironment, TFEnvironment
+from tf_agents.environments.tf_py_environment import TFPyEnvironment
+from tf_agents.trajectories import TimeStep
+
+from multi_component.environments import loading
+from multi_component.errors import UserError
+from multi_component.harness.workers import Workers
+
+
+class RemoteEnvironment(PyEnvironment):
+    """A worker that is lost answers its step with the first of new episodes.
+
+    Args:
+      load: Picklable. Makes a batch of a given size, under this process's gin settings.
+      batch_size: Environments in all.
+      workers: The number of workers.
+      say: Tells the user of a replacement.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[int], TFEnvironment],
+        batch_size: int,
+        workers: int,
+        say: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        make = functools.partial(_Share, load, gin.config_str())
+        self._workers = Workers(make, batch_size, workers, say)
+        self._time_step_spec, self._action_spec = self._workers.call("specs", [()] * workers)[0]
+        self._parameters: Mapping[str, float] = {}
+        self.seed(0)
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return self._workers.rows[-1].stop
+
+    def time_step_spec(self) -> TimeStep:
+        return self._time_step_spec
+
+    def observation_spec(self) -> Any:
+        return self._time_step_spec.observation
+
+    def action_spec(self) -> Any:
+        return self._action_spec
+
+    def seed(self, seed: int) -> None:
+        self._seeds = ((seed, start) for start in itertools.count())
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        self._parameters = parameters  # They travel with each call, so a new worker has them too.
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _reset(self) -> TimeStep:
+        starts = [self._start(index)[1] for index in range(len(self._workers.rows))]
+        return _joined(self._workers.call("start", starts))
+
+    def _step(self, action: Any) -> TimeStep:
+        shares = [
+            (tf.nest.map_structure(lambda part, rows=rows: part[rows], action), self._parameters)
+            for rows in self._workers.rows
+        ]
+        return _joined(self._workers.call("step", shares, restart=self._start))
+
+    def _start(self, _: int) -> tuple[str, tuple]:
+        return "start", (next(self._seeds), self._parameters)
+
+
+class _Share:
+    """One worker's environments."""
+
+    def __init__(self, load: Callable[[int], TFEnvironment], settings: str, size: int) -> None:
+        gin.parse_config(settings, skip_unknown=True)
+        self._environment = load(size)
+        if not isinstance(self._environment, TFPyEnvironment):
+            raise UserError("An in-graph environment is compiled with the learner: drop --workers.")
+        if self._environment.batch_size != size:
+            raise UserError("With --workers, a batched environment must take a batch_size.")
+        self._parameters: Mapping[str, float] = {}
+
+    def specs(self) -> tuple[TimeStep, Any]:
+        return self._environment.pyenv.time_step_spec(), self._environment.pyenv.action_spec()
+
+    def start(self, seed: tuple[int, ...], parameters: Mapping[str, float]) -> TimeStep:
+        loading.seed(self._environment, *seed)
+        return self._under(parameters).reset()
+
+    def step(self, action: Any, parameters: Mapping[str, float]) -> TimeStep:
+        # What Ray delivers is read-only, and a simulator may clip its action in place.
+        return self._under(parameters).step(tf.nest.map_structure(np.array, action))
+
+    def close(self) -> None:
+        loading.close(self._environment)
+
+    def _under(self, parameters: Mapping[str, float]) -> PyEnvironment:
+        if parameters != self._parameters:
+            loading.set_parameters(self._environment, parameters)
+            self._parameters = parameters
+        return self._environment.pyenv
+
+
+def _joined(parts: list[TimeStep]) -> TimeStep:
+    return tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *parts)

@@ -1,0 +1,131 @@
+"""One page that overlays runs. Those whose settings differ only in the seed form a group."""
+
+import dataclasses
+import functools
+import html
+import os
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from multi_component.errors import UserError
+from multi_component.harness import config, drawing, metrics, report, storage
+from multi_component.harness.run_directory import RunDirectory
+
+_SEED = "RunSettings.seed"
+_POINTS = 400
+_DASHES = ("-", "--", ":", "-.")
+_COLOURS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    root: Path
+    settings: dict[str, str]
+    rows: list[dict[str, Any]]
+    summary: dict[str, Any]
+
+
+def find_runs(folders: Iterable[str]) -> list[RunDirectory]:
+    """Each folder that is a run, and the runs directly inside the others; each run once."""
+    found: dict[Path, RunDirectory] = {}
+    for folder in map(RunDirectory, folders):
+        inside = [RunDirectory(path.parent) for path in sorted(folder.root.glob("*/run.json"))]
+        for run in [folder] if folder.is_run or not inside else inside:
+            run.facts()  # Refuses what is no run, or is of a newer format.
+            found[run.root.resolve()] = run
+    return list(found.values())
+
+
+def render(runs: Sequence[RunDirectory]) -> str:
+    """Returns the page's HTML."""
+    by_settings: dict[Any, list[_Run]] = {}
+    for run in map(_read, runs):
+        by_settings.setdefault(frozenset(run.settings.items()), []).append(run)
+    groups = _named(list(by_settings.values()))
+    keys = {key: None for runs_ in groups.values() for r in runs_ for row in r.rows for key in row}
+    plots = "".join(
+        drawing.plot(key.replace("_", " "), functools.partial(_draw, key, groups))
+        for key in sorted(keys, key=lambda key: "/" in key)
+        if key != metrics.STEP and not key.startswith("updates/")
+    )
+    note = "<p>A line is the mean of a group's runs, and its band their lowest and highest.</p>"
+    return drawing.page("Runs compared", f"{_table(groups)}\n{note}\n<main>{plots}</main>")
+
+
+def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Steps, mean, lowest and highest of `[2, N]` curves, over the steps that all of them span.
+
+    Past the shortest run, a mean over the others would jump as if they had changed.
+    """
+    steps = np.unique(np.concatenate([curve[0] for curve in curves]))
+    first, last = max(c[0, 0] for c in curves), min(c[0, -1] for c in curves)
+    steps = steps[(steps >= min(first, last)) & (steps <= last)]
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _POINTS).round().astype(int))]
+    values = np.array([np.interp(steps, *curve) for curve in curves])
+    return steps, values.mean(axis=0), values.min(axis=0), values.max(axis=0)
+
+
+def _read(run: RunDirectory) -> _Run:
+    if not run.metrics.exists():
+        raise UserError(f"{run.root} has no metrics yet.")
+    settings = config.bindings(run.config.read_text(encoding="utf-8"))
+    settings.pop(_SEED, None)
+    summary = storage.read_json(run.summary) if run.summary.exists() else {}
+    return _Run(run.root.resolve(), settings, metrics.read_rows(run), summary)
+
+
+def _named(groups: list[list[_Run]]) -> dict[str, list[_Run]]:
+    """A group goes by its runs' own folder if it has one, and else by its first run's."""
+    everything = [run.root for group in groups for run in group]
+    folders = []
+    for group in groups:
+        shared = Path(os.path.commonpath([run.root for run in group]))
+        is_own = sum(root.is_relative_to(shared) for root in everything) == len(group)
+        folders.append(shared if is_own else group[0].root)
+    base = os.path.commonpath([folder.parent for folder in folders])
+    return {str(f.relative_to(base)): group for f, group in zip(folders, groups, strict=True)}
+
+
+def _table(groups: dict[str, list[_Run]]) -> str:
+    """A column for each group: its results, then the settings that are not the same in all."""
+    lines = [["", *groups], ["runs", *(str(len(group)) for group in groups.values())]]
+    results = {key: None for group in groups.values() for run in group for key in run.summary}
+    for key in (key for key in results if key != "format_version"):
+        cells = [_result([run.summary.get(key) for run in group]) for group in groups.values()]
+        lines += [[key.replace("_", " "), *cells]] if any(cells) else []
+    settings = [group[0].settings for group in groups.values()]
+    for key in sorted(set().union(*settings)):
+        values = [each.get(key, "") for each in settings]
+        lines += [[key, *values]] if len(set(values)) > 1 else []
+    rows = (
+        f"<tr><th>{html.escape(name)}</th>" + "".join(f"<td>{html.escape(c)}</td>" for c in cells)
+        for name, *cells in lines
+    )
+    return f'<figure><table class="groups">{"".join(rows)}</table></figure>'
+
+
+def _result(values: list[Any]) -> str:
+    numbers = [value for value in values if isinstance(value, int | float)]
+    if len(set(numbers)) < 2:
+        return report.spell(numbers[0]) if numbers else ""
+    mean, low, high = map(report.spell, (statistics.fmean(numbers), min(numbers), max(numbers)))
+    return f"{mean} ({low} to {high})"
+
+
+def _draw(key: str, groups: dict[str, list[_Run]], axes: Axes) -> dict[str, Any]:
+    legend = {}
+    for index, (name, group) in enumerate(groups.items()):
+        points = [[(r[metrics.STEP], r[key]) for r in run.rows if key in r] for run in group]
+        if curves := [np.array(own, float).T for own in points if own]:
+            steps, mean, low, high = band(curves)
+            colour, dashes = f"C{index % _COLOURS}", _DASHES[index // _COLOURS % len(_DASHES)]
+            marker = "o" if len(steps) < 3 else ""
+            (legend[name],) = axes.plot(steps, mean, color=colour, linestyle=dashes, marker=marker)
+            axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.grid(alpha=0.3)
+    return legend

@@ -1,0 +1,69 @@
+"""The frame and the plots that the reports share. All text that is passed in stays text."""
+
+import html
+import io
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+# Labels are the user's text, never TeX. The salt makes equal runs give equal pages.
+_PLOT_STYLE: Any = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "report",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 72rem; margin: 2rem auto;
+  padding: 0 1rem }}
+main {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr));
+  gap: 1rem 2rem }}
+figure {{ margin: 0 }} figcaption {{ font-weight: 600 }} svg {{ width: 100%; height: auto }}
+table {{ margin-bottom: 1.5rem }} th {{ text-align: left; font-weight: 400; color: #555;
+  padding-right: 2rem }} td {{ padding-right: 1rem }}
+ pre, figure {{ overflow-x: auto }}
+.groups tr:first-child {{ font-weight: 600 }}
+.heat {{ font-size: 11px; border-spacing: 1px }} .heat th, .heat td {{ padding: 1px 4px;
+  text-align: right }}
+</style>
+<h1>{title}</h1>
+{body}
+</html>
+"""
+
+
+def page(title: str, body: str) -> str:
+    """A self-contained page around `body`, which is HTML."""
+    return _PAGE.format(title=html.escape(title), body=body)
+
+
+def captioned(title: str, body: str) -> str:
+    return f"<figure><figcaption>{html.escape(title)}</figcaption>{body}</figure>"
+
+
+def plot(title: str, draw: Callable[[Axes], dict[str, Any]]) -> str:
+    """A figure over environment steps. `draw` returns the legend, as `{label: artist}`."""
+    text = io.StringIO()
+    with matplotlib.rc_context(_PLOT_STYLE):
+        figure = Figure(figsize=(6.4, 3.4))
+        figure.subplots_adjust(left=0.11, right=0.76, bottom=0.15, top=0.95)
+        axes = figure.subplots()
+        if legend := draw(axes):
+            axes.legend(
+                legend.values(), legend, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+            )
+        axes.set_xlabel("environment steps")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.savefig(text, format="svg", metadata=_NO_METADATA, bbox_inches="tight")
+    return captioned(title, text.getvalue()[text.getvalue().index("<svg") :])
