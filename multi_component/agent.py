@@ -13,7 +13,7 @@ from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.specs import BoundedTensorSpec
 
 from multi_component.errors import UserError
-from multi_component.feeds import Consume, Sample
+from multi_component.feeds import Consume, Everything, Sample
 from multi_component.schedule import component_name
 
 TRAIN_ARGSPEC_COMPONENT_ID = "component_id"
@@ -30,7 +30,7 @@ class Component:
     """
 
     interval: int | None = None
-    data: Sample | Consume | None = None
+    data: Sample | Consume | Everything | None = None
     _: dataclasses.KW_ONLY
     repeats: int = 1
     first_step: int | None = None

@@ -97,9 +97,7 @@ class Consume:
         oldest, end = _stored_columns(buffer)
         span = self.columns(steps, environments(buffer), self.episodes)
         columns = end + tf.range(-span, 0, dtype=tf.int64)
-        owed = self._owed(buffer, columns, turn) & (columns >= oldest)
-        weights = tf.tile(tf.cast(owed, tf.float32)[None], [environments(buffer), 1])
-        return Batch(_read_columns(buffer, columns), weights)
+        return _weighted(buffer, columns, self._owed(buffer, columns, turn) & (columns >= oldest))
 
     def _owed(self, buffer: TFUniformReplayBuffer, columns: tf.Tensor, turn: Turn) -> tf.Tensor:
         """Which of the newest `columns` belong to the turn."""
@@ -108,6 +106,18 @@ class Consume:
         began = turn.now - tf.cumsum(steps, reverse=True)
         owed = (began >= turn.since) & (began >= 0) & (began < turn.through)
         return owed | tf.concat([owed[1:], [False]], 0) if self.episodes else owed
+
+
+@gin.configurable(module="multi_component", name_or_fn="AllExperience")
+@dataclasses.dataclass(frozen=True)
+class Everything:
+    """Each run gets all that the buffer holds, as the fit of a model needs."""
+
+    def read(self, buffer: TFUniformReplayBuffer) -> Batch:
+        """Returns `[B, max_length]` experience, newest last, with weight 0 where it is empty."""
+        oldest, end = _stored_columns(buffer)
+        columns = end + tf.range(-buffer._max_length, 0, dtype=tf.int64)
+        return _weighted(buffer, columns, columns >= oldest)
 
 
 def environments(buffer: TFUniformReplayBuffer) -> int:
@@ -127,3 +137,8 @@ def _rows(buffer: TFUniformReplayBuffer, environment: tf.Tensor, column: tf.Tens
 def _read_columns(buffer: TFUniformReplayBuffer, columns: tf.Tensor) -> Trajectory:
     every_environment = tf.range(environments(buffer), dtype=tf.int64)[:, None]
     return buffer._data_table.read(_rows(buffer, every_environment, columns))
+
+
+def _weighted(buffer: TFUniformReplayBuffer, columns: tf.Tensor, counts: tf.Tensor) -> Batch:
+    weights = tf.tile(tf.cast(counts, tf.float32)[None], [environments(buffer), 1])
+    return Batch(_read_columns(buffer, columns), weights)

@@ -116,6 +116,8 @@ class _Feed:
             return feeds.Batch(self.buffer.gather_all())
         if isinstance(data, feeds.Sample):
             return data.read(self.buffer, self.seeds(), self.fixed_shapes)
+        if isinstance(data, feeds.Everything):
+            return data.read(self.buffer)
         if self.fixed_shapes:
             return data.read_fixed(self.buffer, turn, max(self.interval, self.first_step))
         return data.read(self.buffer, turn)

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.specs import tensor_spec
 
 from multi_component.agent import Component, MultiComponentAgent
 from multi_component.agents.optimizers import Minimizer, OptimizerFactory, component_optimizer
 from multi_component.agents.rewards import ComponentRewards, Curiosity
-from multi_component.agents.transitions import Rows, Transitions, read_transitions
+from multi_component.agents.transitions import Rows, Transitions, check_specs, read_transitions
 from multi_component.annealing import RunClock, check_number
-from multi_component.errors import UserError, check_count
+from multi_component.errors import check_count
 from multi_component.policies.networks import Network
 from multi_component.policies.observations import Inputs
 from multi_component.policies.policy import ComponentPolicy
@@ -43,7 +42,8 @@ class ActorCriticAgent(MultiComponentAgent):
         clock: RunClock | None,
         train_step_counter: tf.Variable | None,
     ) -> None:
-        _check_fit(time_step_spec, action_spec, policy)
+        own = policy.time_step_spec.observation, policy.action_spec
+        check_specs("policy", own, time_step_spec, action_spec)
         check_number("gamma", gamma, highest=1.0)
         rewards = rewards or ComponentRewards()
         super().__init__(
@@ -116,13 +116,3 @@ def _with_curiosity(
     for member, component in stated.items():
         check_count(f"The interval of {component_name(member)}", component.interval)
     return stated
-
-
-def _check_fit(time_step_spec: Any, action_spec: Any, policy: ComponentPolicy) -> None:
-    given = tensor_spec.from_spec((time_step_spec.observation, action_spec))
-    own = (policy.time_step_spec.observation, policy.action_spec)
-    if given != own:
-        raise UserError(f"The policy has the specs {own}, and the agent was given {given}.")
-    reward = time_step_spec.reward
-    if tf.nest.is_nested(reward) or len(reward.shape):
-        raise UserError("The reward must be one number.")

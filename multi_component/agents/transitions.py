@@ -8,6 +8,7 @@ before it has discount 0 after a termination and 1 after a time limit, which so 
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import StepType, Trajectory
 
 from multi_component.errors import UserError
@@ -70,3 +71,13 @@ def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> T
         tf.cast(discount, tf.float32),
         tf.where(is_move, weights[:, :-1], 0.0),
     )
+
+
+def check_specs(part: str, own: tuple[Any, Any], time_step_spec: Any, action_spec: Any) -> None:
+    """Refuses an agent's specs unless they are the observation and action specs of its `part`."""
+    given = tensor_spec.from_spec((time_step_spec.observation, action_spec))
+    if given != own:
+        raise UserError(f"The {part} has the specs {own}, and the agent was given {given}.")
+    reward = time_step_spec.reward
+    if tf.nest.is_nested(reward) or len(reward.shape):
+        raise UserError("The reward must be one number.")

@@ -10,7 +10,7 @@ from tf_agents.agents import TFAgent
 from multi_component.agent import Component
 from multi_component.annealing import RunClock
 from multi_component.errors import UserError, cause
-from multi_component.feeds import Consume, ReplayBuffer, Sample
+from multi_component.feeds import Consume, Everything, ReplayBuffer, Sample
 from multi_component.signatures import call_with_accepted
 from multi_component.trainer import WHOLE_AGENT
 
@@ -58,6 +58,8 @@ def build_buffer(
     for component in components:
         if isinstance(component.data, Sample):
             columns.append(max(-(-replay_steps // width), component.data.num_steps))
+        elif isinstance(component.data, Everything):
+            columns.append(max(-(-replay_steps // width), 2))
         elif isinstance(component.data, Consume):
             steps = max(component.interval or width, component.first_step or 0)
             columns.append(component.data.columns(steps + width, width))

@@ -64,6 +64,8 @@ class EpisodicExperiment(Experiment):
 
     With a compilable agent and environment, a stretch is one XLA program. With a compilable agent
     alone, it is a graph that collects, and calls an XLA program to train. Otherwise it is a graph.
+
+    An agent with metrics of its own gives `measure()`, and `figures` as `{metric: title}`.
     """
 
     takes_workers = True
@@ -86,6 +88,7 @@ class EpisodicExperiment(Experiment):
             Curves("Return in evaluation", "eval_return"),
             Curves("Return in training", "train_return"),
             Curves("Episode length in training", "episode_length"),
+            *(Curves(title, key) for key, title in getattr(self.agent, "figures", {}).items()),
             Curves("Loss", "loss"),
             Curves("Updates", "updates"),
             Curves("Lesson", "lesson"),
@@ -147,7 +150,7 @@ class EpisodicExperiment(Experiment):
             parameters = self._course.parameters(self.steps)
             metrics |= {f"parameter/{name}": value for name, value in parameters.items()}
             metrics["lesson"] = self._course.lesson
-        return metrics | self._stepper.measure()
+        return metrics | getattr(self.agent, "measure", dict)() | self._stepper.measure()
 
     def evaluate(self) -> dict[str, float]:
         returns = self._evaluator.returns(self._settings.eval_episodes)

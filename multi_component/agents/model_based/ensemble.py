@@ -1,0 +1,196 @@
+"""A probabilistic ensemble of dynamics models (Chua et al. 2018), as one stacked network."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gin
+import tensorflow as tf
+
+from multi_component import seeding
+from multi_component.agents.model_based.moves import Moves
+from multi_component.agents.model_based.vectors import Vectors
+from multi_component.agents.transitions import check_specs
+from multi_component.errors import UserError, check_count
+from multi_component.policies.networks import Architecture
+
+# In standard deviations of the data.
+_LARGEST_INPUT = 10.0
+_LOWEST_LOG_DEVIATION, _HIGHEST_LOG_DEVIATION = -6.0, 1.0
+
+Rule = Callable[[Any, Any, Any], tf.Tensor]
+Simulator = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor, tf.Tensor]]
+
+
+class Prediction(NamedTuple):
+    """`[members, N, outcomes]` Gaussians, and `[members, N]` log-odds that the episode terminates.
+
+    The outcomes are the change in each number of the observation and then, if learned, the reward.
+    """
+
+    mean: tf.Tensor
+    deviation: tf.Tensor
+    termination_logit: tf.Tensor
+
+
+class _Scale(tf.Module):
+    """The mean and standard deviation of each column of the data last fitted."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.mean = tf.Variable(tf.zeros([size]), trainable=False)
+        self.deviation = tf.Variable(tf.ones([size]), trainable=False)
+
+    def fit(self, values: tf.Tensor, weights: tf.Tensor) -> None:
+        values = tf.where(weights[:, None] > 0, values, 0.0)
+        mean, variance = tf.nn.weighted_moments(values, [0], weights[:, None])
+        self.mean.assign(mean)
+        # The floor is above the rounding error of a column that never varies.
+        self.deviation.assign(tf.maximum(tf.sqrt(variance), 1e-6 * tf.abs(mean) + 1e-8))
+
+
+@gin.configurable(module="multi_component", denylist=["observation_spec", "action_spec"])
+class DynamicsEnsemble(tf.Module):
+    """Predicts what an action leads to. A `DynamicsTrainer` fits it.
+
+    Args:
+      observation_spec: Arrays of floats.
+      action_spec: Arrays of floats.
+      members: The number of networks.
+      elites: How many of them, those with the least held-out error, make imagined steps.
+      hidden_sizes: The units of each hidden layer.
+      reward_fn: Maps `[N, ...]` observations, actions and next observations to `[N]` rewards, in
+        TensorFlow ops that XLA can compile. None learns the reward.
+      termination_fn: The same, to `[N]` booleans. None learns when episodes terminate.
+
+    Attributes:
+      elites: The elites' positions among the members, best first.
+      is_fitted: Whether it has been fitted yet.
+    """
+
+    def __init__(
+        self,
+        observation_spec: Any,
+        action_spec: Any,
+        members: int = 7,
+        elites: int = 5,
+        hidden_sizes: Sequence[int] = (64, 64, 64),
+        reward_fn: Rule | None = None,
+        termination_fn: Rule | None = None,
+    ) -> None:
+        super().__init__()
+        check_count("DynamicsEnsemble.elites", elites)
+        check_count("DynamicsEnsemble.members, which include the elites,", members, elites)
+        self.states = Vectors(observation_spec, "observations")
+        self.actions = Vectors(action_spec, "actions")
+        self.members = members
+        self.learns_reward, self.learns_termination = reward_fn is None, termination_fn is None
+        self._reward_fn = self._checked("reward_fn", reward_fn)
+        self._termination_fn = self._checked("termination_fn", termination_fn)
+        inputs = self.states.size + self.actions.size
+        self._outcomes = self.states.size + self.learns_reward
+        sizes = [inputs, *Architecture(hidden_sizes).hidden_sizes, 2 * self._outcomes + 1]
+        self._layers = [_layer(members, *shape) for shape in itertools.pairwise(sizes)]
+        self._input_scale, self._outcome_scale = _Scale(inputs), _Scale(self._outcomes)
+        self._has_terminated = tf.Variable(False, trainable=False)
+        self.elites = tf.Variable(tf.range(elites), trainable=False)
+        self.is_fitted = tf.Variable(False, trainable=False)
+
+    def check_specs(self, time_step_spec: Any, action_spec: Any) -> None:
+        """Refuses specs other than its own."""
+        check_specs("model", (self.states.spec, self.actions.spec), time_step_spec, action_spec)
+
+    def predict(self, observation: Any, action: Any) -> Prediction:
+        """What every member expects of `[N, ...]` observations and actions, in their own units."""
+        flat = self.states.flatten(observation), self.actions.flatten(action)
+        return self._predict(self._layers, *(tf.stack([part] * self.members) for part in flat))
+
+    def simulator(self, members: tf.Tensor) -> Simulator:
+        """A function that steps `[M, N, size]` states and actions, row `m` by `members[m]`.
+
+        Its third argument is standard normal noise, which broadcasts to the states. It returns the
+        next states, and the `[M, N]` expected rewards and probabilities of termination.
+        """
+        layers = [[tf.gather(weights, members) for weights in layer] for layer in self._layers]
+        return functools.partial(self._simulate, layers)
+
+    def adapt(self, moves: Moves, weights: tf.Tensor) -> None:
+        """Takes the scales of inputs and outcomes from `[N]` moves."""
+        self._input_scale.fit(tf.concat([moves.state, moves.action], -1), weights)
+        self._outcome_scale.fit(self._outcomes_of(moves), weights)
+        terminated = tf.reduce_any((weights > 0) & (moves.discount < 1))
+        self._has_terminated.assign(self._has_terminated | terminated)
+
+    def misses(self, moves: Moves) -> Prediction:
+        """For `[members, N]` moves: each mean less the truth, in deviations of the data."""
+        mean, deviation, logit = self._standardized(self._layers, moves.state, moves.action)
+        truth = (
+            self._outcomes_of(moves) - self._outcome_scale.mean
+        ) / self._outcome_scale.deviation
+        return Prediction(mean - truth, deviation, logit)
+
+    def _outcomes_of(self, moves: Moves) -> tf.Tensor:
+        change = moves.next_state - moves.state
+        return tf.concat([change, moves.reward[..., None]], -1) if self.learns_reward else change
+
+    def _standardized(self, layers: Any, state: tf.Tensor, action: tf.Tensor) -> Prediction:
+        inputs = tf.concat([state, action], -1) - self._input_scale.mean
+        inputs *= 1 / self._input_scale.deviation
+        hidden = tf.clip_by_value(inputs, -_LARGEST_INPUT, _LARGEST_INPUT)
+        for kernel, bias in layers[:-1]:
+            hidden = tf.matmul(hidden, kernel) + bias
+            hidden *= tf.sigmoid(hidden)
+        kernel, bias = layers[-1]
+        sizes = [self._outcomes, self._outcomes, 1]
+        mean, spread, logit = tf.split(tf.matmul(hidden, kernel) + bias, sizes, -1)
+        span = _HIGHEST_LOG_DEVIATION - _LOWEST_LOG_DEVIATION
+        deviation = tf.exp(_LOWEST_LOG_DEVIATION + span * tf.sigmoid(spread + 1.0))
+        return Prediction(mean, deviation, logit[..., 0])
+
+    def _predict(self, layers: Any, state: tf.Tensor, action: tf.Tensor) -> Prediction:
+        mean, deviation, logit = self._standardized(layers, state, action)
+        scale = self._outcome_scale
+        # Where rewards are negative, an agent would seek out a termination that was made up.
+        logit = tf.where(self._has_terminated, logit, -math.inf)
+        return Prediction(scale.mean + scale.deviation * mean, scale.deviation * deviation, logit)
+
+    def _simulate(
+        self, layers: Any, state: tf.Tensor, action: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        mean, deviation, logit = self._predict(layers, state, action)
+        size = self.states.size
+        after = state + mean[..., :size] + deviation[..., :size] * noise
+        after = tf.clip_by_value(after, self.states.low, self.states.high)
+        move = (state, action, after)
+        reward = self._apply(self._reward_fn, *move) if self._reward_fn else mean[..., size]
+        if self._termination_fn:
+            return after, reward, self._apply(self._termination_fn, *move)
+        return after, reward, tf.sigmoid(logit)
+
+    def _apply(self, rule: Rule, *move: tf.Tensor) -> tf.Tensor:
+        rows = [tf.reshape(part, [-1, part.shape[-1]]) for part in move]
+        kinds = self.states, self.actions, self.states
+        values = rule(*(kind.unflatten(part) for kind, part in zip(kinds, rows, strict=True)))
+        return tf.reshape(tf.cast(values, tf.float32), tf.shape(move[0])[:-1])
+
+    def _checked(self, name: str, rule: Rule | None) -> Rule | None:
+        """Traces a given rule now, so that a mistake in it is not buried in a compiled run."""
+        if rule is None:
+            return None
+        state, action = tf.zeros([2, 3, self.states.size]), tf.zeros([2, 3, self.actions.size])
+        try:
+            tf.function(lambda: self._apply(rule, state, action, state)).get_concrete_function()
+        except Exception as error:  # The user's own code may raise anything.
+            raise UserError(
+                f"{name} must map N observations, actions and next observations to N values, with "
+                f"TensorFlow ops: {str(error).strip().splitlines()[-1].strip()}"
+            ) from error
+        return rule
+
+
+def _layer(members: int, inputs: int, outputs: int) -> tuple[tf.Variable, tf.Variable]:
+    bound = math.sqrt(3 / inputs)
+    kernel = tf.random.stateless_uniform([members, inputs, outputs], seeding.fresh(), -bound, bound)
+    return tf.Variable(kernel), tf.Variable(tf.zeros([members, 1, outputs]))

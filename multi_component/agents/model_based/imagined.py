@@ -1,0 +1,59 @@
+"""MBPO's buffer of imagined moves."""
+
+import tensorflow as tf
+
+from multi_component.agents.model_based.moves import Moves
+from multi_component.errors import UserError
+
+_MOST_BYTES = 2**32
+
+
+class ImaginedBuffer(tf.Module):
+    """Holds the moves of the latest `generations` rollouts, however many moves each made.
+
+    Args:
+      state_size: The length of a state.
+      action_size: The length of an action.
+      generations: How many are kept. `begin` starts one, and drops the oldest.
+      most_moves: The most that one generation adds.
+    """
+
+    def __init__(
+        self, state_size: int, action_size: int, generations: int, most_moves: int
+    ) -> None:
+        super().__init__()
+        self._sizes = (state_size, action_size, 1, 1, state_size)
+        self._capacity = generations * most_moves
+        if (size := 4 * sum(self._sizes) * self._capacity) > _MOST_BYTES:
+            raise UserError(
+                f"Imagined moves would take {size / 2**30:,.1f} GiB, and the limit is 4: lower "
+                "ComponentMbpoAgent.rollouts, rollout_length or retain_steps."
+            )
+        # A ring, with one spare row to which whatever is not a move is written.
+        self._rows = tf.Variable(tf.zeros([self._capacity + 1, sum(self._sizes)]), trainable=False)
+        self._end = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._beginnings = tf.Variable(tf.zeros([generations], tf.int64), trainable=False)
+
+    @property
+    def size(self) -> tf.Tensor:
+        return self._end - self._beginnings[0]
+
+    def begin(self) -> None:
+        self._beginnings.assign(tf.concat([self._beginnings[1:], [self._end]], 0))
+
+    def add(self, moves: Moves, is_move: tf.Tensor) -> None:
+        counts = tf.cast(is_move, tf.int64)
+        places = (self._end + tf.cumsum(counts, exclusive=True)) % self._capacity
+        parts = [
+            tf.reshape(part, [-1, size]) for part, size in zip(moves, self._sizes, strict=True)
+        ]
+        places = tf.where(is_move, places, self._capacity)
+        self._rows.scatter_nd_update(places[:, None], tf.concat(parts, 1))
+        self._end.assign_add(tf.reduce_sum(counts))
+
+    def sample(self, count: int, seed: tf.Tensor) -> Moves:
+        """Uniform over the moves held. While `size` is 0, they mean nothing."""
+        ages = tf.random.stateless_uniform([count], seed, 0, tf.maximum(self.size, 1), tf.int64)
+        rows = self._rows.sparse_read((self._end - 1 - ages) % self._capacity)
+        state, action, reward, discount, next_state = tf.split(rows, list(self._sizes), 1)
+        return Moves(state, action, reward[:, 0], discount[:, 0], next_state)

@@ -1,0 +1,61 @@
+"""Probabilistic ensembles with trajectory sampling (Chua et al. 2018)."""
+
+from typing import Any
+
+import gin
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+
+from multi_component.agents.model_based.agent import ModelBasedAgent, ModelComponent
+from multi_component.agents.model_based.ensemble import DynamicsEnsemble
+from multi_component.agents.model_based.planning import PlanningPolicy
+from multi_component.annealing import RunClock
+from multi_component.errors import check_count
+
+
+@gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec"])
+class ComponentPetsAgent(ModelBasedAgent):
+    """Its one component is `model`. Both its policies plan in that, at every step.
+
+    Args:
+      time_step_spec: The environment's.
+      action_spec: The environment's.
+      policy: The planner, with its model; by default a new `PlanningPolicy` and `DynamicsEnsemble`.
+      model_interval: Environment steps between fits of the model.
+      warmup_steps: Environment steps before the first fit. They are taken at random.
+      clock: What annealed values follow; by default `model_interval` steps a fit.
+      train_step_counter: Counts calls of `train`.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: Any,
+        action_spec: Any,
+        policy: PlanningPolicy | None = None,
+        *,
+        model_interval: int = 100,
+        warmup_steps: int = 200,
+        clock: RunClock | None = None,
+        train_step_counter: tf.Variable | None = None,
+    ) -> None:
+        check_count("warmup_steps", warmup_steps, minimum=0)
+        policy = policy or PlanningPolicy(
+            time_step_spec, action_spec, DynamicsEnsemble(time_step_spec.observation, action_spec)
+        )
+        policy.model.check_specs(time_step_spec, action_spec)
+        super().__init__(
+            policy.repeatable(),
+            policy,
+            policy.model,
+            model_interval,
+            max(warmup_steps, 1),
+            {},
+            clock or RunClock(),
+            train_step_counter,
+        )
+
+    def _train_component(
+        self, component: Any, experience: Any, weights: tf.Tensor | None
+    ) -> LossInfo:
+        self._clock.tick(self.components[ModelComponent.MODEL].interval)
+        return LossInfo(self._trainer.fit(experience, weights), ())
