@@ -1,0 +1,43 @@
+"""mixture-play: lets you play a self-play run's exported bot, in the terminal.
+
+  mixture-play --root_dir=runs/mine
+
+Type a move's number or its name, or q to quit. It trains and writes nothing.
+"""
+
+import importlib
+
+from absl import flags
+
+from mixture_agents.bin import launch
+from multi_component.errors import UserError
+from multi_component.harness.run_directory import RunDirectory
+
+_SIDE = flags.DEFINE_integer(
+    "side", 0, "Your team in the first game, 0 or 1. Default: 0.", lower_bound=0, upper_bound=1
+)
+_GAMES = flags.DEFINE_integer(
+    "games", 1, "Games to play, changing sides after each. Default: 1.", lower_bound=1
+)
+_SEED = flags.DEFINE_integer(
+    "seed", None, "Repeats the deals and the bot's draws. Default: new ones.", lower_bound=0
+)
+
+
+def _play() -> int:
+    if launch.GIN_PARAMS.value:
+        raise UserError("mixture-play takes no --gin_param: the run's game and bot are fixed.")
+    run = RunDirectory(launch.ROOT_DIR.value or "")
+    run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
+    launch.load_commands()
+    terminal = importlib.import_module("mixture_agents.self_play.terminal")
+    terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value)
+    return 0
+
+
+def main() -> None:
+    launch.run(__name__, _play)
+
+
+if __name__ == "__main__":
+    main()

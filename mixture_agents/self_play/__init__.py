@@ -1,0 +1,1 @@
+"""Self-play: a learner, its past snapshots as opponents, and their ratings."""

@@ -1,0 +1,1 @@
+"""Batches of two-team games, in NumPy alone: nothing here imports TensorFlow."""

@@ -1,0 +1,193 @@
+"""OpenSpiel's games, turn-based and simultaneous. Chance moves are made within a step."""
+
+import itertools
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyspiel
+from gymnasium import spaces
+from open_spiel.python import observation as observations
+
+from mixture_agents.self_play.games import teams
+from mixture_agents.self_play.games.batch import GameBatch, Tick
+from mixture_agents.self_play.games.source import Game
+from multi_component.errors import UserError
+
+_TYPE = pyspiel.GameType
+_legal_actions = pyspiel.State.legal_actions
+_CHANCE, _TERMINAL = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.TERMINAL)
+
+
+class Sight:
+    """What a player sees: the game's tensor, flat, and then its own seat, one-hot.
+
+    The tensor is the information state where the game hides something and offers one, for that
+    remembers the play so far. Most games show every seat the same board, hence the seat.
+    """
+
+    def __init__(self, game: Any) -> None:
+        kind = game.get_type()
+        recalls = kind.provides_information_state_tensor and (
+            not has_open_board(game) or not kind.provides_observation_tensor
+        )
+        wanted = observations.INFO_STATE_OBS_TYPE if recalls else None
+        observer = observations.make_observation(game, wanted)
+        self._look, self._tensor = observer.set_from, observer.tensor
+        self._observer = observer  # Owns the tensor's memory.
+        self._seats = np.eye(game.num_players(), dtype=np.float32)
+        self._actions = game.num_distinct_actions()
+        features = len(self._tensor) + game.num_players()
+        self.space = spaces.Dict(
+            observation=spaces.Box(-np.inf, np.inf, (features,), np.float32),
+            legal_actions=spaces.Box(0, 1, (self._actions,), np.int8),
+        )
+
+    def __call__(self, states: Sequence[Any], players: Sequence[int]) -> dict[str, np.ndarray]:
+        """`[N, ...]` observations, one for each state and player."""
+        tensors = list(map(self.tensor, states, players))
+        return self.assemble(tensors, list(map(_legal_actions, states, players)), players)
+
+    def tensor(self, state: Any, player: int) -> bytes:
+        self._look(state, player)
+        return self._tensor.tobytes()
+
+    def assemble(
+        self, tensors: Sequence[bytes], legal: Sequence[Sequence[int]], players: Sequence[int]
+    ) -> dict[str, np.ndarray]:
+        seen = np.frombuffer(b"".join(tensors), np.float32).reshape(-1, len(self._tensor))
+        rows = np.repeat(np.arange(len(legal)), np.fromiter(map(len, legal), int))
+        mask = np.zeros((len(legal), self._actions), np.int8)
+        mask[rows, np.fromiter(itertools.chain.from_iterable(legal), int)] = 1
+        return {"observation": np.hstack([seen, self._seats[players]]), "legal_actions": mask}
+
+
+class OpenSpielGames(GameBatch):
+    """Its players are named `player_0`, `player_1` and so on.
+
+    Attributes:
+      game: OpenSpiel's own object.
+      states: The games under way.
+    """
+
+    def __init__(self, source: Game, size: int, seed: Any, shown: bool = False) -> None:
+        self.game = load(source)
+        self._sight = Sight(self.game)
+        own = self._sight.space, spaces.Discrete(self.game.num_distinct_actions())
+        players = {f"player_{index}": own for index in range(self.game.num_players())}
+        super().__init__(teams.arrange(players, source.teams), size, source.max_moves)
+        self.needs_bluffing = not (has_open_board(self.game) and is_turn_based(self.game))
+        self.states: list[Any] = [None] * size
+        self._turns = [0] * size
+        self._asked: Any = np.zeros(0, int), np.zeros(0, int), np.zeros((0, 1))
+        self._paid = np.zeros((size, len(players)))
+        self._pays_early = self.game.get_type().reward_model == _TYPE.RewardModel.REWARDS
+        self._uniform = random.Random(int(np.random.default_rng(seed).integers(2**63))).random
+
+    def view(self, game: int, player: int) -> str:
+        state, kind = self.states[game], self.game.get_type()
+        if has_open_board(self.game) or state.is_terminal():
+            return str(state)
+        if kind.provides_information_state_string:
+            return state.information_state_string(player)
+        return state.observation_string(player)
+
+    def action_name(self, game: int, player: int, action: int) -> str:
+        return self.states[game].action_to_string(player, action)
+
+    def _play(self, actions: tuple[np.ndarray, ...], tick: Tick) -> None:
+        chosen = actions[0] if len(actions) == 1 else np.where(self.layout.sides, *actions[::-1])
+        games, players, legal = self._asked
+        is_illegal = legal[np.arange(len(games)), chosen[games, players]] == 0
+        if (is_illegal & ~tick.started[games] & legal.any(1)).any():  # OpenSpiel may not check.
+            raise UserError("A policy chose an illegal move: it must obey `legal_actions`.")
+        self._move(chosen.tolist(), tick.started.tolist())
+        turns, states = np.array(self._turns), self.states
+        tick.over[:] = turns == _TERMINAL
+        tick.terminated[tick.over] = True
+        self._pay(tick)
+        tick.to_move[:] = turns[:, None] == np.arange(len(self.layout.players))
+        tick.to_move[turns == int(pyspiel.PlayerId.SIMULTANEOUS)] = True
+        games, players = np.nonzero(tick.to_move)
+        seen = self._sight([states[game] for game in games.tolist()], players.tolist())
+        tick.to_move[games, players] = seen["legal_actions"].any(1)
+        self._asked = games, players, seen["legal_actions"]
+        for observation in tick.observation:
+            for key, values in seen.items():
+                observation[key][games, players] = values
+
+    def _move(self, actions: list[list[int]], started: list[bool]) -> None:
+        """The one loop that every move passes through, so it works on lists and locals."""
+        states, turns, uniform = self.states, self._turns, self._uniform
+        for game, state in enumerate(states):
+            if started[game]:
+                state = states[game] = self.game.new_initial_state()
+            elif turns[game] >= 0:
+                state.apply_action(actions[game][turns[game]])
+            else:
+                state.apply_actions(actions[game])
+            while (turn := state.current_player()) == _CHANCE:
+                draw = uniform()
+                for outcome, probability in state.chance_outcomes():  # noqa: B007 - used below.
+                    draw -= probability
+                    if draw < 0:
+                        break
+                state.apply_action(outcome)
+            turns[game] = turn
+
+    def _pay(self, tick: Tick) -> None:
+        """By the change in returns, for `rewards()` forgets a move's once chance has moved."""
+        self._paid[tick.started] = 0
+        games = np.flatnonzero(tick.over | self._pays_early)
+        if len(games):
+            returns = np.array([self.states[game].returns() for game in games.tolist()])
+            tick.reward[games] = returns - self._paid[games]
+            self._paid[games] = returns
+
+
+def has_open_board(game: Any) -> bool:
+    return game.get_type().information == _TYPE.Information.PERFECT_INFORMATION
+
+
+def is_turn_based(game: Any) -> bool:
+    return game.get_type().dynamics == _TYPE.Dynamics.SEQUENTIAL
+
+
+def load(source: Game) -> Any:
+    """OpenSpiel's game, if self-play can learn it."""
+    game = _load_quietly(source)
+    kind = game.get_type()
+    if kind.dynamics == _TYPE.Dynamics.MEAN_FIELD:
+        reason = "it is a mean-field game, and has no opponent"
+    elif game.num_players() < 2:
+        reason = "it has one player"
+    elif kind.utility == _TYPE.Utility.IDENTICAL:
+        reason = "it is cooperative, so nobody wins"
+    elif kind.utility == _TYPE.Utility.GENERAL_SUM:
+        reason = "it is general-sum, so one side's gain need not be the other's loss"
+    elif not (kind.provides_observation_tensor or kind.provides_information_state_tensor):
+        reason = "it gives no tensor to observe"
+    else:
+        return game
+    raise UserError(f"Self-play cannot learn {source.name}: {reason}.")
+
+
+def _load_quietly(source: Game) -> Any:
+    """OpenSpiel also prints each error, which for an unknown game lists all the known ones."""
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with tempfile.TemporaryFile() as sink:
+            os.dup2(sink.fileno(), 2)
+            stated = pyspiel.game_parameters_from_string(source.title)
+            return pyspiel.load_game(stated.pop("name"), {**stated, **source.arguments})
+    except (pyspiel.SpielError, LookupError, TypeError, ValueError) as error:
+        reason = str(error).partition("Available games are")[0]
+        raise UserError(f"OpenSpiel cannot load {source.title!r}: {reason}") from error
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)

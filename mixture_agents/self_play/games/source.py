@@ -1,0 +1,62 @@
+"""From the name of a game to a batch of it."""
+
+import dataclasses
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mixture_agents.self_play.games.batch import GameBatch
+from multi_component.errors import UserError, check_count
+
+# Prefix: (the library's module, our module, our class).
+_LIBRARIES = {
+    "openspiel": ("pyspiel", "open_spiel", "OpenSpielGames"),
+    "pettingzoo": ("pettingzoo", "petting_zoo", "PettingZooGames"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Game:
+    """All that it takes to open a game. It holds JSON values only, so it pickles and is stored.
+
+    Attributes:
+      name: `openspiel:GAME` or `pettingzoo:MODULE`.
+      arguments: Keywords for the game.
+      teams: Each player's behaviour id; None reads the players' names.
+      max_moves: Where a game that has not ended is stopped, and judged by the returns so far.
+      folder: Where to look for a user's module, before the working directory.
+    """
+
+    name: str
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    teams: Mapping[str, str] | None = None
+    max_moves: int = 10_000
+    folder: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or self.library not in _LIBRARIES or not self.title:
+            raise UserError(
+                "Self-play needs a game, as in --env=openspiel:tic_tac_toe or "
+                f"--env=pettingzoo:MODULE; got {self.name!r}."
+            )
+        check_count("SelfPlaySettings.max_game_moves", self.max_moves)
+
+    @property
+    def library(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def title(self) -> str:
+        return self.name.partition(":")[2].strip()
+
+    def open(self, size: int, seed: int | Sequence[int], *, shown: bool = False) -> GameBatch:
+        """Returns `size` games. `shown` says that a person will look at them."""
+        library, module, name = _LIBRARIES[self.library]
+        try:
+            importlib.import_module(library)
+        except ImportError as error:
+            raise UserError(
+                f"{self.name} needs {error.name}: pip install 'mixture-agents[games]'."
+            ) from error
+        games = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        return games(self, size, seed, shown)

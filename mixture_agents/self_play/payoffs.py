@@ -1,0 +1,115 @@
+"""The wins, draws and losses between versions of the learners."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.self_play import ratings
+
+
+@dataclasses.dataclass
+class Version:
+    """A behaviour's learner from one snapshot to the next, and then that next snapshot.
+
+    Attributes:
+      behaviour: Whose it is.
+      rating: At the last fit.
+      step: The environment step of its snapshot; None while it still learns.
+    """
+
+    behaviour: int
+    rating: float
+    step: int | None = None
+
+
+class PayoffTable:
+    """Results by the pair of versions that played. A version is known by a number.
+
+    Attributes:
+      versions: By number, oldest first.
+      results: `(learner, opponent)` to the learner's `[wins, draws, losses]`.
+      games: All that were recorded, with those of versions since forgotten.
+    """
+
+    def __init__(self) -> None:
+        self.versions: dict[int, Version] = {}
+        self.results: dict[tuple[int, int], np.ndarray] = {}
+        self.games = 0
+
+    def add_version(self, behaviour: int, rating: float) -> int:
+        number = max(self.versions, default=-1) + 1
+        self.versions[number] = Version(behaviour, rating)
+        return number
+
+    def record(self, learner: int, opponent: int, counts: Sequence[int] | np.ndarray) -> None:
+        """Adds the learner's wins, draws and losses."""
+        self.games += int(np.sum(counts))
+        if opponent in self.versions:
+            self.results[learner, opponent] = self.results.get((learner, opponent), 0) + np.array(
+                counts, np.int64
+            )
+
+    def forget(self, number: int) -> None:
+        del self.versions[number]
+        self.results = {pair: n for pair, n in self.results.items() if number not in pair}
+
+    def fit(self) -> dict[int, float]:
+        """Each version's rating now. The oldest keeps the one it has.
+
+        Each also gets one draw with the version before it. So a new version starts where the last
+        one stood, and one that has never lost has a finite rating.
+        """
+        numbers = list(self.versions)
+        points = self._points(numbers, numbers)[0]
+        latest: dict[int, int] = {}
+        for index, version in enumerate(self.versions.values()):
+            before = latest.get(version.behaviour, 0)
+            points[index, before] += 0.5
+            points[before, index] += 0.5
+            latest[version.behaviour] = index
+        start = np.array([version.rating for version in self.versions.values()])
+        return dict(zip(numbers, ratings.fit_ratings(points, start).tolist(), strict=True))
+
+    def settle(self) -> None:
+        """Stores the ratings, which outlive the results of forgotten versions."""
+        for number, rating in self.fit().items():
+            self.versions[number].rating = rating
+
+    def scores(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
+        """Each row's mean score against each column; NaN where they have not met."""
+        points, games = self._points(rows, columns)
+        return points / np.where(games, games, np.nan)
+
+    def estimates(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
+        """`scores`, with one more game that goes as the ratings expect."""
+        fitted = self.fit()
+        own, other = (np.array([fitted[number] for number in side]) for side in (rows, columns))
+        points, games = self._points(rows, columns)
+        return (points + ratings.expected_score(own[:, None], other)) / (games + 1)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "versions": [[n, *dataclasses.astuple(v)] for n, v in self.versions.items()],
+            "results": [[*pair, *counts.tolist()] for pair, counts in self.results.items()],
+            "games": self.games,
+        }
+
+    def load(self, stored: dict[str, Any]) -> None:
+        self.versions = {number: Version(*rest) for number, *rest in stored["versions"]}
+        self.results = {(a, b): np.array(counts) for a, b, *counts in stored["results"]}
+        self.games = stored["games"]
+
+    def _points(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
+        """`[2, rows, columns]`: the row's points, and the games, whichever of them was learning."""
+        row_of, column_of = ({number: i for i, number in enumerate(n)} for n in (rows, columns))
+        totals = np.zeros((2, len(rows), len(columns)))
+        for (learner, opponent), (wins, draws, losses) in self.results.items():
+            for one, other, won in ((learner, opponent, wins), (opponent, learner, losses)):
+                if one in row_of and other in column_of:
+                    totals[:, row_of[one], column_of[other]] += (
+                        won + draws / 2,
+                        wins + draws + losses,
+                    )
+        return totals

@@ -1,0 +1,32 @@
+"""What a finished run says of its game. Reading it leaves gin's settings alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mixture_agents.self_play.games.source import Game
+from mixture_agents.self_play.games.teams import Layout
+from mixture_agents.self_play.learner import specs_of
+from multi_component.episodes import assembly
+from multi_component.errors import UserError
+from multi_component.harness.run_directory import RunDirectory
+
+
+def stored_game(run: RunDirectory) -> Game:
+    facts = run.facts()
+    if "game" not in facts:
+        raise UserError(f"{run.root} holds a run of {facts['experiment']}, not of self-play.")
+    return Game(**facts["game"])
+
+
+def describe(layout: Layout) -> list[str]:
+    """Each behaviour's specs. Games that are described alike can share bots."""
+    specs = map(specs_of, layout.behaviours)
+    return [assembly.describe(time_step.observation, action) for time_step, action in specs]
+
+
+def check_fit(facts: Mapping[str, Any], layout: Layout) -> None:
+    """Refuses a game that the run's bots cannot play."""
+    if facts["specs"] != (offered := describe(layout)):
+        raise UserError(
+            f"The run has {'; '.join(facts['specs'])}, and the game has {'; '.join(offered)}."
+        )

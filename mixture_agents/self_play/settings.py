@@ -1,0 +1,91 @@
+"""The gin settings of self-play."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import gin
+
+from mixture_agents.self_play.games.source import Game
+from multi_component.annealing import check_number
+from multi_component.errors import UserError, check_count
+
+_MATCHMAKING = ("uniform", "pfsp", "nash")
+_COUNTS = ("num_games", "save_steps", "swap_steps", "window", "time_horizon", "eval_games")
+_LARGEST_WINDOW = 200  # Ratings are fitted in a time that grows with its cube.
+
+
+@gin.configurable(module="mixture_agents")
+@dataclasses.dataclass(frozen=True)
+class SelfPlaySettings:
+    """What a `SelfPlayExperiment` is made of. Every period is in moves, by any player.
+
+    Attributes:
+      agent: Makes any `TFAgent` from `(time_step_spec, action_spec)`, and `clock` if it takes
+        one. Or a dict of those, by behaviour name.
+      num_games: Games that run side by side.
+      save_steps: Between snapshots of the learner.
+      swap_steps: Between draws of each game's next opponent.
+      team_change: Between changes of the team that learns; by default 5 times `save_steps`.
+      window: The snapshots that a pool keeps.
+      play_against_latest_model_ratio: The share of opponents that are the latest policy.
+      initial_elo: The rating of the first snapshot.
+      matchmaking: How the other opponents are drawn: "uniform", "pfsp" or "nash".
+      learn_from_both_seats: Whether the latest policy is the live learner, and its moves teach
+        too. Otherwise it is a copy made at the swap. Teams that differ always get the copy.
+      time_horizon: A player's moves after which they are handed to the agent, though the game
+        goes on. A recurrent policy gets whole games.
+      replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
+      greedy: Whether the export takes its likeliest move. By default it does, unless moves are
+        simultaneous or OpenSpiel says that information is hidden.
+      eval_games: Games against random play in each evaluation during a run.
+      game_arguments: Keywords for the game.
+      teams: Each player's behaviour id; by default it is read from the player's name.
+      max_game_moves: Where a game that has not ended is stopped, and judged by its returns.
+    """
+
+    agent: Any = None
+    num_games: int = 64
+    save_steps: int = 20_000
+    swap_steps: int = 2_000
+    team_change: int | None = None
+    window: int = 10
+    play_against_latest_model_ratio: float = 0.5
+    initial_elo: float = 1200.0
+    matchmaking: str = "uniform"
+    learn_from_both_seats: bool = False
+    time_horizon: int = 64
+    replay_steps: int | None = None
+    greedy: bool | None = None
+    eval_games: int = 200
+    game_arguments: Mapping[str, Any] | None = None
+    teams: Mapping[str, str] | None = None
+    max_game_moves: int = 10_000
+
+    def __post_init__(self) -> None:
+        stated = [
+            name for name in ("team_change", "replay_steps") if getattr(self, name) is not None
+        ]
+        for name in (*_COUNTS, *stated):
+            check_count(f"SelfPlaySettings.{name}", getattr(self, name))
+        check_number("SelfPlaySettings.window", self.window, 1, _LARGEST_WINDOW)
+        check_number("SelfPlaySettings.initial_elo", self.initial_elo, lowest=-math.inf)
+        ratio = self.play_against_latest_model_ratio
+        check_number("SelfPlaySettings.play_against_latest_model_ratio", ratio, highest=1.0)
+        if self.matchmaking not in _MATCHMAKING:
+            raise UserError(f"No matchmaking {self.matchmaking!r}: use {', '.join(_MATCHMAKING)}.")
+        for name, kind, words in (
+            ("learn_from_both_seats", bool, "True or False"),
+            ("greedy", bool | None, "True, False or None"),
+            ("game_arguments", Mapping | None, "a dict"),
+            ("teams", Mapping | None, "a dict"),
+        ):
+            if not isinstance(value := getattr(self, name), kind):
+                raise UserError(f"SelfPlaySettings.{name} must be {words}; got {value!r}.")
+
+    def game(self, name: Any, folder: str | None = None) -> Game:
+        """The game of that name. A user's module is looked for where the run first started."""
+        arguments = dict(self.game_arguments or {})
+        return Game(name, arguments, self.teams, self.max_game_moves, folder or os.getcwd())
