@@ -15,7 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.bandits import dates
-from mixture_agents.bandits.table import CATEGORY, DATE, NUMBER, Column, Table
+from mixture_agents.bandits.columns import CATEGORY, DATE, NUMBER, Column
+from mixture_agents.bandits.table import Table
 from multi_component.errors import UserError
 
 MAX_CATEGORIES = 256
@@ -31,6 +32,7 @@ class Encoder:
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.columns: dict[str, dict[str, Any]] = spec["columns"]
+        self.traced = tf.function(self.__call__, input_signature=[self.inputs], autograph=False)
 
     @classmethod
     def fit(cls, table: Table, match_case: bool) -> "Encoder":
@@ -50,6 +52,11 @@ class Encoder:
             for name, column in self.columns.items()
         }
 
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return self.traced.get_concrete_function().structured_outputs.shape[1]
+
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """`[B, D]` features."""
         numbers = {name: raw[name] for name in self._named(NUMBER)}
@@ -61,13 +68,12 @@ class Encoder:
             parts.append(self._ranks(numbers))
         if names := [name for name in self._named(CATEGORY) if self.columns[name]["values"]]:
             parts.append(self._indicators(names, raw))
-        if not parts:
-            parts.append(tf.zeros_like(next(iter(raw.values())), tf.float32)[:, None])
+        if not parts:  # With no column at all there is one row, which broadcasts.
+            parts.append(tf.zeros_like(next(iter(raw.values()), [0]), tf.float32)[:, None])
         return (tf.concat(parts, axis=1) - self.spec["centre"]) / self.spec["scale"]
 
     def encode_rows(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        encode = tf.function(self, input_signature=[self.inputs], autograph=False)
-        width = encode.get_concrete_function().structured_outputs.shape[1]
+        width = self.width
         if len(rows) * width > MAX_FEATURE_VALUES:
             raise UserError(
                 f"{len(rows):,} rows of {width:,} features are more than {MAX_FEATURE_VALUES:,} "
@@ -76,7 +82,7 @@ class Encoder:
         features = np.empty((len(rows), width), np.float32)
         for start in range(0, len(rows), _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
-            features[chunk] = encode(table.take(rows[chunk]))
+            features[chunk] = self.traced(table.take(rows[chunk]))
         return features
 
     def describe(self) -> dict[str, list[str]]:
@@ -120,7 +126,8 @@ def _tidy(text: tf.Tensor, match_case: bool) -> tf.Tensor:
 
 def _date_features(text: tf.Tensor, order: str) -> tuple[tf.Tensor, tf.Tensor]:
     """Days since 1970 (NaN if not a date), and the places in the week, the year and the day."""
-    date = dates.parse(text, order)
+    distinct, places = tf.unique(text)  # A log's rows share few dates, and parsing is slow.
+    date = dates.Dates(*(tf.gather(part, places) for part in dates.parse(distinct, order)))
     time = tf.cast(date.minute, tf.float32) / (24 * 60)
     angles = 2 * math.pi * tf.stack([tf.cast(date.month, tf.float32) / 12, time], axis=1)
     cycles = tf.concat([tf.one_hot(date.days % 7, 7), tf.cos(angles), tf.sin(angles)], axis=1)

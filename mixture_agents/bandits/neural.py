@@ -17,12 +17,16 @@ def with_reward_network(
     agent: Callable[..., TFAgent] = gin.REQUIRED,
     layers: Sequence[int] = (64,),
     learning_rate: float = 0.01,
+    observation_and_action_constraint_splitter: Any = None,
 ) -> TFAgent:
     """Builds `agent` with a dense `reward_network` and Adam; gin binds its other arguments."""
-    network = QNetwork(time_step_spec.observation, action_spec, fc_layer_params=layers)
+    split, observation = observation_and_action_constraint_splitter, time_step_spec.observation
+    context = split(observation)[0] if split else observation
+    network = QNetwork(context, action_spec, fc_layer_params=layers)
     return agent(
         time_step_spec=time_step_spec,
         action_spec=action_spec,
         reward_network=network,
         optimizer=tf.keras.optimizers.legacy.Adam(learning_rate),
+        observation_and_action_constraint_splitter=split,
     )

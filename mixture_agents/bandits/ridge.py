@@ -6,8 +6,11 @@ rank-one updates drift in float32.
 """
 
 import math
+from typing import Any
 
 import tensorflow as tf
+
+_SOLVED = 1e-10
 
 
 def predict(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -40,6 +43,62 @@ def absorb(inverse: tf.Tensor, x: tf.Tensor, arm: tf.Tensor, count: tf.Tensor) -
         return row + 1, tf.tensor_scatter_nd_update(inverse, [[played]], own[None])
 
     return tf.while_loop(lambda row, _: row < count, step, (tf.constant(0), inverse))[1]
+
+
+def absorb_by_arm(inverse: tf.Tensor, x: tf.Tensor, arm: tf.Tensor) -> tf.Tensor:
+    """`absorb` with one solve for each arm: the faster for many rows, but not for XLA."""
+    size = inverse.shape[-1]
+    played = tf.unique(arm).y
+
+    def absorbed(index: tf.Tensor) -> tf.Tensor:
+        own, rows = tf.gather(inverse, index), tf.gather(x, tf.where(arm == index)[:, 0])
+
+        def few() -> tf.Tensor:  # Woodbury: P - P X^T (I + X P X^T)^-1 X P.
+            solved = tf.matmul(rows, own)
+            inner = tf.matmul(solved, rows, transpose_b=True)
+            root = tf.linalg.cholesky(inner + tf.eye(tf.shape(rows)[0], dtype=x.dtype))
+            scaled = tf.linalg.triangular_solve(root, solved)
+            return own - tf.matmul(scaled, scaled, transpose_a=True)
+
+        def many() -> tf.Tensor:  # (I + P X^T X)^-1 P.
+            gram = tf.matmul(rows, rows, transpose_a=True)
+            return tf.linalg.solve(tf.matmul(own, gram) + tf.eye(size, dtype=x.dtype), own)
+
+        updated = tf.cond(tf.shape(rows)[0] < size, few, many)
+        return (updated + tf.transpose(updated)) / 2
+
+    updated = tf.map_fn(absorbed, played, fn_output_signature=tf.TensorSpec([size, size], x.dtype))
+    return tf.tensor_scatter_nd_update(inverse, played[:, None], updated)
+
+
+def fit_shared(
+    inverse: tf.Tensor, sums: tf.Tensor, z: tf.Tensor, start: tf.Tensor, penalty: float, steps: Any
+) -> tf.Tensor:
+    """`[F, D]` weights W that give arm a, with features `z[a]`, the prior mean `W^T z_a`.
+
+    They minimise every arm's squared error plus `lambda (|theta_a - W^T z_a|^2 + |W|^2)`, so an
+    arm with few rows is taken to be like those with similar features. With `theta_a` solved for,
+    `W + sum z_a ((I - lambda P_a) W^T z_a)^T = sum z_a (P_a b_a)^T`: conjugate gradients on that.
+    """
+
+    def apply(weights: tf.Tensor) -> tf.Tensor:
+        prior = tf.matmul(z, weights)
+        left = prior - penalty * tf.linalg.matvec(inverse, prior)
+        return weights + tf.matmul(z, left, transpose_a=True)
+
+    def step(weights: tf.Tensor, residual: tf.Tensor, way: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        moved, norm = apply(way), tf.reduce_sum(residual * residual)
+        length = tf.math.divide_no_nan(norm, tf.reduce_sum(way * moved))
+        after = residual - length * moved
+        turn = tf.math.divide_no_nan(tf.reduce_sum(after * after), norm)
+        return weights + length * way, after, after + turn * way
+
+    residual = tf.matmul(z, tf.linalg.matvec(inverse, sums), transpose_a=True) - apply(start)
+    return tf.while_loop(
+        lambda done, _, residual, __: (done < steps) & (tf.norm(residual) > _SOLVED),
+        lambda done, *state: (done + 1, *step(*state)),
+        (tf.constant(0), start, residual, residual),
+    )[1]
 
 
 def forget(inverse: tf.Tensor, gamma: float, tikhonov_weight: float) -> tf.Tensor:

@@ -15,6 +15,8 @@ from mixture_agents.mixture import rows
 from multi_component.errors import UserError, check_count
 
 _absorb = tf.function(ridge.absorb, jit_compile=True, autograph=False, reduce_retracing=True)
+# Conjugate gradient steps for the arms' shared weights. Each update goes on from the last.
+_STEPS_PER_UPDATE, _STEPS_AT_FIRST = 8, 200
 
 
 @gin.configurable(module="mixture_agents")
@@ -33,6 +35,8 @@ class RidgeBanditAgent(TFAgent):
       add_bias: Whether to add a constant feature.
       random_features: How many random Fourier features to add, for a non-linear model.
       length_scale: The distance between observations over which those features vary.
+      arm_features: `[arms, F]` numbers, with a mean squared length near 1. Arms with similar
+        features then share what they learn, and one with no rows is judged by its features.
       emit_policy_info: Any of `predicted_rewards_mean`, `_optimistic` and `_sampled`.
       observation_and_action_constraint_splitter: Splits an observation into context and mask.
       name: The module's name, which a mixture reports it under.
@@ -53,6 +57,7 @@ class RidgeBanditAgent(TFAgent):
         add_bias: bool = False,
         random_features: int = 0,
         length_scale: float = 1.0,
+        arm_features: Any = None,
         emit_policy_info: Sequence[str] = (),
         observation_and_action_constraint_splitter: Any = None,
         name: str | None = None,
@@ -80,6 +85,7 @@ class RidgeBanditAgent(TFAgent):
             random_features=random_features,
             length_scale=length_scale,
             splitter=observation_and_action_constraint_splitter,
+            arm_features=arm_features,
         )
         policy, collect_policy = (
             RidgePolicy(time_step_spec, action_spec, self._model, each, alpha, emit_policy_info)
@@ -93,6 +99,13 @@ class RidgeBanditAgent(TFAgent):
             train_sequence_length=None,
             train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
         )
+
+    def predicted_rewards(self, observation: Any) -> tf.Tensor:
+        """`[B, arms]` float64: the mean that `policy` is greedy on."""
+        return self._model.means(self._model.features(observation))
+
+    def _initialize(self) -> None:
+        self._model.fit_shared(_STEPS_AT_FIRST)
 
     def _loss(self, experience: Any, weights: Any = None, training: bool = False) -> LossInfo:
         data = rows.flatten(rows.as_trajectory(experience), weights)
@@ -109,9 +122,13 @@ class RidgeBanditAgent(TFAgent):
             faded = ridge.forget(inverse, self._gamma, self._tikhonov_weight)
             inverse = tf.where(active, faded, inverse)
             sums = tf.where(active, self._gamma * sums, sums)
-        self._model.inverse.assign(_absorb(inverse, _padded(x), _padded(arm), tf.size(arm)))
+        if x.shape[0] is None:
+            self._model.inverse.assign(ridge.absorb_by_arm(inverse, x, arm))
+        else:
+            self._model.inverse.assign(_absorb(inverse, _padded(x), _padded(arm), tf.size(arm)))
         by_arm = tf.one_hot(arm, self._model.arms, dtype=tf.float64) * reward[:, None]
         self._model.sums.assign(sums + tf.matmul(by_arm, x, transpose_a=True))
+        self._model.fit_shared(tf.where(active, _STEPS_PER_UPDATE, 0))
         self.train_step_counter.assign_add(tf.cast(active, tf.int64))
         return LossInfo(loss + refusal, ())
 
@@ -126,7 +143,7 @@ class RidgeBanditAgent(TFAgent):
     def _squared_error(
         self, x: tf.Tensor, arm: tf.Tensor, reward: tf.Tensor, used: tf.Tensor
     ) -> tf.Tensor:
-        means = ridge.means(self._model.inverse, self._model.sums, x)
+        means = self._model.means(x)
         error = tf.reduce_sum(means * tf.one_hot(arm, self._model.arms, dtype=x.dtype), 1) - reward
         count = tf.maximum(tf.reduce_sum(tf.cast(used, tf.float64)), 1)
         return tf.cast(tf.reduce_sum(error * error) / count, tf.float32)
@@ -134,11 +151,6 @@ class RidgeBanditAgent(TFAgent):
 
 def _padded(values: tf.Tensor) -> tf.Tensor:
     """Pads the rows to a power of two, so that XLA compiles for few shapes."""
-    sizes = [2**power for power in range(31)]
     count = values.shape[0]
-    if count is None:
-        count = tf.shape(values)[0]
-        size = tf.gather(sizes, tf.searchsorted(sizes, [count])[0])
-    else:
-        size = next(size for size in sizes if size >= count)
+    size = 1 << max(count - 1, 0).bit_length()
     return tf.pad(values, [[0, size - count]] + [[0, 0]] * (len(values.shape) - 1))

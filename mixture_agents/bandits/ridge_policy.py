@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.policies import TFPolicy
@@ -35,6 +36,7 @@ class RidgeModel(tf.Module):
         random_features: int,
         length_scale: float,
         splitter: Any,
+        arm_features: Any,
     ) -> None:
         super().__init__()
         self.splitter = splitter
@@ -56,6 +58,30 @@ class RidgeModel(tf.Module):
         if pairs:
             draws = tf.random.normal([sum(self._sizes), pairs], dtype=tf.float64) / length_scale
             self._frequencies = tf.Variable(draws, trainable=False, name="frequencies")
+        self._penalty, self._arm_features = tikhonov_weight, None
+        if arm_features is not None:
+            z = np.asarray(arm_features, np.float64)
+            if z.ndim != 2 or len(z) != self.arms or not np.isfinite(z).all():
+                raise UserError(f"arm_features must be finite, [{self.arms}, F]; got {z.shape}.")
+            self._arm_features = np.pad(z, [(0, 0), (1, 0)], constant_values=1)
+            shared = tf.zeros([z.shape[1] + 1, size], tf.float64)
+            self._shared = tf.Variable(shared, trainable=False, name="shared")
+
+    def targets(self) -> tf.Tensor:
+        """`b` of `ridge`, plus the pull of each arm's prior mean if arms have features."""
+        if self._arm_features is None:
+            return self.sums
+        return self.sums + self._penalty * tf.matmul(self._arm_features, self._shared)
+
+    def fit_shared(self, steps: Any) -> None:
+        """Moves the arms' prior means towards what the rows so far suggest."""
+        if self._arm_features is not None:
+            state = (self.inverse, self.sums, self._arm_features, self._shared.read_value())
+            self._shared.assign(ridge.fit_shared(*state, self._penalty, steps))
+
+    def means(self, x: tf.Tensor) -> tf.Tensor:
+        """`[N, A]` expected rewards for `[N, D]` features."""
+        return ridge.means(self.inverse, self.targets(), x)
 
     def split(self, observation: Any) -> tuple[Any, Any]:
         """The context, and the mask of legal arms or None."""
@@ -102,9 +128,9 @@ class RidgePolicy(TFPolicy):
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         model, x = self._model, self._model.features(time_step.observation)
         if self._exploration is None and set(self._emitted) <= {_SCORES[0]}:
-            mean = optimistic = sampled = ridge.means(model.inverse, model.sums, x)
+            mean = optimistic = sampled = model.means(x)
         else:
-            mean, deviation = ridge.predict(model.inverse, model.sums, x)
+            mean, deviation = ridge.predict(model.inverse, model.targets(), x)
             optimistic = sampled = mean + self._alpha * deviation
             if self._exploration == "thompson" or _SCORES[2] in self._emitted:
                 noise = tf.random.stateless_normal(tf.shape(mean), seeding.resolve(seed))

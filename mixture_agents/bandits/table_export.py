@@ -1,58 +1,127 @@
-"""The policy that a table's run ships: raw columns in, the label's own text out."""
+"""The policy that a run ships: raw columns in, the arm's own name out."""
 
+import hashlib
+import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies import TFPolicy
-from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 
+from mixture_agents.bandits import learner as learning
+from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.table import Table
+from mixture_agents.bandits.table_format import ACTION, AGENT, DECISION, PROPENSITY, VERSION
 from mixture_agents.mixture import routing
-from mixture_agents.mixture.agent import MixtureAgent, exploiting_policy
-from multi_component.harness import export
+from multi_component import seeding
+from multi_component.errors import UserError
+from multi_component.harness import export, storage
 
+_FACTS = Path("assets.extra", "facts.json")
 _CHUNK_ROWS = 1024
 
 
-class VotingPolicy(TFPolicy):
-    """Plays the arm whose sub-agents hold the most probability, so equal rows get equal answers."""
+class Advice(NamedTuple):
+    """What K sub-agents make of B rows with A arms.
 
-    def __init__(self, mixture: MixtureAgent) -> None:
-        super().__init__(mixture.time_step_spec, mixture.action_spec)
-        self._mixture_policy = mixture.policy  # Holds every variable that is read below.
-        self._voters = [exploiting_policy(agent) for agent in mixture.sub_agents.values()]
-        self._probabilities = mixture.mixture_probabilities
+    Attributes:
+      greedy: `[B, K]`, the arm that each thinks best.
+      exploring: `[B, K]`, the arm that each would try.
+      probabilities: `[K]`, the mixture.
+      rewards: `[B, A]`, predicted, in the units that the sub-agents learn in.
+    """
 
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        proposals = tf.stack([voter.action(time_step).action for voter in self._voters], axis=1)
-        agree = tf.cast(proposals[:, :, None] == proposals[:, None], tf.float32)
-        votes = tf.reduce_sum(agree * self._probabilities(), axis=2)
-        winner = tf.argmax(votes, axis=1, output_type=tf.int32)
-        return PolicyStep(routing.select(winner, tf.unstack(proposals, axis=1)))
-
-
-def first_step(features: tf.Tensor) -> TimeStep:
-    zeros = tf.zeros_like(features[:, 0])
-    return TimeStep(tf.zeros_like(zeros, tf.int32) + StepType.FIRST, zeros, zeros + 1, features)
+    greedy: tf.Tensor
+    exploring: tf.Tensor
+    probabilities: tf.Tensor
+    rewards: tf.Tensor
 
 
-def write(directory: Path, policy: TFPolicy, encoder: Encoder, classes: list[str]) -> None:
+def write(
+    directory: Path, learner: learning.Learner, encoder: Encoder, facts: dict[str, Any]
+) -> None:
+    """Saves the signatures, the function `advise`, and the `facts` that `Shipped` needs."""
+    agent, arms, policy = learner.agent, learner.arms, learning.VotingPolicy(learner)
+    version = _version(policy, facts)
+    specs = {
+        "features": tf.TensorSpec([None, learner.width]),
+        "legal": tf.TensorSpec([None, len(arms.names)], tf.bool),
+        "seed": tf.TensorSpec([2], tf.int32),
+    }
+
+    @tf.function(input_signature=list(specs.values()), autograph=False)
+    def try_out(features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return learner.proposals(agent.collect_policy, features, legal, seed)
+
+    @tf.function(input_signature=list(specs.values()), autograph=False)
+    def advise(features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        greedy = learner.proposals(agent.policy, features, legal, seed)
+        exploring = try_out(features, legal, seed)
+        return greedy, exploring, agent.mixture_probabilities(), learner.rewards(features)
+
     def serve(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"action": tf.gather(classes, policy.action(first_step(encoder(raw))).action)}
+        step = policy.action(learning.first_step(encoder.traced(raw)))
+        return {ACTION: tf.gather(arms.names, step.action)}
 
-    export.export_policy(directory, policy, serve, encoder.inputs)
+    def explore(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
+        # With both of its seeds 0 the op draws fresh entropy, so replicas do not explore alike.
+        seed = tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max)
+        features = encoder.traced(raw)
+        rows = tf.range(tf.shape(features)[0])
+        legal = tf.tile(arms.legal[None], [tf.size(rows), 1])
+        state = (agent.mixture_probabilities(), legal, facts["serving_floor"])
+        agent_id, arm, propensity = routing.explore(try_out(features, legal, seed), *state, seed)
+        request = tf.strings.reduce_join(tf.as_string(seed, width=10, fill="0"))
+        return {
+            ACTION: tf.gather(arms.names, arm),
+            PROPENSITY: propensity,
+            AGENT: agent_id,
+            DECISION: tf.strings.join(["r", request, "-", tf.as_string(rows)]),
+            VERSION: tf.fill(tf.shape(rows), version),
+        }
+
+    export.export_policy(
+        directory, policy, serve, encoder.inputs, {"explore": explore}, {"advise": advise}
+    )
+    (directory / _FACTS).parent.mkdir(exist_ok=True)
+    (directory / _FACTS).write_text(json.dumps({**facts, VERSION: version}), encoding="utf-8")
 
 
-def predict(directory: Path, table: Table, rows: np.ndarray) -> np.ndarray:
-    """The labels that an export gives for `rows`, as bytes."""
-    model = tf.saved_model.load(str(directory))
-    keywords = export.keywords([column.name for column in table.columns])
-    answers = []
-    for start in range(0, len(rows), _CHUNK_ROWS):
-        raw = table.take(rows[start : start + _CHUNK_ROWS])
-        inputs = {keywords[name]: tf.constant(values) for name, values in raw.items()}
-        answers.append(model.signatures["serving_default"](**inputs)["action"].numpy())
-    return np.concatenate(answers)
+class Shipped:
+    """An export, with the facts of its run as they were when it was written."""
+
+    def __init__(self, directory: Path) -> None:
+        if not (directory / _FACTS).is_file():
+            raise UserError(f"{directory} is not the policy of a run on a table or a log.")
+        self.facts: dict[str, Any] = storage.read_json(directory / _FACTS)
+        self.arms, self.encoder = Arms.of(self.facts), Encoder(self.facts["encoding"])
+        self._model = tf.saved_model.load(str(directory))
+
+    def labels(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """What `serving_default` answers for `rows`, as bytes."""
+        keywords, answers = export.keywords([column.name for column in table.columns]), []
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            chunk = rows[start : start + _CHUNK_ROWS]
+            inputs = {keywords[name]: tf.constant(v) for name, v in table.take(chunk).items()}
+            answer = self._model.signatures["serving_default"](**inputs)[ACTION].numpy()
+            answers.append(np.broadcast_to(answer, chunk.shape))
+        return np.concatenate(answers)
+
+    def advise(
+        self, table: Table, legal: np.ndarray, seeds: seeding.SeedStream
+    ) -> Iterator[tuple[slice, Advice]]:
+        """The advice for all the table's rows, a batch at a time."""
+        features = self.encoder.encode_rows(table, np.arange(table.rows))
+        size = learning.most_rows(len(self.arms.names))
+        for start in range(0, table.rows, size):
+            rows = slice(start, start + size)
+            yield rows, Advice(*self._model.advise(features[rows], legal[rows], seeds()))
+
+
+def _version(policy: learning.VotingPolicy, facts: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps([facts[k] for k in ("classes", "arms")]).encode())
+    for variable in policy.variables():
+        digest.update(variable.numpy().tobytes())
+    return f"v{facts['steps']}-{digest.hexdigest()[:8]}"

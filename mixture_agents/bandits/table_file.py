@@ -1,80 +1,39 @@
-"""Loads a CSV or Parquet file into DuckDB, every cell as trimmed text."""
+"""Loads a user's file into DuckDB, every cell as trimmed text."""
 
+import collections
+import contextlib
 import csv
 import dataclasses
 import glob
-import gzip
 import itertools
+import re
+import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
-import gin
 
+from mixture_agents.bandits import records, table_format, vowpal
+from mixture_agents.bandits.table_format import (
+    MAX_COLUMNS,
+    MAX_LINE_BYTES,
+    TableFormat,
+    fold,
+    option,
+)
 from multi_component.errors import UserError
 
-MAX_COLUMNS = 1_000
 MAX_CELLS = 100_000_000
-MAX_LINE_BYTES = 2_000_000
+# Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
+FORMULA = "'*[-=+@]"
 _HEADER_WITHIN_LINES = 50
+_NESTED = ("list", "array", "struct", "map")
 _SEPARATORS = ",;\t|"
-_NO_DOWNLOADS_OR_SPILLS = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "temp_directory": "",
-}
-
-
-@gin.configurable(module="mixture_agents")
-@dataclasses.dataclass(frozen=True)
-class TableFormat:
-    """Settles what a file leaves ambiguous. Column names match in any letter case.
-
-    Attributes:
-      missing: Cells that mean "no value", besides empty ones.
-      decimal_separator: "." or ",".
-      thousands_separator: Dropped from numbers.
-      date_order: "dmy" or "mdy", for dates such as 01/02/2024.
-      categories: Columns to read as categories whatever they look like.
-      ignore: Columns to leave out.
-      match_case: Whether `a` and `A` differ. By default they do not in features, and labels
-        that differ only so are refused.
-      encoding: "utf-8", "utf-16" or "latin-1".
-    """
-
-    missing: Sequence[str] = ()
-    decimal_separator: str = "."
-    thousands_separator: str = ""
-    date_order: str | None = None
-    categories: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    match_case: bool | None = None
-    encoding: str = "utf-8"
-
-    def __post_init__(self) -> None:
-        for name in ("missing", "categories", "ignore"):
-            value = getattr(self, name)
-            if not isinstance(value, list | tuple) or not all(isinstance(v, str) for v in value):
-                raise UserError(f"TableFormat.{name} must be a list of quoted text; got {value!r}.")
-        for name, allowed in {
-            "decimal_separator": (".", ","),
-            "date_order": (None, "dmy", "mdy"),
-            "encoding": ("utf-8", "utf-16", "latin-1"),
-        }.items():
-            if getattr(self, name) not in allowed:
-                raise UserError(f"TableFormat.{name} must be one of {allowed}.")
-        if self.thousands_separator == self.decimal_separator:
-            raise UserError("TableFormat's decimal and thousands separators must differ.")
-
-
-def option(binding: str) -> str:
-    """How to give a `TableFormat` binding, for error messages."""
-    return f'--gin_param="TableFormat.{binding}"'
-
-
-def fold(name: str) -> str:
-    return name.strip().casefold()
+_BLANKS = " \t\r\n\u00a0"
+_NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_ON_DISK = {"force_compression": "uncompressed", "threads": 2}
+_text = duckdb.ConstantExpression
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,25 +44,63 @@ class Cells:
       database: Holds the table; the caller closes it.
       names: The header.
       typed: The positions of columns that the file itself declares to be numbers.
+      categories: Likewise, to be categories.
+      paths: The full names of nested columns, or else nothing.
+      offers: In Vowpal Wabbit's formats, what each key in the columns of actions stands for.
     """
 
     database: duckdb.DuckDBPyConnection
     names: list[str]
     typed: frozenset[int] = frozenset()
+    categories: frozenset[int] = frozenset()
+    paths: Sequence[str] = ()
+    offers: Mapping[str, vowpal.Offer] | None = None
+
+    def find(self, name: str) -> list[int]:
+        """The columns that go by `name`; those spelt exactly so, if there are any."""
+        spellings = [self.names, self.paths, list(map(records.short_name, self.paths))]
+        for same, names in itertools.product((str, fold), spellings):
+            if found := [i for i, other in enumerate(names) if same(other) == same(name)]:
+                return found
+        return []
 
 
-def load(path: Path, label: str, table_format: TableFormat) -> Cells:
-    """Reads the file. A CSV's header is the line that names `label`, so titles are passed over."""
+def load(
+    path: Path,
+    anchors: Sequence[str],
+    form: TableFormat,
+    *,
+    on_disk: bool = False,
+    numbers: Mapping[str, bool] | None = None,
+) -> Cells:
+    """Reads the file.
+
+    Args:
+      path: CSV, Parquet, JSON Lines, or Vowpal Wabbit's text or DSJSON; text may be gzipped.
+      anchors: A CSV's header is the line that names one of these, so titles are passed over.
+      form: The user's options.
+      on_disk: Whether the rows go to a temporary file, so that there may be any number.
+      numbers: A run's columns, and whether each is a number. Vowpal Wabbit's formats leave out
+        what is zero, so they are given those that they lack.
+    """
     if not path.is_file():
         raise UserError(f"{path} is a folder." if path.is_dir() else f"No such file: {path}.")
-    database = duckdb.connect(config=dict(_NO_DOWNLOADS_OR_SPILLS))
-    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-    try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return _load_parquet(database, path, table_format)
-        return _load_csv(database, path, label, table_format)
-    except (duckdb.Error, OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
+    # The folder goes as soon as the rows are in: DuckDB keeps its file open, and a run that is
+    # killed later leaves nothing behind.
+    with tempfile.TemporaryDirectory(prefix="mixture-") as folder, contextlib.ExitStack() as stack:
+        config = {**_NO_DOWNLOADS, "temp_directory": "", **(_ON_DISK if on_disk else {})}
+        database = duckdb.connect(Path(folder, "rows") if on_disk else ":memory:", config=config)
+        stack.callback(database.close)
+        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        loader = _Loader(database, path, form, on_disk)
+        try:
+            cells = loader.load(anchors, numbers or {}, Path(folder, "spool.csv"))
+            database.execute("CHECKPOINT")
+        except (duckdb.Error, OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
+            loader.check_gzip()
+            raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
+        stack.pop_all()
+    return cells
 
 
 def no_such_column(path: Path, name: str, names: Sequence[str]) -> UserError:
@@ -111,92 +108,181 @@ def no_such_column(path: Path, name: str, names: Sequence[str]) -> UserError:
     return UserError(f"{path} has no column {name!r}; it has {shown}.")
 
 
-def _load_parquet(database: duckdb.DuckDBPyConnection, path: Path, form: TableFormat) -> Cells:
-    source = database.read_parquet(glob.escape(str(path)), hive_partitioning=False)
-    for name, kind in zip(source.columns, source.types, strict=True):
-        nested = kind.id in ("list", "array", "struct", "map")
-        if nested and fold(name) not in map(fold, form.ignore):
+@dataclasses.dataclass(frozen=True)
+class _Loader:
+    database: duckdb.DuckDBPyConnection
+    path: Path
+    form: TableFormat
+    on_disk: bool
+
+    @property
+    def compressed(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
+    def load(self, anchors: Sequence[str], numbers: Mapping[str, bool], spool: Path) -> Cells:
+        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
+        if suffix in (".parquet", ".pq"):
+            return self._parquet()
+        with records.open_text(self.path, self.form, "replace") as file:
+            head = [file.readline(MAX_LINE_BYTES) for _ in range(_HEADER_WITHIN_LINES)]
+        head = [line.lstrip("\ufeff") for line in head]
+        start = "".join(head).lstrip()[:1]
+        if not start:
+            raise UserError(f"{self.path} is empty.")
+        reader = vowpal.Reader(self.path, self.form)
+        if start == "{" or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
+            if not any(vowpal.is_dsjson(v) for _, v in itertools.islice(self._objects(), 1)):
+                return self._records(records.json_lines(self.path, self.form), spool)
+            return self._records(reader.dsjson(), spool, reader.offers, numbers)
+        if suffix == ".vw" or (suffix not in (".csv", ".tsv") and vowpal.is_text(head)):
+            return self._records(reader.text(), spool, reader.offers, numbers)
+        return self._csv(head, anchors)
+
+    def check_gzip(self) -> None:
+        """Raises with the line at which a gzip breaks off, which DuckDB does not say."""
+        if self.compressed:
+            collections.deque(records.lines(self.path, self.form), maxlen=0)
+
+    def _objects(self) -> Iterator[tuple[int, dict]]:
+        return records.objects(self.path, self.form)
+
+    def _parquet(self) -> Cells:
+        source = self.database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
+        texts = []
+        for index, (name, kind) in enumerate(zip(source.columns, source.types, strict=True), 1):
+            texts.append(f"#{index}::VARCHAR")
+            if kind.id == "list" and fold(name) == table_format.AVAILABLE:
+                texts[-1] = f"array_to_string(#{index}, '{table_format.AVAILABLE_SEPARATOR}')"
+            elif kind.id in _NESTED and fold(name) not in map(fold, self.form.ignore):
+                remedy = option(f"ignore={[name]}")
+                raise UserError(f"{self.path}: column {name!r} holds {kind}; use {remedy}.")
+        self._fill(source, texts)
+        real = ("float", "double", "decimal")
+        typed = frozenset(i for i, kind in enumerate(source.types) if kind.id in real)
+        return Cells(self.database, source.columns, typed)
+
+    def _records(
+        self,
+        rows: Iterator[tuple[int, records.Record]],
+        spool: Path,
+        offers: Mapping[str, vowpal.Offer] | None = None,
+        numbers: Mapping[str, bool] | None = None,
+    ) -> Cells:
+        layout = records.spool(self.path, rows, spool, self.form)
+        if not layout.paths:
+            raise UserError(f"{self.path} is empty.")
+        typed, names = layout.numeric - layout.textual, layout.names
+        present = Cells(self.database, names, paths=layout.paths)
+        absent = {name: kind for name, kind in (numbers or {}).items() if not present.find(name)}
+        if absent and absent == numbers:
+            raise no_such_column(self.path, next(iter(absent)), names)
+        typed |= {len(names) + i for i, is_number in enumerate(absent.values()) if is_number}
+        names, paths = [*names, *absent], [*layout.paths, *absent]
+        outcomes = (table_format.REWARD, table_format.PROPENSITY)
+        zeros = {i for i in typed if offers is not None and paths[i] not in outcomes}
+        options = "header = false, delim = ',', null_padding = true, parallel = false"
+        texts = [
+            f"coalesce(#{i + 1}, '0')" if i in zeros else f"#{i + 1}" for i in range(len(names))
+        ]
+        self._fill(self._read_csv(spool, len(names), options, 4 * MAX_LINE_BYTES), texts)
+        categories = frozenset(layout.textual - layout.numeric if offers is not None else ())
+        return Cells(self.database, names, frozenset(typed), categories, paths, offers)
+
+    def _csv(self, head: list[str], anchors: Sequence[str]) -> Cells:
+        skip, separator, names = _find_header(self.path, head, anchors)
+        options = f"""header = true, skip = {skip}, delim = {_text(separator)},
+            compression = {"gzip" if self.compressed else "none"},
+            encoding = '{self.form.encoding}', store_rejects = true"""
+        source = self._read_csv(self.path, len(names), options, MAX_LINE_BYTES)
+        self._fill(source, [f"#{i + 1}" for i in range(len(names))], escaped=True)
+        rejects = self.database.execute(
+            "SELECT line, error_type, error_message FROM reject_errors "
+            "WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
+            [f" \t\r\n{separator}"],
+        ).fetchall()
+        for line, kind, message in rejects:
+            self.check_gzip()
+            remedy = table_format.encoding_remedy() if "ENCODING" in kind else ""
+            raise UserError(f"{self.path}, line {line}: {message.rstrip('.')}.{remedy}")
+        return Cells(self.database, names)
+
+    def _read_csv(self, path: Path, width: int, options: str, line: int) -> duckdb.DuckDBPyRelation:
+        self._check_width(width)
+        columns = {f"c{index}": "VARCHAR" for index in range(width)}
+        return self.database.sql(
+            f"""FROM read_csv({_text(glob.escape(str(path)))}, auto_detect = false, {options},
+            quote = '"', escape = '"', columns = {columns}, max_line_size = {line},
+            buffer_size = {4 * line}, hive_partitioning = false)"""
+        )
+
+    def _check_width(self, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise UserError(f"{self.path} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+    def _fill(
+        self, source: duckdb.DuckDBPyRelation, texts: list[str], escaped: bool = False
+    ) -> None:
+        self._check_width(len(texts))
+        most = MAX_CELLS // len(texts)
+        if self.on_disk:  # DuckDB gathers 122,880 rows for each thread before it writes them.
+            self.database.execute(f"SET memory_limit = '{160 + 8 * len(texts)}MB'")
+        (source if self.on_disk else source.limit(most + 1)).create_view("source")
+        named = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
+        rows = f"SELECT {_trimmed('COLUMNS(*)', escaped)} FROM (SELECT {named} FROM source)"
+        cell = "COLUMNS(*)"
+        if missing := ", ".join(str(_text(text.strip().lower())) for text in self.form.missing):
+            cell = f"CASE WHEN lower({cell}) NOT IN ({missing}) THEN {cell} END"
+        filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(texts)))
+        self.database.execute(f"CREATE TABLE cells AS SELECT {cell} FROM ({rows}) WHERE {filled}")
+        if not self.on_disk and len(self.database.table("cells")) > most:
             raise UserError(
-                f"{path}: column {name!r} holds {kind}; use {option(f'ignore={[name]}')}."
+                f"{self.path} has more than {MAX_CELLS:,} cells: give a sample of its rows."
             )
-    _fill(database, path, source, form)
-    typed = (i for i, kind in enumerate(source.types) if kind.id in ("float", "double", "decimal"))
-    return Cells(database, source.columns, frozenset(typed))
 
 
-def _load_csv(
-    database: duckdb.DuckDBPyConnection, path: Path, label: str, form: TableFormat
-) -> Cells:
-    compressed = path.suffix.lower() == ".gz"
-    with (gzip.open if compressed else open)(
-        path, "rt", encoding=form.encoding, errors="replace"
-    ) as file:
-        lines = [file.readline(MAX_LINE_BYTES) for _ in range(_HEADER_WITHIN_LINES)]
-    skip, separator, names = _find_header(path, lines, label)
-    quoted = duckdb.ConstantExpression
-    columns = {f"c{index}": "VARCHAR" for index in range(len(names))}
-    source = database.sql(
-        f"""FROM read_csv({quoted(glob.escape(str(path)))}, auto_detect = false, header = true,
-        skip = {skip}, delim = {quoted(separator)}, quote = '"', escape = '"', columns = {columns},
-        compression = {"gzip" if compressed else "none"}, encoding = '{form.encoding}',
-        max_line_size = {MAX_LINE_BYTES}, hive_partitioning = false, store_rejects = true)"""
-    )
-    _fill(database, path, source, form)
-    rejects = database.execute(
-        "SELECT line, error_type, error_message FROM reject_errors "
-        "WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
-        [f" \t\r\n{separator}"],
-    ).fetchall()
-    for line, kind, message in rejects:
-        remedy = _encoding_remedy() if "ENCODING" in kind else ""
-        raise UserError(f"{path}, line {line}: {message.rstrip('.')}.{remedy}")
-    return Cells(database, names)
+def _trimmed(cell: str, escaped: bool) -> str:
+    """SQL for the cell without its padding, or NULL. `trim` is slow, and most cells need none."""
+    trimmed = f"nullif(trim({cell}, {_text(_BLANKS)}), '')"
+    if escaped:
+        trimmed = f"regexp_replace({trimmed}, {_text(f'^{chr(39)}({FORMULA})')}, '\\1')"
+    padded = " OR ".join(f"suffix({cell}, {_text(blank)})" for blank in _BLANKS)
+    # Every ASCII blank, and the quote, sorts before the bracket.
+    return f"if({cell} < '(' OR prefix({cell}, chr(160)) OR {padded}, {trimmed}, {cell})"
 
 
-def _find_header(path: Path, lines: list[str], label: str) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: list[str], anchors: Sequence[str]
+) -> tuple[int, str, list[str]]:
     """The number of lines before the header, its separator and its names."""
     splits = [
-        (index, separator, [cell.strip() for cell in cells])
+        (index, separator, [_unescaped(cell.strip()) for cell in cells])
         for (index, line), separator in itertools.product(enumerate(lines), _SEPARATORS)
-        for cells in csv.reader(
-            [line.lstrip("\ufeff").replace("\0", "\ufffd")], delimiter=separator
-        )
+        for cells in _split(line.replace("\0", "\ufffd"), separator)
         if any(cell.strip() for cell in cells)
     ]
     if not splits:
         raise UserError(f"{path} is empty.")
-    headers = [split for split in splits if fold(label) in map(fold, split[2])]
-    widest = max(headers or splits, key=lambda split: sum(map(bool, split[2])))
+    wanted = set(map(fold, anchors))
+    headers = [split for split in splits if wanted & set(map(fold, split[2]))]
+    widest = max(headers or splits, key=lambda split: len(split[2]) - split[2].count(""))
+    if not headers:  # A header may leave a name out, so it need not be the fullest line.
+        alike = (split for split in splits if len(split[2]) == len(widest[2]))
+        widest = next((split for split in alike if all(split[2][1:])), widest)
     if any("\ufffd" in name for name in widest[2]):
-        raise UserError(f"{path} is not CSV text in the expected encoding.{_encoding_remedy()}")
-    if not headers:
-        raise no_such_column(path, label, widest[2])
+        remedy = table_format.encoding_remedy()
+        raise UserError(f"{path} is not CSV text in the expected encoding.{remedy}")
+    if anchors and not headers:
+        raise no_such_column(path, anchors[0], widest[2])
     return widest
 
 
-def _encoding_remedy() -> str:
-    return " Save it as UTF-8 CSV, or give " + option("encoding='latin-1'") + " or 'utf-16'."
+def _split(line: str, separator: str) -> list[list[str]]:
+    """A cell too long for `csv` is in no header."""
+    try:
+        return list(csv.reader([line], delimiter=separator))
+    except csv.Error:
+        return []
 
 
-def _fill(
-    database: duckdb.DuckDBPyConnection,
-    path: Path,
-    source: duckdb.DuckDBPyRelation,
-    form: TableFormat,
-) -> None:
-    width = len(source.columns)
-    if width > MAX_COLUMNS:
-        raise UserError(f"{path} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
-    most = MAX_CELLS // width
-    texts = ", ".join(
-        f"nullif(trim(#{i + 1}::VARCHAR, e' \\t\\r\\n\u00a0'), '') AS c{i}" for i in range(width)
-    )
-    missing = "list_contains($missing::VARCHAR[], lower(COLUMNS(*)))"
-    source.limit(most + 1).create_view("source")
-    database.execute(
-        f"CREATE TABLE cells AS SELECT CASE WHEN NOT {missing} THEN COLUMNS(*) END "
-        f"FROM (SELECT {texts} FROM source) WHERE concat(*COLUMNS(*)) != ''",
-        {"missing": [text.strip().lower() for text in form.missing]},
-    )
-    if len(database.table("cells")) > most:
-        raise UserError(f"{path} has more than {MAX_CELLS:,} cells: give a sample of its rows.")
+def _unescaped(name: str) -> str:
+    return re.sub(f"^'({FORMULA})", r"\1", name)

@@ -16,7 +16,15 @@ from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
 from mixture_agents.mixture import routing, rows
-from mixture_agents.mixture.policy import EXPLORED, MIXTURE_AGENT_ID, SUBPOLICY_INFO, MixturePolicy
+from mixture_agents.mixture.policy import (
+    EXPLORED,
+    MIXTURE_AGENT_ID,
+    PROPOSED,
+    REPLAYED,
+    SUBPOLICY_INFO,
+    UNNAMED,
+    MixturePolicy,
+)
 from mixture_agents.mixture.rows import Rows
 from multi_component.agent import is_compilable
 from multi_component.errors import UserError
@@ -141,10 +149,10 @@ class MixtureAgent(TFAgent):
 
     def _apply(self, data: Rows, weighted: bool, call: Callable[..., LossInfo]) -> LossInfo:
         """Runs `call(agent, experience, weights)` for each sub-agent on its rows."""
-        parts = {}
+        parts, shared = {}, self.collect_policy.shares_info_spec and REPLAYED not in data.info
         for index, (name, agent) in enumerate(self.sub_agents.items()):
             info = data.info[SUBPOLICY_INFO]
-            own = data._replace(info=info if self.collect_policy.shares_info_spec else info[index])
+            own = data._replace(info=info if shared else info[index])
             mask = self._rows_of(index, data)
             loss = _on_rows(agent, own, mask, weighted, call)
             parts[name] = SubAgentLoss(loss, tf.reduce_sum(tf.cast(mask, tf.int32)))
@@ -154,9 +162,11 @@ class MixtureAgent(TFAgent):
         return self._share_rows and self._is_off_policy[index]
 
     def _rows_of(self, index: int, data: Rows) -> tf.Tensor:
-        mask = data.weight > 0
+        mask, ids = data.weight > 0, data.info[MIXTURE_AGENT_ID]
         if not self._learns_from_all_rows(index):
-            mask &= data.info[MIXTURE_AGENT_ID] == index
+            mask &= (ids == index) | (ids == UNNAMED) if REPLAYED in data.info else ids == index
+        if REPLAYED in data.info and not self._is_off_policy[index]:
+            mask &= data.info[PROPOSED][:, index]
         if EXPLORED in data.info and not self._is_off_policy[index]:
             mask &= ~data.info[EXPLORED]
         return mask

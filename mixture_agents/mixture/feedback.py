@@ -19,6 +19,9 @@ _LEAST_PROBABILITY = 1e-6
 class Feedback(NamedTuple):
     """N decisions among K sub-agents, in float64. Rows of weight 0 have reward 0.
 
+    In a replayed log no sub-agent was drawn. Each that proposes the played action counts as
+    chosen `1 / propensity` times, and the probabilities are all 1.
+
     Attributes:
       reward: `[N]`.
       weight: `[N]`.
@@ -57,7 +60,7 @@ def read(experience: Trajectory, current: tf.Tensor, scalarize: Scalarize | None
     drawn = tf.one_hot(data.info[policy.MIXTURE_AGENT_ID], current.shape[0], dtype=tf.float64)
     probabilities = probability(logged(policy.MIXTURE_PROBABILITIES, current) + 0 * drawn)
     reward = tf.cast((scalarize or total_reward)(data.reward), tf.float64)
-    return Feedback(
+    batch = Feedback(
         reward=tf.where(data.weight > 0, reward, tf.zeros_like(reward)),
         weight=tf.cast(data.weight, tf.float64),
         chosen=drawn * (1 - logged(policy.EXPLORED, False))[..., None],
@@ -65,3 +68,7 @@ def read(experience: Trajectory, current: tf.Tensor, scalarize: Scalarize | None
         probabilities=probabilities,
         propensity=probability(logged(policy.PROPENSITY, tf.reduce_sum(drawn * probabilities, 1))),
     )
+    if policy.REPLAYED in data.info:
+        chosen = batch.proposed / batch.propensity[:, None]
+        return batch._replace(chosen=chosen, probabilities=tf.ones_like(chosen))
+    return batch

@@ -24,6 +24,8 @@ PROPENSITY = "propensity"
 MIXTURE_PROBABILITIES = "mixture_probabilities"
 PROPOSED = "proposed"
 EXPLORED = "explored"
+REPLAYED = "replayed"
+UNNAMED = -1  # The `MIXTURE_AGENT_ID` of a replayed decision whose log names no sub-agent.
 
 
 @gin.configurable("RoutedMixturePolicy", module="mixture_agents")
@@ -93,12 +95,42 @@ class MixturePolicy(TFPolicy):
     def _get_initial_state(self, batch_size: Any) -> Any:
         return self._join_states([p.get_initial_state(batch_size) for p in self._policies])
 
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        stateless = seeding.resolve(seed)
-        steps = [
+    def proposals(self, time_step: TimeStep, seed: tf.Tensor) -> list[PolicyStep]:
+        """What each sub-policy would do, from its initial state. `seed` is a stateless one."""
+        return self._steps(time_step, self.get_initial_state(self._rows(time_step)), seed, seed)
+
+    def replay(
+        self,
+        time_step: TimeStep,
+        action: Any,
+        propensity: tf.Tensor,
+        agent_id: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> dict[str, Any]:
+        """The info with which a mixture trains on `[B]` decisions that were made elsewhere.
+
+        Each sub-policy is asked what it would have done. `SUBPOLICY_INFO` is always a tuple.
+        """
+        steps = self.proposals(time_step, seed)
+        return {
+            MIXTURE_AGENT_ID: agent_id,
+            SUBPOLICY_INFO: tuple(_for_played_arm(s.info, time_step, action) for s in steps),
+            PROPENSITY: propensity,
+            PROPOSED: tf.stack([routing.same(action, step.action) for step in steps], axis=1),
+            REPLAYED: tf.ones_like(agent_id, tf.bool),
+        }
+
+    def _steps(
+        self, time_step: TimeStep, policy_state: Any, seed: Any, stateless: tf.Tensor
+    ) -> list[PolicyStep]:
+        return [
             policy.action(time_step, state, seed=_sub_seed(policy, index, seed, stateless))
             for index, (policy, state) in enumerate(self._with_states(policy_state))
         ]
+
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        stateless = seeding.resolve(seed)
+        steps = self._steps(time_step, policy_state, seed, stateless)
         rows = self._rows(time_step)
         draws = tf.random.stateless_uniform([3, rows], stateless)
         choice = routing.draw(self._probabilities()[None], draws[0])

@@ -45,6 +45,30 @@ def select(choice: tf.Tensor, options: Sequence[Any]) -> Any:
     return tf.nest.map_structure(pick, *options)
 
 
+def vote(proposals: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """`[B]` indices into `[B, K]` proposals: the first of those whose arm has the most weight."""
+    agree = tf.cast(proposals[:, :, None] == proposals[:, None], tf.float32)
+    return tf.argmax(tf.reduce_sum(agree * weights, axis=2), axis=1, output_type=tf.int32)
+
+
+def chances(proposals: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: float) -> tf.Tensor:
+    """`[B, A]`: `(1 - floor) * (the weight that proposes the arm) + floor / legal arms`."""
+    legal = tf.cast(legal, tf.float32)
+    backing = tf.reduce_sum(tf.one_hot(proposals, legal.shape[1]) * weights[:, None], axis=1)
+    uniform = legal / tf.reduce_sum(legal, axis=1, keepdims=True)
+    return tf.minimum((1 - floor) * backing + floor * uniform, 1.0)
+
+
+def explore(
+    proposals: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: float, seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Draws from `chances`. Returns `[B]` indices of the drawn proposals, arms and propensities."""
+    draws = tf.random.stateless_uniform([3, tf.shape(proposals)[0]], seed)
+    choice, any_legal = draw(weights[None], draws[0]), draw(tf.cast(legal, tf.float32), draws[2])
+    arm = tf.where(draws[1] < floor, any_legal, tf.gather(proposals, choice, batch_dims=1))
+    return choice, arm, tf.gather(chances(proposals, weights, legal, floor), arm, batch_dims=1)
+
+
 def same(one: Any, other: Any) -> tf.Tensor:
     """Which rows of two nests are equal throughout."""
     pairs = zip(tf.nest.flatten(one), tf.nest.flatten(other), strict=True)

@@ -128,7 +128,7 @@ def test_judging_another_file(run, tmp_path):
 def test_a_stretch_is_one_xla_program_whatever_the_state(data):
     config.parse(["mixture.gin"], [TWO.replace(", @linear_thompson/RidgeBanditAgent", "")], {})
     experiment = TableExperiment(Setup(Problem(str(data), "answer"), 0, 64))
-    stretch = experiment._stepper._stretch
+    stretch = experiment._source.stepper._stretch
 
     def constants():
         text = stretch.experimental_get_compiler_ir(tf.constant(64, tf.int64))("hlo")

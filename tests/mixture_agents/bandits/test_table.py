@@ -105,7 +105,7 @@ def test_faults_are_named_on_one_line(read, content, message):
 
 def test_a_cut_off_gzip_is_refused(read):
     whole = gzip.compress(("a,label\n" + "".join(f"{n},x\n" for n in range(99_999))).encode())
-    with pytest.raises(UserError, match="Cannot read"):
+    with pytest.raises(UserError, match=r"line \d+: the gzip is cut off"):
         read(whole[: len(whole) // 2], "t.csv.gz")
 
 

@@ -1,0 +1,166 @@
+"""What a policy would have earned, estimated from the decisions that another one logged.
+
+Every argument has one entry for each logged row:
+
+  rewards: what the logged action earned.
+  propensities: the chance with which the logging policy played it.
+  probabilities: the chance with which the policy being judged would have played it.
+
+The importance weight is `w = probability / propensity`. A 95% interval is the normal one after
+adding one more heavy row: with the least reward for `low`, and the greatest for `high`. Without
+it, an interval is too narrow whenever the rows that matter most are too rare to have been seen.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multi_component.errors import UserError
+
+_Z = 1.959964
+
+
+class Estimate(NamedTuple):
+    """The mean reward per decision, and its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def ips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -> Estimate:
+    """Inverse propensity scoring, `mean(w r)`. Unbiased."""
+    return Tally().add(rewards, propensities, probabilities).ips()
+
+
+def snips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -> Estimate:
+    """Self-normalised IPS, `sum(w r) / sum(w)`. Its value is NaN if every weight is 0."""
+    return Tally().add(rewards, propensities, probabilities).snips()
+
+
+def doubly_robust(
+    rewards: ArrayLike,
+    propensities: ArrayLike,
+    probabilities: ArrayLike,
+    predicted: ArrayLike,
+    expected: ArrayLike,
+) -> Estimate:
+    """`mean(expected + w (r - predicted))`, with a model of the reward fitted on other rows.
+
+    `predicted` is the model's reward for the logged action, and `expected` its mean over the
+    actions of the policy being judged.
+    """
+    return Tally().add(rewards, propensities, probabilities, predicted, expected).doubly_robust()
+
+
+def effective_rows(propensities: ArrayLike, probabilities: ArrayLike) -> float:
+    """The effective sample size, `sum(w)^2 / sum(w^2)`."""
+    return Tally().add(0, propensities, probabilities).effective_rows
+
+
+class Tally:
+    """The sums behind every estimate, so that a log can be added a part at a time."""
+
+    def __init__(self) -> None:
+        self._products = np.zeros((4, 4))  # Of 1, w, w r and the doubly robust term.
+        self._heaviest, self._rarest = 0.0, 1.0
+        self.least_reward, self.greatest_reward = math.inf, -math.inf
+
+    def add(
+        self,
+        rewards: ArrayLike,
+        propensities: ArrayLike,
+        probabilities: ArrayLike,
+        predicted: ArrayLike = 0,
+        expected: ArrayLike = 0,
+    ) -> "Tally":
+        """Takes the arguments of `doubly_robust`; a single number stands for every row."""
+        reward, logged, own, model, mean = _checked(
+            rewards, propensities, probabilities, predicted, expected
+        )
+        weight = own / logged
+        terms = np.stack(
+            [0 * weight + 1, weight, weight * reward, mean + weight * (reward - model)]
+        )
+        self._products += terms @ terms.T
+        self._heaviest = max(self._heaviest, weight.max())
+        self._rarest = min(self._rarest, logged.min())
+        self.least_reward = min(self.least_reward, float(reward.min()))
+        self.greatest_reward = max(self.greatest_reward, float(reward.max()))
+        return self
+
+    @property
+    def rows(self) -> int:
+        return int(self._products[0, 0])
+
+    @property
+    def effective_rows(self) -> float:
+        return float(self._products[0, 1] ** 2 / (self._products[1, 1] or 1))
+
+    @property
+    def mean_weight(self) -> Estimate:
+        """Near 1 if the propensities are right, and the log has every action the policy takes."""
+        mean, squares = self._mean(1, over=0)
+        margin = _Z * math.sqrt(squares) / self.rows
+        return Estimate(mean, mean - margin, mean + margin)
+
+    def ips(self) -> Estimate:
+        value, squares = self._mean(2, over=0)
+        ends = (self.least_reward, self.greatest_reward, 0)
+        pushes = [self._unseen_weight() * reward - value for reward in ends]
+        return _interval(value, squares, pushes, self.rows + 1)
+
+    def snips(self) -> Estimate:
+        if not self._products[0, 1]:
+            return Estimate(math.nan, self.least_reward, self.greatest_reward)
+        value, squares = self._mean(2, over=1)
+        total = self._products[0, 1] + self._unseen_weight()
+        _, low, high = _interval(value, squares, self._pushes(value), total)
+        return Estimate(value, low, high)
+
+    def doubly_robust(self) -> Estimate:
+        value, squares = self._mean(3, over=0)
+        return _interval(value, squares, self._pushes(value), self.rows + 1)
+
+    def _mean(self, term: int, over: int) -> tuple[float, float]:
+        """The ratio m of two terms' sums, and the sum of `(term - m over)^2`."""
+        mean = float(self._products[0, term] / self._products[0, over])
+        residual = np.eye(4)[term] - mean * np.eye(4)[over]
+        return mean, max(float(residual @ self._products @ residual), 0.0)
+
+    def _unseen_weight(self) -> float:
+        """The heaviest weight seen; or what their sum lacks, as far as one row could hold it."""
+        missing = self.rows - self._products[0, 1]
+        return float(max(self._heaviest, min(missing, 1 / self._rarest)))
+
+    def _pushes(self, value: float) -> list[float]:
+        ends = (self.least_reward, self.greatest_reward)
+        return [self._unseen_weight() * (reward - value) for reward in ends]
+
+
+def _interval(value: float, squares: float, pushes: list[float], total: float) -> Estimate:
+    """`pushes` are how far the added row's term may lie from `value`."""
+    down, up = min(*pushes, 0), max(*pushes, 0)
+    low = value + (down - _Z * math.sqrt(squares + down * down)) / total
+    return Estimate(
+        value, float(low), float(value + (up + _Z * math.sqrt(squares + up * up)) / total)
+    )
+
+
+def _checked(*columns: ArrayLike) -> list[np.ndarray]:
+    arrays = [np.asarray(column, np.float64) for column in columns]
+    shapes = {array.shape for array in arrays} - {()}
+    if len(shapes) != 1 or len(shape := min(shapes)) != 1 or not shape[0]:
+        raise UserError(f"Give one entry for each row, and at least one row; got {sorted(shapes)}.")
+    reward, logged, own, model, mean = arrays = [np.broadcast_to(a, shape) for a in arrays]
+    for fault, sound in {
+        "reward is not finite": np.isfinite(reward),
+        "propensity is outside (0, 1]": (logged > 0) & (logged <= 1),
+        "probability is outside [0, 1]": (own >= 0) & (own <= 1 + 1e-6),
+        "prediction is not finite": np.isfinite(model) & np.isfinite(mean),
+    }.items():
+        if not sound.all():
+            raise UserError(f"At index {np.argmin(sound)}, the {fault}.")
+    return arrays

@@ -1,0 +1,1 @@
+"""The production loop: decisions written down, learnt from, and used to judge policies."""

@@ -1,0 +1,146 @@
+"""Decides for each row of a file, and writes the rows out as a log that lacks only rewards."""
+
+import contextlib
+import csv
+import dataclasses
+import gzip
+import hashlib
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mixture_agents.bandits import table_file, table_format
+from mixture_agents.bandits.logs import ledger
+from mixture_agents.bandits.logs.stream import Chunk, Stream
+from mixture_agents.bandits.table_export import Shipped
+from mixture_agents.bandits.table_format import ACTION, AGENT, DECISION, PROPENSITY, REWARD, VERSION
+from mixture_agents.mixture import routing
+from multi_component import seeding
+from multi_component.errors import UserError
+from multi_component.harness import commands, config, storage
+from multi_component.harness.run_directory import RunDirectory
+from multi_component.harness.settings import Problem
+
+_ADDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
+_NUMBER = r"[-+][\d.,]*\d(?:[eE][-+]?\d+)?"
+_RUNS_AS_A_FORMULA = re.compile(f"(?!{_NUMBER}$){table_file.FORMULA}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The flags of `mixture-predict`. With no `floor` it is the run's; with no `seed`, fresh."""
+
+    data: Path
+    output: Path
+    greedy: bool = False
+    floor: float | None = None
+    seed: int | None = None
+
+
+def decide(run: RunDirectory, bindings: Sequence[str], request: Request) -> int:
+    """Writes the output, whole or not at all, and returns its number of rows."""
+    _check(request)
+    if not run.policy.is_dir():
+        raise UserError(f"{run.root} has no exported policy yet: finish it with --resume.")
+    config.parse([str(run.config)], bindings, {})
+    policy = Shipped(run.policy)
+    columns = policy.encoder.columns
+    with contextlib.closing(Stream(request.data, list(columns), columns, policy.arms)) as stream:
+        stream.settle(columns)
+        kept = _kept_columns(stream, list(columns))
+        opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
+        request.output.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            storage.committing(request.output) as partial,
+            opener(partial, "wt", encoding=stream.form.encoding, newline="") as file,
+        ):
+            writer = csv.writer(file)
+            writer.writerow(map(as_text, [*(stream.cells.names[i] for i in kept), *_ADDED]))
+            for chunk, decisions in _decisions(policy, stream, request):
+                cells = [_cells(stream, chunk, index) for index in kept]
+                writer.writerows(zip(*cells, *decisions, strict=True))
+    return stream.rows
+
+
+def as_text(cell: str) -> str:
+    """Keeps a spreadsheet from running the cell. Our readers take the quote off again."""
+    return "'" + cell if _RUNS_AS_A_FORMULA.match(cell) else cell
+
+
+def _check(request: Request) -> None:
+    output = request.output
+    if output.exists() and not output.is_file():
+        raise UserError(f"--output must be a file, and {output} is not one.")
+    if output.exists() and request.data.exists() and output.samefile(request.data):
+        raise UserError("--output is the same file as --data, which it would replace.")
+    if {".parquet", ".pq", ".json", ".jsonl", ".vw", ".xlsx"} & set(output.suffixes[-2:]):
+        raise UserError("--output is written as CSV: end its name with .csv or .csv.gz.")
+    if request.floor is not None and (request.greedy or not 0 <= request.floor <= 1):
+        raise UserError(
+            "--exploration_floor is a chance from 0 to 1, and has no use with --greedy."
+        )
+
+
+def _kept_columns(stream: Stream, features: list[str]) -> list[int]:
+    """All but those of an earlier decision, whose reward would pass for this one's."""
+    problem = Problem()
+    earlier = filter(None, [*_ADDED, REWARD, problem.action, problem.reward, problem.propensity])
+    folded = set(map(table_format.fold, earlier))
+    stale = {i for i, name in enumerate(stream.cells.names) if table_format.fold(name) in folded}
+    for name in features:
+        if stream.sample.position(name) in stale:
+            raise UserError(f"The run has a feature named {name!r}, which a log needs for itself.")
+    if stale and stream.cells.offers is None:
+        names = ", ".join(stream.cells.names[index] for index in sorted(stale))
+        commands.say(f"Left out, as an earlier decision's: {names}")
+    return [index for index in range(len(stream.cells.names)) if index not in stale]
+
+
+def _decisions(policy: Shipped, stream: Stream, request: Request) -> Iterator[tuple[Chunk, list]]:
+    """Each chunk with its added columns. Equal requests with a seed get equal ids."""
+    seed = secrets.randbits(128) if request.seed is None else request.seed
+    floor = policy.facts["serving_floor"] if request.floor is None else request.floor
+    seeding.seed_everything(seed)
+    seeds, version = seeding.SeedStream(), policy.facts[VERSION]
+    digest = hashlib.sha256(repr([seed, version, floor, request.greedy]).encode())
+    with request.data.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    names = np.array([as_text(name) for name in policy.arms.names], object)
+    for chunk in stream.chunks(max(policy.encoder.width, len(names))):
+        legal, parts = stream.offered(chunk, policy.arms), []
+        if stream.available is not None:
+            name, none = table_format.AVAILABLE, ~legal.any(axis=1)
+            chunk.reader.refuse(
+                stream.available, name, none, lambda _: "the run knows none of them"
+            )
+        for rows, advice in policy.advise(stream.contexts(chunk), legal, seeds):
+            if request.greedy:
+                agent = routing.vote(advice.greedy, advice.probabilities)
+                arm = tf.gather(advice.greedy, agent, batch_dims=1)
+                parts.append((agent, arm, tf.ones_like(arm, tf.float32)))
+            else:
+                state = (advice.exploring, advice.probabilities, legal[rows], floor)
+                parts.append(routing.explore(*state, seeds()))
+        agent, arm, propensity = map(np.concatenate, zip(*parts, strict=True))
+        chances = [
+            f"{p:.6g}".replace(".", stream.form.decimal_separator) for p in propensity.tolist()
+        ]
+        ids = ledger.decision_ids(digest.digest() + b"%d" % chunk.places[0], len(arm))
+        yield chunk, [names[arm], chances, agent.tolist(), ids, [version] * len(arm)]
+
+
+def _cells(stream: Stream, chunk: Chunk, index: int) -> np.ndarray:
+    """A column as it will read back: in the run's decimal separator, and with its arms' names."""
+    column = chunk.reader.text(index, "")
+    texts = column.distinct.tolist()
+    if index == stream.available:
+        texts = [table_format.AVAILABLE_SEPARATOR.join(stream.listed(text)) for text in texts]
+    elif index in stream.cells.typed:
+        texts = [text.replace(".", stream.form.decimal_separator) for text in texts]
+    return np.array(list(map(as_text, texts)), object)[column.codes]

@@ -1,0 +1,138 @@
+"""Files that hold a record on each line: JSON Lines, and what Vowpal Wabbit's formats share."""
+
+import collections
+import csv
+import dataclasses
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from mixture_agents.bandits import table_format
+from mixture_agents.bandits.table_format import MAX_COLUMNS, MAX_LINE_BYTES, TableFormat, fold
+from multi_component.errors import UserError
+
+# Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.
+Record = dict[str, Any]
+NESTING = "^"
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
+
+
+def open_text(path: Path, form: TableFormat, errors: str) -> TextIO:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding=form.encoding, errors=errors)
+
+
+def at(path: Path, line: int, fault: str) -> UserError:
+    return UserError(f"{path}, line {line}: {fault}.")
+
+
+def lines(path: Path, form: TableFormat) -> Iterator[tuple[int, str]]:
+    """Each line's number and text, with its newline."""
+    number = 0
+    with open_text(path, form, "surrogateescape") as file:
+        try:
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                number += 1
+                if len(line) > MAX_LINE_BYTES:
+                    raise at(path, number, f"it is longer than the limit, {MAX_LINE_BYTES:,} bytes")
+                if ("\0" in line or not line.isascii()) and _UNDECODED.search(line):
+                    remedy = table_format.encoding_remedy().rstrip(".")
+                    raise at(path, number, f"it is not text in the expected encoding.{remedy}")
+                yield number, line.lstrip("\ufeff")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise at(path, number + 1, f"the gzip is cut off or damaged ({error})") from error
+
+
+def objects(path: Path, form: TableFormat) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The JSON object on each line that is not empty."""
+    for number, line in lines(path, form):
+        if line.isspace() or not line:
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "it is too large").removesuffix(" at")
+            raise at(path, number, f"it is cut off, or not one JSON object ({reason})") from error
+        if not isinstance(value, dict):
+            raise at(path, number, "it is not a JSON object; give one object on each line")
+        yield number, value
+
+
+def json_lines(path: Path, form: TableFormat) -> Iterator[tuple[int, Record]]:
+    for number, value in objects(path, form):
+        available = value.get(table_format.AVAILABLE)
+        if isinstance(available, list):
+            joined = table_format.AVAILABLE_SEPARATOR.join(map(str, available))
+            value[table_format.AVAILABLE] = joined
+        yield number, flatten(value)
+
+
+def flatten(value: dict[str, Any], prefix: str = "") -> Record:
+    """Nested objects become `outer^inner` columns, and lists `name_0`, `name_1` and so on."""
+    record: Record = {}
+    pending = collections.deque((prefix + key.strip(), item) for key, item in value.items())
+    while pending:
+        name, item = pending.popleft()
+        if isinstance(item, dict):
+            pending.extend((f"{name}{NESTING}{key.strip()}", v) for key, v in item.items())
+        elif isinstance(item, list):
+            pending.extend((f"{name}_{index}", v) for index, v in enumerate(item))
+        else:
+            record[name] = str(item).lower() if isinstance(item, bool) else item
+    return record
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(NESTING)[2]
+
+
+@dataclasses.dataclass
+class Layout:
+    """The columns of spooled records, and the positions of those with numbers and with text."""
+
+    paths: list[str] = dataclasses.field(default_factory=list)
+    numeric: set[int] = dataclasses.field(default_factory=set)
+    textual: set[int] = dataclasses.field(default_factory=set)
+
+    @property
+    def names(self) -> list[str]:
+        """A column goes by its short name, unless another has the same."""
+        uses = collections.Counter(fold(short_name(path)) for path in self.paths)
+        return [p if uses[fold(short_name(p))] > 1 else short_name(p) for p in self.paths]
+
+
+def spool(
+    path: Path, records: Iterable[tuple[int, Record]], target: Path, form: TableFormat
+) -> Layout:
+    """Writes the records as CSV rows, which grow longer as new columns appear."""
+    layout, ignored = Layout(), set(map(fold, form.ignore))
+    positions: dict[str, int] = {}
+    with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for number, record in records:
+            row: list[Any] = [None] * len(positions)
+            for name, value in record.items():
+                if name not in positions:
+                    if ignored & {fold(name), *map(fold, name.split(NESTING))}:
+                        continue
+                    if len(positions) == MAX_COLUMNS:
+                        raise _too_wide(path, number, name)
+                    positions[name] = len(positions)
+                    row.append(None)
+                if value is not None:
+                    row[positions[name]] = value
+                    kind = layout.textual if isinstance(value, str) else layout.numeric
+                    kind.add(positions[name])
+            writer.writerow(row)
+    layout.paths = list(positions)
+    return layout
+
+
+def _too_wide(path: Path, line: int, name: str) -> UserError:
+    group = name.partition(NESTING)[0]
+    remedy = f"; {table_format.option(f'ignore={[group]}')} leaves some out" if group else ""
+    return at(path, line, f"{name!r} passes the limit of {MAX_COLUMNS:,} columns{remedy}")

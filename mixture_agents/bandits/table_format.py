@@ -1,0 +1,73 @@
+"""The options and limits that every reader of a user's file shares."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import gin
+
+from multi_component.errors import UserError
+
+MAX_COLUMNS = 1_000
+MAX_ARMS = 1_000
+MAX_LINE_BYTES = 2_000_000
+
+# The columns that describe a decision, as `mixture-predict` writes them and a log is read.
+ACTION, REWARD, PROPENSITY = "action", "reward", "propensity"
+AGENT, DECISION, VERSION = "mixture_agent_id", "decision_id", "policy_version"
+AVAILABLE = "available_actions"
+AVAILABLE_SEPARATOR = "|"
+
+
+@gin.configurable(module="mixture_agents")
+@dataclasses.dataclass(frozen=True)
+class TableFormat:
+    """Settles what a file leaves ambiguous. Column names match in any letter case.
+
+    Attributes:
+      missing: Cells that mean "no value", besides empty ones.
+      decimal_separator: "." or ",".
+      thousands_separator: Dropped from numbers.
+      date_order: "dmy" or "mdy", for dates such as 01/02/2024.
+      categories: Columns to read as categories whatever they look like.
+      ignore: Columns to leave out.
+      match_case: Whether `a` and `A` differ. By default they do not in features, and labels
+        that differ only so are refused.
+      encoding: "utf-8", "utf-16" or "latin-1".
+    """
+
+    missing: Sequence[str] = ()
+    decimal_separator: str = "."
+    thousands_separator: str = ""
+    date_order: str | None = None
+    categories: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    match_case: bool | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        for name in ("missing", "categories", "ignore"):
+            value = getattr(self, name)
+            if not isinstance(value, list | tuple) or not all(isinstance(v, str) for v in value):
+                raise UserError(f"TableFormat.{name} must be a list of quoted text; got {value!r}.")
+        for name, allowed in {
+            "decimal_separator": (".", ","),
+            "date_order": (None, "dmy", "mdy"),
+            "encoding": ("utf-8", "utf-16", "latin-1"),
+        }.items():
+            if getattr(self, name) not in allowed:
+                raise UserError(f"TableFormat.{name} must be one of {allowed}.")
+        if self.thousands_separator == self.decimal_separator:
+            raise UserError("TableFormat's decimal and thousands separators must differ.")
+
+
+def option(binding: str) -> str:
+    """How to give a `TableFormat` binding, for error messages."""
+    return f'--gin_param="TableFormat.{binding}"'
+
+
+def encoding_remedy() -> str:
+    return " Save it as UTF-8, or give " + option("encoding='latin-1'") + " or 'utf-16'."
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
