@@ -10,5 +10,7 @@ __getattr__, __dir__, __all__ = lazy.exports(
         "mixture.exp3": ["Exp3MixtureAgent", "Exp3MixtureVariableCollection"],
         "mixture.adaptive": ["AdaptiveMixtureAgent"],
         "bandits.ridge_agent": ["RidgeBanditAgent"],
+        "self_play.policy": ["SelfPlayPolicy"],
+        "self_play.openspiel_policy": ["load_openspiel_policy"],
     },
 )

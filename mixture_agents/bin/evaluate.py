@@ -2,7 +2,8 @@
 
   mixture-eval --root_dir=runs/mine --data=held_out.csv
 
-With no --data, it uses the run's own table or environment. It trains and writes nothing.
+With no --data or --log, it uses the run's own table, log, environment or game.
+It trains and writes nothing.
 """
 
 import json
@@ -16,7 +17,7 @@ launch.define_problem_flags("opponent", *launch.TABLE_AND_LOG)
 _EPISODES = flags.DEFINE_integer(
     "episodes",
     None,
-    "Episodes to play (default: until Ctrl-C), or rows to score (default: all).",
+    "Episodes (default: until Ctrl-C), games (1,000) or rows (all) to score.",
     lower_bound=1,
 )
 

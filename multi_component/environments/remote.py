@@ -86,7 +86,7 @@ class _Share:
     """One worker's environments."""
 
     def __init__(self, load: Callable[[int], TFEnvironment], settings: str, size: int) -> None:
-        gin.parse_config(settings, skip_unknown=True)
+        gin.parse_config(f"import multi_component.configurables\n{settings}", skip_unknown=True)
         self._environment = load(size)
         if not isinstance(self._environment, TFPyEnvironment):
             raise UserError("An in-graph environment is compiled with the learner: drop --workers.")

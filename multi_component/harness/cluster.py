@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import signal
+import subprocess
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -37,9 +38,25 @@ def connected(address: str | None, show_output: bool = False) -> Iterator[None]:
         return
     try:
         _start(address, logging_level=logging.ERROR, log_to_driver=show_output)
-        yield
+        with _agents_tied_to_this_process():
+            yield
     finally:
         ray.shutdown(wait_for_processes=True)
+
+
+@contextlib.contextmanager
+def _agents_tied_to_this_process() -> Iterator[None]:
+    """After a kill -9 a local node dies at once, but its agents would linger for a minute."""
+    import psutil  # Ray brings its own.
+
+    nodes = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    agents = [str(agent.pid) for node in nodes for agent in node.children()]
+    watch = ["sh", "-c", 'trap "" INT TERM; read _; kill -9 "$@" 2>/dev/null', "sh", *agents]
+    with subprocess.Popen(watch, stdin=subprocess.PIPE) as watcher:  # The pipe closes as we die.
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def _start(address: str | None, **options: Any) -> None:
@@ -57,7 +74,7 @@ def _start(address: str | None, **options: Any) -> None:
         with no_server, mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             ray.init(
                 "local",
-                num_cpus=0,  # Nothing here reserves any, and Ray would start a spare process each.
+                num_cpus=0,  # Workers then reserve none: see `Workers`.
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 **options,

@@ -100,7 +100,7 @@ class Experiment(abc.ABC):
         """The entries of `summary.json`, `updates` among them."""
 
     def restored(self) -> None:  # noqa: B027 - most experiments have nothing to do.
-        """Called once before the first `advance`, when all there is to restore is in place."""
+        """Called once before `last_step`, when all there is to restore is in place."""
 
     def last_step(self, requested: int | None) -> int:
         """Where the run ends, given `RunSettings.steps`. Asked once, after restoring."""

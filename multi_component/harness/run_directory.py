@@ -19,6 +19,8 @@ class RunDirectory:
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root).expanduser()
+        if "[" in str(self.root):  # It takes the path for a pattern.
+            raise UserError(f"TensorFlow cannot read from {self.root}, which has a [: rename it.")
         self.marker = self.root / "run.json"
         self.config = self.root / "config.gin"
         self.summary = self.root / "summary.json"

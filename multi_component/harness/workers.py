@@ -95,8 +95,9 @@ class Workers:
         raise UserError(f"Worker {index} keeps failing: {_own_words(error)}") from error
 
     def _new_actor(self) -> Any:
-        # A worker reserves no CPU: it may mostly wait, and must never queue behind its own run.
-        return _RemoteHost.options(num_cpus=0, scheduling_strategy="SPREAD").remote()
+        # Our own local Ray offers no CPUs, so workers that mostly wait may outnumber the cores.
+        cpus = min(1, ray.cluster_resources().get("CPU", 0))
+        return _RemoteHost.options(num_cpus=cpus, scheduling_strategy="SPREAD").remote()
 
     def _build(self, index: int) -> Any:
         rows = self.rows[index]
@@ -120,4 +121,6 @@ def _own_words(error: Exception) -> str:
         return f"{type(error.cause).__name__}: {cause(error.cause)}"
     if isinstance(error, ray.exceptions.RayActorError):
         return "its process died."
+    if isinstance(error, ray.exceptions.GetTimeoutError):
+        return f"it was not ready in {_START_SECONDS} s. Each needs a free CPU of the cluster."
     return cause(error)

@@ -33,6 +33,15 @@ def test_the_demo_learns_quietly(demo):
     assert [line.split(":")[0].strip()[:12] for line in chatter] == ["The built-in", "number"]
 
 
+def test_without_workers_ray_is_not_imported(tmp_path):
+    words = ["-m", "mixture_agents.bin.train", "--root_dir=r", "--gin_file=dqn.gin", "--steps=1"]
+    done = call(
+        sys.executable, "-X", "importtime", *words, "--env=CartPole-v1", "-v=1", cwd=tmp_path
+    )
+    imported = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+    assert (done.returncode, "gymnasium" in imported, "ray" in imported) == (0, True, False)
+
+
 def test_eval_prints_one_json_object(demo):
     done = call(BIN / "mixture-eval", f"--root_dir={demo[0]}", "--episodes=500")
     assert (done.stderr, json.loads(done.stdout)["rows"]) == ("", 500)
@@ -69,10 +78,10 @@ def test_sigterm_saves_and_exports(tmp_path):
     assert (tmp_path / "policy" / "saved_model.pb").exists()
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "report"])
 def test_help_needs_no_tensorflow(command):
     done = call(sys.executable, "-X", "importtime", "-m", f"mixture_agents.bin.{command}", "--help")
-    assert (done.returncode, "--root_dir" in done.stdout) == (0, True)
+    assert (done.returncode, "--verbosity" in done.stdout) == (0, True)
     assert "tensorflow" not in done.stderr
 
 
@@ -83,13 +92,30 @@ def test_help_needs_no_tensorflow(command):
         (["mixture-train", "--root_dir=r", "--steps=many"], "--steps=many"),
         (["mixture-train", "--root_dir=r", "--resume", "--force"], "give one of them"),
         (["mixture-train", "--root_dir=r", "--data=gone.csv", "--label=y"], "No such file"),
+        (["mixture-train", "--root_dir=r", "--seeds=1,two"], "whole numbers"),
+        (["mixture-train", "--root_dir=r", "--ray_address=head:6379"], "without --workers"),
+        (["mixture-train", "--root_dir=r[1]"], "cannot read"),
         (["mixture-eval", "--root_dir=r"], "holds no run"),
+        (["mixture-report", "--output=page.html", "r"], "holds no run"),
+        (["mixture-report", "--output=r", "s"], "ends in .html"),
     ],
 )
 def test_errors_are_one_line_and_leave_nothing(tmp_path, words, message):
     done = call(BIN / words[0], *words[1:], cwd=tmp_path)
     [line] = done.stderr.splitlines()
     assert (done.returncode, message in line, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_tensorflow_may_be_imported_first():
+    script = """
+import tensorflow as tf
+import mixture_agents.configurables
+import tensorflow.keras
+tf.keras.optimizers.Adam(jit_compile=False)
+print(tf.keras.Model.__module__, tensorflow.keras.Model.__module__)
+"""
+    done = call(sys.executable, "-c", script)
+    assert done.stdout.count("keras.src.engine.training") == 2, done.stderr
 
 
 def test_touching_keras_3_first_is_explained():

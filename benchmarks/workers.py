@@ -1,0 +1,52 @@
+"""PPO's steps a second with Ray workers, training included, and the bytes that they move.
+
+python -m tests.offline python -m benchmarks.workers {waiting,busy,instant} [--workers 1 4]
+
+Bytes are those of the loopback device, which in a namespace of its own only this run uses.
+"""
+
+import argparse
+import contextlib
+import time
+from pathlib import Path
+
+import gin
+
+from multi_component.harness import cluster, config
+from multi_component.harness.experiment import Setup
+from multi_component.harness.settings import Problem, RunSettings
+
+SIMULATORS = {"waiting": {"wait": 0.005}, "busy": {"work": 0.005}, "instant": {}}
+STEPS_AN_UPDATE = 2048
+
+
+def loopback_bytes():
+    return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
+
+
+def measure(simulator, workers):
+    gin.clear_config()
+    config.parse(["ppo.gin"], [f"GymnasiumEnvironment.make_arguments = {simulator}"], {})
+    problem = Problem(env="benchmarks.simulators:SlowCartPole-v0")
+    setup = Setup(problem, seed=0, steps=10**6, workers=workers)
+    with contextlib.closing(RunSettings().experiment(setup)) as experiment:
+        experiment.advance(STEPS_AN_UPDATE)
+        before, moved, started = experiment.steps, loopback_bytes(), time.perf_counter()
+        experiment.advance(2 * STEPS_AN_UPDATE)
+        rate = (experiment.steps - before) / (time.perf_counter() - started)
+        return f"{rate:,.0f} steps a second, {loopback_bytes() - moved:,} bytes an update"
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("simulator", choices=SIMULATORS)
+    parser.add_argument("--workers", nargs="+", type=int, default=[1, 2, 4, 8, 16])
+    given = parser.parse_args()
+    with cluster.connected(None):
+        for count in given.workers:
+            result = measure(SIMULATORS[given.simulator], count)
+            print(f"{given.simulator}, {count} workers: {result}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
