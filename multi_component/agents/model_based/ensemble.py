@@ -13,7 +13,7 @@ from multi_component import seeding
 from multi_component.agents.model_based.moves import Moves
 from multi_component.agents.model_based.vectors import Vectors
 from multi_component.agents.transitions import check_specs
-from multi_component.errors import UserError, check_count
+from multi_component.errors import UserError, cause, check_count
 from multi_component.policies.networks import Architecture
 
 # In standard deviations of the data.
@@ -176,16 +176,16 @@ class DynamicsEnsemble(tf.Module):
         return tf.reshape(tf.cast(values, tf.float32), tf.shape(move[0])[:-1])
 
     def _checked(self, name: str, rule: Rule | None) -> Rule | None:
-        """Traces a given rule now, so that a mistake in it is not buried in a compiled run."""
+        """Compiles a given rule now, so that a mistake in it is not buried in a compiled run."""
         if rule is None:
             return None
         state, action = tf.zeros([2, 3, self.states.size]), tf.zeros([2, 3, self.actions.size])
         try:
-            tf.function(lambda: self._apply(rule, state, action, state)).get_concrete_function()
+            tf.function(self._apply, jit_compile=True, autograph=False)(rule, state, action, state)
         except Exception as error:  # The user's own code may raise anything.
             raise UserError(
                 f"{name} must map N observations, actions and next observations to N values, with "
-                f"TensorFlow ops: {str(error).strip().splitlines()[-1].strip()}"
+                f"TensorFlow ops that XLA can compile: {cause(error)[:300]}"
             ) from error
         return rule
 
