@@ -46,8 +46,10 @@ class Actor:
         """The step, as arrays, of `[N]` players. `first` wipes a player's memory."""
         leaves = [*tf.nest.flatten(observation), *(memory[players] for memory in self._memories)]
         inputs = [np.asarray(*pair) for pair in zip(leaves, self._dtypes, strict=True)]
+        tensors = [*map(tf.convert_to_tensor, (seed, first, *inputs)), *weights]
         with tf.experimental.function_executor_type(self._executor):
-            outputs = self._graph(*map(tf.constant, (seed, first, *inputs)), *weights)
+            # An ordinary call takes longer to match these against the signature than to act.
+            outputs = self._graph._call_flat(tensors, self._graph.captured_inputs)
         step = tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
         for memory, value in zip(self._memories, tf.nest.flatten(step.state), strict=True):
             memory[players] = value

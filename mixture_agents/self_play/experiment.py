@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from mixture_agents.self_play import bots, judging, runs
 from mixture_agents.self_play.arena import Arena
-from mixture_agents.self_play.games.batch import GameBatch
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.league import League
 from mixture_agents.self_play.learner import Learner
@@ -31,6 +30,7 @@ class SelfPlayExperiment(Experiment):
       league: The pools, the opponents and the table of results.
     """
 
+    takes_workers = True
     figures = (
         Curves("Rating (Elo)", "elo"),
         Curves("Score against random play", "eval_score"),
@@ -69,7 +69,7 @@ class SelfPlayExperiment(Experiment):
         self._arena = Arena(layout, self.league, self.learners)
         greedy = not probe.needs_bluffing if settings.greedy is None else settings.greedy
         self._bots = [bots.LiveBot(learner.agent, greedy) for learner in self.learners]
-        self._games: GameBatch | None = None
+        self._games: Any = None
 
         self.learner = {f"agent_{index}": own.agent for index, own in enumerate(self.learners)}
         self.state = {"steps": self._steps, "scheduler": self._scheduler, "league": self.league}
@@ -149,8 +149,16 @@ class SelfPlayExperiment(Experiment):
             learner.start()
         self._run_league()
         seed = [self._setup.seed, 0, self.steps]
-        self._games = self._game.open(self._settings.num_games, seed)
+        self._games = self._open_games(seed)
         self._arena.start(self._games, seed)
+
+    def _open_games(self, seed: list[int]) -> Any:
+        setup, size = self._setup, self._settings.num_games
+        if not setup.workers:
+            return self._game.open(size, seed)
+        from mixture_agents.self_play.games.remote import RemoteGames  # It imports Ray.
+
+        return RemoteGames(self._game, size, seed, setup.workers, setup.say)
 
     def _run_league(self) -> None:
         self._scheduler.maybe_train(self.steps)

@@ -15,6 +15,7 @@ from multi_component.schedule import TrainingDefinition
 
 LIVE = -1  # In place of a snapshot's key: the learner as it is now.
 _REMEMBERED_VERSIONS = 32  # For each behaviour, besides those of its pool.
+_DRAWN_AT_ONCE = 4  # Each costs a call in every step, and so a larger pool costs no more.
 _UNIFORM_SHARE = 0.1  # Keeps every payoff measured, whatever the matchmaking favours.
 
 
@@ -29,8 +30,8 @@ class Snapshot:
 class League(Stored):
     """Its components run between steps; the arena calls `seat` and `record` as games come and go.
 
-    A snapshot lives while a pool or a game holds it. So there are never more than two windows of
-    them for each behaviour, the latest, and one for each game under way.
+    A snapshot lives while a pool or a game holds it. So there are never more than the pools, the
+    few of the last swap, and one for each game under way.
 
     Args:
       settings: The periods and the matchmaking.
@@ -109,11 +110,13 @@ class League(Stored):
         """Draws the opponent of the next game in each place."""
         settings, rival = self._settings, (self.learning + 1) % len(self.pools)
         is_live = settings.learn_from_both_seats and rival == self.learning
-        keys = [*self.pools[rival], LIVE if is_live else self._freeze(rival)]
-        latest = settings.play_against_latest_model_ratio
-        shares = np.append((1 - latest) * self._matchmaking(rival), latest)
         generator = np.random.default_rng([self._seed, self._swaps])
-        self.next_opponents = generator.choice(keys, settings.num_games, p=shares)
+        drawn = generator.choice(self.pools[rival], _DRAWN_AT_ONCE, p=self._matchmaking(rival))
+        self.next_opponents = np.where(
+            generator.random(settings.num_games) < settings.play_against_latest_model_ratio,
+            LIVE if is_live else self._freeze(rival),
+            generator.choice(drawn, settings.num_games),
+        )
         self._swaps += 1
         self._release()
 

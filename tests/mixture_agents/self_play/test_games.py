@@ -1,0 +1,187 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from mixture_agents.self_play.games import teams
+from mixture_agents.self_play.games.batch import no_actions
+from mixture_agents.self_play.games.source import Game
+from tests.mixture_agents.self_play import scripted
+
+SKIRMISH = f"{scripted.NAME}:Skirmish"
+SMALL, LARGE = ((spaces.Discrete(n), spaces.Discrete(2)) for n in (2, 3))
+
+
+def random_ticks(games, count):
+    generator, tick = np.random.default_rng(0), games.reset()
+    for _ in range(count):
+        yield tick
+        mask = tick.observation[0].get("legal_actions", tick.observation[0].get("action_mask"))
+        tick = games.step((np.argmax(mask * generator.uniform(1, 2, mask.shape), -1),))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "openspiel:leduc_poker",
+        "openspiel:pig(winscore=10)",
+        "openspiel:goofspiel(num_cards=3)",
+        "openspiel:phantom_ttt",
+        "pettingzoo:tictactoe_v3",
+    ],
+)
+def test_games_end_with_a_result_and_then_start_again(name):
+    games, was_over, scores = Game(name).open(4, 0), np.ones(4, bool), []
+    for tick in random_ticks(games, 60):
+        assert (tick.started == was_over).all()
+        assert (tick.over == ~tick.to_move.any(1)).all()
+        assert tick.terminated[tick.over].all()
+        returns = tick.returns[tick.over]
+        assert not returns.sum(1).any()
+        assert (tick.score[tick.over] == 0.5 + np.sign(returns[:, 0]) / 2).all()
+        was_over, scores = tick.over, [*scores, *tick.score[tick.over]]
+    assert {0, 1} <= set(scores)
+
+
+def test_chance_is_fair_and_follows_the_seed_and_players_see_their_seat():
+    def deals(seed):
+        return Game("openspiel:kuhn_poker").open(3000, seed).reset().observation[0]["observation"]
+
+    seen = deals(1)
+    assert seen[:, 0, 2:5].mean(0) == pytest.approx([1 / 3] * 3, abs=0.03)
+    assert (seen[:, 0, -2:] == [1, 0]).all()
+    assert (seen == deals(1)).all()
+    assert (seen != deals(2)).any()
+
+
+def test_an_illegal_move_is_refused():
+    games = Game("openspiel:tic_tac_toe").open(1, 0)
+    games.reset()
+    assert games.step(no_actions(games.layout, 1)).observation[0]["legal_actions"][0, 1, 0] == 0
+    with pytest.raises(ValueError, match="illegal move"):
+        games.step(no_actions(games.layout, 1))
+
+
+def test_a_parallel_game_with_teams_masks_and_a_player_who_falls():
+    games = Game(SKIRMISH).open(1, 0)
+    assert games.layout.sides == (0, 0, 1, 1)
+    assert games.reset().observation[0]["legal_actions"][0, 0].tolist() == [1, 1, 1, 1, 0]
+    ticks = [games.step((np.ones((1, 4, 2), int),)) for _ in range(3)]
+    assert ticks[0].terminated.tolist() == [[False, True, False, False]]
+    assert ticks[1].to_move.tolist() == [[True, False, True, True]]
+    assert [bool(tick.over[0]) for tick in ticks] == [False, False, True]
+    assert (ticks[2].returns.tolist(), ticks[2].score.tolist()) == ([[4, 6]], [0])
+
+
+@pytest.mark.parametrize("winner, score", [("b", 0), (None, 0.5)])
+def test_a_stated_winner_overrules_the_returns(winner, score):
+    games = Game(scripted.NAME, {"scripts": [[("a", {"a": 5})]], "info": {"winner": winner}})
+    games = games.open(1, 0)
+    games.reset()
+    assert games.step(no_actions(games.layout, 1)).score.tolist() == [score]
+
+
+@pytest.mark.parametrize(
+    "name, arguments, message",
+    [
+        (None, {}, "needs a game"),
+        ("CartPole-v1", {}, "needs a game"),
+        ("openspiel:tictactoe", {}, r"cannot load 'tictactoe': Unknown game[^\n]*$"),
+        ("openspiel:connect_four(colour=1)", {}, "colour"),
+        ("openspiel:connect_four(", {}, "cannot load"),
+        ("openspiel:catch", {}, "one player"),
+        ("openspiel:tiny_hanabi", {}, "cooperative"),
+        ("openspiel:matrix_pd", {}, "general-sum"),
+        ("openspiel:mfg_garnet", {}, "mean-field"),
+        ("openspiel:liars_dice_ir", {}, "no tensor"),
+        ("openspiel:kuhn_poker", {"players": 3}, "needs two teams"),
+        ("pettingzoo:no_such_game", {}, "No module no_such_game"),
+        ("pettingzoo:json", {}, "has no env or parallel_env"),
+        ("pettingzoo:json:JSONEncoder", {}, "not a PettingZoo"),
+        (SKIRMISH, {"size": 3}, "TypeError.*size"),
+        (SKIRMISH, {"seen": [1, 2]}, r"shape \(2,\), where its space has \(1,\)"),
+        (SKIRMISH, {"seen": [np.nan]}, "observation that is not finite"),
+        (SKIRMISH, {"reward": np.inf}, "reward that is not finite"),
+        (f"{scripted.NAME}:Undying", {"scripts": [[("a", {})]]}, "_was_dead_step"),
+    ],
+)
+def test_what_cannot_be_learnt_is_refused_with_the_reason(name, arguments, message, capfd):
+    with pytest.raises(ValueError, match=message):
+        games = Game(name, arguments).open(1, 0)
+        games.reset()
+        games.step(no_actions(games.layout, 1))
+    assert not capfd.readouterr().err
+
+
+def test_a_missing_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspiel", None)
+    with pytest.raises(ValueError, match=r"mixture-agents\[games\]"):
+        Game("openspiel:kuhn_poker").open(1, 0)
+
+
+@pytest.mark.parametrize("title", ["own_game", "own_game.py", "own_game:Own"])
+def test_a_users_file_is_found_in_the_runs_folder(title, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    text = f"from {scripted.__name__} import Skirmish\nclass Own(Skirmish): pass"
+    (tmp_path / "own_game.py").write_text(text)
+    (tmp_path / "own_broken.py").write_text("import no_such_library")
+    assert Game(f"pettingzoo:{title}", folder=str(tmp_path)).open(2, 0).reset().to_move.all()
+    del sys.modules["own_game"]
+    with pytest.raises(ValueError, match="failed with ModuleNotFoundError.*no_such_library"):
+        Game("pettingzoo:own_broken", folder=str(tmp_path)).open(1, 0)
+
+
+def test_a_game_pickles_and_opens_without_tensorflow():
+    game = Game("openspiel:kuhn_poker")
+    assert pickle.loads(pickle.dumps(game)) == game
+    code = f"import sys; from {Game.__module__} import Game; {game!r}.open(2, 0).reset();"
+    code += "Game('pettingzoo:rps_v2').open(2, 0).reset(); sys.exit('tensorflow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "players, stated, ids, sides",
+    [
+        ({"x": SMALL, "o": SMALL}, None, "player?team=0 player?team=1", (0, 1)),
+        ({"p_0": SMALL, "p_1": LARGE}, None, "p_0?team=0 p_1?team=1", (0, 1)),
+        (
+            {"fox_0": LARGE, "hen_0": SMALL, "hen_1": SMALL},
+            None,
+            "fox?team=0 hen?team=1",
+            (0, 1, 1),
+        ),
+        (
+            {"k?team=7?agent_id=0": SMALL, "s?team=3?agent_id=1": SMALL},
+            None,
+            "s?team=3 k?team=7",
+            (1, 0),
+        ),
+        (
+            {"n": SMALL, "e": SMALL, "s": SMALL},
+            {"n": "p?team=0", "e": "p?team=1", "s": "p?team=0"},
+            "p?team=0 p?team=1",
+            (0, 1, 0),
+        ),
+    ],
+)
+def test_teams_are_read_from_names(players, stated, ids, sides):
+    layout = teams.arrange(players, stated)
+    assert (" ".join(layout.teams), layout.sides) == (ids, sides)
+    assert len(layout.behaviours) == len({name.partition("?")[0] for name in layout.teams})
+
+
+@pytest.mark.parametrize(
+    "players, stated, message",
+    [
+        ({"a_0": SMALL, "a_1": LARGE, "b_0": SMALL}, None, "a_0 and a_1 are on one team"),
+        ({"p?team=0": SMALL, "p?team=1": LARGE}, None, "spaces differ"),
+        ({"a": SMALL, "b": SMALL}, {"a": "p?team=0"}, "exactly the players"),
+        ({"a": SMALL, "b": SMALL}, {"a": "p?team=0", "b": "blue"}, "not a behaviour id"),
+    ],
+)
+def test_teams_that_make_no_sense_are_refused(players, stated, message):
+    with pytest.raises(ValueError, match=message):
+        teams.arrange(players, stated)

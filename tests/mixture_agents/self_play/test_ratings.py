@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from mixture_agents.self_play import ratings
+from mixture_agents.self_play.payoffs import PayoffTable
+
+
+def test_ten_to_one_is_400_points_and_gaps_add_up():
+    assert ratings.expected_score(np.array(1600), np.array(1200)) == pytest.approx(10 / 11)
+    points = np.array([[0, 1, 0], [10, 0, 1], [0, 10, 0]])
+    fitted = ratings.fit_ratings(points, np.full(3, 1200))
+    assert fitted == pytest.approx([1200, 1600, 2000], abs=0.01)
+
+
+@given(arrays(int, (4, 4), elements=st.sampled_from([0, 1, 7, 10**6])), st.integers(-3000, 3000))
+def test_fitted_ratings_expect_the_points_that_were_scored(wins, guess):
+    points = wins + 0.5
+    fitted = ratings.fit_ratings(points, np.array([0, guess, -guess, 0]))
+    expected = (points + points.T) * ratings.expected_score(fitted[:, None], fitted)
+    assert expected.sum(1) == pytest.approx(points.sum(1), rel=1e-4)
+
+
+def test_prioritised_play_favours_the_hard_opponent():
+    assert ratings.prioritised(np.array([0.2, 0.6, 1.0])) == pytest.approx([0.8, 0.2, 0], abs=1e-9)
+    assert ratings.prioritised(np.ones(2)) == pytest.approx([0.5, 0.5])
+
+
+def test_the_nash_mixture_of_a_lopsided_cycle_leaves_out_the_weak():
+    gains = np.array([[0, -1, 2, 1], [1, 0, -1, 1], [-2, 1, 0, 1], [-1, -1, -1, 0]])
+    assert ratings.nash_mixture(0.5 + gains / 4) == pytest.approx([0.25, 0.5, 0.25, 0])
+
+
+def test_wilson_limits():
+    assert ratings.wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
+    assert ratings.wilson_interval(1.0, 10) == pytest.approx((0.7225, 1.0), abs=1e-4)
+
+
+def test_a_table_gives_scores_both_ways_and_keeps_its_scale_as_it_forgets():
+    table = PayoffTable()
+    first, second, third = (table.add_version(0, 1200.0) for _ in range(3))
+    table.record(second, first, [6, 3, 1])  # 7.5 to 2.5; with the free draw, 8 to 3.
+    np.testing.assert_equal(
+        table.scores([first, second, third], [first, second]),
+        [[np.nan, 0.25], [0.75, np.nan], [np.nan, np.nan]],
+    )
+    risen = pytest.approx(1200 + 400 * np.log10(8 / 3), abs=0.01)
+    assert table.fit() == {first: 1200, second: risen, third: risen}
+    assert table.estimates([third], [first]) == pytest.approx(8 / 11)
+    table.settle()
+    table.forget(first)
+    assert (table.fit(), table.games) == ({second: risen, third: risen}, 10)
