@@ -7,7 +7,7 @@ Every argument has one entry for each logged row:
   probabilities: the chance with which the policy being judged would have played it.
 
 The importance weight is `w = probability / propensity`. A 95% interval is the normal one after
-adding one more heavy row: with the least reward for `low`, and the greatest for `high`. Without
+adding one more row: the least favourable plausible one for `low`, the most for `high`. Without
 it, an interval is too narrow whenever the rows that matter most are too rare to have been seen.
 """
 
@@ -65,6 +65,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._products = np.zeros((4, 4))  # Of 1, w, w r and the doubly robust term.
+        self._alike = np.zeros(2)  # Of 1 / propensity, and r / propensity.
         self._heaviest, self._rarest = 0.0, 1.0
         self.least_reward, self.greatest_reward = math.inf, -math.inf
 
@@ -85,6 +86,7 @@ class Tally:
             [0 * weight + 1, weight, weight * reward, mean + weight * (reward - model)]
         )
         self._products += terms @ terms.T
+        self._alike += (1 / logged).sum(), (reward / logged).sum()
         self._heaviest = max(self._heaviest, weight.max())
         self._rarest = min(self._rarest, logged.min())
         self.least_reward = min(self.least_reward, float(reward.min()))
@@ -108,45 +110,52 @@ class Tally:
 
     def ips(self) -> Estimate:
         value, squares = self._mean(2, over=0)
-        ends = (self.least_reward, self.greatest_reward, 0)
-        pushes = [self._unseen_weight() * reward - value for reward in ends]
-        return _interval(value, squares, pushes, self.rows + 1)
+        pushes = [weight * reward - value for weight, reward in self._unseen_rows()]
+        return _interval(value, squares, pushes, self.rows)
 
     def snips(self) -> Estimate:
         if not self._products[0, 1]:
             return Estimate(math.nan, self.least_reward, self.greatest_reward)
         value, squares = self._mean(2, over=1)
-        total = self._products[0, 1] + self._unseen_weight()
-        _, low, high = _interval(value, squares, self._pushes(value), total)
-        return Estimate(value, low, high)
+        return _interval(value, squares, self._surprises(), self._products[0, 1])
 
     def doubly_robust(self) -> Estimate:
-        value, squares = self._mean(3, over=0)
-        return _interval(value, squares, self._pushes(value), self.rows + 1)
+        return _interval(*self._mean(3, over=0), self._surprises(), self.rows)
 
     def _mean(self, term: int, over: int) -> tuple[float, float]:
         """The ratio m of two terms' sums, and the sum of `(term - m over)^2`."""
-        mean = float(self._products[0, term] / self._products[0, over])
+        mean = float(self._products[0, term] / (self._products[0, over] or 1))
         residual = np.eye(4)[term] - mean * np.eye(4)[over]
         return mean, max(float(residual @ self._products @ residual), 0.0)
 
-    def _unseen_weight(self) -> float:
-        """The heaviest weight seen; or what their sum lacks, as far as one row could hold it."""
-        missing = self.rows - self._products[0, 1]
-        return float(max(self._heaviest, min(missing, 1 / self._rarest)))
+    def _unseen_rows(self) -> list[tuple[float, float]]:
+        """The weights and rewards of rows that the log might as well have had.
 
-    def _pushes(self, value: float) -> list[float]:
-        ends = (self.least_reward, self.greatest_reward)
-        return [self._unseen_weight() * (reward - value) for reward in ends]
+        One of typical weight may have any reward. The heaviest, which may be one that the
+        weights' sum lacks, has a reward within a standard deviation of the policy's mean or of
+        the mean of all actions alike: so rare clicks do not count as likely there.
+        """
+        least, greatest = self.least_reward, self.greatest_reward
+        mean, lacking = self._mean(2, over=1)[0], self.rows - self._products[0, 1]
+        heaviest = max(self._heaviest, min(lacking, 1 / self._rarest))
+        typical = self._products[1, 1] / self._products[0, 1] if self._heaviest else heaviest
+        rows = [(typical, least), (typical, greatest)]
+        for centre in (mean, self._alike[1] / self._alike[0]):
+            spread = math.sqrt(max(0, (centre - least) * (greatest - centre)))  # At its largest.
+            rows += [(heaviest, np.clip(centre + s, least, greatest)) for s in (-spread, spread)]
+        return rows
+
+    def _surprises(self) -> list[float]:
+        mean = self._mean(2, over=1)[0]
+        return [weight * (reward - mean) for weight, reward in self._unseen_rows()]
 
 
 def _interval(value: float, squares: float, pushes: list[float], total: float) -> Estimate:
-    """`pushes` are how far the added row's term may lie from `value`."""
-    down, up = min(*pushes, 0), max(*pushes, 0)
-    low = value + (down - _Z * math.sqrt(squares + down * down)) / total
-    return Estimate(
-        value, float(low), float(value + (up + _Z * math.sqrt(squares + up * up)) / total)
+    """`pushes` are how far one more row's term may lie from `value`."""
+    down, up = (
+        abs(push) + _Z * math.sqrt(squares + push**2) for push in (min(*pushes, 0), max(*pushes, 0))
     )
+    return Estimate(value, float(value - down / total), float(value + up / total))
 
 
 def _checked(*columns: ArrayLike) -> list[np.ndarray]:

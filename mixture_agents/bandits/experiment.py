@@ -143,6 +143,6 @@ class TableExperiment(Experiment):
         encoder = self._source.encoder
         for kind, names in encoder.describe().items():
             say(f"  {kind}: {', '.join(names)}")
-        for name, keyword in export.keywords(list(encoder.columns)).items():
-            if keyword != name:
-                say(f"  in Python, the export's keyword for {name!r} is {keyword}")
+        keywords = export.keywords(list(encoder.columns)).items()
+        if changed := [f"{word} for {name!r}" for name, word in keywords if word != name]:
+            say(f"  in Python, the export's keywords are {', '.join(changed)}")

@@ -16,6 +16,9 @@ _SOLVED = 1e-10
 def predict(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """`[N, A]` means `b^T P x` and standard deviations `sqrt(x^T P x)` for `[N, D]` features."""
     arms, size = sums.shape
+    if x.shape[0] is None:  # Outside XLA nothing is fused, and one arm at a time stays in cache.
+        variances = tf.map_fn(lambda own: tf.reduce_sum(tf.matmul(x, own) * x, axis=1), inverse)
+        return means(inverse, sums, x), tf.sqrt(tf.maximum(tf.transpose(variances), 0))
     flat = tf.matmul(x, tf.reshape(inverse, [arms * size, size]), transpose_b=True)
     solved = tf.reshape(flat, [-1, arms, size])
     variance = tf.reduce_sum(solved * x[:, None], axis=-1)
@@ -24,7 +27,7 @@ def predict(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tenso
 
 def means(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """The means of `predict` alone, at a fraction of the cost."""
-    return tf.matmul(x, tf.reduce_sum(inverse * sums[:, None], axis=-1), transpose_b=True)
+    return tf.matmul(x, tf.linalg.matvec(inverse, sums), transpose_b=True)
 
 
 def absorb(inverse: tf.Tensor, x: tf.Tensor, arm: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

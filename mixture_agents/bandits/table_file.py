@@ -59,8 +59,11 @@ class Cells:
     def find(self, name: str) -> list[int]:
         """The columns that go by `name`; those spelt exactly so, if there are any."""
         spellings = [self.names, self.paths, list(map(records.short_name, self.paths))]
-        for same, names in itertools.product((str, fold), spellings):
-            if found := [i for i, other in enumerate(names) if same(other) == same(name)]:
+        for wanted, names in [
+            *((name, names) for names in spellings),
+            *((fold(name), map(fold, names)) for names in spellings),
+        ]:
+            if found := [i for i, other in enumerate(names) if other == wanted]:
                 return found
         return []
 

@@ -115,7 +115,7 @@ def _decisions(policy: Shipped, stream: Stream, request: Request) -> Iterator[tu
     for chunk in stream.chunks(max(policy.encoder.width, len(names))):
         legal, parts = stream.offered(chunk, policy.arms), []
         if stream.available is not None:
-            name, none = table_format.AVAILABLE, ~legal.any(axis=1)
+            name, none = table_format.AVAILABLE, legal.sum(axis=1) == 0
             chunk.reader.refuse(
                 stream.available, name, none, lambda _: "the run knows none of them"
             )

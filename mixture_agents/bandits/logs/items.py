@@ -24,7 +24,7 @@ def with_items(arms: Arms, path: Path, action: str | None, form: TableFormat) ->
     cells = table_file.load(path, [], form)
     with contextlib.closing(cells.database):
         # The options name columns of the log and of this file alike.
-        named = {
+        named: dict[str, Any] = {
             key: tuple(filter(cells.find, getattr(form, key))) for key in ("ignore", "categories")
         }
         reader = Reader(path, cells, dataclasses.replace(form, **named))

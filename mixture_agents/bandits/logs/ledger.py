@@ -113,10 +113,9 @@ class _File:
         sums = self.sums.astype("<u8").tobytes().hex()
         return {"marks": str(self.marks), "end": self.end, "sums": sums}
 
-    def agrees(self, sums: np.ndarray, rows: int) -> np.ndarray | None:
-        """The sums that a file's first `rows` rows can be checked on, or None if any differs."""
-        whole = len(sums) if rows >= self.end else np.searchsorted(_STRETCH_ENDS, rows, "right")
-        return sums[:whole] if np.array_equal(sums[:whole], self.sums[:whole]) else None
+    def checkable(self, rows: int) -> np.ndarray:
+        """The stretches whose learnt places all lie within a file's first `rows`."""
+        return np.minimum(_STRETCH_ENDS, self.end) <= rows
 
 
 class Ledger:
@@ -148,7 +147,7 @@ class Ledger:
         while self._candidates:  # Popped, so that the bits of files that differ are let go.
             file, sums = self._candidates.pop()
             sums += _sums(keys.take(file.marks.has(keys.places)))
-            if file.agrees(sums, self._rows) is not None:
+            if (sums == file.sums)[file.checkable(self._rows)].all():
                 surviving.append((file, sums))
         self._candidates = surviving
         keys = keys.take(keys.rewarded)
@@ -163,7 +162,7 @@ class Ledger:
 
     def recognise(self) -> None:
         """Ends the survey: the file goes on from the known one that it has most of."""
-        known = [file for file, sums in self._candidates if np.any(file.agrees(sums, self._rows))]
+        known = [file for file, sums in self._candidates if sums[file.checkable(self._rows)].any()]
         self._current = max(known, key=lambda file: len(file.marks), default=_File())
         self._is_reordered = int(self._total.sum()) in self._totals
 

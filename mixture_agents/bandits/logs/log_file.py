@@ -68,7 +68,8 @@ class Log(Stream):
 
     def played(self) -> list[str]:
         """The different actions."""
-        return [self.aliases.get(text, text) for text in self._distinct(f"c{self._at[ACTION]}")]
+        texts = self._distinct(f"c{self._at[ACTION]}")
+        return [self.aliases.get(text) or text for text in texts]
 
     def ever_offered(self) -> list[str]:
         """The different names among the available actions."""

@@ -61,7 +61,7 @@ class LogReplay(Source):
             batch_size,
             max(batch_size, min(max_batch_size, most_rows(len(self.arms.names)))),
         )
-        self._left, self._waiting = self._intake.fresh, Keys.of(*np.zeros((3, 0), int), None)
+        self._left, self._waiting = self._intake.fresh, Keys(*np.zeros((5, 0), int))
         intake.describe(self._intake, self._log, earlier, self.arms, facts, setup.say)
 
     @property

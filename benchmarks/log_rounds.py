@@ -1,0 +1,51 @@
+"""Rounds of decide, join and retrain, through the commands, from a short uniform log.
+
+python -m benchmarks.log_rounds DATA_FOLDER [--table pendigits] [--rounds 10] [--rows 1000]
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import log_files
+
+FIRST_LOG_ROWS = 200
+
+
+def command(name: str, **flags: object) -> None:
+    words = [sys.executable, "-m", f"mixture_agents.bin.{name}"]
+    words += [f"--{key}={value}" for key, value in flags.items()]
+    subprocess.run(words, check=True, capture_output=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--table", default="pendigits")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rows", type=int, default=1000)
+    arguments, generator = parser.parse_args(), np.random.default_rng(0)
+    table, _ = log_files.split(arguments.data, arguments.table, generator)
+    with tempfile.TemporaryDirectory() as folder:
+        run, log, contexts, output = (Path(folder, n) for n in ("run", "l.csv", "c.csv", "d.csv"))
+        played = generator.integers(len(table.classes), size=FIRST_LOG_ROWS)
+        table.sample(FIRST_LOG_ROWS, generator).write_uniform_log(log, played)
+        for number in range(1, arguments.rounds + 1):
+            command("train", root_dir=run, log=log, resume=True)
+            rows = table.sample(arguments.rows, generator)
+            command("predict", root_dir=run, data=rows.write(contexts), output=output, seed=number)
+            with output.open(newline="") as file:
+                header, *lines = csv.reader(file)
+            rewards = np.array(lines)[:, header.index("action")] == rows.classes[rows.right]
+            joined = ([*line, int(reward)] for line, reward in zip(lines, rewards, strict=True))
+            log_files.write_csv(log, [*header, "reward"], joined)
+            print(f"round {number}: mean reward {rewards.mean():.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
