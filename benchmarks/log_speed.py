@@ -22,7 +22,8 @@ def write_log(path: Path, rows: int) -> Path:
     """Action a pays if feature a is positive. A `.vw` file gets Vowpal Wabbit's text."""
     draws = [f"round(hash(range, {i}) % 100000 / 1e4 - 5, 4) {x}" for i, x in enumerate(FEATURES)]
     query = f"""SELECT *, ([{", ".join(FEATURES[:10])}][action] > 0)::INT reward, 0.1 propensity
-        FROM (SELECT {", ".join(draws)}, (hash(range) % 10 + 1)::INT AS action FROM range({rows}))"""
+        FROM (SELECT {", ".join(draws)}, (hash(range) % 10 + 1)::INT AS action
+        FROM range({rows}))"""
     if path.suffix == ".vw":
         pairs = ", ".join(f"' {x}:', {x}" for x in FEATURES)
         query = f"SELECT concat(action, ':', -reward, ':0.1 |', {pairs}) FROM ({query})"

@@ -118,3 +118,25 @@ def test_bad_settings(settings):
 def test_a_model_too_large_is_refused_before_it_is_allocated():
     with pytest.raises(ValueError, match="too many for a ridge model"):
         RidgeBanditAgent(TIME_STEP, ACTION, random_features=100_000)
+
+
+def test_absorbing_by_arm_matches_a_direct_solve_for_few_rows_and_many():
+    x, arm = np.random.default_rng(0).normal(size=(43, 5)), np.int32([2] * 3 + [0] * 40)
+    prior = 10 * tf.eye(5, batch_shape=[3], dtype=tf.float64)
+    direct = [np.linalg.inv(x[arm == a].T @ x[arm == a] + np.eye(5) / 10) for a in range(3)]
+    np.testing.assert_allclose(ridge.absorb_by_arm(prior, x, tf.constant(arm)), direct, atol=1e-10)
+
+
+def test_arm_features_give_the_joint_ridge_regression():
+    """Over features x for the arm's own weights and z x for the shared. Arm 3 has no rows."""
+    generator = np.random.default_rng(0)
+    z, time_step = generator.normal(size=(4, 2)), contexts(30)
+    agent = RidgeBanditAgent(TIME_STEP, ACTION, tikhonov_weight=0.5, arm_features=z)
+    arm, reward = np.arange(30, dtype=np.int32) % 3, np.float32(generator.normal(size=30))
+    info = agent.collect_policy.action(time_step).info
+    agent.train(played(time_step, PolicyStep(tf.constant(arm), (), info), tf.constant(reward)))
+    x, described = time_step.observation.numpy(), np.hstack([np.eye(4), np.ones((4, 1)), z])
+    design = np.einsum("nf,nd->nfd", described[arm], x).reshape(30, -1)
+    weights = np.linalg.solve(design.T @ design + 0.5 * np.eye(14), design.T @ reward)
+    expected = x @ (described @ weights.reshape(7, 2)).T
+    np.testing.assert_allclose(agent.predicted_rewards(x), expected, atol=1e-5)
