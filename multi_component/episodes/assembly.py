@@ -1,5 +1,6 @@
 """Builds the agent and the replay buffer for an environment, and refuses what does not fit."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from tf_agents.agents import TFAgent
 from multi_component.agent import Component
 from multi_component.annealing import RunClock
 from multi_component.errors import UserError, cause
-from multi_component.feeds import Consume, Everything, ReplayBuffer, Sample
+from multi_component.feeds import Consume, ReplayBuffer, Sample
 from multi_component.signatures import call_with_accepted
 from multi_component.trainer import WHOLE_AGENT
 
@@ -51,19 +52,30 @@ def build_buffer(
     data_spec: Any, components: Iterable[Component], width: int, replay_steps: int | None
 ) -> ReplayBuffer:
     """A buffer of `width` environments, just long enough for the component that needs most."""
+    row_bytes = sum(s.shape.num_elements() * s.dtype.size for s in tf.nest.flatten(data_spec))
     if replay_steps is None:
-        row_bytes = sum(s.shape.num_elements() * s.dtype.size for s in tf.nest.flatten(data_spec))
         replay_steps = min(_DEFAULT_REPLAY_STEPS, _DEFAULT_REPLAY_BYTES // row_bytes)
-    columns = [1]
-    for component in components:
-        if isinstance(component.data, Sample):
-            columns.append(max(-(-replay_steps // width), component.data.num_steps))
-        elif isinstance(component.data, Everything):
-            columns.append(max(-(-replay_steps // width), 2))
-        elif isinstance(component.data, Consume):
-            steps = max(component.interval or width, component.first_step or 0)
-            columns.append(component.data.columns(steps + width, width))
-    return ReplayBuffer(data_spec, width, max(columns))
+    needs = [_columns_needed(component, width, replay_steps) for component in components]
+    columns, setting = max(needs, default=(1, ""))
+    size = columns * width * (row_bytes + tf.int64.size)  # The stock buffer gives each row an id.
+    if size > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise UserError(
+            f"A buffer of {columns * width:,} steps would take {size / 2**30:,.1f} GiB, and this "
+            f"machine has {memory / 2**30:,.1f}: lower {setting}."
+        )
+    return ReplayBuffer(data_spec, width, columns)
+
+
+def _columns_needed(component: Component, width: int, replay_steps: int) -> tuple[int, str]:
+    """With the setting that decides them."""
+    data = component.data
+    if data is None:
+        return 1, "num_environments"
+    if isinstance(data, Consume):
+        steps = max(component.interval or width, component.first_step or 0)
+        return data.columns(steps + width, width), "the steps between updates, as in rollout_steps"
+    shortest = data.num_steps if isinstance(data, Sample) else 2
+    return max(-(-replay_steps // width), shortest), "replay_steps"
 
 
 def _describe_array(spec: Any) -> str:
