@@ -28,7 +28,7 @@ TASKS = {
     "inverted": {"env": "InvertedPendulum-v5", "target": 950, "every": 500, "steps": 30_000},
 }
 LEARN = {
-    f"{task}_{method}": job | {"algorithm": "mbpo", "bindings": bindings}
+    f"{task}_{method}": job | {"algorithm": "mbpo", "bindings": bindings, "held": 3}
     for task, job in TASKS.items()
     for method, bindings in METHODS.items()
 }
@@ -37,19 +37,19 @@ LEARN["pendulum_pets"] = TASKS["pendulum"] | {
     "bindings": ["EpisodicSettings.eval_episodes = 10"],
     "every": 1_000,
     "steps": 2_000,
+    "held": 1,  # An evaluation plans 2,000 steps, and so costs more than the training.
 }
-HELD_EVALUATIONS = 3
 
 
 def learn(job):
-    """Runs until the target is held for some evaluations in a row. Seconds include everything."""
+    """Runs until the target is met by `held` evaluations in a row. Seconds include everything."""
     started, cpu_started, returns, streak = time.perf_counter(), time.process_time(), {}, []
     experiment = build(job, job["bindings"])
     for step in range(job["every"], job["steps"] + 1, job["every"]):
         experiment.advance(step)
         returns[step] = round(experiment.evaluate()["eval_return"], 1)
         streak = [*streak, step] if returns[step] >= job["target"] else []
-        if len(streak) == HELD_EVALUATIONS:
+        if len(streak) == job["held"]:
             break
     experiment.close()
     return {

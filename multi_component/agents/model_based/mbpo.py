@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import gin
 import tensorflow as tf
@@ -74,7 +74,7 @@ class ComponentMbpoAgent(ModelBasedAgent):
         if sac.collect_policy.architecture.memory_size:
             raise UserError("MBPO's model sees one observation at a time: set memory_size to 0.")
         critic = sac.components[SacComponent.CRITIC]
-        batch_size = critic.data.batch_size
+        batch_size = cast(Sample, critic.data).batch_size
         real = Sample(max(round(real_share * batch_size), 1))
         starts = Component(rollout_interval, Sample(rollouts), first_step=critic.first_step)
         components = {ModelComponent.ROLLOUT: starts} | {

@@ -11,7 +11,12 @@ from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
 from tests.multi_component.episodes.test_shipped_files import train
 
-BRIEF = ["DynamicsTrainer.max_updates = 50", "EpisodicSettings.eval_max_episode_steps = 3"]
+BRIEF = [
+    "DynamicsEnsemble.hidden_sizes = (32,)",
+    "ComponentPolicy.hidden_sizes = (8,)",
+    "DynamicsTrainer.max_updates = 200",
+    "EpisodicSettings.eval_max_episode_steps = 3",
+]
 
 
 def check_curves(root):
