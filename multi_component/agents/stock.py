@@ -4,6 +4,7 @@ Each adds what the stock constructor cannot get from gin alone: networks that fi
 optimisers, and a schedule. The rest is bound on the stock class, as in `DqnAgent.gamma = 0.99`.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,10 @@ from tf_agents.agents.ddpg.critic_network import CriticNetwork
 from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjectionNetwork
 from tf_agents.networks import Sequential
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
+from tf_agents.networks.mask_splitter_network import MaskSplitterNetwork
 from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.specs import BoundedTensorSpec
+from tf_agents.specs.tensor_spec import zero_spec_nest
 
 from multi_component.agent import Component
 from multi_component.agents.optimizers import component_optimizer
@@ -45,7 +48,7 @@ def stock_dqn_agent(
     seen_spec, mask_spec = split_mask(time_step_spec.observation)
 
     def features(seen: Any) -> tf.Tensor:
-        return tf.concat(tf.nest.flatten(tf.nest.map_structure(as_vector, seen, seen_spec)), -1)
+        return _features(seen, seen_spec)
 
     def network() -> Sequential:
         layers = [tf.keras.layers.Dense(size, "relu") for size in hidden_sizes]
@@ -77,20 +80,31 @@ def stock_ppo_agent(
     hidden_sizes: Sequence[int] = (64, 64),
     rollout_steps: int = 2048,
 ) -> PPOAgent:
-    """A `PPOAgent` that trains on each `rollout_steps` environment steps."""
-    observation_spec = _plain_observation(time_step_spec, "PPO")
+    """A `PPOAgent` that trains on each `rollout_steps` environment steps, and obeys a mask.
+
+    Its normaliser would spoil masks and categories, so only one array of floats is normalised.
+    """
     if not _is_array(action_spec) or (action_spec.dtype.is_integer and action_spec.shape.rank):
         raise UserError("Stock PPO takes one discrete action, or continuous ones.")
+    observation_spec = time_step_spec.observation
+    is_plain = _is_array(observation_spec) and observation_spec.dtype.is_floating
+    split = functools.partial(_features_and_mask, observation_spec)
+    read_spec = observation_spec if is_plain else split(observation_spec)[0]
     layers = {"fc_layer_params": tuple(hidden_sizes), "activation_fn": tf.tanh}
-    actor = ActorDistributionNetwork(observation_spec, action_spec, **layers)
-    critic = ValueNetwork(observation_spec, **layers)
+    actor = ActorDistributionNetwork(read_spec, action_spec, **layers)
+    critic = ValueNetwork(read_spec, **layers)
+    optimizer = component_optimizer([*_built(actor), *_built(critic)], clock)
+    if not is_plain:
+        actor = MaskSplitterNetwork(split, actor, passthrough_mask=True)
+        critic = MaskSplitterNetwork(split, critic)
     agent = PPOAgent(
         time_step_spec,
         action_spec,
-        component_optimizer([*_built(actor), *_built(critic)], clock),
+        optimizer,
         actor,
         critic,
         train_step_counter=_counter(),
+        **({} if is_plain else {"normalize_observations": False}),
     )
     return _scheduled(agent, Component(rollout_steps, Consume(episodes=True)))
 
@@ -106,7 +120,9 @@ def stock_sac_agent(
     batch_size: int = 256,
 ) -> SacAgent:
     """A `SacAgent` that trains every `interval` environment steps."""
-    observation_spec = _plain_observation(time_step_spec, "SAC")
+    observation_spec = time_step_spec.observation
+    if not _is_array(observation_spec) or not observation_spec.dtype.is_floating:
+        raise UserError("Stock SAC takes one array of floats to observe, and no mask.")
     if not _is_array(action_spec) or not action_spec.dtype.is_floating:
         raise UserError("Stock SAC takes continuous actions.")
     sizes = tuple(hidden_sizes)
@@ -149,11 +165,16 @@ def _safe_to_sample(spec: tf.TensorSpec) -> BoundedTensorSpec:
     return BoundedTensorSpec(spec.shape, spec.dtype, 0, 1) if spec.dtype == tf.uint8 else spec
 
 
-def _plain_observation(time_step_spec: Any, name: str) -> tf.TensorSpec:
-    spec = time_step_spec.observation
-    if not _is_array(spec) or not spec.dtype.is_floating:
-        raise UserError(f"Stock {name} takes one array of floats to observe, and no mask.")
-    return spec
+def _features(seen: Any, spec: Any) -> tf.Tensor:
+    return tf.concat(tf.nest.flatten(tf.nest.map_structure(as_vector, seen, spec)), -1)
+
+
+def _features_and_mask(observation_spec: Any, observation: Any) -> tuple[Any, Any]:
+    """Stock networks call it with specs as well as with tensors."""
+    (seen, mask), spec = split_mask(observation), split_mask(observation_spec)[0]
+    if not _is_array(tf.nest.flatten(seen)[0]):
+        return _features(seen, spec), mask
+    return tf.TensorSpec(_features(zero_spec_nest(spec), spec).shape), mask
 
 
 def _built(network: Any) -> list[tf.Variable]:

@@ -1,0 +1,203 @@
+"""The shipped gin files and real agents, through the harness."""
+
+import io
+import json
+import shutil
+import sys
+
+import gin
+import numpy as np
+import pyspiel
+import pytest
+import tensorflow as tf
+from open_spiel.python.algorithms import exploitability
+
+import mixture_agents.configurables  # noqa: F401
+from mixture_agents.self_play import bots, players, runs, terminal
+from mixture_agents.self_play.exploitability import BotPolicy, is_small
+from mixture_agents.self_play.games.source import Game
+from mixture_agents.self_play.matches import alternating, play, summarise
+from mixture_agents.self_play.openspiel_policy import load_openspiel_policy
+from multi_component.harness import commands
+from multi_component.harness.run_directory import RunDirectory
+from tests.mixture_agents.self_play import scripted
+from tests.ray.sessions import finished
+
+SKIRMISH = f"{scripted.NAME}:Skirmish"
+TINY = ["SelfPlaySettings.num_games = 8", "SelfPlaySettings.eval_games = 20"]
+TINY += ["SelfPlaySettings.replay_steps = 500"]
+SMALL_BOARD = "openspiel:mnk(m=3,n=2,k=3)"
+
+
+def train(root, name, env, steps, *bindings, resume=False):
+    gin.clear_config()
+    run = RunDirectory(root)
+    with run.held(reuse=resume):
+        flags = {"RunProblem.env": env, "RunSettings.steps": steps}
+        commands.train(run, [name], bindings, flags, resume=resume)
+    return run
+
+
+def judge(run, opponent=None, episodes=100):
+    gin.clear_config()
+    return commands.judge(run, [], {"RunProblem.opponent": opponent and str(opponent)}, episodes)
+
+
+def summary_of(run):
+    return json.loads(run.summary.read_text())
+
+
+@pytest.fixture(scope="module")
+def poker(tmp_path_factory):
+    root, quick = tmp_path_factory.mktemp("poker"), "ComponentPpoAgent.rollout_steps = 2048"
+    return train(root, "self_play_poker.gin", "openspiel:kuhn_poker", 150_000, quick)
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory):
+    quick = ["ComponentPpoAgent.rollout_steps = 2048", "SelfPlaySettings.save_steps = 20_000"]
+    root = tmp_path_factory.mktemp("board")
+    return train(root, "self_play.gin", "openspiel:tic_tac_toe", 80_000, *quick)
+
+
+def test_poker_is_learnt_as_openspiel_measures_it(poker):
+    policy = load_openspiel_policy(poker.root)
+    measured = exploitability.exploitability(pyspiel.load_game("kuhn_poker"), policy)
+    assert measured < 0.2  # Uniform play gives 0.458.
+    assert summary_of(poker)["exploitability"] == pytest.approx(measured, abs=1e-5)
+    scores = judge(poker, episodes=200)
+    assert scores["exploitability"] == pytest.approx(measured, abs=1e-5)
+    assert scores["score"] == summary_of(poker)["eval_score"]
+    assert scores["wins"] + scores["losses"] == 200
+    assert scores["score_interval"][0] < scores["score"] < scores["score_interval"][1]
+
+
+def test_each_copy_of_a_sampling_export_draws_afresh_from_its_probabilities(poker):
+    inputs = {"observation": tf.zeros([2000, 13]), "legal_actions": tf.ones([2000, 2], tf.int8)}
+    models = [tf.saved_model.load(str(poker.policy)) for _ in "12"]
+    first, second = (model.signatures["serving_default"](**inputs) for model in models)
+    assert np.mean(first["action"]) == pytest.approx(float(first["probabilities"][0, 1]), abs=0.07)
+    assert np.any(first["action"] != second["action"])
+
+
+def test_a_board_game_is_learnt_rated_and_reported(board):
+    summary = summary_of(board)
+    assert summary["eval_score"] > 0.8  # Untrained, it is about 0.55.
+    assert summary["elo"]["player"] > 1300
+    assert summary["updates"]["snapshot"] == 5
+    page = board.report.read_text()
+    assert "<figcaption>Rating (Elo)" in page
+    assert "<figcaption>Score of player (rows)" in page
+
+
+def test_opponents(board, poker, tmp_path, mocker):
+    mocker.patch("mixture_agents.self_play.judging._SMALL", 1000)  # Its whole tree takes seconds.
+    weak, strong = (judge(board, f"mcts:{n}", 40)["score"] for n in (2, 300))
+    assert strong <= 0.5 < weak
+    mirror = judge(board, shutil.copytree(board.root, tmp_path / "copy"))
+    assert mirror["random_opening_moves"] == 2
+    assert mirror["score_interval"][0] < 0.5 < mirror["score_interval"][1]
+    for run, opponent, message in [
+        (board, poker.root, "learnt openspiel:kuhn_poker"),
+        (board, "mcts:many", "mcts:N takes"),
+        (board, "minimax", "none of them"),
+        (poker, "mcts", "would cheat"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            judge(run, opponent)
+
+
+def test_only_small_games_get_an_exact_figure():
+    names = "leduc_poker", "matrix_rps", "tic_tac_toe", "connect_four", "chess"
+    small = [[is_small(pyspiel.load_game(name), n) for name in names] for n in (20_000, 10**6)]
+    assert small == [[True, True, False, False, False], [True, True, True, False, False]]
+
+
+def test_a_person_plays_by_number_or_name_and_is_asked_again(board, monkeypatch, capsys):
+    typed = ["banana", " X(1,1) ", "4", *"012356780123567801235678"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(typed[:4])))
+    terminal.play(board, side=0, count=1, seed=0)  # The input ends first.
+    shown = capsys.readouterr().out
+    assert "'banana' is not a legal move" in shown
+    assert "'4' is not a legal move" in shown
+    assert "The bot plays o(" in shown
+    assert "Your return" not in shown
+
+
+def test_the_command_plays_poker_and_shows_only_ones_own_card(poker, tmp_path):
+    (tmp_path / "keys").write_text("pass\n" * 4)
+    script = 'exec "$0" -m mixture_agents.bin.play --games=2 --seed=1 --root_dir="$1" < keys'
+    status, shown = finished(tmp_path, "sh", "-c", script, sys.executable, poker.root)
+    assert status == 0, shown
+    assert shown.count("Your return is") == 2
+    assert shown.splitlines()[:4:3] == ["You are player_0. Type q to quit.", "Moves: 0 Pass, 1 Bet"]
+    assert shown.splitlines()[2] in "012"
+
+
+def test_a_resume_in_another_game_is_refused(board):
+    with pytest.raises(ValueError, match="ratings are of openspiel:tic_tac_toe"):
+        train(board.root, "self_play.gin", "openspiel:connect_four", 10**6, resume=True)
+
+
+@pytest.mark.parametrize(
+    "agent, env, bindings",
+    [
+        ("stock_dqn_agent", "openspiel:kuhn_poker", ["stock_dqn_agent.warmup_steps = 50"]),
+        ("stock_ppo_agent", SMALL_BOARD, ["stock_ppo_agent.rollout_steps = 60"]),
+        (
+            "stock_sac_agent",
+            SKIRMISH,
+            [
+                "SelfPlaySettings.game_arguments = {'continuous': True}",
+                "stock_sac_agent.warmup_steps = 50",
+                "stock_sac_agent.interval = 16",
+            ],
+        ),
+    ],
+)
+def test_stock_agents_train_and_export(tmp_path, agent, env, bindings):
+    bindings = [*TINY, *bindings, f"SelfPlaySettings.agent = @{agent}", "PPOAgent.num_epochs = 1"]
+    run = train(tmp_path, "self_play.gin", env, 300, *bindings)
+    assert summary_of(run)["updates"]["agent"] >= 2
+    assert judge(run, episodes=20)["episodes"] == 20
+
+
+def test_our_sac_learns_a_parallel_team_game_and_a_person_can_play_it(
+    tmp_path, monkeypatch, capsys
+):
+    bindings = [*TINY, "SelfPlaySettings.agent = @ComponentSacAgent"]
+    bindings += ["ComponentSacAgent.warmup_steps = 100", "ComponentSacAgent.batch_size = 32"]
+    bindings += ["ComponentPolicy.hidden_sizes = (16,)", "component_optimizer.learning_rate = 0.01"]
+    bindings += ["SelfPlaySettings.greedy = True"]
+    run = train(tmp_path, "self_play.gin", SKIRMISH, 1000, *bindings)
+    assert summary_of(run)["eval_return"] == 5  # The most: 4 as red and 6 as blue.
+    monkeypatch.setattr(sys, "stdin", io.StringIO("1 2\n1\n" + "1, 1\n" * 6))
+    terminal.play(run, side=1, count=1, seed=0)
+    shown = capsys.readouterr().out
+    assert shown.count("is not a legal move") == 2
+    assert "You win. Your return is 6." in shown
+
+
+def test_a_recurrent_bot_moves_alike_in_a_match_and_in_openspiel(tmp_path):
+    bindings = [*TINY, "ComponentPolicy.memory_size = 8", "ComponentPpoAgent.rollout_steps = 64"]
+    bindings += ["ComponentPpoAgent.sequence_length = 2", "ComponentPpoAgent.minibatch_size = 16"]
+    run = train(tmp_path, "self_play.gin", SMALL_BOARD, 300, *bindings)
+    assert summary_of(run)["updates"]["actor"] >= 2
+    games, generator = runs.stored_game(run).open(3, 0), np.random.default_rng(0)
+    loaded = bots.load_bots(run.policy, games.layout)
+    bot, policy = players.bot_player(loaded, games, generator), BotPolicy(games, loaded)
+
+    def checked(turns):
+        actions = bot(turns)
+        for game, action in zip(turns.games, actions, strict=True):
+            assert policy.action_probabilities(games.states[game])[action] == 1
+        return actions
+
+    assert len(play(games, checked, players.random_player(games, generator), alternating(20))) == 20
+
+
+def test_a_match_does_not_favour_short_games():
+    short, long = [("a", {"a": 1})], [("a", {})] * 9 + [("b", {"b": 1})]
+    games = Game(scripted.NAME, {"scripts": [short, long]}).open(2, 0)
+    random = players.random_player(games, np.random.default_rng(0))
+    assert summarise(play(games, random, random, [0, 0]))["score"] == 0.5
