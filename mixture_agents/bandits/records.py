@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from mixture_agents.bandits import table_format
 from mixture_agents.bandits.table_format import MAX_COLUMNS, MAX_LINE_BYTES, TableFormat, fold
@@ -21,11 +21,6 @@ NESTING = "^"
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
-def open_text(path: Path, form: TableFormat, errors: str) -> TextIO:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding=form.encoding, errors=errors)
-
-
 def at(path: Path, line: int, fault: str) -> UserError:
     return UserError(f"{path}, line {line}: {fault}.")
 
@@ -33,7 +28,8 @@ def at(path: Path, line: int, fault: str) -> UserError:
 def lines(path: Path, form: TableFormat) -> Iterator[tuple[int, str]]:
     """Each line's number and text, with its newline."""
     number = 0
-    with open_text(path, form, "surrogateescape") as file:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=form.encoding, errors="surrogateescape") as file:
         try:
             while line := file.readline(MAX_LINE_BYTES + 1):
                 number += 1

@@ -27,7 +27,7 @@ def predict(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tenso
 
 def means(inverse: tf.Tensor, sums: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """The means of `predict` alone, at a fraction of the cost."""
-    return tf.matmul(x, tf.linalg.matvec(inverse, sums), transpose_b=True)
+    return tf.matmul(x, tf.reduce_sum(inverse * sums[:, None], axis=-1), transpose_b=True)
 
 
 def absorb(inverse: tf.Tensor, x: tf.Tensor, arm: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,5 @@
 """Loads a user's file into DuckDB, every cell as trimmed text."""
 
-import collections
 import contextlib
 import csv
 import dataclasses
@@ -8,7 +7,6 @@ import glob
 import itertools
 import re
 import tempfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -99,8 +97,7 @@ def load(
         try:
             cells = loader.load(anchors, numbers or {}, Path(folder, "spool.csv"))
             database.execute("CHECKPOINT")
-        except (duckdb.Error, OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
-            loader.check_gzip()
+        except (duckdb.Error, OSError, UnicodeError) as error:
             raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
         stack.pop_all()
     return cells
@@ -126,9 +123,8 @@ class _Loader:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         if suffix in (".parquet", ".pq"):
             return self._parquet()
-        with records.open_text(self.path, self.form, "replace") as file:
-            head = [file.readline(MAX_LINE_BYTES) for _ in range(_HEADER_WITHIN_LINES)]
-        head = [line.lstrip("\ufeff") for line in head]
+        lines = records.lines(self.path, self.form)
+        head = [line for _, line in itertools.islice(lines, _HEADER_WITHIN_LINES)]
         start = "".join(head).lstrip()[:1]
         if not start:
             raise UserError(f"{self.path} is empty.")
@@ -139,12 +135,7 @@ class _Loader:
             return self._records(reader.dsjson(), spool, reader.offers, numbers)
         if suffix == ".vw" or (suffix not in (".csv", ".tsv") and vowpal.is_text(head)):
             return self._records(reader.text(), spool, reader.offers, numbers)
-        return self._csv(head, anchors)
-
-    def check_gzip(self) -> None:
-        """Raises with the line at which a gzip breaks off, which DuckDB does not say."""
-        if self.compressed:
-            collections.deque(records.lines(self.path, self.form), maxlen=0)
+        return self._csv(head, anchors, spool)
 
     def _objects(self) -> Iterator[tuple[int, dict]]:
         return records.objects(self.path, self.form)
@@ -191,20 +182,28 @@ class _Loader:
         categories = frozenset(layout.textual - layout.numeric if offers is not None else ())
         return Cells(self.database, names, frozenset(typed), categories, paths, offers)
 
-    def _csv(self, head: list[str], anchors: Sequence[str]) -> Cells:
+    def _csv(self, head: list[str], anchors: Sequence[str], spool: Path) -> Cells:
         skip, separator, names = _find_header(self.path, head, anchors)
-        options = f"""header = true, skip = {skip}, delim = {_text(separator)},
-            compression = {"gzip" if self.compressed else "none"},
-            encoding = '{self.form.encoding}', store_rejects = true"""
-        source = self._read_csv(self.path, len(names), options, MAX_LINE_BYTES)
-        self._fill(source, [f"#{i + 1}" for i in range(len(names))], escaped=True)
-        rejects = self.database.execute(
-            "SELECT line, error_type, error_message FROM reject_errors "
-            "WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
-            [f" \t\r\n{separator}"],
-        ).fetchall()
+
+        def fill(path: Path, compression: str, encoding: str) -> list[tuple]:
+            options = f"""header = true, skip = {skip}, delim = {_text(separator)},
+                compression = {compression}, encoding = '{encoding}', store_rejects = true"""
+            source = self._read_csv(path, len(names), options, MAX_LINE_BYTES)
+            self._fill(source, [f"#{i + 1}" for i in range(len(names))], escaped=True)
+            return self.database.execute(
+                "SELECT line, error_type, error_message FROM reject_errors "
+                "WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
+                [f" \t\r\n{separator}"],
+            ).fetchall()
+
+        try:
+            rejects = fill(self.path, "gzip" if self.compressed else "none", self.form.encoding)
+        except (duckdb.InvalidInputException, duckdb.IOException):
+            # DuckDB takes one kind of line end only, and does not say where a gzip breaks off.
+            with spool.open("w", encoding="utf-8") as file:
+                file.writelines(line for _, line in records.lines(self.path, self.form))
+            rejects = fill(spool, "none", "utf-8")
         for line, kind, message in rejects:
-            self.check_gzip()
             remedy = table_format.encoding_remedy() if "ENCODING" in kind else ""
             raise UserError(f"{self.path}, line {line}: {message.rstrip('.')}.{remedy}")
         return Cells(self.database, names)
@@ -260,7 +259,7 @@ def _find_header(
     splits = [
         (index, separator, [_unescaped(cell.strip()) for cell in cells])
         for (index, line), separator in itertools.product(enumerate(lines), _SEPARATORS)
-        for cells in _split(line.replace("\0", "\ufffd"), separator)
+        for cells in _split(line, separator)
         if any(cell.strip() for cell in cells)
     ]
     if not splits:
@@ -271,9 +270,6 @@ def _find_header(
     if not headers:  # A header may leave a name out, so it need not be the fullest line.
         alike = (split for split in splits if len(split[2]) == len(widest[2]))
         widest = next((split for split in alike if all(split[2][1:])), widest)
-    if any("\ufffd" in name for name in widest[2]):
-        remedy = table_format.encoding_remedy()
-        raise UserError(f"{path} is not CSV text in the expected encoding.{remedy}")
     if anchors and not headers:
         raise no_such_column(path, anchors[0], widest[2])
     return widest

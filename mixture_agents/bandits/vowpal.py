@@ -53,7 +53,7 @@ class Reader:
     def __init__(self, path: Path, form: TableFormat) -> None:
         self._path, self._form = path, form
         self._keys: dict[str, str] = {}
-        self._number = 0
+        self._number, self._is_open = 0, False
         self.offers: dict[str, Offer] = {}
 
     def text(self) -> Iterator[tuple[int, Record]]:
@@ -99,9 +99,12 @@ class Reader:
         return record | _outcome(played)
 
     def _from_block(self, lines: list[Line]) -> Record:
+        if self._is_open and not lines[0].shared:
+            raise ValueError("an empty line has cut this example off from its shared line")
+        self._is_open = lines[0].shared and not any(line.labels for line in lines)
         context = lines.pop(0).features if lines[0].shared else {}
         if any(line.shared for line in lines):
-            raise ValueError("a shared line is not first; is an empty line missing before it?")
+            raise ValueError("a shared line is not first; an empty line must come before it")
         keys = self._described([line.features for line in lines])
         pairs = zip(keys, lines, strict=True)
         played = [(key, label) for key, line in pairs for label in line.labels if label[1:]]
@@ -229,20 +232,21 @@ def _played(event: dict[str, Any], arms: int) -> tuple[int, float]:
     ranked, chances = ([v] if type(v) in (int, float) else v or [] for v in (ranked, chances))
     if not isinstance(ranked, list) or not isinstance(chances, list) or chances[len(ranked) :]:
         raise ValueError("a and p must be lists of the same length")
-    index, number = event.get("_labelIndex"), event.get("_label_Action", next(iter(ranked), None))
-    if type(index) is int:
-        if event.get("_label_Action", index + 1) != index + 1:
-            raise ValueError("_label_Action is not _labelIndex + 1")
-        number = index + 1
-    if type(number) is not int or not 1 <= number <= arms:
-        raise ValueError(f"the played action, {number!r:.40}, is not among 1 to {arms}")
+    ranked = [_number(arm, "an entry of a") for arm in ranked]
+    offsets = {"_label_Action": 0, "_labelIndex": 1}
+    named = {_number(event[k], k) + n for k, n in offsets.items() if event.get(k) is not None}
+    if len(named) > 1:
+        raise ValueError("_label_Action is not _labelIndex + 1")
+    number = next(iter(named or ranked), 0)
+    if number not in range(1, arms + 1):
+        raise ValueError(f"the played action, {number:g}, is not among 1 to {arms}")
     given = [chance for arm, chance in zip(ranked, chances, strict=False) if arm == number]
     given = [_number(v, "p") for v in [event.get("_label_probability"), *given] if v is not None]
     if not given:
         raise ValueError("neither p nor _label_probability gives the played action's probability")
     if not math.isclose(given[0], given[-1], rel_tol=0.01):
         raise ValueError(f"_label_probability is {given[0]} but p, in a's order, gives {given[-1]}")
-    return number, given[0]
+    return int(number), given[0]
 
 
 def _number(value: Any, what: str) -> float:

@@ -3,11 +3,12 @@
 import contextlib
 import csv
 import dataclasses
+import functools
 import gzip
 import hashlib
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.bandits import table_file, table_format
+from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.logs import ledger
 from mixture_agents.bandits.logs.stream import Chunk, Stream
-from mixture_agents.bandits.table_export import Shipped
+from mixture_agents.bandits.table import Table
+from mixture_agents.bandits.table_export import Advice, Shipped
 from mixture_agents.bandits.table_format import ACTION, AGENT, DECISION, PROPENSITY, REWARD, VERSION
 from mixture_agents.mixture import routing
 from multi_component import seeding
@@ -53,6 +56,9 @@ def decide(run: RunDirectory, bindings: Sequence[str], request: Request) -> int:
     with contextlib.closing(Stream(request.data, list(columns), columns, policy.arms)) as stream:
         stream.settle(columns)
         kept = _kept_columns(stream, list(columns))
+        decider = _Decider(policy, request, stream.form.decimal_separator)
+        width = max(policy.encoder.width, len(policy.arms.names))
+        chunks = stream.map(functools.partial(_read, stream, policy.arms, kept), width)
         opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
         request.output.parent.mkdir(parents=True, exist_ok=True)
         with (
@@ -61,9 +67,8 @@ def decide(run: RunDirectory, bindings: Sequence[str], request: Request) -> int:
         ):
             writer = csv.writer(file)
             writer.writerow(map(as_text, [*(stream.cells.names[i] for i in kept), *_ADDED]))
-            for chunk, decisions in _decisions(policy, stream, request):
-                cells = [_cells(stream, chunk, index) for index in kept]
-                writer.writerows(zip(*cells, *decisions, strict=True))
+            for cells, contexts, legal in chunks:
+                writer.writerows(zip(*cells, *decider(contexts, legal), strict=True))
     return stream.rows
 
 
@@ -101,38 +106,49 @@ def _kept_columns(stream: Stream, features: list[str]) -> list[int]:
     return [index for index in range(len(stream.cells.names)) if index not in stale]
 
 
-def _decisions(policy: Shipped, stream: Stream, request: Request) -> Iterator[tuple[Chunk, list]]:
-    """Each chunk with its added columns. Equal requests with a seed get equal ids."""
-    seed = secrets.randbits(128) if request.seed is None else request.seed
-    floor = policy.facts["serving_floor"] if request.floor is None else request.floor
-    seeding.seed_everything(seed)
-    seeds, version = seeding.SeedStream(), policy.facts[VERSION]
-    digest = hashlib.sha256(repr([seed, version, floor, request.greedy]).encode())
-    with request.data.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    names = np.array([as_text(name) for name in policy.arms.names], object)
-    for chunk in stream.chunks(max(policy.encoder.width, len(names))):
-        legal, parts = stream.offered(chunk, policy.arms), []
-        if stream.available is not None:
-            name, none = table_format.AVAILABLE, legal.sum(axis=1) == 0
-            chunk.reader.refuse(
-                stream.available, name, none, lambda _: "the run knows none of them"
-            )
-        for rows, advice in policy.advise(stream.contexts(chunk), legal, seeds):
-            if request.greedy:
-                agent = routing.vote(advice.greedy, advice.probabilities)
-                arm = tf.gather(advice.greedy, agent, batch_dims=1)
-                parts.append((agent, arm, tf.ones_like(arm, tf.float32)))
-            else:
-                state = (advice.exploring, advice.probabilities, legal[rows], floor)
-                parts.append(routing.explore(*state, seeds()))
+class _Decider:
+    """Makes the added columns. Equal requests with a seed get equal decisions and ids."""
+
+    def __init__(self, policy: Shipped, request: Request, decimal_separator: str) -> None:
+        self._policy, self._greedy, self._point = policy, request.greedy, decimal_separator
+        self._floor = policy.facts["serving_floor"] if request.floor is None else request.floor
+        seed = secrets.randbits(128) if request.seed is None else request.seed
+        seeding.seed_everything(seed)
+        self._seeds = seeding.SeedStream()
+        identity = [seed, policy.facts[VERSION], self._floor, request.greedy]
+        self._digest = hashlib.sha256(repr(identity).encode())
+        with request.data.open("rb") as file:
+            while block := file.read(1 << 20):
+                self._digest.update(block)
+
+    def __call__(self, contexts: Table, legal: np.ndarray) -> list[Any]:
+        batches = self._policy.advise(contexts, legal, self._seeds)
+        parts = [self._choose(advice, legal[rows]) for rows, advice in batches]
         agent, arm, propensity = map(np.concatenate, zip(*parts, strict=True))
-        chances = [
-            f"{p:.6g}".replace(".", stream.form.decimal_separator) for p in propensity.tolist()
+        self._digest.update(b"next chunk")
+        return [
+            np.array(list(map(as_text, self._policy.arms.names)), object)[arm],
+            [f"{chance:.6g}".replace(".", self._point) for chance in propensity.tolist()],
+            agent.tolist(),
+            ledger.decision_ids(self._digest.digest(), len(arm)),
+            [self._policy.facts[VERSION]] * len(arm),
         ]
-        ids = ledger.decision_ids(digest.digest() + b"%d" % chunk.places[0], len(arm))
-        yield chunk, [names[arm], chances, agent.tolist(), ids, [version] * len(arm)]
+
+    def _choose(self, advice: Advice, legal: np.ndarray) -> tuple[tf.Tensor, ...]:
+        if not self._greedy:
+            state = (advice.exploring, advice.probabilities, legal, self._floor)
+            return routing.explore(*state, self._seeds())
+        agent = routing.vote(advice.greedy, advice.probabilities)
+        return agent, tf.gather(advice.greedy, agent, batch_dims=1), tf.ones_like(agent, tf.float32)
+
+
+def _read(stream: Stream, arms: Arms, kept: list[int], chunk: Chunk) -> tuple[Any, ...]:
+    """The cells to write back, the contexts and the legal arms."""
+    legal = stream.offered(chunk, arms)
+    if stream.available is not None:
+        name, none = table_format.AVAILABLE, legal.sum(axis=1) == 0
+        chunk.reader.refuse(stream.available, name, none, lambda _: "the run knows none of them")
+    return [_cells(stream, chunk, index) for index in kept], stream.contexts(chunk), legal
 
 
 def _cells(stream: Stream, chunk: Chunk, index: int) -> np.ndarray:

@@ -40,9 +40,9 @@ def judge(policy: Shipped, setup: Setup, episodes: int | None) -> dict[str, Any]
         if not tallies:
             raise UserError(f"No row of {log.path} has a reward yet.")
         ledger.recognise()
-        places = (chunk.places[rewarded.has(chunk.places)] for chunk in log.chunks())
+        places = (chunk[rewarded.has(chunk)] for chunk in log.places())
         trained = sum(int(ledger.learnt(each).sum()) for each in places)
-        repeated = sum(int(ledger.repeated(chunk.places).sum()) for chunk in log.chunks())
+        repeated = sum(int(ledger.repeated(chunk).sum()) for chunk in log.places())
     warnings = list(_warnings(tallies, trained, unknown))
     for warning in warnings:
         setup.say(f"Warning: {warning}")

@@ -60,12 +60,12 @@ def survey(log: Log, arms: Arms, ledger: Ledger, first: bool) -> Intake:
         raise UserError(f"No row of {log.path} has a reward yet.")
     ledger.recognise()
     intake = Intake(_range(np.concatenate(rewards or [[0.0]])))
-    for chunk in log.chunks():
-        places = chunk.places[rewarded.has(chunk.places)]
+    for chunk in log.places():
+        places = chunk[rewarded.has(chunk)]
         learnt, repeated = ledger.learnt(places), ledger.repeated(places)
         intake.to_learn.add(places[~learnt & ~repeated])
         intake.fresh += int((~learnt & ~repeated).sum())
-        intake.pending += len(chunk.places) - len(places)
+        intake.pending += len(chunk) - len(places)
         intake.learnt += int((learnt & ~repeated).sum())
         intake.repeated += int(repeated.sum())
     return intake
@@ -87,11 +87,15 @@ def describe(
     ]:
         if count:
             say(f"  skipped: {count:,} rows {reason}")
+    played = set(after.indices(log.played(), log.form))
     was_live = {name for name, live in zip(before.names, before.legal, strict=True) if live}
     retired = [n for n, live in zip(after.names, after.legal, strict=True) if not live]
     for title, names in {
         "new arms": after.names[len(before.names) :] if before.names else [],
         "arms no longer played": [n for n in retired if n in was_live or n not in before.names],
+        "arms with no row in this log": [
+            after.names[arm] for arm in np.flatnonzero(after.legal) if arm not in played
+        ],
         "columns not used": log.unused,
     }.items():
         if names:

@@ -80,8 +80,7 @@ class Log(Stream):
 
     def decisions(self, arms: Arms, width: int = 1) -> Iterator[Decisions]:
         """Checks and yields every row, a chunk at a time."""
-        for chunk in self.chunks(max(width, len(arms.names))):
-            yield self.read(chunk, arms)
+        return self.map(lambda chunk: self.read(chunk, arms), max(width, len(arms.names)))
 
     def read(self, chunk: Chunk, arms: Arms) -> Decisions:
         reward, propensity = self._outcomes(chunk)

@@ -1,7 +1,6 @@
 """Trains a mixture on the rows of a log that it has not yet learnt from."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from mixture_agents.bandits.learner import Learner, most_rows
 from mixture_agents.bandits.logs import intake
 from mixture_agents.bandits.logs.ledger import Keys, Ledger
 from mixture_agents.bandits.logs.log_file import Log
+from mixture_agents.bandits.logs.stream import Chunk
 from mixture_agents.bandits.source import Source
 from mixture_agents.mixture.policy import PROPOSED, UNNAMED
 from multi_component.harness.experiment import Setup
@@ -102,7 +102,8 @@ class LogReplay(Source):
 
     def _make_stepper(self, learner: Learner) -> Stepper:
         self._learner, self._steps = learner, EnvironmentSteps()
-        self._chunks = self._fresh_chunks()
+        width = max(learner.width, len(self.arms.names))
+        self._chunks = filter(None, self._log.map(self._fresh_rows, width))
         self._chunk = _Rows(
             _store(tf.float32, learner.width),
             _store(tf.bool, len(self.arms.names)),
@@ -114,23 +115,15 @@ class LogReplay(Source):
         )
         return Stepper(self._collect, scheduler, jit_compile=False, steps=self._steps)
 
-    def _fresh_chunks(self) -> Iterator[tuple[Keys, _Rows]]:
-        low, high = self._range
-        sub_agents = range(len(self._learner.agent.sub_agents))
-        for chunk in self._log.chunks(max(self.encoder.width, len(self.arms.names))):
-            rows = np.flatnonzero(self._intake.to_learn.has(chunk.places))
-            if len(rows):
-                log = self._log.read(chunk, self.arms)
-                agent = np.where(np.isin(log.agent, sub_agents), log.agent, UNNAMED)
-                rest = (
-                    log.offered,
-                    log.arm,
-                    (log.reward - low) / (high - low),
-                    log.propensity,
-                    agent,
-                )
-                features = self.encoder.encode_rows(log.contexts, rows)
-                yield log.keys.take(rows), _Rows(features, *(values[rows] for values in rest))
+    def _fresh_rows(self, chunk: Chunk) -> tuple[Keys, _Rows] | None:
+        rows = np.flatnonzero(self._intake.to_learn.has(chunk.places))
+        if not len(rows):
+            return None
+        log, (low, high) = self._log.read(chunk, self.arms), self._range
+        named = np.isin(log.agent, range(len(self._learner.agent.sub_agents)))
+        reward, agent = (log.reward - low) / (high - low), np.where(named, log.agent, UNNAMED)
+        rest = (values[rows] for values in (log.offered, log.arm, reward, log.propensity, agent))
+        return log.keys.take(rows), _Rows(self.encoder.encode_rows(log.contexts, rows), *rest)
 
     def _load_chunk(self) -> None:
         self._waiting, rows = next(self._chunks)

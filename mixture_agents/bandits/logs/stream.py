@@ -1,8 +1,11 @@
 """A file of contexts of any length, read a chunk of rows at a time."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +18,8 @@ from multi_component.errors import UserError
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
 _SAMPLE_ROWS = 32_768
+
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +56,11 @@ class Stream:
             f"WHERE rowid::HUGEINT * 2654435761 % 4294967296 < {share * 2**32}"
         )
         self.sample = Reader(path, self.cells, self.form, "sample")
+        self._threads = futures.ThreadPoolExecutor(2)
         self.available = self.optional(AVAILABLE)
 
     def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
         self.cells.database.close()
 
     def optional(self, name: str) -> int | None:
@@ -72,13 +79,26 @@ class Stream:
             self._expected[column.name] = {"kind": column.kind, **dated}
         return _table(columns, len(self.cells.database.table("sample")))
 
-    def chunks(self, width: int = 1) -> Iterator[Chunk]:
-        """`width` is how many numbers the caller will hold for each row."""
+    def places(self, width: int = 1) -> Iterator[np.ndarray]:
+        """Each chunk's places. `width` is how many numbers the caller will hold for a row."""
         size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(width, len(self.cells.names)))
-        for start in range(0, self.rows, size):
-            stop = min(start + size, self.rows)
-            source = f"(SELECT rowid, * FROM cells WHERE rowid >= {start} AND rowid < {stop})"
-            yield Chunk(np.arange(start, stop), dataclasses.replace(self.sample, source=source))
+        return (np.arange(n, min(n + size, self.rows)) for n in range(0, self.rows, size))
+
+    def map(self, function: Callable[[Chunk], Result], width: int) -> Iterator[Result]:
+        """The function's result for each chunk in order. Threads work a little ahead."""
+
+        def work(places: np.ndarray) -> Result:
+            rows = f"(SELECT rowid, * FROM cells WHERE rowid BETWEEN {places[0]} AND {places[-1]})"
+            with self.cells.database.cursor() as own:
+                cells = dataclasses.replace(self.cells, database=own)
+                return function(Chunk(places, Reader(self.path, cells, self.form, rows)))
+
+        ahead: collections.deque[futures.Future] = collections.deque()
+        for places in self.places(width):
+            ahead.append(self._threads.submit(work, places))
+            if len(ahead) > 1:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
     def contexts(self, chunk: Chunk) -> Table:
         return _table(chunk.reader.columns(self._expected), len(chunk.places))

@@ -68,6 +68,7 @@ def test_dsjson_s_p_follows_the_order_of_a(read):
     unlabelled = {k: v for k, v in EVENT.items() if not k.startswith("_")}
     assert outcomes(*read(unlabelled))[0][1:] == (None, 0.7)
     assert outcomes(*read(unlabelled | {"_label_Action": 1, "_label_cost": 2}))[0][1:] == (-2, 0.2)
+    assert read(EVENT | {"_label_Action": 3.0, "a": ["3", "1", "2"]})[0] == [row]
     assert read(EVENT | {"_skipLearn": True})[0][0]["reward"] is None
 
 
@@ -81,7 +82,8 @@ def test_dsjson_s_p_follows_the_order_of_a(read):
         ("1:0 | a\n", "not action:cost:probability"),
         ("1:0:0.5 | a:1,5\n", "the value of 'a:1,5' is not a number"),
         ("1:0:0.5 2:1:0.5 | a\n", "a cost for more than one action"),
-        ("shared | a\n0:0:0.5 | b\nshared | a\n| b\n", "is an empty line missing"),
+        ("shared | a\n0:0:0.5 | b\nshared | a\n| b\n", "an empty line must come before"),
+        ("shared | a\n| b\n\n0:0:0.5 | c\n", "line 4: an empty line has cut this example"),
         (
             "".join(f"shared | a\n0:0:1 | b:{n}\n\n" for n in range(1001)),
             "limit of 1,000 different",

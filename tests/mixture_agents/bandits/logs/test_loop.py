@@ -22,7 +22,7 @@ from multi_component.harness.run_directory import RunDirectory
 ARMS = ["=sum", "cap", "hat"]
 # The second explores so wildly that its proposals are all but random.
 TWO = [
-    "TableExperiment.sub_agents = [@linear_thompson/RidgeBanditAgent, @linear_ucb/RidgeBanditAgent]",
+    "TableExperiment.sub_agents=[@linear_thompson/RidgeBanditAgent, @linear_ucb/RidgeBanditAgent]",
     "linear_thompson/RidgeBanditAgent.alpha = 100",
     "RunSettings.save_every_steps = 500",
 ]
@@ -125,7 +125,7 @@ def test_a_crash_mid_file_resumes_to_the_same_run(run, monday, tmp_path, monkeyp
 def test_a_bad_log_leaves_the_run_as_it_was(run, copy, monday, tmp_path):
     rows = read(uniform_log(tmp_path / "bad.csv", 1000, seed=1))
     rows[-1]["propensity"] = 1.5
-    with pytest.raises(UserError, match="row 1000: the propensity 1.5"):
+    with pytest.raises(UserError, match=r"row 1000: the propensity 1\.5"):
         train(copy, log=write(tmp_path / "bad.csv", rows))
     files = [
         {p.relative_to(r): p.read_bytes() for p in r.rglob("*.*") if p.is_file()}
