@@ -13,6 +13,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
 from mixture_agents.self_play.games.teams import Layout
+from mixture_agents.self_play.policy import SelfPlayPolicy
 from multi_component.episodes import serving
 from multi_component.errors import UserError
 from multi_component.harness import export, storage
@@ -56,15 +57,30 @@ class Bot:
 
 
 class LiveBot(Bot):
-    """The bot of an agent that is still learning. With `greedy`, or for DQN, it does not sample."""
+    """The bot of an agent that is still learning.
 
-    def __init__(self, agent: TFAgent, greedy: bool) -> None:
+    Args:
+      agent: Whose policy it plays.
+      greedy: Whether it takes its likeliest move. DQN's always does.
+      averaged: Whether it has weights of its own, `averages`, which only `follow` moves.
+    """
+
+    def __init__(self, agent: TFAgent, greedy: bool, averaged: bool) -> None:
         samples = not greedy and _can_sample(agent.collect_policy)
-        self._policy = policy = agent.collect_policy if samples else agent.policy
+        own = agent.collect_policy if samples else agent.policy
+        self._policy = policy = SelfPlayPolicy(own) if averaged else own
+        self._followed = list(own.variables())
+        self.averages = list(policy.variables()) if averaged else []
         more = self._probabilities if samples and _has_one_choice(policy) else lambda *_: {}
         self._serve, inputs = serving.signature(policy, more)
         signature = tf.function(self._serve, autograph=False).get_concrete_function(**inputs)
         super().__init__(signature, inputs, len(tf.nest.flatten(policy.policy_state_spec)), samples)
+
+    def follow(self, share: float) -> None:
+        """Moves the averages that share of the way to the agent's weights."""
+        for average, weight in zip(self.averages, self._followed, strict=True):
+            is_float = weight.dtype.is_floating
+            average.assign((1 - share) * average + share * weight if is_float else weight)
 
     def save(self, directory: Path) -> None:
         # Under a global seed, every copy of the export would draw the same moves.

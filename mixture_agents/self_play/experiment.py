@@ -18,7 +18,7 @@ from mixture_agents.self_play.settings import SelfPlaySettings
 from multi_component.annealing import RunClock
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
-from multi_component.schedule import TFTrainingScheduler
+from multi_component.schedule import TFTrainingScheduler, Turn, TurnDefinition
 
 
 @gin.configurable(module="mixture_agents", denylist=["setup"])
@@ -65,15 +65,16 @@ class SelfPlayExperiment(Experiment):
         ]
         weights = [learner.weights for learner in self.learners]
         self.league = League(settings, weights, lambda: self.steps, setup.seed)
-        self._scheduler = TFTrainingScheduler(self.league.definitions())
+        self._scheduler = TFTrainingScheduler(self.league.definitions() | self._averaging())
         self._arena = Arena(layout, self.league, self.learners)
         greedy = not probe.needs_bluffing if settings.greedy is None else settings.greedy
-        self._bots = [bots.LiveBot(learner.agent, greedy) for learner in self.learners]
+        averaged = settings.export_average > 0
+        self._bots = [bots.LiveBot(own.agent, greedy, averaged) for own in self.learners]
         self._games: Any = None
 
         self.learner = {f"agent_{index}": own.agent for index, own in enumerate(self.learners)}
         self.state = {"steps": self._steps, "scheduler": self._scheduler, "league": self.league}
-        self.state["arena"] = self._arena
+        self.state |= {"arena": self._arena, "averages": [bot.averages for bot in self._bots]}
         self.state |= {f"learner_{index}": own.state for index, own in enumerate(self.learners)}
 
     @property
@@ -159,6 +160,18 @@ class SelfPlayExperiment(Experiment):
         from mixture_agents.self_play.games.remote import RemoteGames  # It imports Ray.
 
         return RemoteGames(self._game, size, seed, setup.workers, setup.say)
+
+    def _averaging(self) -> dict[str, TurnDefinition]:
+        """The component that moves the exported weights, if they are an average."""
+        reach, interval = self._settings.export_average, 4 * self._settings.num_games
+
+        def follow(turn: Turn) -> None:
+            share = min(1.0, (turn.now - turn.since) / max(reach * turn.now, 1))
+            for bot in [self._bots[self.league.learning]] if turn.now else self._bots:
+                bot.follow(share)
+
+        definition = TurnDefinition(interval, follow, first_step=0, catch_up=False)
+        return {"average": definition} if reach else {}
 
     def _run_league(self) -> None:
         self._scheduler.maybe_train(self.steps)

@@ -40,6 +40,8 @@ class SelfPlaySettings:
       replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
       greedy: Whether the export takes its likeliest move. By default it does, unless moves are
         simultaneous or OpenSpiel says that information is hidden.
+      export_average: The share of the run so far over which the exported weights are averaged.
+        It evens out the circling of mixed strategies. 0 exports the last weights.
       eval_games: Games against random play in each evaluation during a run.
       game_arguments: Keywords for the game.
       teams: Each player's behaviour id; by default it is read from the player's name.
@@ -59,6 +61,7 @@ class SelfPlaySettings:
     time_horizon: int = 64
     replay_steps: int | None = None
     greedy: bool | None = None
+    export_average: float = 0.0
     eval_games: int = 200
     game_arguments: Mapping[str, Any] | None = None
     teams: Mapping[str, str] | None = None
@@ -72,6 +75,7 @@ class SelfPlaySettings:
             check_count(f"SelfPlaySettings.{name}", getattr(self, name))
         check_number("SelfPlaySettings.window", self.window, 1, _LARGEST_WINDOW)
         check_number("SelfPlaySettings.initial_elo", self.initial_elo, lowest=-math.inf)
+        check_number("SelfPlaySettings.export_average", self.export_average, highest=1.0)
         ratio = self.play_against_latest_model_ratio
         check_number("SelfPlaySettings.play_against_latest_model_ratio", ratio, highest=1.0)
         if self.matchmaking not in _MATCHMAKING:

@@ -1,69 +1,23 @@
 """OpenSpiel's games, turn-based and simultaneous. Chance moves are made within a step."""
 
-import itertools
 import os
 import random
 import sys
 import tempfile
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyspiel
 from gymnasium import spaces
-from open_spiel.python import observation as observations
 
 from mixture_agents.self_play.games import teams
 from mixture_agents.self_play.games.batch import GameBatch, Tick
+from mixture_agents.self_play.games.sight import Sight, has_open_board, is_turn_based
 from mixture_agents.self_play.games.source import Game
 from multi_component.errors import UserError
 
 _TYPE = pyspiel.GameType
-_legal_actions = pyspiel.State.legal_actions
 _CHANCE, _TERMINAL = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.TERMINAL)
-
-
-class Sight:
-    """What a player sees: the game's tensor, flat, and then its own seat, one-hot.
-
-    The tensor is the information state where the game hides something and offers one, for that
-    remembers the play so far. Most games show every seat the same board, hence the seat.
-    """
-
-    def __init__(self, game: Any) -> None:
-        kind = game.get_type()
-        recalls = kind.provides_information_state_tensor and (
-            not has_open_board(game) or not kind.provides_observation_tensor
-        )
-        wanted = observations.INFO_STATE_OBS_TYPE if recalls else None
-        observer = observations.make_observation(game, wanted)
-        self._look, self._tensor = observer.set_from, observer.tensor
-        self._observer = observer  # Owns the tensor's memory.
-        self._seats = np.eye(game.num_players(), dtype=np.float32)
-        self._actions = game.num_distinct_actions()
-        features = len(self._tensor) + game.num_players()
-        self.space = spaces.Dict(
-            observation=spaces.Box(-np.inf, np.inf, (features,), np.float32),
-            legal_actions=spaces.Box(0, 1, (self._actions,), np.int8),
-        )
-
-    def __call__(self, states: Sequence[Any], players: Sequence[int]) -> dict[str, np.ndarray]:
-        """`[N, ...]` observations, one for each state and player."""
-        tensors = list(map(self.tensor, states, players))
-        return self.assemble(tensors, list(map(_legal_actions, states, players)), players)
-
-    def tensor(self, state: Any, player: int) -> bytes:
-        self._look(state, player)
-        return self._tensor.tobytes()
-
-    def assemble(
-        self, tensors: Sequence[bytes], legal: Sequence[Sequence[int]], players: Sequence[int]
-    ) -> dict[str, np.ndarray]:
-        seen = np.frombuffer(b"".join(tensors), np.float32).reshape(-1, len(self._tensor))
-        rows = np.repeat(np.arange(len(legal)), np.fromiter(map(len, legal), int))
-        mask = np.zeros((len(legal), self._actions), np.int8)
-        mask[rows, np.fromiter(itertools.chain.from_iterable(legal), int)] = 1
-        return {"observation": np.hstack([seen, self._seats[players]]), "legal_actions": mask}
 
 
 class OpenSpielGames(GameBatch):
@@ -147,14 +101,6 @@ class OpenSpielGames(GameBatch):
             returns = np.array([self.states[game].returns() for game in games.tolist()])
             tick.reward[games] = returns - self._paid[games]
             self._paid[games] = returns
-
-
-def has_open_board(game: Any) -> bool:
-    return game.get_type().information == _TYPE.Information.PERFECT_INFORMATION
-
-
-def is_turn_based(game: Any) -> bool:
-    return game.get_type().dynamics == _TYPE.Dynamics.SEQUENTIAL
 
 
 def load(source: Game) -> Any:

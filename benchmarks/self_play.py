@@ -1,0 +1,156 @@
+"""Benchmarks of self-play. OpenSpiel's own code judges each run's export.
+
+  python -m benchmarks.self_play kuhn|leduc|tic_tac_toe|connect_four --root_dir=DIR
+      [--seeds 0 1 2] [--steps=N] [--ml_agents] [--gin_param=BINDING]...
+  python -m benchmarks.self_play speed
+
+A run that was stopped goes on when the command is given again. Each result is one line of JSON.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import gin
+import numpy as np
+import pyspiel
+from open_spiel.python.algorithms import exploitability
+
+import mixture_agents.configurables
+from multi_component import seeding
+from multi_component.harness import commands, config, metrics
+from multi_component.harness.experiment import Setup
+from multi_component.harness.run_directory import RunDirectory
+from multi_component.harness.settings import Problem, RunSettings
+
+RUNS = {
+    "kuhn": ("self_play_poker.gin", "kuhn_poker", 2_500_000),
+    "leduc": ("self_play_poker.gin", "leduc_poker", 15_000_000),
+    "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
+    "connect_four": ("self_play.gin", "connect_four", 20_000_000),
+}
+# ML-Agents' self-play recipe, with its PPO's clip and learning rate.
+ML_AGENTS = [
+    "SelfPlaySettings.play_against_latest_model_ratio = 0.5",
+    "SelfPlaySettings.window = 10",
+    "SelfPlaySettings.save_steps = 50_000",
+    "SelfPlaySettings.swap_steps = 10_000",
+    "SelfPlaySettings.learn_from_both_seats = False",
+    "SelfPlaySettings.export_average = 0.0",
+    "ComponentPpoAgent.entropy_bonus = 0.005",
+    "ComponentPpoAgent.clip = 0.2",
+    "learning_rate/AnnealedValue.start = 3e-4",
+]
+
+
+def lost_lines(policy, seat):
+    """Of all the ways in which the other seat can play, how many beat the greedy policy."""
+    known = {}
+
+    def count(state):
+        if state.is_terminal():
+            return int(state.returns()[seat] < 0)
+        if str(state) not in known:
+            actions = state.legal_actions()
+            if state.current_player() == seat:
+                chances = policy.action_probabilities(state)
+                actions = [max(chances, key=chances.get)]
+            known[str(state)] = sum(count(state.child(action)) for action in actions)
+        return known[str(state)]
+
+    return count(policy.game.new_initial_state())
+
+
+def against(policy, make_bot, games):
+    """Wins, draws and losses of the greedy policy, from each seat in turn."""
+    counts = [0, 0, 0]
+    for number in range(games):
+        state, seat = policy.game.new_initial_state(), number % 2
+        bot = make_bot(1 - seat, number)
+        while not state.is_terminal():
+            chances = state.current_player() == seat and policy.action_probabilities(state)
+            state.apply_action(max(chances, key=chances.get) if chances else bot.step(state))
+        counts[1 - int(np.sign(state.returns()[seat]))] += 1
+    return counts
+
+
+def judged(name, policy):
+    game = policy.game
+    if name == "tic_tac_toe":
+        return {"lost_lines": [lost_lines(policy, seat) for seat in (0, 1)]}
+    if name != "connect_four":
+        return {"exploitability": exploitability.exploitability(game, policy)}
+
+    def search(_, seed):
+        playouts = pyspiel.RandomRolloutEvaluator(1, seed)
+        return pyspiel.MCTSBot(game, playouts, 2.0, 100, 1000, True, seed, False)
+
+    return {
+        "against_random": against(policy, pyspiel.make_uniform_random_bot, 1000),
+        "against_mcts_100": against(policy, search, 1000),
+    }
+
+
+def learn(name, root, seed, steps, bindings):
+    file, game, default_steps = RUNS[name]
+    flags = {"RunProblem.env": f"openspiel:{game}", "RunSettings.steps": steps or default_steps}
+    gin.clear_config()
+    run, started = RunDirectory(root), time.process_time()
+    with run.held(reuse=True):
+        flags["RunSettings.seed"] = seed
+        summary = commands.train(run, [file], bindings, flags, resume=run.config.exists())
+    result = {key: summary[key] for key in ("environment_steps", "games", "elo")}
+    result["cpu_seconds"] = round(time.process_time() - started)
+    if "stopped_by" in summary:
+        return result | {"stopped_by": summary["stopped_by"]}
+    rows = [row for row in metrics.read_rows(run) if "eval_score" in row]
+    early = [row["eval_score"] for row in rows if row[metrics.STEP] < 2_010_000]
+    result["score_against_random_by_2M"] = early[-1] if early else None
+    return result | judged(name, mixture_agents.load_openspiel_policy(root))
+
+
+def speed(bindings):
+    """Moves a second of self_play.gin at tic-tac-toe, training included: the median of 3 spans."""
+    gin.clear_config()
+    config.parse(["self_play.gin"], ["SelfPlaySettings.save_steps = 2_000", *bindings], {})
+    seeding.seed_everything(0)
+    experiment = RunSettings().experiment(Setup(Problem(env="openspiel:tic_tac_toe"), 0, 10**6))
+    experiment.advance(30_000)  # Compiles, and fills the pool.
+    rates = []
+    for _ in range(3):
+        before, started = experiment.steps, time.perf_counter()
+        experiment.advance(before + 60_000)
+        rates.append(round((experiment.steps - before) / (time.perf_counter() - started)))
+    return {"moves_per_second": sorted(rates)[1], "spans": rates}
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("name", choices=[*RUNS, "speed"])
+    parser.add_argument("--root_dir", type=Path, default=Path("runs"))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--ml_agents", action="store_true")
+    parser.add_argument("--gin_param", action="append", default=[])
+    given = parser.parse_args()
+    if given.name == "speed":
+        only_pool = ["SelfPlaySettings.play_against_latest_model_ratio = 0"]
+        only_pool += ["SelfPlaySettings.matchmaking = 'uniform'"]
+        variants = {f"pool_{n}": [*only_pool, f"SelfPlaySettings.window = {n}"] for n in (1, 10)}
+        for variant, bindings in {"shipped": [], **variants}.items():
+            print(
+                json.dumps({"benchmark": variant, **speed(bindings + given.gin_param)}), flush=True
+            )
+        return
+    label = given.name + "_ml_agents" * given.ml_agents
+    bindings = ML_AGENTS * given.ml_agents + given.gin_param
+    for seed in given.seeds:
+        result = learn(given.name, given.root_dir / f"{label}_{seed}", seed, given.steps, bindings)
+        print(json.dumps({"benchmark": label, "seed": seed, **result}), flush=True)
+        if "stopped_by" in result:
+            return
+
+
+if __name__ == "__main__":
+    main()
