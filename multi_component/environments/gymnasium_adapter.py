@@ -1,6 +1,7 @@
 """Gymnasium's vector environments as batched TF-Agents environments."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -49,9 +50,9 @@ class GymnasiumEnvironment(PyEnvironment):
             self._action_spec = spec_of(probe.action_space)
             self._action_dtype = probe.action_space.dtype
             mask = probe.reset(seed=0)[1].get("action_mask")
-        self._masked = isinstance(mask, np.ndarray) and not _has_mask(self._observation_spec)
+        self._masked = mask is not None and not _has_mask(self._observation_spec)
         if self._masked:
-            legal = spec_of(gymnasium.spaces.MultiBinary(len(mask)))
+            legal = spec_of(gymnasium.spaces.MultiBinary(len(_flags(mask))))
             self._observation_spec = {"observation": self._observation_spec, "legal_actions": legal}
         own = None
         if vectorization_mode is None and isinstance(env, str):
@@ -113,10 +114,10 @@ class GymnasiumEnvironment(PyEnvironment):
         if self._masked:
             # An environment may give no mask with an episode's last observation.
             legal = np.ones((self.batch_size, *self._observation_spec["legal_actions"].shape))
-            observation = {
-                "observation": observation,
-                "legal_actions": info.get("action_mask", legal),
-            }
+            given = info.get("_action_mask", ["action_mask" in info] * self.batch_size)
+            for index in np.flatnonzero(given):
+                legal[index] = _flags(info["action_mask"][index])
+            observation = {"observation": observation, "legal_actions": legal}
         if isinstance(observation, np.ndarray):
             return observation.astype(self._observation_spec.dtype, copy=False)
         return tf.nest.map_structure(
@@ -129,6 +130,18 @@ class GymnasiumEnvironment(PyEnvironment):
 
 def _has_mask(spec: Any) -> bool:
     return split_mask(spec)[1] is not None
+
+
+def _flags(mask: Any) -> np.ndarray:
+    """A mask is an array or a list, or one of those for each branch of the action."""
+    return mask if isinstance(mask, np.ndarray) and mask.ndim == 1 else np.hstack(mask)
+
+
+def _apart(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
+    """A child leaves the process group, so that Ctrl-C reaches only the run, which must save."""
+    if os.getpid() != parent:
+        os.setpgid(0, 0)
+    return make()
 
 
 def _make(env_id: str, arguments: Mapping[str, Any]) -> gymnasium.Env:
@@ -145,7 +158,9 @@ def _copies(make: Callable[[], gymnasium.Env], count: int, mode: str) -> gymnasi
         raise UserError(f"vectorization_mode must be 'sync', 'async' or None; got {mode!r}.")
     # A forked copy of a process that has started TensorFlow's threads can deadlock.
     return gymnasium.vector.AsyncVectorEnv(
-        [make] * count, context="spawn", autoreset_mode=_NEXT_STEP
+        [functools.partial(_apart, make, os.getpid())] * count,
+        context="spawn",
+        autoreset_mode=_NEXT_STEP,
     )
 
 

@@ -24,7 +24,7 @@ def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int
     Args:
       env_id: A Gymnasium id, or `ingraph:ID`. With a factory, it is the factory's first argument.
       factory: Makes a `PyEnvironment`, a `TFEnvironment` or a `gymnasium.Env`. It is given
-        `batch_size` if it has that parameter. One that is batched already is used as it is.
+        `batch_size` if it has that parameter. A batched TF-Agents one is used as it is.
       batch_size: The number of copies.
     """
     if factory is not None:
@@ -76,6 +76,11 @@ def _batched(factory: Callable[..., Any], arguments: tuple[str, ...], size: int)
     if isinstance(first, gymnasium.Env):
         first.close()
         return TFPyEnvironment(GymnasiumEnvironment(make, size))
+    if isinstance(first, gymnasium.vector.VectorEnv):
+        first.close()
+        raise UserError(
+            "The factory gave a vector environment: make one copy, which is then batched."
+        )
     if not isinstance(first, PyEnvironment):
         raise UserError(f"{type(first).__name__} is not a TF-Agents or Gymnasium environment.")
     if not first.batched:

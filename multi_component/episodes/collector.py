@@ -12,6 +12,8 @@ from tf_agents.trajectories import PolicyStep, StepType, TimeStep, Trajectory, f
 from multi_component import seeding
 from multi_component.harness.averages import Averages
 
+_FAULTS = (None, "policy's action", "environment's reward", "environment's observation")
+
 
 class Collector(tf.Module):
     """Its checkpoint holds the episodes under way, as the policy sees them.
@@ -42,17 +44,18 @@ class Collector(tf.Module):
         self._carried = [tf.Variable(value, trainable=False) for value in zeros]
         self._initial_state = lambda: policy.get_initial_state(size)
         self._totals = tf.Variable(tf.zeros([2, size], tf.float64), trainable=False)
-        self._bad_actions = tf.Variable(False, trainable=False)
+        self._fault = tf.Variable(0, trainable=False)
         self.episodes = Averages(["return", "length"])
 
     @property
-    def saw_bad_action(self) -> bool:
-        """Whether the policy has given a number that is not finite."""
-        return bool(self._bad_actions)
+    def fault(self) -> str | None:
+        """What first gave a number that is not finite. Stored, it would spoil every checkpoint."""
+        return _FAULTS[int(self._fault)]
 
     def start(self, cut_short: bool) -> None:
         """Starts new episodes. `cut_short` first ends the stored ones, as a time limit would."""
         time_step = self._reset()
+        self._watch((), (), time_step.observation)
         if cut_short:
             self._store(_transition(self._current()[0], self._act(tf.constant([0, 0])), time_step))
         self._carry(time_step, self._initial_state())
@@ -62,6 +65,7 @@ class Collector(tf.Module):
         """One step of each environment."""
         step = self._act(seed)
         next_time_step = self._step(step.action)
+        self._watch((), next_time_step.reward, next_time_step.observation)
         column = _transition(self._current()[0], step, next_time_step)
         self._store(column)
         self._carry(next_time_step, step.state)
@@ -72,11 +76,17 @@ class Collector(tf.Module):
         step = self._action(*self._current(), seed=seed if self._is_seeded else None)
         # A choice among NaN scores is a valid integer, so its log-probability is looked at too.
         info = step.info.get("log_probability", ()) if isinstance(step.info, dict) else ()
-        floats = [v for v in tf.nest.flatten((step.action, info)) if v.dtype.is_floating]
-        if floats:
-            is_sound = tf.reduce_all([tf.reduce_all(tf.math.is_finite(v)) for v in floats])
-            self._bad_actions.assign(self._bad_actions | ~is_sound)
+        self._watch((step.action, info))
         return step._replace(action=tf.nest.map_structure(_made_finite, step.action))
+
+    def _watch(self, *nests: Any) -> None:
+        """Looks at values in the order of `_FAULTS`."""
+        fault = self._fault.read_value()
+        for code, nest in enumerate(nests, 1):
+            for value in (v for v in tf.nest.flatten(nest) if v.dtype.is_floating):
+                is_known = (fault > 0) | tf.reduce_all(tf.math.is_finite(value))
+                fault = tf.where(is_known, fault, code)
+        self._fault.assign(fault, read_value=False)
 
     def _count_episodes(self, time_step: TimeStep) -> None:
         reward = tf.cast(time_step.reward, tf.float64)

@@ -187,14 +187,18 @@ class EpisodicExperiment(Experiment):
         self._has_started = True
 
     def _run_stretch(self, to_step: int) -> None:
+        failures = []
         try:
             self._stepper.advance(to_step)
         except tf.errors.OpError as error:
-            raise UserError(f"The run failed by step {self.steps:,}: {_reason(error)}") from error
-        finally:
-            # A stretch stops at a bad loss, so a bad action came first, and is the cause.
-            if self._collector.saw_bad_action:
-                raise UserError(f"The policy's action was not finite, by step {self.steps:,}.")
+            failures.append(f"The run failed by step {self.steps:,}: {_reason(error)}")
+        except UserError as error:
+            failures.append(str(error))
+        # A stretch stops at a bad loss, so a bad number that was collected came first.
+        if fault := self._collector.fault:
+            failures.insert(0, f"The {fault} was not finite, by step {self.steps:,}.")
+        if failures:
+            raise UserError(" ".join(failures))
 
 
 def _describe(environment: TFEnvironment) -> str:

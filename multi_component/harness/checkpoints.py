@@ -66,7 +66,10 @@ def _read(checkpoint: tf.train.Checkpoint, path: Path) -> None:
     try:
         checkpoint.read(str(path / "state")).expect_partial().assert_existing_objects_matched()
     except (ValueError, AssertionError, tf.errors.InvalidArgumentError) as error:
-        raise UserError(f"The settings do not fit {path}: {cause(error)[:300]}") from error
+        raise UserError(
+            f"The settings do not fit {path}: a network, a batch or a buffer cannot change its "
+            f"size or its parts. {cause(error)[:300]}"
+        ) from error
 
 
 def newest_sound(folder: Path, say: Callable[[str], None]) -> Path | None:

@@ -18,6 +18,7 @@ from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem, RunSettings
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SOURCES = ("RunProblem.data", "RunProblem.env", "RunProblem.log")
 
 
@@ -66,12 +67,15 @@ def train(
             # Stock agents' stateful ops get new seeds after a resume, not a replay of the start.
             seeding.seed_everything(settings.seed, experiment.steps + 1)
             experiment.advance(experiment.steps)
+            config.check_scopes(gin_files, before)
         with _full_disk_explained(run):
             if resume:
                 _reopen(run, experiment)
             else:
-                facts = {"experiment": settings.experiment.__name__, **experiment.facts}
-                run.begin(facts, config.in_effect())
+                run.begin({"experiment": settings.experiment.__name__, **experiment.facts})
+                if saved:  # Or a resume before the first save would start from nothing.
+                    checkpoints.save(run.checkpoints, experiment, {})
+            storage.write_text(run.config, config.in_effect())
             notes = checkpoints.notes_of(saved) if saved and resume else {}
             return loop.run_loop(run, experiment, settings, end, notes)
 
@@ -90,10 +94,11 @@ def judge(
     if not run.policy.is_dir():
         raise UserError(f"{run.root} has no exported policy yet: finish it with --resume.")
     _configure(run, [], bindings, flags)
-    settings = RunSettings()
-    seeding.seed_everything(settings.seed)
-    setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resumed=True, say=say)
-    return settings.experiment.judge(run.policy, setup, episodes)
+    with _settings_checked():
+        settings = RunSettings()
+        seeding.seed_everything(settings.seed)
+        setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resumed=True, say=say)
+        return settings.experiment.judge(run.policy, setup, episodes)
 
 
 @contextlib.contextmanager
@@ -114,12 +119,14 @@ def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
         yield
     except (OSError, tf.errors.OpError) as error:
         # TensorFlow passes on only the system's words for it.
-        if not any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        reasons = [words for words in map(os.strerror, _NO_ROOM) if words in str(error)]
+        if not reasons:
             raise
         kept = checkpoints.newest_first(run.checkpoints)
         start = f"step {checkpoints.step_of(kept[0]):,}" if kept else "the start"
         raise UserError(
-            f"The disk that holds {run.root} is full. Make room, and --resume goes on from {start}."
+            f"The disk that holds {run.root} is full ({reasons[0]}). Make room, and --resume goes "
+            f"on from {start}."
         ) from error
 
 
@@ -158,7 +165,6 @@ def _starting_point(
 
 def _reopen(run: RunDirectory, experiment: Experiment) -> None:
     say(f"Resuming {run.root} at step {experiment.steps:,}.")
-    storage.write_text(run.config, config.in_effect())
     for path in checkpoints.newest_first(run.checkpoints):
         if checkpoints.step_of(path) > experiment.steps:  # Damaged, and passed over.
             storage.remove(path)

@@ -2,7 +2,7 @@
 
 import importlib.resources
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,22 @@ def _locate(name: str) -> Path:
             return path
     shipped = ", ".join(sorted(path.name for path in SHIPPED.glob("*.gin")))
     raise UserError(f"No gin file {name}. The shipped ones are: {shipped}.")
+
+
+def check_scopes(files: Sequence[str], stored: Iterable[str]) -> None:
+    """Refuses a binding in a scope that nothing enters or refers to: gin would ignore it.
+
+    Call it once all is built. `stored` are a resumed run's keys, which were checked before.
+    """
+    entered = {part for scope, _ in gin.config._OPERATIVE_CONFIG for part in scope.split("/")}
+    texts = [gin.config_str(), *(_locate(name).read_text(encoding="utf-8") for name in files)]
+    named = re.findall(r"[@%]([\w/]+)", " ".join(texts))
+    named += re.findall(r"^[\w/]+/", "\n".join(map(Path.read_text, SHIPPED.glob("*.gin"))), re.M)
+    known = entered.union(*(name.split("/") for name in [*named, *stored]))
+    for scope, selector in gin.config._CONFIG:
+        if selector != "gin.macro" and not known.issuperset(scope.split("/")):
+            used = ", ".join(sorted(entered - {""})) or "none"
+            raise UserError(f"Nothing uses the gin scope {scope!r}. Those in use: {used}.")
 
 
 def in_effect() -> str:

@@ -38,7 +38,7 @@ def run_loop(
                 target = int(min(end, log_at, eval_at, save_at, step + stride))
                 stride = _advance(experiment, target)
                 step = experiment.steps
-                scores = experiment.evaluate() if step >= eval_at else {}
+                scores = _evaluate(experiment, stop) if step >= eval_at else {}
                 if scores or step >= log_at:
                     log.append(step, experiment.measure() | scores)
                 if step >= save_at and step < end:
@@ -49,8 +49,7 @@ def run_loop(
         save()
         with storage.committing(run.policy) as partial:
             experiment.export(partial)
-        if not scores and not stop.signal:
-            scores = experiment.evaluate()
+        scores = scores or _evaluate(experiment, stop)
         log.append(step, experiment.measure() | scores)
         return _summarise(run, experiment, scores, stop)
 
@@ -62,6 +61,14 @@ def _advance(experiment: Experiment, target: int) -> int:
     taken = experiment.steps - before
     # The cap is for a run that is about to slow down, as when training begins after a warm-up.
     return max(1, min(4 * taken, int(taken * _STRETCH_SECONDS / (time.perf_counter() - started))))
+
+
+def _evaluate(experiment: Experiment, stop: StopRequest) -> dict[str, float]:
+    """A run that is asked to stop does not wait for its scores."""
+    with stop.skippable():
+        if not stop.signal:
+            return experiment.evaluate()
+    return {}
 
 
 def _progress_bar(step: int, total: int) -> tqdm.tqdm:

@@ -71,12 +71,11 @@ class RunDirectory:
                 for folder in made:
                     folder.rmdir()
 
-    def begin(self, facts: dict[str, Any], config: str) -> None:
-        """Starts a new run, in the place of any old one."""
-        for path in self._outputs:
+    def begin(self, facts: dict[str, Any]) -> None:
+        """Starts a new run, in the place of any old one. It can be resumed once it has `config`."""
+        for path in [self.config, *self._outputs]:
             storage.remove(path)
         storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": facts})
-        storage.write_text(self.config, config)
 
     def _check_free(self, reuse: bool) -> None:
         if self.is_run:

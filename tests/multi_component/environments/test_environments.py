@@ -1,3 +1,5 @@
+import os
+
 import gymnasium
 import numpy as np
 import pytest
@@ -85,6 +87,8 @@ def test_copies_in_processes_step_as_those_in_turn_do():
             environment.set_parameters({"g": 2.0})
             environment.reset()
             seen.append(environment.step(np.ones((1, 1))).observation.tolist())
+            children = getattr(environment._envs, "processes", [])
+            assert os.getpgid(0) not in [os.getpgid(child.pid) for child in children]  # Ctrl-C.
     assert seen[0] == seen[1]
 
 
@@ -96,6 +100,19 @@ def test_a_mask_in_the_info_joins_the_observation():
     assert seen["legal_actions"].tolist() == [
         list(rules.action_mask(s)) for s in seen["observation"]
     ]
+
+
+@pytest.mark.parametrize("mask", [[1, 0, 0, 1], (np.int8([1, 0]), np.int8([0, 1])), np.eye(2)])
+def test_a_mask_may_be_a_list_or_come_by_branch(mask):
+    class Masked(gymnasium.Env):
+        observation_space = gymnasium.spaces.Discrete(2)
+        action_space = gymnasium.spaces.MultiDiscrete([2, 2])
+
+        def reset(self, seed=None, options=None):
+            return 0, {"action_mask": mask}
+
+    seen = GymnasiumEnvironment(Masked, 2).reset().observation
+    assert seen["legal_actions"].tolist() == [[1, 0, 0, 1]] * 2
 
 
 @pytest.mark.parametrize(

@@ -121,13 +121,24 @@ class Poisoned(InGraphPendulum):
 
     def _move(self, state, action):
         state, reward, ended = super()._move(state, action)
-        return state, reward * np.nan, ended
+        return state, reward * 1e37, ended
+
+
+def test_a_bad_reward_stops_the_run_before_any_update_meets_it():
+    experiment = tasks.experiment(
+        "dqn",
+        lambda: gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: np.nan),
+    )
+    with pytest.raises(ValueError, match=r"^The environment's reward was not finite, by step .\.$"):
+        experiment.advance(1)
 
 
 def test_a_bad_loss_or_action_stops_the_run_and_is_named():
     experiment = tasks.experiment("sac", Poisoned, "EpisodicSettings.num_environments = 1")
-    with pytest.raises(ValueError, match="loss of critic became nan by step 64"):
+    with pytest.raises(ValueError, match=r"loss of critic became nan by step 64"):
         experiment.advance(500)
+    for variable in experiment.agent.policy.trainable_variables:
+        variable.assign(variable * np.nan)
     with pytest.raises(ValueError, match="action was not finite"):
         experiment.advance(500)
     with pytest.raises(ValueError, match="action that is not finite, in evaluation"):

@@ -3,14 +3,17 @@
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from multi_component.harness import storage
 from multi_component.harness.run_directory import RunDirectory
 from tests import offline
+from tests.multi_component.harness.counting import CountingExperiment
 from tests.multi_component.harness.test_commands import rows, train
 
 FILL_THE_DISK = """
@@ -40,7 +43,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path):
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     said, kept = json.loads(done.stdout)
-    assert said[0].endswith("is full. Make room, and --resume goes on from step 20.")
+    assert said[0].endswith("on device). Make room, and --resume goes on from step 20.")
     assert all("is full" in line for line in said)
     train(tmp_path / "whole", 400)
     assert kept == rows(tmp_path / "whole")
@@ -50,6 +53,35 @@ def test_other_failures_are_not_called_a_full_disk(tmp_path, mocker):
     mocker.patch.object(storage, "_flush", side_effect=OSError(errno.EIO, os.strerror(errno.EIO)))
     with pytest.raises(OSError, match="Input/output"):
         train(tmp_path, 20)
+
+
+def test_init_from_survives_a_crash_before_the_first_save(tmp_path):
+    train(tmp_path / "first", 20)
+    with pytest.raises(ValueError, match="broken"):
+        train(tmp_path / "second", 20, init_from=tmp_path / "first", fail_at=9)
+    assert train(tmp_path / "second", 20, resume=True, fail_at=None)["updates"] == {"a": 40}
+
+
+def test_a_signal_does_not_wait_for_an_evaluation(tmp_path, mocker):
+    def endless(_):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(600)
+
+    mocker.patch.object(CountingExperiment, "evaluate", endless)
+    summary = train(tmp_path, 100, "RunSettings.eval_every_steps = 12")
+    assert (summary["stopped_by"], "score" in summary) == ("SIGTERM", False)
+    assert (tmp_path / "policy" / "steps").read_text() == "12"
+
+
+def test_a_mistyped_scope_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="Nothing uses the gin scope 'actr'"):
+        train(tmp_path / "run", 20, "actr/CountingExperiment.batch = 2")
+    assert list(tmp_path.iterdir()) == []
+    scoped = [
+        "RunSettings.experiment = @own/CountingExperiment",
+        "own/CountingExperiment.batch = 7",
+    ]
+    assert train(tmp_path, 20, *scoped)["environment_steps"] == 21
 
 
 @pytest.mark.parametrize("name", ["moved", "run *?", "é ü"])
