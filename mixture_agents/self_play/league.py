@@ -65,7 +65,7 @@ class League(Stored):
             self.table.add_version(b, float(settings.initial_elo)) for b in range(len(weights))
         ]
         self.opponents = np.full(settings.num_games, LIVE)
-        self.next_opponents = np.full(settings.num_games, LIVE)
+        self.next_opponents: np.ndarray = np.full(settings.num_games, LIVE)
         self.sides = (np.arange(settings.num_games) + 1) % 2
         self._swaps = 0
 

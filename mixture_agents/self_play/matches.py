@@ -85,7 +85,6 @@ def _choose(
             at = np.nonzero(tick.to_move & (behaviours == behaviour) & (roles == role))
             if len(at[0]):
                 seen = each(lambda array, at=at: array[at], observation)
-                actions[behaviour][at] = player(
-                    Turns(behaviour, *at, seen, first[at], moves[at[0]])
-                )
+                turns = Turns(behaviour, at[0], at[1], seen, first[at], moves[at[0]])
+                actions[behaviour][at] = player(turns)
     return actions

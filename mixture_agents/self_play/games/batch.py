@@ -130,7 +130,7 @@ def zeros(space: Any, outer: tuple[int, ...]) -> Any:
 
 
 def each(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
-    """Maps over the arrays of dicts and tuples. `others` may have more keys, or lists for tuples."""
+    """Maps over the arrays of dicts and tuples. `others` may have lists, and more keys."""
     if isinstance(nest, Mapping):
         return {key: each(function, nest[key], *(other[key] for other in others)) for key in nest}
     if isinstance(nest, tuple):

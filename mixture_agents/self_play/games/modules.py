@@ -45,7 +45,7 @@ def _import(name: str, folders: list[str]) -> ModuleType:
         path = next(filter(Path.is_file, paths), None)
         names, folders = ([path.stem], [str(path.parent)]) if path else ([], [])
     # An installed command has not the working directory on its path, as `python` has.
-    sys.path.extend(folder for folder in dict.fromkeys(folders) if folder not in sys.path)
+    sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     importlib.invalidate_caches()
     for candidate in names:
         try:

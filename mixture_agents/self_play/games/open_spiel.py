@@ -54,7 +54,7 @@ class OpenSpielGames(GameBatch):
         return self.states[game].action_to_string(player, action)
 
     def _play(self, actions: tuple[np.ndarray, ...], tick: Tick) -> None:
-        chosen = actions[0] if len(actions) == 1 else np.where(self.layout.sides, *actions[::-1])
+        chosen = np.where(self.layout.sides, actions[-1], actions[0])
         games, players, legal = self._asked
         is_illegal = legal[np.arange(len(games)), chosen[games, players]] == 0
         if (is_illegal & ~tick.started[games] & legal.any(1)).any():  # OpenSpiel may not check.

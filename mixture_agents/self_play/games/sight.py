@@ -76,7 +76,8 @@ def _colours_swapped(game: Any) -> np.ndarray | None:
     """
     if not (has_open_board(game) and is_turn_based(game) and game.num_players() == 2):
         return None
-    shape, state, planes = game.observation_tensor_shape(), game.new_initial_state(), []
+    shape, state = game.observation_tensor_shape(), game.new_initial_state()
+    planes: list[int] = []
     while len(shape) == 3 and len(planes) < 2 and state.current_player() == len(planes):
         before = state.observation_tensor(0)
         state.apply_action(state.legal_actions()[0])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,12 @@ class Game:
                 "Self-play needs a game, as in --env=openspiel:tic_tac_toe or "
                 f"--env=pettingzoo:MODULE; got {self.name!r}."
             )
+        try:
+            json.dumps([self.arguments, self.teams])
+        except TypeError as error:
+            raise UserError(
+                f"A game's arguments are stored with the run, and so must be plain values: {error}."
+            ) from error
         check_count("SelfPlaySettings.max_game_moves", self.max_moves)
 
     @property

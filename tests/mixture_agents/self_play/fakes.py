@@ -61,11 +61,13 @@ def experiment(scripts, interval=1, game=None, **settings):
     for name, value in (own | settings).items():
         gin.bind_parameter(f"SelfPlaySettings.{name}", value)
     gin.bind_parameter("RisingAgent.interval", interval)
-    built = SelfPlayExperiment(Setup(Problem(env=scripted.NAME), seed=0, steps=1000))
-    return built
+    return SelfPlayExperiment(Setup(Problem(env=scripted.NAME), seed=0, steps=1000))
 
 
 def started(*arguments, **settings):
+    scripted.PLAYED[
+        :
+    ] = []  # Two games only show their spaces, so of two scripts the first is next.
     built = experiment(*arguments, **settings)
     built.advance(0)
     scripted.PLAYED[:] = scripted.PLAYED[-len(built.league.sides) :]

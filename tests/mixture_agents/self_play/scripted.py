@@ -1,5 +1,6 @@
 """PettingZoo games that follow a script, whatever is played. It imports no TensorFlow."""
 
+import contextlib
 import itertools
 import os
 
@@ -85,9 +86,10 @@ class Skirmish(ParallelEnv):
         assert set(actions) == set(self.agents)
         assert self._continuous or all(action[1] != 2 for action in actions.values())
         number = next(self._rounds)
-        if number == 2 and self._fuse and os.path.exists(self._fuse):
-            os.remove(self._fuse)
-            os._exit(1)
+        if number == 2 and self._fuse:
+            with contextlib.suppress(FileNotFoundError):  # Only one process can remove it.
+                os.remove(self._fuse)
+                os._exit(1)
         rewards = {agent: self._reward or float(sum(actions[agent])) for agent in actions}
         ended = {agent: number == 3 or agent == "red_1" for agent in actions}
         seen, infos = self._show(number)

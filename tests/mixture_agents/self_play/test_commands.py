@@ -14,6 +14,7 @@ from open_spiel.python.algorithms import exploitability
 
 import mixture_agents.configurables  # noqa: F401
 from mixture_agents.self_play import bots, players, runs, terminal
+from mixture_agents.self_play import exploitability as exact
 from mixture_agents.self_play.exploitability import BotPolicy, is_small
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.matches import alternating, play, summarise
@@ -50,7 +51,8 @@ def summary_of(run):
 @pytest.fixture(scope="module")
 def poker(tmp_path_factory):
     root, quick = tmp_path_factory.mktemp("poker"), "ComponentPpoAgent.rollout_steps = 2048"
-    return train(root, "self_play_poker.gin", "openspiel:kuhn_poker", 150_000, quick)
+    wide = ["ComponentPpoAgent.minibatch_size = 512", "ComponentPpoAgent.clip = 0.2"]
+    return train(root, "self_play_poker.gin", "openspiel:kuhn_poker", 150_000, quick, *wide)
 
 
 @pytest.fixture(scope="module")
@@ -113,9 +115,18 @@ def test_only_small_games_get_an_exact_figure():
     assert small == [[True, True, False, False, False], [True, True, True, False, False]]
 
 
+def test_exploitability_of_a_simultaneous_game():
+    games = Game("openspiel:matrix_rps").open(1, 0)
+    seen = games.reset().observation[0]
+    specs = {key: tf.TensorSpec([None, *seen[key].shape[2:]]) for key in sorted(seen)}
+    outputs = {"action": tf.constant([0]), "probabilities": tf.constant([[0.5, 0.25, 0.25]])}
+    policy = BotPolicy(games, [bots.Bot(lambda **_: outputs, specs, states=0, samples=True)])
+    assert exact.exploitability(policy) == pytest.approx(0.25)  # Paper wins 0.5 and loses 0.25.
+
+
 def test_a_person_plays_by_number_or_name_and_is_asked_again(board, monkeypatch, capsys):
-    typed = ["banana", " X(1,1) ", "4", *"012356780123567801235678"]
-    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(typed[:4])))
+    typed = ["banana", " X(1,1) ", "4"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(typed)))
     terminal.play(board, side=0, count=1, seed=0)  # The input ends first.
     shown = capsys.readouterr().out
     assert "'banana' is not a legal move" in shown

@@ -94,10 +94,7 @@ def test_each_game_has_one_opponent_throughout_though_swaps_fall_due():
 def test_the_winner_is_rated_up_though_its_last_reward_is_negative():
     a_wins = [("a", {"a": 1}), ("b", {"b": 0}), ("a", {"a": -0.01})]
     b_wins = [("b", {"b": 1}), ("a", {"a": 0}), ("b", {"b": -0.01})]
-    PLAYED.clear()  # Two games are opened to read the spaces, so the learner starts as the winner.
     experiment = started([a_wins, b_wins], 1000, play_against_latest_model_ratio=0)
-    PLAYED.clear()
-    PLAYED.append([])
     experiment.advance(30)
     assert experiment.measure()["train_score"] == 1
     assert experiment.results()["elo"]["player"] == pytest.approx(1200 + 400 * np.log10(21), abs=1)
@@ -117,6 +114,7 @@ def test_draws_or_a_seat_that_always_wins_leave_ratings_equal(script, counts):
 
 def test_unlike_teams_take_turns_and_a_resume_goes_on_with_the_same_league(tmp_path):
     settings = {"game": UNLIKE, "team_change": 15, "save_steps": 5, "swap_steps": 20}
+    settings["agent"] = {"striker": fakes.RisingAgent, "goalie": fakes.RisingAgent}
     experiment = started([PENALTY], 2, **settings)
     assert experiment.results()["learning_team"] == STRIKER
     experiment.advance(14)
@@ -144,6 +142,16 @@ def test_unlike_teams_take_turns_and_a_resume_goes_on_with_the_same_league(tmp_p
         model = tf.saved_model.load(str(tmp_path / "policy" / name))
         action = model.signatures["serving_default"](observation=tf.zeros([1, width]))["action"]
         assert float(action[0]) == weight_of(experiment, index) > 2
+
+
+def test_an_averaged_export_trails_the_learner_and_survives_a_resume(tmp_path):
+    experiment = started([B_WINS], 2, export_average=1.0)
+    experiment.advance(16)  # At steps 4, 8, 12 and 16 the weight is 2, 3, 4 and 5.
+    again = restored(experiment, tmp_path / "checkpoints", [B_WINS], 2, export_average=1.0)
+    again.export(tmp_path / "policy")
+    model = tf.saved_model.load(str(tmp_path / "policy"))
+    action = model.signatures["serving_default"](observation=tf.zeros([1, 2]))["action"]
+    assert (float(action[0]), weight_of(again)) == (pytest.approx(3.5), 5)
 
 
 def test_abandoned_and_endless_games_teach_nothing_false():

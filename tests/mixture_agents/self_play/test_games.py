@@ -57,6 +57,16 @@ def test_chance_is_fair_and_follows_the_seed_and_players_see_their_seat():
     assert (seen != deals(2)).any()
 
 
+def test_the_second_seat_sees_the_colours_swapped():
+    games = Game("openspiel:tic_tac_toe").open(1, 0)
+    games.reset()
+    after = [games.step((np.full((1, 2), cell),)).observation[0]["observation"] for cell in (4, 0)]
+    second, first = after[0][0, 1], after[1][0, 0]
+    assert second[:27].reshape(3, 9)[1:].nonzero() == ([0], [4])  # Plane 1 is the opponent's.
+    assert [plane.argmax() for plane in first[:27].reshape(3, 9)[1:]] == [0, 4]
+    assert (second[27:].tolist(), first[27:].tolist()) == ([0, 1], [1, 0])
+
+
 def test_an_illegal_move_is_refused():
     games = Game("openspiel:tic_tac_toe").open(1, 0)
     games.reset()
@@ -101,6 +111,7 @@ def test_a_stated_winner_overrules_the_returns(winner, score):
         ("pettingzoo:no_such_game", {}, "No module no_such_game"),
         ("pettingzoo:json", {}, "has no env or parallel_env"),
         ("pettingzoo:json:JSONEncoder", {}, "not a PettingZoo"),
+        (SKIRMISH, {"seen": print}, "must be plain values"),
         (SKIRMISH, {"size": 3}, "TypeError.*size"),
         (SKIRMISH, {"seen": [1, 2]}, r"shape \(2,\), where its space has \(1,\)"),
         (SKIRMISH, {"seen": [np.nan]}, "observation that is not finite"),
@@ -130,7 +141,7 @@ def test_a_users_file_is_found_in_the_runs_folder(title, tmp_path, monkeypatch):
     (tmp_path / "own_broken.py").write_text("import no_such_library")
     assert Game(f"pettingzoo:{title}", folder=str(tmp_path)).open(2, 0).reset().to_move.all()
     del sys.modules["own_game"]
-    with pytest.raises(ValueError, match="failed with ModuleNotFoundError.*no_such_library"):
+    with pytest.raises(ValueError, match=r"failed with ModuleNotFoundError.*no_such_library"):
         Game("pettingzoo:own_broken", folder=str(tmp_path)).open(1, 0)
 
 
