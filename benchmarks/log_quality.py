@@ -1,9 +1,11 @@
 """What is learnt from a uniform log, beside Vowpal Wabbit; and how often intervals hold the truth.
 
-python -m benchmarks.log_quality DATA_FOLDER [--tables pendigits] [--seed 0]
+python -m benchmarks.log_quality DATA_FOLDER [--tables pendigits] [--seed 0] [--no_vw]
 """
 
 import argparse
+import csv
+import gzip
 import itertools
 import tempfile
 from pathlib import Path
@@ -84,12 +86,22 @@ def coverage(run: RunDirectory, held_out: Rows, file: Path, generator: np.random
         print(f"  logged by {logger}: ips, snips, dr hold {held}, with widths {width.round(3)}")
 
 
+def open_bandit(folder: Path) -> None:
+    """The uniform policy's value from a log of Thompson sampling over 34 arms."""
+    with gzip.open(folder / "obd_men_bts.csv.gz", "rt") as file:
+        rows = [(row["click"], row["propensity_score"]) for row in csv.DictReader(file)]
+    tally = Tally().add(*np.array(rows, float).T, 1 / 34)
+    print(f"Open Bandit: {tally.ips()}, {tally.snips()}, {tally.effective_rows:.0f} effective rows")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tables", nargs="+", default=log_files.TABLES)
+    parser.add_argument("--no_vw", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    open_bandit(arguments.data)
     for name in arguments.tables:
         generator = np.random.default_rng(arguments.seed)
         rest, held_out = log_files.split(arguments.data, name, generator)
@@ -101,7 +113,8 @@ def main() -> None:
             file = held_out.write_labelled(Path(folder, "held_out.csv"))
             flags = {"RunProblem.data": str(file), "RunProblem.label": "label"}
             print(f"{name}: ours {commands.judge(run, [], flags, None)['mean_reward']:.4f}")
-            for options, score in vowpal_wabbit(rows, played, held_out).items():
+            scores = {} if arguments.no_vw else vowpal_wabbit(rows, played, held_out)
+            for options, score in scores.items():
                 print(f"  vw {options}: {score:.4f}", flush=True)
             coverage(run, held_out, file, generator)
 

@@ -5,7 +5,8 @@ python -m benchmarks.log_rounds DATA_FOLDER [--table pendigits] [--rounds 10] [-
 
 import argparse
 import csv
-import subprocess
+import importlib
+import multiprocessing
 import sys
 import tempfile
 from pathlib import Path
@@ -18,9 +19,20 @@ FIRST_LOG_ROWS = 200
 
 
 def command(name: str, **flags: object) -> None:
-    words = [sys.executable, "-m", f"mixture_agents.bin.{name}"]
-    words += [f"--{key}={value}" for key, value in flags.items()]
-    subprocess.run(words, check=True, capture_output=True)
+    """Runs the command in a process of its own, forked from one that has done the imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["mixture_agents.configurables"])
+    words = [f"--{key}={value}" for key, value in flags.items()]
+    process = context.Process(target=_main_of, args=(name, words))
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise RuntimeError(f"{name} {words} failed.")
+
+
+def _main_of(name: str, words: list[str]) -> None:
+    sys.argv, sys.stdout = [name, *words], sys.stderr
+    importlib.import_module(f"mixture_agents.bin.{name}").main()
 
 
 def main() -> None:

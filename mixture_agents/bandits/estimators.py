@@ -11,6 +11,7 @@ adding one more row: the least favourable plausible one for `low`, the most for 
 it, an interval is too narrow whenever the rows that matter most are too rare to have been seen.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -67,6 +68,7 @@ class Tally:
         self._products = np.zeros((4, 4))  # Of 1, w, w r and the doubly robust term.
         self._alike = np.zeros(2)  # Of 1 / propensity, and r / propensity.
         self._heaviest, self._rarest = 0.0, 1.0
+        self._predictions: list[float] = []  # The least and the greatest for the policy.
         self.least_reward, self.greatest_reward = math.inf, -math.inf
 
     def add(
@@ -87,6 +89,8 @@ class Tally:
         )
         self._products += terms @ terms.T
         self._alike += (1 / logged).sum(), (reward / logged).sum()
+        ends = [*self._predictions, mean.min(), mean.max()]
+        self._predictions = [min(ends), max(ends)]
         self._heaviest = max(self._heaviest, weight.max())
         self._rarest = min(self._rarest, logged.min())
         self.least_reward = min(self.least_reward, float(reward.min()))
@@ -117,10 +121,13 @@ class Tally:
         if not self._products[0, 1]:
             return Estimate(math.nan, self.least_reward, self.greatest_reward)
         value, squares = self._mean(2, over=1)
-        return _interval(value, squares, self._surprises(), self._products[0, 1])
+        pushes = [weight * (reward - value) for weight, reward in self._unseen_rows()]
+        return _interval(value, squares, pushes, self._products[0, 1])
 
     def doubly_robust(self) -> Estimate:
-        return _interval(*self._mean(3, over=0), self._surprises(), self.rows)
+        rows = itertools.product(self._unseen_rows(), self._predictions)
+        pushes = [weight * (reward - predicted) for (weight, reward), predicted in rows]
+        return _interval(*self._mean(3, over=0), pushes, self.rows)
 
     def _mean(self, term: int, over: int) -> tuple[float, float]:
         """The ratio m of two terms' sums, and the sum of `(term - m over)^2`."""
@@ -144,10 +151,6 @@ class Tally:
             spread = math.sqrt(max(0, (centre - least) * (greatest - centre)))  # At its largest.
             rows += [(heaviest, np.clip(centre + s, least, greatest)) for s in (-spread, spread)]
         return rows
-
-    def _surprises(self) -> list[float]:
-        mean = self._mean(2, over=1)[0]
-        return [weight * (reward - mean) for weight, reward in self._unseen_rows()]
 
 
 def _interval(value: float, squares: float, pushes: list[float], total: float) -> Estimate:

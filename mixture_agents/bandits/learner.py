@@ -1,5 +1,6 @@
 """A mixture built for given features and arms, and what it advises for a batch of features."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,6 +55,7 @@ class Learner:
             agents=[make(**specs, **_accepted(make, offered)) for make in sub_agents]
         )
         self.agent.initialize()
+        self.rewards = traced_once(self._rewards, tf.TensorSpec([None, width]))
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -80,13 +82,17 @@ class Learner:
         proposals = tf.stack([step.action for step in steps], axis=1)
         if self._masks or (legal is None and self.arms.legal.all()):
             return proposals
-        # Sub-agents that cannot be told what is legal fall back on the best arm that is.
         legal = self._legal(features, legal)
-        scores = tf.where(legal, self.rewards(features), tf.float64.min)
-        best = tf.argmax(scores, axis=1, output_type=tf.int32)
-        return tf.where(tf.gather(legal, proposals, batch_dims=1), proposals, best[:, None])
+        allowed = tf.gather(legal, proposals, batch_dims=1)
 
-    def rewards(self, features: tf.Tensor) -> tf.Tensor:
+        def mended() -> tf.Tensor:
+            """Sub-agents that cannot be told what is legal fall back on the best arm that is."""
+            scores = tf.where(legal, self.rewards(features), tf.float64.min)
+            return tf.where(allowed, proposals, tf.argmax(scores, 1, tf.int32)[:, None])
+
+        return tf.cond(tf.reduce_all(allowed), lambda: proposals, mended)
+
+    def _rewards(self, features: tf.Tensor) -> tf.Tensor:
         """`[B, A]` float64 predictions of the most trusted ridge sub-agent; 0 if there is none."""
         agents, observation = self.agent.sub_agents.values(), self.time_step(features).observation
         ridges = {i: a for i, a in enumerate(agents) if isinstance(a, RidgeBanditAgent)}
@@ -110,13 +116,22 @@ class VotingPolicy(TFPolicy):
         agent = learner.agent
         super().__init__(time_step_spec(tf.TensorSpec([learner.width])), agent.action_spec)
         self._policies = [agent.policy, agent.collect_policy]  # Hold the variables for an export.
-        self._learner = learner
+
+        def vote(features: tf.Tensor) -> tf.Tensor:
+            proposals = learner.proposals(agent.policy, features, None, tf.zeros([2], tf.int32))
+            winner = routing.vote(proposals, agent.mixture_probabilities())
+            return routing.select(winner, tf.unstack(proposals, axis=1))
+
+        self._vote = traced_once(vote, tf.TensorSpec([None, learner.width]))
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        agent, seed = self._learner.agent, tf.zeros([2], tf.int32)
-        proposals = self._learner.proposals(agent.policy, time_step.observation, None, seed)
-        winner = routing.vote(proposals, agent.mixture_probabilities())
-        return PolicyStep(routing.select(winner, tf.unstack(proposals, axis=1)))
+        return PolicyStep(self._vote(time_step.observation))
+
+
+def traced_once(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
+    """Saving would trace a `tf.function` again for each of its callers."""
+    concrete = functools.cache(tf.function(function, specs, autograph=False).get_concrete_function)
+    return lambda *tensors: concrete()(*tensors)
 
 
 def first_step(features: tf.Tensor) -> TimeStep:

@@ -1,5 +1,6 @@
 """The policy that a run ships: raw columns in, the arm's own name out."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterator
@@ -45,21 +46,20 @@ def write(
     """Saves the signatures, the function `advise`, and the `facts` that `Shipped` needs."""
     agent, arms, policy = learner.agent, learner.arms, learning.VotingPolicy(learner)
     version = _version(policy, facts)
-    specs = {
-        "features": tf.TensorSpec([None, learner.width]),
-        "legal": tf.TensorSpec([None, len(arms.names)], tf.bool),
-        "seed": tf.TensorSpec([2], tf.int32),
-    }
+    specs = (
+        tf.TensorSpec([None, learner.width]),
+        tf.TensorSpec([None, len(arms.names)], tf.bool),
+        tf.TensorSpec([2], tf.int32),
+    )
+    greedy, try_out = (
+        learning.traced_once(functools.partial(learner.proposals, each), *specs)
+        for each in (agent.policy, agent.collect_policy)
+    )
 
-    @tf.function(input_signature=list(specs.values()), autograph=False)
-    def try_out(features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return learner.proposals(agent.collect_policy, features, legal, seed)
-
-    @tf.function(input_signature=list(specs.values()), autograph=False)
+    @tf.function(input_signature=specs, autograph=False)
     def advise(features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        greedy = learner.proposals(agent.policy, features, legal, seed)
-        exploring = try_out(features, legal, seed)
-        return greedy, exploring, agent.mixture_probabilities(), learner.rewards(features)
+        proposals = greedy(features, legal, seed), try_out(features, legal, seed)
+        return *proposals, agent.mixture_probabilities(), learner.rewards(features)
 
     def serve(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
         step = policy.action(learning.first_step(encoder.traced(raw)))

@@ -76,7 +76,7 @@ def _add(
             own = chances.numpy()[kept]
             expected = (own * model).sum(axis=1)
             tallies[name].add(reward, propensity, (own * played).sum(axis=1), predicted, expected)
-        tallies[LOGGING].add(reward, propensity, propensity)
+        tallies[LOGGING].add(reward, propensity, propensity, predicted, predicted)
 
 
 def _chances(policy: Shipped, advice: Advice, legal: np.ndarray) -> dict[str, tf.Tensor]:

@@ -36,7 +36,7 @@ def test_parts_add_up_to_the_whole():
 
 
 @pytest.mark.parametrize(
-    ("floor", "accuracy", "widest"), [(1, 0.8, 0.3), (1, 0.998, 0.3), (0.05, 0.9, 0.6)]
+    ("floor", "accuracy", "widest"), [(1, 0.8, 0.3), (1, 0.998, 0.3), (0.05, 0.9, 0.8)]
 )
 def test_intervals_hold_the_truth_even_when_mistakes_are_rarely_seen(floor, accuracy, widest):
     generator, intervals = np.random.default_rng(0), []
@@ -44,7 +44,8 @@ def test_intervals_hold_the_truth_even_when_mistakes_are_rarely_seen(floor, accu
         own, usual = (generator.random((2, 2000)) > [[accuracy], [0.97]]) * [[1], [2]]
         played = np.where(generator.random(2000) < floor, generator.integers(10, size=2000), usual)
         logged = floor / 10 + (1 - floor) * (played == usual)
-        tally = Tally().add(played == 0, logged, played == own, 0.9, 0.9)
+        model = np.where(own == usual, 1, 0.5)  # It is least sure where the log says least.
+        tally = Tally().add(played == 0, logged, played == own, model, model)
         intervals.append([tally.ips(), tally.snips(), tally.doubly_robust()])
     _, low, high = np.moveaxis(intervals, 2, 0)
     assert ((low <= accuracy) & (accuracy <= high)).mean(axis=0).min() >= 0.92
