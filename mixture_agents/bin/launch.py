@@ -19,7 +19,7 @@ GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatab
 
 _FILES = ("data", "log", "items")
 _PROBLEM_HELP = {
-    "data": "A table: CSV, gzipped CSV or Parquet.",
+    "data": "A table: CSV, Parquet or JSON Lines.",
     "label": "The table's column that holds the right action.",
     "env": "A Gymnasium id, openspiel:GAME or pettingzoo:MODULE.",
     "opponent": "In a game: random, mcts, mcts:SIMULATIONS or another run's directory.",
