@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import json
 import math
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,7 +14,14 @@ from mixture_agents.bandits.columns import CATEGORY, NUMBER, Column
 from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.records import Record, short_name
 from mixture_agents.bandits.table import Table
-from mixture_agents.bandits.table_format import MAX_ARMS, TableFormat, fold, option
+from mixture_agents.bandits.table_format import (
+    MAX_ARMS,
+    TableFormat,
+    arm_key,
+    fold,
+    option,
+    without_point,
+)
 from mixture_agents.bandits.vowpal import Offer
 from multi_component.errors import UserError
 
@@ -53,15 +59,17 @@ class Arms:
     def indices(self, texts: Iterable[str], form: TableFormat) -> np.ndarray:
         """The arm that each text names, or -1. `7.0` is `7`, and by default case is ignored."""
         exact = {name: arm for arm, name in enumerate(self.names)}
-        alike = {_key(name, form): arm for name, arm in exact.items()}
-        return np.array([exact.get(t, alike.get(_key(t, form), -1)) for t in texts], np.int32)
+        alike = {arm_key(name, form.match_case): arm for name, arm in exact.items()}
+        return np.array(
+            [exact.get(t, alike.get(arm_key(t, form.match_case), -1)) for t in texts], np.int32
+        )
 
     def including(self, texts: Iterable[str], form: TableFormat, source: object) -> "Arms":
         """With a new arm for each text that names none."""
-        texts = sorted({_without_point(text) for text in texts}, key=lambda t: (fold(t), t))
+        texts = sorted({without_point(text) for text in texts}, key=lambda t: (fold(t), t))
         new: dict[str, str] = {}
         for text in np.array(texts, object)[self.indices(texts, form) < 0]:
-            first = new.setdefault(_key(text, form), text)
+            first = new.setdefault(arm_key(text, form.match_case), text)
             if first != text and form.match_case is None:
                 raise UserError(
                     f"{source} has both the actions {first!r} and {text!r}: give "
@@ -121,16 +129,6 @@ def too_many(source: object) -> UserError:
         f"{source} would give the run more than {MAX_ARMS:,} arms, which is the limit. Is --action "
         "the right column?"
     )
-
-
-def _without_point(text: str) -> str:
-    """A whole number that has passed through a column of floats is still that number."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
-
-
-def _key(text: str, form: TableFormat) -> str:
-    text = _without_point(text)
-    return text if form.match_case else re.sub(r"^0+(\d+)$", r"\1", fold(text))
 
 
 def _identity(offer: Offer) -> str:

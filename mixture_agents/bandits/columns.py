@@ -122,6 +122,9 @@ class Reader:
         text = self.text(index, name)
         if 2 * _count_dates(text) > filled:
             return self._dates(index, text, wanted)
+        if lookalikes and 2 * lookalikes <= filled:  # One word for "no value" may fill most cells.
+            distinct = f"(SELECT DISTINCT c{index} FROM {self.source})"
+            filled, _, lookalikes = dataclasses.replace(self, source=distinct).census(index)
         return self._numbers([name])[0] if lookalikes and 2 * lookalikes > filled else text
 
     def _number(self, index: int) -> str:
@@ -159,7 +162,7 @@ class Reader:
             lambda cell: f"{cell!r} is not a date. Give {_either(text.name, cell)}",
         )
         if read.get("dmy") == read.get("mdy") and "order" not in wanted:
-            remedy = option("date_order='dmy'") + " or 'mdy'"
+            remedy = option("date_order='dmy'") + f" or 'mdy', or {_if_text(text.name)}"
             self.refuse(
                 index,
                 text.name,
@@ -177,14 +180,16 @@ def number_fault(name: str, text: str, may_be_text: bool = True) -> str:
     """Why a cell is no usable number, and the option that would settle it."""
     is_number = re.fullmatch(r"[-+]?(nan|inf(inity)?|[\d.]+e\+?\d+|\d+)", text.lower())
     fault = f"{text!r} is not finite in float32" if is_number else f"{text!r} is not a number"
+    otherwise = f", or {_if_text(name)}" if may_be_text else ""
     if not re.fullmatch(r"[-+]?[\d.,]*\d", text, re.ASCII) or is_number:
         if re.search(r"\d", text) and not re.search(r"[^\W\d]|#", text):  # As in $5, (5) or 5%.
-            return f"{fault}. Save the column as plain numbers, such as -1234.5"
+            return f"{fault}. Save the column as plain numbers, such as -1234.5{otherwise.replace('or', 'or give', 1)}"
         return f"{fault}. Give {_either(name, text) if may_be_text else _if_missing(text)}"
     if "," in text:
         marks = option("decimal_separator=','") + " or " + option("thousands_separator=','")
-        return f"{fault}. Give {marks} to say what the comma means"
-    return f"{fault}. Give " + option("thousands_separator='.'") + " if the point groups thousands"
+        return f"{fault}. Give {marks} to say what the comma means{otherwise}"
+    mark = option("thousands_separator='.'")
+    return f"{fault}. Give {mark} if the point groups thousands{otherwise}"
 
 
 def _count_dates(text: Column) -> int:
@@ -205,5 +210,9 @@ def _if_missing(text: str) -> str:
     return f"{option(f'missing={[text]}')} if that means no value"
 
 
+def _if_text(name: str) -> str:
+    return f"{option(f'categories={[name]}')} if the column is text"
+
+
 def _either(name: str, text: str) -> str:
-    return f"{_if_missing(text)}, or {option(f'categories={[name]}')} if the column is text"
+    return f"{_if_missing(text)}, or {_if_text(name)}"

@@ -89,6 +89,7 @@ class TableExperiment(Experiment):
         return self._earlier_facts | own
 
     def restored(self) -> None:
+        self._saved.check_restored()
         if self._saved is not self._learner:
             self._learner.take_over(self._saved)
             self._saved, self.learner = self._learner, self._learner.parts

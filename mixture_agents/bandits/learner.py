@@ -15,6 +15,7 @@ from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.ridge_agent import RidgeBanditAgent
 from mixture_agents.mixture import routing
 from mixture_agents.mixture.agent import MixtureAgent
+from multi_component.errors import UserError
 
 _SPLITTER = "observation_and_action_constraint_splitter"
 # Sub-agents hold numbers for every row and arm at once, so this bounds their memory.
@@ -54,6 +55,11 @@ class Learner:
         self.agent = mixture(
             agents=[make(**specs, **_accepted(make, offered)) for make in sub_agents]
         )
+        if not isinstance(self.agent, MixtureAgent):
+            raise UserError(
+                f"TableExperiment.mixture cannot be {type(self.agent).__name__}: give "
+                "@AdaptiveMixtureAgent, @RoutedExp3MixtureAgent or @RoutedStaticMixtureAgent."
+            )
         self.agent.initialize()
         self.rewards = traced_once(self._rewards, tf.TensorSpec([None, width]))
 
@@ -62,6 +68,11 @@ class Learner:
         """The trackables by name. The mixer's state fits only these sub-agents in this order."""
         mixer = f"{type(self.agent).__name__} of {', '.join(self.agent.sub_agents)}"
         return {**self.agent.sub_agents, mixer: self.agent}
+
+    def check_restored(self) -> None:
+        for agent in self.agent.sub_agents.values():
+            if isinstance(agent, RidgeBanditAgent):
+                agent.check_restored()
 
     def take_over(self, earlier: "Learner") -> None:
         """Starts from what a learner with fewer arms knows. New arms keep their initial values."""

@@ -77,6 +77,10 @@ class RidgeBanditAgent(TFAgent):
                 raise UserError(f"RidgeBanditAgent: {rule}.")
         self._gamma = gamma
         self._tikhonov_weight = tikhonov_weight
+        scale = length_scale if random_features else 1.0
+        self._fixed = (("tikhonov_weight", tikhonov_weight), ("length_scale", scale))
+        fixed = [float(value) for _, value in self._fixed]
+        self._learnt_with = tf.Variable(fixed, dtype=tf.float64, trainable=False)
         self._model = RidgeModel(
             time_step_spec,
             action_spec,
@@ -103,6 +107,15 @@ class RidgeBanditAgent(TFAgent):
     def predicted_rewards(self, observation: Any) -> tf.Tensor:
         """`[B, arms]` float64: the mean that `policy` is greedy on."""
         return self._model.means(self._model.features(observation))
+
+    def check_restored(self) -> None:
+        """Refuses weights from a checkpoint that were learnt under other fixed settings."""
+        for (setting, now), saved in zip(self._fixed, self._learnt_with.numpy(), strict=True):
+            if now != saved:
+                raise UserError(
+                    f"{self.name} has learnt with {setting} = {saved:g}, which cannot change: set "
+                    "it back or, with --init_from, give the sub-agent a new name."
+                )
 
     def _initialize(self) -> None:
         self._model.fit_shared(_STEPS_AT_FIRST)

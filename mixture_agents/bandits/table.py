@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,8 +10,17 @@ import numpy as np
 
 from mixture_agents.bandits import table_file
 from mixture_agents.bandits.columns import Column, Reader
-from mixture_agents.bandits.table_format import MAX_ARMS, TableFormat, fold, option
+from mixture_agents.bandits.table_format import (
+    MAX_ARMS,
+    TableFormat,
+    arm_key,
+    fold,
+    option,
+    without_point,
+)
 from multi_component.errors import UserError
+
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf(inity)?)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +68,17 @@ def classes_of(labels: Column, form: TableFormat) -> list[str]:
             f"The label {labels.name!r} has {len(labels.distinct):,} different values; the limit "
             f"is {MAX_ARMS:,}. Is it the right column?"
         )
+    words = [text for text in labels.distinct if not re.fullmatch(r"[-+]?[\d.,]+", text)]
+    if len(words) < len(labels.distinct) and all(map(_NOT_FINITE.fullmatch, words)):
+        for text in words:
+            raise UserError(
+                f"The label {labels.name!r} has {text!r} among its numbers: give "
+                f"{option(f'missing={[text]}')} if that means no label."
+            )
     spellings: dict[str, str] = {}
     for text in labels.distinct[np.argsort(-np.bincount(labels.codes), kind="stable")]:
-        first = spellings.setdefault(text if form.match_case else fold(text), text)
-        if first != text and form.match_case is None:
+        first = spellings.setdefault(arm_key(text, form.match_case), text)
+        if without_point(first) != without_point(text) and form.match_case is None:
             raise UserError(
                 f"The label {labels.name!r} has both {first!r} and {text!r}: give "
                 f"{option('match_case=False')} if they are one class, or True if they are two."
@@ -73,7 +90,7 @@ def classes_of(labels: Column, form: TableFormat) -> list[str]:
 
 def arms_of(labels: Column, classes: list[str]) -> np.ndarray:
     """Each row's right arm, or -1 for a label that is none of `classes`."""
-    folded = {fold(text): arm for arm, text in enumerate(classes)}
+    folded = {arm_key(text): arm for arm, text in enumerate(classes)}
     exact = {text: arm for arm, text in enumerate(classes)}
-    arms = [exact.get(text, folded.get(fold(text), -1)) for text in labels.distinct]
+    arms = [exact.get(text, folded.get(arm_key(text), -1)) for text in labels.distinct]
     return np.array(arms, np.int32)[labels.codes]

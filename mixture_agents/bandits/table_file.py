@@ -255,32 +255,30 @@ def _trimmed(cell: str, escaped: bool) -> str:
 def _find_header(
     path: Path, lines: list[str], anchors: Sequence[str]
 ) -> tuple[int, str, list[str]]:
-    """The number of lines before the header, its separator and its names."""
+    """The number of rows before the header, its separator and its names.
+
+    It is the first of the fullest rows. The first cell does not count: an index has no name.
+    """
     splits = [
-        (index, separator, [_unescaped(cell.strip()) for cell in cells])
-        for (index, line), separator in itertools.product(enumerate(lines), _SEPARATORS)
-        for cells in _split(line, separator)
-        if any(cell.strip() for cell in cells)
+        (index, separator, names)
+        for separator in _SEPARATORS
+        for index, names in enumerate(_rows(lines, separator))
+        if any(names)
     ]
     if not splits:
         raise UserError(f"{path} is empty.")
     wanted = set(map(fold, anchors))
     headers = [split for split in splits if wanted & set(map(fold, split[2]))]
-    widest = max(headers or splits, key=lambda split: len(split[2]) - split[2].count(""))
-    if not headers:  # A header may leave a name out, so it need not be the fullest line.
-        alike = (split for split in splits if len(split[2]) == len(widest[2]))
-        widest = next((split for split in alike if all(split[2][1:])), widest)
+    widest = max(headers or splits, key=lambda split: (sum(map(bool, split[2][1:])), -split[0]))
     if anchors and not headers:
         raise no_such_column(path, anchors[0], widest[2])
     return widest
 
 
-def _split(line: str, separator: str) -> list[list[str]]:
-    """A cell too long for `csv` is in no header."""
-    try:
-        return list(csv.reader([line], delimiter=separator))
-    except csv.Error:
-        return []
+def _rows(lines: list[str], separator: str) -> Iterator[list[str]]:
+    with contextlib.suppress(csv.Error):  # A cell too long for `csv` comes after any header.
+        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+            yield [_unescaped(re.sub(r"\s*\n\s*", " ", cell.strip())) for cell in cells]
 
 
 def _unescaped(name: str) -> str:

@@ -1,6 +1,7 @@
 """The options and limits that every reader of a user's file shares."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import gin
@@ -71,3 +72,14 @@ def encoding_remedy() -> str:
 
 def fold(name: str) -> str:
     return name.strip().casefold()
+
+
+def without_point(text: str) -> str:
+    """A whole number that has passed through a column of floats is still that number."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+
+
+def arm_key(text: str, match_case: bool | None = None) -> str:
+    """What the spellings of one label or action have in common."""
+    text = without_point(text)
+    return text if match_case else re.sub(r"^0+(\d+)$", r"\1", fold(text))

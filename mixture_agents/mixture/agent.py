@@ -54,7 +54,8 @@ class MixtureAgent(TFAgent):
     `train` returns the summed loss, with `{name: SubAgentLoss}` in `extra`.
 
     Args:
-      mixture_distribution: A `tfp.distributions.Categorical` over the sub-agents.
+      mixture_distribution: A `tfp.distributions.Categorical` over the sub-agents, or a list
+        of their probabilities.
       agents: Bandit agents, ours or stock, that share time step and action specs.
       name: The module's name.
       share_rows: Whether off-policy sub-agents learn from every row. The stock reward models
@@ -65,7 +66,7 @@ class MixtureAgent(TFAgent):
 
     def __init__(
         self,
-        mixture_distribution: tfp.distributions.Categorical,
+        mixture_distribution: tfp.distributions.Categorical | Sequence[float],
         agents: Sequence[TFAgent],
         name: str | None = None,
         *,
@@ -74,6 +75,8 @@ class MixtureAgent(TFAgent):
         emit_propensity: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
+        if isinstance(mixture_distribution, Sequence):
+            mixture_distribution = _categorical(mixture_distribution)
         self._mixture_distribution = mixture_distribution
         self._agents = list(agents)
         self._agent_names = _distinct_names(agents)
@@ -205,6 +208,12 @@ def _on_rows(
         return loss(kept, kept.weight if weighted else None)
 
     return tf.cond(tf.reduce_any(mask), on_kept_rows, lambda: tf.zeros([]))
+
+
+def _categorical(probabilities: Sequence[float]) -> tfp.distributions.Categorical:
+    if not (min(probabilities, default=-1) >= 0 and abs(sum(probabilities) - 1) < 1e-3):
+        raise UserError(f"mixture_distribution must be chances that sum to 1; got {probabilities}.")
+    return tfp.distributions.Categorical(probs=list(map(float, probabilities)))
 
 
 def _is_off_policy(agent: TFAgent) -> bool:

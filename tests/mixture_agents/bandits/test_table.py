@@ -44,6 +44,7 @@ def contents(table):
         (CLEAN.replace(",", " , "), {}),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
         (CLEAN.replace("\n", "\r\n", 2), {}),
+        (CLEAN.replace(",label", ', "label"').replace(",red", ', "red"'), {}),
         ("Sales, 2024\n\n" + CLEAN, {}),
         ("Label,,,\n,,,\n" + CLEAN, {}),
         (CLEAN.replace("\n", "\n\n,,,\n  \n"), {}),
@@ -88,6 +89,9 @@ def test_gzip_parquet_and_a_name_that_looks_like_a_pattern(read, tmp_path):
         ("a;label\n12,5;x\n1,5;y\n", "row 1: '12,5' is not a number.*decimal_separator"),
         ('a,label\n1,x\n"1,234.5",y\n', "row 2: '1,234.5'.*thousands_separator"),
         ("a,label\n1,x\n(3),y\n", "row 2: .* as plain numbers"),
+        ("a,label\nNA,x\nNA,x\nNA,x\n1,y\n2,y\n", "row 1: 'NA' is not a number"),
+        ("a,label\n192.168.1.0,x\n", "thousands_separator.*categories="),
+        ("a,label\n1.4.13,x\n", "date_order.*categories="),
         ("a,label\n1,x\ninf,y\n", "column 'a', row 2: 'inf' is not finite"),
         ("a,label\n1,x\nNaN,y\n", "'NaN' is not finite"),
         ("a,label\n1,x\n1e300,y\n", "'1e300' is not finite"),
@@ -150,3 +154,23 @@ def test_classes(read):
         classes_of(
             read("a,label\n" + "".join(f"1,{n}\n" for n in range(1001))).labels, TableFormat()
         )
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (",a,label\n0,1,label\n1,2,other\n", "a"),
+        ('"a\n(cm)",label\n1,label\n2,other\n', "a (cm)"),
+        ('"Two\nlines"\n\nlabel,"a\n(cm)"\nlabel,1\nother,2\n', "a (cm)"),
+    ],
+)
+def test_the_header_is_found_whole_and_no_row_is_taken_for_it(read, content, name):
+    assert contents(read(content)) == {name: ["1.0", "2.0"], "label": ["label", "other"]}
+
+
+def test_numeric_labels(read):
+    labels = read("a,label\n1,1\n2,1.0\n3,0.0\n4,1\n").labels
+    assert classes_of(labels, TableFormat()) == ["0.0", "1"]
+    assert arms_of(labels, ["0", "1"]).tolist() == [1, 1, 0, 1]
+    with pytest.raises(UserError, match="'NaN' among its numbers"):
+        classes_of(read("a,label\n1,1\n2,0\n3,NaN\n").labels, TableFormat())

@@ -7,7 +7,7 @@ from tf_agents.trajectories import PolicyStep
 
 from mixture_agents import AdaptiveMixtureAgent, Exp3MixtureAgent, StaticMixtureAgent
 from mixture_agents.mixture import routing
-from tests.mixture_agents.fakes import Recorder, categorical, contexts, played
+from tests.mixture_agents.fakes import Recorder, contexts, played
 
 
 def replay(mixture, actions, rewards, propensities, ids=-1):
@@ -19,9 +19,14 @@ def replay(mixture, actions, rewards, propensities, ids=-1):
 
 def test_who_learns_from_which_rows():
     agents = [Recorder(0, off_policy=True), Recorder(1, off_policy=True), Recorder(1)]
-    mixture = StaticMixtureAgent(categorical(1, 0, 0), agents)
+    mixture = StaticMixtureAgent([1, 0, 0], agents)
     replay(mixture, [0, 1, 1, 3], [1, 2, 3, 4], [0.5] * 4, [-1, -1, 0, 2])
     assert [agent.rewards() for agent in agents] == [[[[1, 2, 3]]], [[[1, 2]]], [[[2]]]]
+
+
+def test_a_list_of_probabilities_must_sum_to_one():
+    with pytest.raises(ValueError, match="sum to 1"):
+        StaticMixtureAgent([0.5, 0.6], [Recorder(), Recorder()])
 
 
 def test_exp3_divides_each_proposer_s_loss_by_the_logged_propensity():

@@ -242,3 +242,15 @@ def test_a_run_on_a_table_goes_on_with_its_own_decisions_and_a_new_arm(tmp_path)
     assert (summary["environment_steps"], summary["arms"]) == (660, 4)
     rows = decide(root, tmp_path, contexts(4, needs), greedy=True)
     assert [row["action"] for row in rows] == ["'=sum", "cap", "hat", "scarf"]
+
+
+@pytest.mark.parametrize(
+    ("binding", "message"),
+    [
+        ("RidgeBanditAgent.tikhonov_weight = 2", "learnt with tikhonov_weight = 0.1"),
+        ("TableExperiment.mixture = @Exp3MixtureAgent", "give .*@RoutedExp3MixtureAgent"),
+    ],
+)
+def test_settings_that_cannot_take_effect_are_refused(copy, binding, message):
+    with pytest.raises(UserError, match=message):
+        train(copy, bindings=[binding])
