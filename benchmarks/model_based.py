@@ -9,6 +9,7 @@ Each result is one line of JSON.
 import argparse
 import json
 import statistics
+import sys
 import time
 import timeit
 
@@ -34,10 +35,10 @@ LEARN = {
 }
 LEARN["pendulum_pets"] = TASKS["pendulum"] | {
     "algorithm": "pets",
-    "bindings": ["EpisodicSettings.eval_episodes = 10"],
-    "every": 1_000,
-    "steps": 2_000,
-    "held": 1,  # An evaluation plans 2,000 steps, and so costs more than the training.
+    "bindings": [],
+    "every": 600,
+    "steps": 1_800,
+    "held": 1,  # An evaluation plans 1,000 steps, and so costs more than the training.
 }
 
 
@@ -48,6 +49,7 @@ def learn(job):
     for step in range(job["every"], job["steps"] + 1, job["every"]):
         experiment.advance(step)
         returns[step] = round(experiment.evaluate()["eval_return"], 1)
+        print(f"step {step}: {returns[step]}", file=sys.stderr, flush=True)
         streak = [*streak, step] if returns[step] >= job["target"] else []
         if len(streak) == job["held"]:
             break

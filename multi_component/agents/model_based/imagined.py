@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from multi_component.agents.model_based.moves import Moves
+from multi_component.agents.model_based.moves import Moves, Subset
 from multi_component.errors import UserError
 
 _MOST_BYTES = 2**32
@@ -42,14 +42,13 @@ class ImaginedBuffer(tf.Module):
         self._beginnings.assign(tf.concat([self._beginnings[1:], [self._end]], 0))
 
     def add(self, moves: Moves, is_move: tf.Tensor) -> None:
-        counts = tf.cast(is_move, tf.int64)
-        places = (self._end + tf.cumsum(counts, exclusive=True)) % self._capacity
-        parts = [
-            tf.reshape(part, [-1, size]) for part, size in zip(moves, self._sizes, strict=True)
-        ]
-        places = tf.where(is_move, places, self._capacity)
-        self._rows.scatter_nd_update(places[:, None], tf.concat(parts, 1))
-        self._end.assign_add(tf.reduce_sum(counts))
+        chosen = Subset.where(is_move)
+        parts = zip(moves.take(chosen.rows), self._sizes, strict=True)
+        rows = tf.concat([tf.reshape(part, [-1, size]) for part, size in parts], 1)
+        order, count = tf.range(is_move.shape[0], dtype=tf.int64), tf.cast(chosen.size, tf.int64)
+        places = tf.where(order < count, (self._end + order) % self._capacity, self._capacity)
+        self._rows.scatter_nd_update(places[:, None], rows)
+        self._end.assign_add(count)
 
     def sample(self, count: int, seed: tf.Tensor) -> Moves:
         """Uniform over the moves held. While `size` is 0, they mean nothing."""

@@ -54,9 +54,8 @@ class Subset(NamedTuple):
     @classmethod
     def where(cls, chosen: tf.Tensor) -> "Subset":
         flags = tf.cast(chosen, tf.int32)
-        places = tf.cumsum(flags, exclusive=True)[:, None]
-        rows = tf.scatter_nd(places, flags * tf.range(tf.size(flags)), tf.shape(flags))
-        return cls(rows, tf.reduce_sum(flags))
+        # Not by a cumulative sum, which takes quadratic time in TensorFlow 2.15's XLA.
+        return cls(tf.math.top_k(flags, tf.size(flags)).indices, tf.reduce_sum(flags))
 
     def sample(self, shape: list[int], seed: tf.Tensor) -> tf.Tensor:
         places = tf.random.stateless_uniform(shape, seed, 0, tf.maximum(self.size, 1), tf.int32)
