@@ -180,10 +180,10 @@ def number_fault(name: str, text: str, may_be_text: bool = True) -> str:
     """Why a cell is no usable number, and the option that would settle it."""
     is_number = re.fullmatch(r"[-+]?(nan|inf(inity)?|[\d.]+e\+?\d+|\d+)", text.lower())
     fault = f"{text!r} is not finite in float32" if is_number else f"{text!r} is not a number"
-    otherwise = f", or {_if_text(name)}" if may_be_text else ""
+    otherwise = f", or give {_if_text(name)}" if may_be_text else ""
     if not re.fullmatch(r"[-+]?[\d.,]*\d", text, re.ASCII) or is_number:
         if re.search(r"\d", text) and not re.search(r"[^\W\d]|#", text):  # As in $5, (5) or 5%.
-            return f"{fault}. Save the column as plain numbers, such as -1234.5{otherwise.replace('or', 'or give', 1)}"
+            return f"{fault}. Save the column as plain numbers, such as -1234.5{otherwise}"
         return f"{fault}. Give {_either(name, text) if may_be_text else _if_missing(text)}"
     if "," in text:
         marks = option("decimal_separator=','") + " or " + option("thousands_separator=','")
