@@ -69,7 +69,7 @@ class Log(Stream):
     def played(self) -> list[str]:
         """The different actions."""
         texts = self._distinct(f"c{self._at[ACTION]}")
-        return [self.aliases.get(text) or text for text in texts]
+        return [self.aliases.get(text, text) for text in texts]
 
     def ever_offered(self) -> list[str]:
         """The different names among the available actions."""
@@ -85,7 +85,7 @@ class Log(Stream):
     def read(self, chunk: Chunk, arms: Arms) -> Decisions:
         reward, propensity = self._outcomes(chunk)
         actions = chunk.reader.text(self._at[ACTION], ACTION)
-        known = arms.indices([self.aliases.get(t, t) for t in actions.distinct], self.form)
+        known = arms.indices([self.aliases.get(t) or t for t in actions.distinct], self.form)
         arm, rewarded = known[actions.codes], ~np.isnan(reward)
         absent = (actions.distinct == "")[actions.codes]
         self._refuse(chunk, ACTION, rewarded & absent, "there is a reward but no action")
