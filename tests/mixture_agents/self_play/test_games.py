@@ -129,7 +129,7 @@ def test_what_cannot_be_learnt_is_refused_with_the_reason(name, arguments, messa
 
 def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspiel", None)
-    with pytest.raises(ValueError, match=r"mixture-agents\[games\]"):
+    with pytest.raises(ValueError, match=r"pip install .*\[games\]"):
         Game("openspiel:kuhn_poker").open(1, 0)
 
 
