@@ -28,10 +28,13 @@ lock: .venv-tools/ready
 	printf 'tensorflow==2.21.0\nnumpy>=2.1\n' | $(LOCK) -c - -o requirements/lock.txt
 	printf 'tensorflow==2.15.1\n' | $(LOCK) -c - -o requirements/lock-tf215.txt
 
+# Compiling only the modules that are imported takes a minute less than pip's compiling all.
+unexport PYTHONDONTWRITEBYTECODE
 define install
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q --no-deps -r $<
+	$(@D)/bin/pip install -q --no-deps --no-compile -r $<
 	$(@D)/bin/pip install -q --no-deps -e .
+	$(@D)/bin/python -c 'from mixture_agents.bin import launch; launch.load_commands()'
 	touch $@
 endef
 

@@ -23,7 +23,7 @@ from tf_agents.trajectories import restart, time_step_spec, trajectory
 
 from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.table import arms_of, classes_of, read_table
-from mixture_agents.bandits.table_file import TableFormat
+from mixture_agents.bandits.table_format import TableFormat
 
 Play = Callable[[int], float]
 
