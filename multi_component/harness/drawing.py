@@ -29,7 +29,7 @@ body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 72rem; mar
   padding: 0 1rem }}
 main {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr));
   gap: 1rem 2rem }}
-figure {{ margin: 0 }} figcaption {{ font-weight: 600 }} svg {{ width: 100%; height: auto }}
+figure {{ margin: 0 }} figcaption {{ font-weight: 600 }} svg {{ width: 100%; height: 17rem }}
 table {{ margin-bottom: 1.5rem }} th {{ text-align: left; font-weight: 400; color: #555;
   padding-right: 2rem }} td {{ padding-right: 1rem }}
  pre, figure {{ overflow-x: auto }}
