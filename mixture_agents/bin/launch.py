@@ -1,6 +1,7 @@
 """What every command shares: its flags' help, a quiet start, and errors on one line."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -77,6 +78,8 @@ def problem_flags() -> dict[str, Any]:
 
 def load_commands() -> ModuleType:
     """Imports TensorFlow and the harness. `--verbosity=1` lets their messages through."""
+    # Importing and tracing make millions of objects that live on, and collecting scans them all.
+    gc.set_threshold(100_000)
     if _verbose():
         importlib.import_module("mixture_agents.configurables")
     else:

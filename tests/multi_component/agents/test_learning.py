@@ -61,6 +61,8 @@ def test_memory_task_needs_recurrence(method, without_xla):
 def test_sparse_task_needs_curiosity(method, without_xla):
     settings = [FAST, *SPARING, "EpisodicSettings.num_environments = 8"]
     settings += ["ComponentRewards.extrinsic = 10.0", "ComponentSacAgent.gamma = 0.9"]
+    # Standardised, an untrained critic's noise would itself drive the policy to explore.
+    settings += ["ComponentPpoAgent.normalize_advantages = False"]
     curious = tasks.experiment(method, tasks.Lock, *settings, "ComponentRewards.curiosity = 1.0")
     while curious.evaluate()["eval_return"] < 1:
         assert curious.steps < 40_000
