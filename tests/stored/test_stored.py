@@ -20,7 +20,7 @@ def test_a_stored_run_opens_whole(version, kind, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     run = RunDirectory(kind)
     before, rows = storage.read_json(run.summary), metrics.read_rows(run)
-    assert SCORES[kind] in commands.judge(run, [], {}, episodes=2)
+    assert SCORES[kind] in commands.judge(run, [], {}, episodes=None if kind == "log" else 2)
     assert "<svg" in comparison.render([run])
 
     gin.clear_config()
