@@ -26,7 +26,7 @@ from multi_component.harness.settings import Problem, RunSettings
 
 RUNS = {
     "kuhn": ("self_play_poker.gin", "kuhn_poker", 2_500_000),
-    "leduc": ("self_play_poker.gin", "leduc_poker", 15_000_000),
+    "leduc": ("self_play_poker.gin", "leduc_poker", 14_000_000),
     "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
     "connect_four": ("self_play.gin", "connect_four", 9_000_000),
 }
@@ -41,6 +41,7 @@ ML_AGENTS = [
     "ComponentPpoAgent.entropy_bonus = 0.005",
     "ComponentPpoAgent.clip = 0.2",
     "learning_rate/AnnealedValue.start = 3e-4",
+    "learning_rate/AnnealedValue.end = 0.0",
 ]
 
 
