@@ -30,7 +30,8 @@ _NESTED = ("list", "array", "struct", "map")
 _SEPARATORS = ",;\t|"
 _BLANKS = " \t\r\n\u00a0"
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_ON_DISK = {"force_compression": "uncompressed", "threads": 2}
+# Rows are loaded by one thread. To keep their order, a second's would pile up when the first lags.
+_ON_DISK = {"force_compression": "uncompressed", "threads": 1}
 _text = duckdb.ConstantExpression
 
 
@@ -96,7 +97,7 @@ def load(
         loader = _Loader(database, path, form, on_disk)
         try:
             cells = loader.load(anchors, numbers or {}, Path(folder, "spool.csv"))
-            database.execute("CHECKPOINT")
+            database.execute("CHECKPOINT; SET threads = 2" if on_disk else "CHECKPOINT")
         except (duckdb.Error, OSError, UnicodeError) as error:
             raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
         stack.pop_all()
