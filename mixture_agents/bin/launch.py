@@ -1,19 +1,19 @@
 """What every command shares: its flags' help, a quiet start, and errors on one line."""
 
-import contextlib
 import gc
 import importlib
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from absl import app, flags, logging
 
 from multi_component.errors import UserError, cause
+from multi_component.quiet import stderr_muted
 
 ROOT_DIR = flags.DEFINE_string("root_dir", None, "The run directory.")
 GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatable.")
@@ -85,7 +85,7 @@ def load_commands() -> ModuleType:
     else:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         warnings.simplefilter("ignore")
-        with _stderr_muted():
+        with stderr_muted():
             importlib.import_module("mixture_agents.configurables")
         logging.set_verbosity(logging.FATAL)  # gin logs an error for each folder that it tries.
         sys.modules["tensorflow"].get_logger().setLevel("ERROR")
@@ -118,17 +118,3 @@ def _help(module: str, on_one_run: bool) -> str:
     lines = [f"  --{f.name:<13}{f.help.partition(';')[0]}" for f in [*shared, *own]]
     lines.append(f"  --{'verbosity':<13}1 shows TensorFlow's messages and full tracebacks.")
     return "\n".join([sys.modules[module].__doc__ or "", *lines])
-
-
-@contextlib.contextmanager
-def _stderr_muted() -> Iterator[None]:
-    """Native libraries write to the descriptor as they load, whatever the log level."""
-    kept = os.dup(2)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        sys.stderr.flush()
-        os.dup2(kept, 2)
-        os.close(kept)

@@ -90,15 +90,13 @@ def judge(
     run: RunDirectory, bindings: Sequence[str], flags: Mapping[str, Any], episodes: int | None
 ) -> dict[str, Any]:
     """Scores the run's export on its own problem, or on the one that `flags` name."""
-    facts = run.facts()
-    if not run.policy.is_dir():
-        raise UserError(f"{run.root} has no exported policy yet: finish it with --resume.")
+    facts, policy = run.facts(), run.exported()
     _configure(run, [], bindings, flags)
     with _settings_checked():
         settings = RunSettings()
         seeding.seed_everything(settings.seed)
         setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resumed=True, say=say)
-        return settings.experiment.judge(run.policy, setup, episodes)
+        return settings.experiment.judge(policy, setup, episodes)
 
 
 @contextlib.contextmanager

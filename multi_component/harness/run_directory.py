@@ -50,6 +50,12 @@ class RunDirectory:
             )
         return stored["facts"]
 
+    def exported(self) -> Path:
+        """The folder of the policy, which a run that was killed may not have written."""
+        if not self.policy.is_dir():
+            raise UserError(f"{self.root} has no exported policy yet: finish it with --resume.")
+        return self.policy
+
     @contextlib.contextmanager
     def held(self, reuse: bool) -> Iterator[None]:
         """Keeps other runs out. If no run was begun in the end, nothing is left behind."""

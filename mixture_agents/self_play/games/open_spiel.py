@@ -1,9 +1,6 @@
 """OpenSpiel's games, turn-based and simultaneous. Chance moves are made within a step."""
 
-import os
 import random
-import sys
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from mixture_agents.self_play.games.batch import GameBatch, Tick
 from mixture_agents.self_play.games.sight import Sight, has_open_board, is_turn_based
 from mixture_agents.self_play.games.source import Game
 from multi_component.errors import UserError
+from multi_component.quiet import stderr_muted
 
 _TYPE = pyspiel.GameType
 _CHANCE, _TERMINAL = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.TERMINAL)
@@ -124,16 +122,10 @@ def load(source: Game) -> Any:
 
 def _load_quietly(source: Game) -> Any:
     """OpenSpiel also prints each error, which for an unknown game lists all the known ones."""
-    sys.stderr.flush()
-    kept = os.dup(2)
     try:
-        with tempfile.TemporaryFile() as sink:
-            os.dup2(sink.fileno(), 2)
+        with stderr_muted():
             stated = pyspiel.game_parameters_from_string(source.title)
             return pyspiel.load_game(stated.pop("name"), {**stated, **source.arguments})
     except (pyspiel.SpielError, LookupError, TypeError, ValueError) as error:
         reason = str(error).partition("Available games are")[0]
         raise UserError(f"OpenSpiel cannot load {source.title!r}: {reason}") from error
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
