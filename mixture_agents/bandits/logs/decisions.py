@@ -48,10 +48,9 @@ class Request:
 def decide(run: RunDirectory, bindings: Sequence[str], request: Request) -> int:
     """Writes the output, whole or not at all, and returns its number of rows."""
     _check(request)
-    if not run.policy.is_dir():
-        raise UserError(f"{run.root} has no exported policy yet: finish it with --resume.")
+    exported = run.exported()
     config.parse([str(run.config)], bindings, {})
-    policy = Shipped(run.policy)
+    policy = Shipped(exported)
     columns = policy.encoder.columns
     with contextlib.closing(Stream(request.data, list(columns), columns, policy.arms)) as stream:
         stream.settle(columns)
