@@ -18,6 +18,7 @@ from mixture_agents.bandits.table_format import (
     MAX_ARMS,
     TableFormat,
     arm_key,
+    find_arms,
     fold,
     option,
     without_point,
@@ -58,11 +59,7 @@ class Arms:
 
     def indices(self, texts: Iterable[str], form: TableFormat) -> np.ndarray:
         """The arm that each text names, or -1. `7.0` is `7`, and by default case is ignored."""
-        exact = {name: arm for arm, name in enumerate(self.names)}
-        alike = {arm_key(name, form.match_case): arm for name, arm in exact.items()}
-        return np.array(
-            [exact.get(t, alike.get(arm_key(t, form.match_case), -1)) for t in texts], np.int32
-        )
+        return find_arms(texts, self.names, form.match_case)
 
     def including(self, texts: Iterable[str], form: TableFormat, source: object) -> "Arms":
         """With a new arm for each text that names none."""

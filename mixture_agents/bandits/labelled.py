@@ -44,7 +44,7 @@ class LabelledRows(Source):
         else:
             self.arms = Arms(classes_of(table.labels, form))
             self.encoder = Encoder.fit(table, bool(form.match_case))
-        right = arms_of(table.labels, self.arms.names)
+        right = arms_of(table.labels, self.arms.names, form.match_case)
         for label in table.labels.take(np.flatnonzero(right < 0)[:1]):
             raise UserError(f"The label {label!r} is not among the earlier run's classes.")
         self._label = table.labels.name
@@ -97,7 +97,7 @@ def judge(policy: table_export.Shipped, setup: Setup, most_rows: int | None) -> 
     """Scores an export by its accuracy on the problem's table."""
     table, classes = _read(setup, policy.facts), policy.arms.names
     rows = np.random.default_rng(setup.seed).permutation(table.rows)[:most_rows]
-    arms = arms_of(table.labels, classes)[rows]
+    arms = arms_of(table.labels, classes, TableFormat().match_case)[rows]
     right = np.array([text.encode() for text in classes], object)[arms]
     earned = (policy.labels(table, rows) == right) & (arms >= 0)
     return {

@@ -14,6 +14,7 @@ from mixture_agents.bandits.table_format import (
     MAX_ARMS,
     TableFormat,
     arm_key,
+    find_arms,
     fold,
     option,
     without_point,
@@ -21,6 +22,7 @@ from mixture_agents.bandits.table_format import (
 from multi_component.errors import UserError
 
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf(inity)?)", re.IGNORECASE)
+_LONG_FILE_BYTES, _FIRST_ROWS = 1_000_000, 5 * MAX_ARMS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,8 @@ def read_table(
     path: Path, label: str, form: TableFormat, expected: Mapping[str, Mapping] | None = None
 ) -> Table:
     """Reads the file. Given a run's `{name: {"kind", ...}}`, it reads just those, as that kind."""
+    if expected is None and path.is_file() and path.stat().st_size > _LONG_FILE_BYTES:
+        _check_first_labels(path, label, form)
     cells = table_file.load(path, [label], form)
     with contextlib.closing(cells.database):
         if cells.offers is not None:
@@ -63,11 +67,7 @@ def read_table(
 def classes_of(labels: Column, form: TableFormat) -> list[str]:
     """The label's values, which become the arms."""
     assert labels.codes is not None
-    if len(labels.distinct) > MAX_ARMS:
-        raise UserError(
-            f"The label {labels.name!r} has {len(labels.distinct):,} different values; the limit "
-            f"is {MAX_ARMS:,}. Is it the right column?"
-        )
+    _check_classes(labels.name, len(labels.distinct))
     words = [text for text in labels.distinct if not re.fullmatch(r"[-+]?[\d.,]+", text)]
     if len(words) < len(labels.distinct) and all(map(_NOT_FINITE.fullmatch, words)):
         for text in words:
@@ -88,9 +88,23 @@ def classes_of(labels: Column, form: TableFormat) -> list[str]:
     return sorted(spellings.values(), key=lambda text: (fold(text), text))
 
 
-def arms_of(labels: Column, classes: list[str]) -> np.ndarray:
+def arms_of(labels: Column, classes: list[str], match_case: bool | None = None) -> np.ndarray:
     """Each row's right arm, or -1 for a label that is none of `classes`."""
-    folded = {arm_key(text): arm for arm, text in enumerate(classes)}
-    exact = {text: arm for arm, text in enumerate(classes)}
-    arms = [exact.get(text, folded.get(arm_key(text), -1)) for text in labels.distinct]
-    return np.array(arms, np.int32)[labels.codes]
+    return find_arms(labels.distinct, classes, match_case)[labels.codes]
+
+
+def _check_first_labels(path: Path, label: str, form: TableFormat) -> None:
+    """Refuses a label of ids or amounts without the wait for a long file."""
+    cells = table_file.load(path, [label], form, first_rows=_FIRST_ROWS)
+    with contextlib.closing(cells.database):
+        for index in cells.find(label)[:1]:
+            query = cells.database.execute(f"SELECT count(DISTINCT c{index}) FROM cells")
+            _check_classes(cells.names[index], query.fetchall()[0][0])
+
+
+def _check_classes(label: str, count: int) -> None:
+    if count > MAX_ARMS:
+        raise UserError(
+            f"The label {label!r} has at least {count:,} different values; the limit is "
+            f"{MAX_ARMS:,}. Is it the right column?"
+        )

@@ -74,6 +74,7 @@ def load(
     *,
     on_disk: bool = False,
     numbers: Mapping[str, bool] | None = None,
+    first_rows: int | None = None,
 ) -> Cells:
     """Reads the file.
 
@@ -84,6 +85,7 @@ def load(
       on_disk: Whether the rows go to a temporary file, so that there may be any number.
       numbers: A run's columns, and whether each is a number. Vowpal Wabbit's formats leave out
         what is zero, so they are given those that they lack.
+      first_rows: Where to stop, for a quick look in memory.
     """
     if not path.is_file():
         raise UserError(f"{path} is a folder." if path.is_dir() else f"No such file: {path}.")
@@ -94,7 +96,7 @@ def load(
         database = duckdb.connect(Path(folder, "rows") if on_disk else ":memory:", config=config)
         stack.callback(database.close)
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        loader = _Loader(database, path, form, on_disk)
+        loader = _Loader(database, path, form, on_disk, first_rows)
         try:
             cells = loader.load(anchors, numbers or {}, Path(folder, "spool.csv"))
             database.execute("CHECKPOINT; SET threads = 2" if on_disk else "CHECKPOINT")
@@ -115,6 +117,7 @@ class _Loader:
     path: Path
     form: TableFormat
     on_disk: bool
+    first_rows: int | None
 
     @property
     def compressed(self) -> bool:
@@ -163,7 +166,7 @@ class _Loader:
         offers: Mapping[str, vowpal.Offer] | None = None,
         numbers: Mapping[str, bool] | None = None,
     ) -> Cells:
-        layout = records.spool(self.path, rows, spool, self.form)
+        layout = records.spool(self.path, itertools.islice(rows, self.first_rows), spool, self.form)
         if not layout.paths:
             raise UserError(f"{self.path} is empty.")
         typed, names = layout.numeric - layout.textual, layout.names
@@ -229,14 +232,17 @@ class _Loader:
         most = MAX_CELLS // len(texts)
         if self.on_disk:  # DuckDB gathers 122,880 rows for each thread before it writes them.
             self.database.execute(f"SET memory_limit = '{160 + 8 * len(texts)}MB'")
-        (source if self.on_disk else source.limit(most + 1)).create_view("source")
+        source.create_view("source")
         named = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
         rows = f"SELECT {_trimmed('COLUMNS(*)', escaped)} FROM (SELECT {named} FROM source)"
         cell = "COLUMNS(*)"
         if missing := ", ".join(str(_text(text.strip().lower())) for text in self.form.missing):
             cell = f"CASE WHEN lower({cell}) NOT IN ({missing}) THEN {cell} END"
         filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(texts)))
-        self.database.execute(f"CREATE TABLE cells AS SELECT {cell} FROM ({rows}) WHERE {filled}")
+        limit = "" if self.on_disk else f"LIMIT {self.first_rows or most + 1}"
+        self.database.execute(
+            f"CREATE TABLE cells AS SELECT {cell} FROM ({rows}) WHERE {filled} {limit}"
+        )
         if not self.on_disk and len(self.database.table("cells")) > most:
             raise UserError(
                 f"{self.path} has more than {MAX_CELLS:,} cells: give a sample of its rows."

@@ -2,9 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import gin
+import numpy as np
 
 from multi_component.errors import UserError
 
@@ -83,3 +84,10 @@ def arm_key(text: str, match_case: bool | None = None) -> str:
     """What the spellings of one label or action have in common."""
     text = without_point(text)
     return text if match_case else re.sub(r"^0+(\d+)$", r"\1", fold(text))
+
+
+def find_arms(texts: Iterable[str], names: Sequence[str], match_case: bool | None) -> np.ndarray:
+    """The index in `names` of each text, however it is spelt, or -1."""
+    exact = {name: arm for arm, name in enumerate(names)}
+    alike = {arm_key(name, match_case): arm for name, arm in exact.items()}
+    return np.array([exact.get(t, alike.get(arm_key(t, match_case), -1)) for t in texts], np.int32)

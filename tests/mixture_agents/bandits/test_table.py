@@ -6,7 +6,7 @@ import pytest
 
 from mixture_agents.bandits import table_file
 from mixture_agents.bandits.table import arms_of, classes_of, read_table
-from mixture_agents.bandits.table_file import TableFormat
+from mixture_agents.bandits.table_format import TableFormat
 from multi_component.errors import UserError
 
 CLEAN = "size,colour,day,label\n1.5,red,2024-01-31,007\n,blue,,b\n-2000,,2024-02-01,007\n"
@@ -115,10 +115,41 @@ def test_a_cut_off_gzip_is_refused(read):
         read(whole[: len(whole) // 2], "t.csv.gz")
 
 
-def test_too_many_cells(read, monkeypatch):
+def test_too_many_cells_are_refused_and_empty_rows_do_not_count(read, monkeypatch):
+    spaced = CLEAN.replace("\n", "\n,,,\n")
+    monkeypatch.setattr(table_file, "MAX_CELLS", 12)
+    assert contents(read(spaced)) == EXPECTED
     monkeypatch.setattr(table_file, "MAX_CELLS", 8)
     with pytest.raises(UserError, match="more than 8 cells"):
-        read(CLEAN + "\n,,,\n" * 3)
+        read(spaced)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [("t.csv", "a,label\n", "1,{}\n"), ("t.jsonl", "", '{{"a": 1, "label": {}}}\n')],
+)
+def test_a_label_of_ids_is_refused_from_the_first_rows(read, name, header, row):
+    content = header + "".join(map(row.format, range(200_000))) + "a fault, never, reached\n"
+    with pytest.raises(UserError, match="'label' has at least 5,000 different values"):
+        read(content, name)
+
+
+def test_a_log_is_loaded_in_order_by_one_thread_and_then_read_by_two(tmp_path, monkeypatch):
+    """A second loading thread runs out of memory only after millions of rows."""
+
+    def threads(database):
+        return database.sql("SELECT current_setting('threads')").fetchall()[0][0]
+
+    def fill(loader, *args, original=table_file._Loader._fill, **kwargs):
+        loading.append(threads(loader.database))
+        original(loader, *args, **kwargs)
+
+    loading, path = [], tmp_path / "log.csv"
+    monkeypatch.setattr(table_file._Loader, "_fill", fill)
+    path.write_text("n,action\n" + "".join(f"{n},x\n" for n in range(250_000)))
+    with table_file.load(path, ["action"], TableFormat(), on_disk=True).database as database:
+        assert (loading, threads(database)) == ([1], 2)
+        assert len(database.table("cells").filter("rowid = c0::BIGINT")) == 250_000
 
 
 def test_options_choose_columns_and_rows_without_a_label_are_counted(read):
@@ -147,13 +178,13 @@ def test_classes(read):
         (True, ["no", "Yes", "yes"], [1, 2, 2, 0]),
     ]:
         assert classes_of(labels, TableFormat(match_case=match_case)) == classes
-        assert arms_of(labels, classes).tolist() == arms
+        assert arms_of(labels, classes, match_case).tolist() == arms
+    assert arms_of(labels, ["no", "yes"], match_case=True).tolist() == [-1, 1, 1, 0]
     with pytest.raises(UserError, match="single class"):
         classes_of(read("a,label\n1,x\n2,x\n").labels, TableFormat())
+    many = read("a,label\n" + "".join(f"1,{n}\n" for n in range(1001))).labels
     with pytest.raises(UserError, match="1,001 different values"):
-        classes_of(
-            read("a,label\n" + "".join(f"1,{n}\n" for n in range(1001))).labels, TableFormat()
-        )
+        classes_of(many, TableFormat())
 
 
 @pytest.mark.parametrize(
