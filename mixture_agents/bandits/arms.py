@@ -23,7 +23,7 @@ from mixture_agents.bandits.table_format import (
     option,
     without_point,
 )
-from mixture_agents.bandits.vowpal import Offer
+from mixture_agents.bandits.vowpal.offers import Offer
 from multi_component.errors import UserError
 
 

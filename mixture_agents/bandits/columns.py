@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import dates, table_file
+from mixture_agents.bandits import dates
 from mixture_agents.bandits.table_file import Cells
-from mixture_agents.bandits.table_format import TableFormat, option
+from mixture_agents.bandits.table_format import TableFormat, no_such_column, option
 from multi_component.errors import UserError
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
@@ -49,7 +49,7 @@ class Reader:
     def position(self, name: str) -> int:
         found = self.cells.find(name)
         if not found:
-            raise table_file.no_such_column(self.path, name, self.cells.names)
+            raise no_such_column(self.path, name, self.cells.names)
         if found[1:]:
             raise UserError(f"{self.path} has {len(found)} columns named {name!r}.")
         return found[0]

@@ -1,33 +1,34 @@
 """Loads a user's file into DuckDB, every cell as trimmed text."""
 
 import contextlib
-import csv
 import dataclasses
 import glob
 import itertools
-import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
 
-from mixture_agents.bandits import records, table_format, vowpal
+from mixture_agents.bandits import records, table_format
+from mixture_agents.bandits.header import find_header
 from mixture_agents.bandits.table_format import (
+    FORMULA,
     MAX_COLUMNS,
     MAX_LINE_BYTES,
     TableFormat,
     fold,
+    no_such_column,
     option,
 )
+from mixture_agents.bandits.vowpal import dsjson
+from mixture_agents.bandits.vowpal import text as vowpal_text
+from mixture_agents.bandits.vowpal.offers import Offer, Offers
 from multi_component.errors import UserError
 
 MAX_CELLS = 100_000_000
-# Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
-FORMULA = "'*[-=+@]"
 _HEADER_WITHIN_LINES = 50
 _NESTED = ("list", "array", "struct", "map")
-_SEPARATORS = ",;\t|"
 _BLANKS = " \t\r\n\u00a0"
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 # Rows are loaded by one thread. To keep their order, a second's would pile up when the first lags.
@@ -53,7 +54,7 @@ class Cells:
     typed: frozenset[int] = frozenset()
     categories: frozenset[int] = frozenset()
     paths: Sequence[str] = ()
-    offers: Mapping[str, vowpal.Offer] | None = None
+    offers: Mapping[str, Offer] | None = None
 
     def find(self, name: str) -> list[int]:
         """The columns that go by `name`; those spelt exactly so, if there are any."""
@@ -106,11 +107,6 @@ def load(
     return cells
 
 
-def no_such_column(path: Path, name: str, names: Sequence[str]) -> UserError:
-    shown = ", ".join(repr(each[:40]) for each in names[:30]) + (", ..." if names[30:] else "")
-    return UserError(f"{path} has no column {name!r}; it has {shown}.")
-
-
 @dataclasses.dataclass(frozen=True)
 class _Loader:
     database: duckdb.DuckDBPyConnection
@@ -132,17 +128,16 @@ class _Loader:
         start = "".join(head).lstrip()[:1]
         if not start:
             raise UserError(f"{self.path} is empty.")
-        reader = vowpal.Reader(self.path, self.form)
+        path, form, offers = self.path, self.form, Offers()
         if start == "{" or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
-            if not any(vowpal.is_dsjson(v) for _, v in itertools.islice(self._objects(), 1)):
-                return self._records(records.json_lines(self.path, self.form), spool)
-            return self._records(reader.dsjson(), spool, reader.offers, numbers)
-        if suffix == ".vw" or (suffix not in (".csv", ".tsv") and vowpal.is_text(head)):
-            return self._records(reader.text(), spool, reader.offers, numbers)
+            _, first = next(records.objects(path, form), (0, {}))
+            if not dsjson.is_dsjson(first):
+                return self._records(records.json_lines(path, form), spool)
+            return self._records(dsjson.read(path, form, offers), spool, offers.by_key, numbers)
+        if suffix == ".vw" or (suffix not in (".csv", ".tsv") and vowpal_text.is_text(head)):
+            rows = vowpal_text.read(path, form, offers)
+            return self._records(rows, spool, offers.by_key, numbers)
         return self._csv(head, anchors, spool)
-
-    def _objects(self) -> Iterator[tuple[int, dict]]:
-        return records.objects(self.path, self.form)
 
     def _parquet(self) -> Cells:
         source = self.database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
@@ -163,7 +158,7 @@ class _Loader:
         self,
         rows: Iterator[tuple[int, records.Record]],
         spool: Path,
-        offers: Mapping[str, vowpal.Offer] | None = None,
+        offers: Mapping[str, Offer] | None = None,
         numbers: Mapping[str, bool] | None = None,
     ) -> Cells:
         layout = records.spool(self.path, itertools.islice(rows, self.first_rows), spool, self.form)
@@ -187,7 +182,7 @@ class _Loader:
         return Cells(self.database, names, frozenset(typed), categories, paths, offers)
 
     def _csv(self, head: list[str], anchors: Sequence[str], spool: Path) -> Cells:
-        skip, separator, names = _find_header(self.path, head, anchors)
+        skip, separator, names = find_header(self.path, head, anchors)
 
         def fill(path: Path, compression: str, encoding: str) -> list[tuple]:
             options = f"""header = true, skip = {skip}, delim = {_text(separator)},
@@ -257,36 +252,3 @@ def _trimmed(cell: str, escaped: bool) -> str:
     padded = " OR ".join(f"suffix({cell}, {_text(blank)})" for blank in _BLANKS)
     # Every ASCII blank, and the quote, sorts before the bracket.
     return f"if({cell} < '(' OR prefix({cell}, chr(160)) OR {padded}, {trimmed}, {cell})"
-
-
-def _find_header(
-    path: Path, lines: list[str], anchors: Sequence[str]
-) -> tuple[int, str, list[str]]:
-    """The number of rows before the header, its separator and its names.
-
-    It is the first of the fullest rows. The first cell does not count: an index has no name.
-    """
-    splits = [
-        (index, separator, names)
-        for separator in _SEPARATORS
-        for index, names in enumerate(_rows(lines, separator))
-        if any(names)
-    ]
-    if not splits:
-        raise UserError(f"{path} is empty.")
-    wanted = set(map(fold, anchors))
-    headers = [split for split in splits if wanted & set(map(fold, split[2]))]
-    widest = max(headers or splits, key=lambda split: (sum(map(bool, split[2][1:])), -split[0]))
-    if anchors and not headers:
-        raise no_such_column(path, anchors[0], widest[2])
-    return widest
-
-
-def _rows(lines: list[str], separator: str) -> Iterator[list[str]]:
-    with contextlib.suppress(csv.Error):  # A cell too long for `csv` comes after any header.
-        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-            yield [_unescaped(re.sub(r"\s*\n\s*", " ", cell.strip())) for cell in cells]
-
-
-def _unescaped(name: str) -> str:
-    return re.sub(f"^'({FORMULA})", r"\1", name)

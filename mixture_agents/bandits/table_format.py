@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import gin
 import numpy as np
@@ -18,6 +19,9 @@ ACTION, REWARD, PROPENSITY = "action", "reward", "propensity"
 AGENT, DECISION, VERSION = "mixture_agent_id", "decision_id", "policy_version"
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
+
+# Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
+FORMULA = "'*[-=+@]"
 
 
 @gin.configurable(module="mixture_agents")
@@ -69,6 +73,11 @@ def option(binding: str) -> str:
 
 def encoding_remedy() -> str:
     return " Save it as UTF-8, or give " + option("encoding='latin-1'") + " or 'utf-16'."
+
+
+def no_such_column(path: Path, name: str, names: Sequence[str]) -> UserError:
+    shown = ", ".join(repr(each[:40]) for each in names[:30]) + (", ..." if names[30:] else "")
+    return UserError(f"{path} has no column {name!r}; it has {shown}.")
 
 
 def fold(name: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import table_file, table_format
+from mixture_agents.bandits import table_format
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.logs import ledger
 from mixture_agents.bandits.logs.stream import Chunk, Stream
@@ -31,7 +31,7 @@ from multi_component.harness.settings import Problem
 
 _ADDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
 _NUMBER = r"[-+][\d.,]*\d(?:[eE][-+]?\d+)?"
-_RUNS_AS_A_FORMULA = re.compile(f"(?!{_NUMBER}$){table_file.FORMULA}")
+_RUNS_AS_A_FORMULA = re.compile(f"(?!{_NUMBER}$){table_format.FORMULA}")
 
 
 @dataclasses.dataclass(frozen=True)

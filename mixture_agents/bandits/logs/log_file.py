@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.bandits import arms as arms_module
-from mixture_agents.bandits import columns, table_file, table_format
+from mixture_agents.bandits import columns, table_format
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.logs import ledger
 from mixture_agents.bandits.logs.stream import Chunk, Stream
@@ -106,7 +106,7 @@ class Log(Stream):
         usual = self.cells.offers is not None or self.cells.find(DECISION)
         name = role if usual and not self.cells.find(name) and self.cells.find(role) else name
         if not self.cells.find(name):
-            error = table_file.no_such_column(self.path, name, self.cells.names)
+            error = table_format.no_such_column(self.path, name, self.cells.names)
             raise UserError(f"{error} Name the column of each {role} with --{role}.")
         return self.sample.position(name)
 

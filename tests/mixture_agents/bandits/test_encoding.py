@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from mixture_agents.bandits.encoding import MAX_CATEGORIES, Encoder
 from mixture_agents.bandits.table import read_table
-from mixture_agents.bandits.table_file import TableFormat
+from mixture_agents.bandits.table_format import TableFormat
 
 
 def fit(tmp_path, header, rows):

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mixture_agents.bandits import vowpal
 from mixture_agents.bandits.table_format import TableFormat
+from mixture_agents.bandits.vowpal import dsjson
+from mixture_agents.bandits.vowpal import text as vowpal_text
+from mixture_agents.bandits.vowpal.offers import Offer, Offers
 from multi_component.errors import UserError
 
 SINGLE = "2:-1:0.25 'a|user:2 age:1.5 new new | c=red\n1 3:0.5:0.5 b| c:blue\n| x:-3e1\n"
@@ -30,9 +32,8 @@ def read(tmp_path_factory):
 
     def read(content):
         path.write_text(content if isinstance(content, str) else json.dumps(content))
-        reader = vowpal.Reader(path, TableFormat())
-        rows = [row for _, row in (reader.text() if isinstance(content, str) else reader.dsjson())]
-        return rows, reader.offers
+        reader, offers = vowpal_text if isinstance(content, str) else dsjson, Offers()
+        return [row for _, row in reader.read(path, TableFormat(), offers)], offers.by_key
 
     return read
 
@@ -54,7 +55,7 @@ def test_single_lines(read):
 
 def test_an_arm_of_a_multi_line_example_is_known_by_its_features(read):
     rows, offers = read(MULTI)
-    moved = vowpal.Offer(None, {"a^id": "y", "a^size": 4})
+    moved = Offer(None, {"a^id": "y", "a^size": 4})
     assert outcomes(rows, offers) == [(moved, 2, 0.75), (moved, -1, 0.5)]
     assert [(row["u^age"], row["available_actions"]) for row in rows] == [(3, "0|1"), (4, "1|2")]
     assert len(read("|a x\n0:1:0.5 |a y\n\n0:1:0.5 |a x\n|a y\n")[0]) == 2  # No shared line.
@@ -63,7 +64,7 @@ def test_an_arm_of_a_multi_line_example_is_known_by_its_features(read):
 
 def test_dsjson_s_p_follows_the_order_of_a(read):
     [row], offers = read(EVENT)
-    assert outcomes([row], offers) == [(vowpal.Offer(3, {"a^id": "z"}), 1, 0.7)]
+    assert outcomes([row], offers) == [(Offer(3, {"a^id": "z"}), 1, 0.7)]
     assert {k: v for k, v in row.items() if "^" in k} == {"u^age": 3, "u^city": "Oslo"}
     unlabelled = {k: v for k, v in EVENT.items() if not k.startswith("_")}
     assert outcomes(*read(unlabelled))[0][1:] == (None, 0.7)
