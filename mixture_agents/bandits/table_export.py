@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,21 +66,8 @@ def write(
         return {ACTION: tf.gather(arms.names, step.action)}
 
     def explore(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
-        # With both of its seeds 0 the op draws fresh entropy, so replicas do not explore alike.
-        seed = tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max)
-        features = encoder.traced(raw)
-        rows = tf.range(tf.shape(features)[0])
-        legal = tf.tile(arms.legal[None], [tf.size(rows), 1])
-        state = (agent.mixture_probabilities(), legal, facts["serving_floor"])
-        agent_id, arm, propensity = routing.explore(try_out(features, legal, seed), *state, seed)
-        request = tf.strings.reduce_join(tf.as_string(seed, width=10, fill="0"))
-        return {
-            ACTION: tf.gather(arms.names, arm),
-            PROPENSITY: propensity,
-            AGENT: agent_id,
-            DECISION: tf.strings.join(["r", request, "-", tf.as_string(rows)]),
-            VERSION: tf.fill(tf.shape(rows), version),
-        }
+        decisions = _explore(learner, try_out, encoder.traced(raw), facts["serving_floor"])
+        return decisions | {VERSION: tf.fill(tf.shape(decisions[ACTION]), version)}
 
     export.export_policy(
         directory, policy, serve, encoder.inputs, {"explore": explore}, {"advise": advise}
@@ -118,6 +105,25 @@ class Shipped:
         for start in range(0, table.rows, size):
             rows = slice(start, start + size)
             yield rows, Advice(*self._model.advise(features[rows], legal[rows], seeds()))
+
+
+def _explore(
+    learner: learning.Learner, propose: Callable[..., tf.Tensor], features: tf.Tensor, floor: float
+) -> dict[str, tf.Tensor]:
+    """A fresh decision for each row, as the columns of a log."""
+    # With both of its seeds 0 the op draws fresh entropy, so replicas do not explore alike.
+    seed = tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max)
+    rows = tf.range(tf.shape(features)[0])
+    legal = tf.tile(learner.arms.legal[None], [tf.size(rows), 1])
+    state = (learner.agent.mixture_probabilities(), legal, floor)
+    agent_id, arm, propensity = routing.explore(propose(features, legal, seed), *state, seed)
+    request = tf.strings.reduce_join(tf.as_string(seed, width=10, fill="0"))
+    return {
+        ACTION: tf.gather(learner.arms.names, arm),
+        PROPENSITY: propensity,
+        AGENT: agent_id,
+        DECISION: tf.strings.join(["r", request, "-", tf.as_string(rows)]),
+    }
 
 
 def _version(policy: learning.VotingPolicy, facts: dict[str, Any]) -> str:
