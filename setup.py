@@ -35,7 +35,7 @@ setup(
     extras_require={
         "mujoco": ["mujoco", "imageio"],
         "games": ["open-spiel", "pettingzoo"],
-        "ray": ["ray>=2.61"],
+        "ray": ["ray>=2.61,<2.62"],  # harness/cluster.py relies on two private names.
         "benchmarks": ["vowpalwabbit"],
         "test": ["hypothesis", "pytest", "pytest-mock", "pytest-xdist"],
     },

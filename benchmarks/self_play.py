@@ -26,7 +26,7 @@ from multi_component.harness.settings import Problem, RunSettings
 
 RUNS = {
     "kuhn": ("self_play_poker.gin", "kuhn_poker", 2_500_000),
-    "leduc": ("self_play_poker.gin", "leduc_poker", 14_000_000),
+    "leduc": ("self_play_poker.gin", "leduc_poker", 30_000_000),
     "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
     "connect_four": ("self_play.gin", "connect_four", 9_000_000),
 }
@@ -114,14 +114,16 @@ def learn(name, root, seed, steps, bindings):
 def speed(bindings):
     """Moves a second of self_play.gin at tic-tac-toe, training included: the median of 3 spans."""
     gin.clear_config()
-    config.parse(["self_play.gin"], ["SelfPlaySettings.save_steps = 2_000", *bindings], {})
+    config.parse(["self_play.gin"], bindings, {})
     seeding.seed_everything(0)
     experiment = RunSettings().experiment(Setup(Problem(env="openspiel:tic_tac_toe"), 0, 10**6))
-    experiment.advance(30_000)  # Compiles, and fills the pool.
+    for snapshot in range(1, 11):  # Compiles, and fills the pool.
+        experiment.advance(4_000 * snapshot)
+        experiment.league.take_snapshot()
     rates = []
     for _ in range(3):
         before, started = experiment.steps, time.perf_counter()
-        experiment.advance(before + 60_000)
+        experiment.advance(before + 100_000)
         rates.append(round((experiment.steps - before) / (time.perf_counter() - started)))
     return {"moves_per_second": sorted(rates)[1], "spans": rates}
 

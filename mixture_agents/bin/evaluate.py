@@ -11,7 +11,6 @@ import json
 from absl import flags
 
 from mixture_agents.bin import launch
-from multi_component.harness.run_directory import RunDirectory
 
 launch.define_problem_flags("opponent", *launch.TABLE_AND_LOG)
 _EPISODES = flags.DEFINE_integer(
@@ -23,8 +22,7 @@ _EPISODES = flags.DEFINE_integer(
 
 
 def _evaluate() -> int:
-    run = RunDirectory(launch.ROOT_DIR.value or "")
-    run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
+    run = launch.existing_run()
     commands = launch.load_commands()
     scores = commands.judge(run, launch.GIN_PARAMS.value, launch.problem_flags(), _EPISODES.value)
     print(json.dumps(scores))

@@ -13,6 +13,7 @@ from typing import Any
 from absl import app, flags, logging
 
 from multi_component.errors import UserError, cause
+from multi_component.harness.run_directory import RunDirectory
 from multi_component.quiet import stderr_muted
 
 ROOT_DIR = flags.DEFINE_string("root_dir", None, "The run directory.")
@@ -54,6 +55,13 @@ def run(module: str, main: Callable[..., int], *, on_one_run: bool = True) -> No
         return rest
 
     app.run(lambda rest: _guarded(lambda: main(*rest[1:])), flags_parser=parse)
+
+
+def existing_run() -> RunDirectory:
+    """That of --root_dir. A folder that is no run is refused before TensorFlow is waited for."""
+    run = RunDirectory(ROOT_DIR.value or "")
+    run.facts()
+    return run
 
 
 def define_problem_flags(*names: str) -> None:

@@ -11,7 +11,6 @@ from absl import flags
 
 from mixture_agents.bin import launch
 from multi_component.errors import UserError
-from multi_component.harness.run_directory import RunDirectory
 
 _SIDE = flags.DEFINE_integer(
     "side", 0, "Your team in the first game, 0 or 1. Default: 0.", lower_bound=0, upper_bound=1
@@ -27,8 +26,7 @@ _SEED = flags.DEFINE_integer(
 def _play() -> int:
     if launch.GIN_PARAMS.value:
         raise UserError("mixture-play takes no --gin_param: the run's game and bot are fixed.")
-    run = RunDirectory(launch.ROOT_DIR.value or "")
-    run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
+    run = launch.existing_run()
     launch.load_commands()
     terminal = importlib.import_module("mixture_agents.self_play.terminal")
     terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value)

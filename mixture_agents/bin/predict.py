@@ -12,7 +12,6 @@ from absl import flags
 
 from mixture_agents.bin import launch
 from multi_component.errors import UserError
-from multi_component.harness.run_directory import RunDirectory
 
 launch.define_problem_flags("data")
 _OUTPUT = flags.DEFINE_string("output", None, "The CSV to write, gzipped if it ends in .gz.")
@@ -27,8 +26,7 @@ def _predict() -> int:
     data = launch.problem_flags()["RunProblem.data"]
     if not data or not _OUTPUT.value:
         raise UserError("--data and --output are required (see --help)")
-    run, output = RunDirectory(launch.ROOT_DIR.value or ""), Path(_OUTPUT.value).expanduser()
-    run.facts()  # Refuses a folder that is no run before TensorFlow is waited for.
+    run, output = launch.existing_run(), Path(_OUTPUT.value).expanduser()
     commands = launch.load_commands()
     decisions = importlib.import_module("mixture_agents.bandits.logs.decisions")
     request = decisions.Request(Path(data), output, _GREEDY.value, _FLOOR.value, _SEED.value)

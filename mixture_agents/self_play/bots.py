@@ -15,7 +15,6 @@ from tf_agents.trajectories import TimeStep
 from mixture_agents.self_play.games.teams import Layout
 from mixture_agents.self_play.policy import SelfPlayPolicy
 from multi_component.episodes import serving
-from multi_component.errors import UserError
 from multi_component.harness import export, storage
 
 _NOTES = "bot.json"
@@ -110,8 +109,6 @@ def load_bots(export_root: Path, layout: Layout) -> list[Bot]:
 
 
 def _load(folder: Path) -> Bot:
-    if not (folder / _NOTES).is_file():
-        raise UserError(f"{folder} holds no exported bot: finish the run with --resume.")
     notes, model = storage.read_json(folder / _NOTES), tf.saved_model.load(str(folder))
     specs = model.signatures["serving_default"].structured_input_signature[1]
     keywords = export.keywords(notes["inputs"])

@@ -48,9 +48,8 @@ class SelfPlayExperiment(Experiment):
             self._layout = layout = probe.layout
         if setup.facts:
             runs.check_fit(setup.facts, layout)
-        horizon = setup.facts["horizon"] if setup.facts and setup.resumed else setup.steps
         self.facts = {"game": dataclasses.asdict(self._game), "specs": runs.describe(layout)}
-        self.facts["horizon"] = horizon
+        self.facts["horizon"] = setup.horizon
 
         self._steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.learners = [
@@ -59,7 +58,7 @@ class SelfPlayExperiment(Experiment):
                 behaviour,
                 len(layout.players),
                 settings,
-                RunClock(self._steps.read_value, horizon),
+                RunClock(self._steps.read_value, setup.horizon),
             )
             for behaviour in layout.behaviours
         ]
@@ -186,12 +185,13 @@ def _game(setup: Setup) -> Game:
     if problem.data or problem.label or problem.log:
         raise UserError("Self-play learns in a game: give --env, not --data, --label or --log.")
     stored = Game(**setup.facts["game"]) if setup.facts and setup.resumed else None
-    if stored and stored.name != problem.env:
+    game = SelfPlaySettings().game(problem.env, stored.folder if stored else None)
+    if stored and stored.rules != game.rules:
         raise UserError(
-            f"The run's snapshots and ratings are of {stored.name}. To go on in {problem.env}, "
+            f"The run's snapshots and ratings are of {stored.rules}. To go on in {game.rules}, "
             "start a new run with --init_from."
         )
-    return SelfPlaySettings().game(problem.env, stored.folder if stored else None)
+    return game
 
 
 def _factory(stated: Any, behaviour: str) -> Any:

@@ -87,7 +87,7 @@ def _rival(
     if theirs.library == game.library == "openspiel" and _short(theirs) != _short(game):
         raise UserError(f"{run.root} learnt {theirs.name}, and this run {game.name}.")
     runs.check_fit(run.facts(), games.layout)
-    other = bots.load_bots(run.policy, games.layout)
+    other = bots.load_bots(run.exported(), games.layout)
     return players.bot_player(other, games, generator), any(bot.samples for bot in other)
 
 

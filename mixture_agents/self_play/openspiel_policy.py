@@ -23,4 +23,4 @@ def load_openspiel_policy(root_dir: str | Path) -> Any:
     games = source.open(1, 0)
     from mixture_agents.self_play.exploitability import BotPolicy
 
-    return BotPolicy(games, bots.load_bots(run.policy, games.layout))
+    return BotPolicy(games, bots.load_bots(run.exported(), games.layout))

@@ -14,7 +14,7 @@ from tf_agents.trajectories import TimeStep
 
 from multi_component.environments import loading
 from multi_component.errors import UserError
-from multi_component.harness.workers import Workers
+from multi_component.harness.workers import Workers, seed_globals
 
 
 class RemoteEnvironment(PyEnvironment):
@@ -98,6 +98,7 @@ class _Share:
         return self._environment.pyenv.time_step_spec(), self._environment.pyenv.action_spec()
 
     def start(self, seed: tuple[int, ...], parameters: Mapping[str, float]) -> TimeStep:
+        seed_globals(seed)
         loading.seed(self._environment, *seed)
         return self._under(parameters).reset()
 

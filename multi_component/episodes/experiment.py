@@ -77,9 +77,8 @@ class EpisodicExperiment(Experiment):
         with contextlib.ExitStack() as stack:
             self._environment = _open(setup, self._settings.num_environments, stack, setup.workers)
             examined = _open_for_evaluation(setup, self._settings.eval_episodes, stack)
-            horizon = setup.facts["horizon"] if setup.facts and setup.resumed else setup.steps
-            self.facts = {"specs": _describe(self._environment), "horizon": horizon}
-            self._assemble(horizon)
+            self.facts = {"specs": _describe(self._environment), "horizon": setup.horizon}
+            self._assemble(setup.horizon)
             longest = self._settings.eval_max_episode_steps
             self._evaluator = Evaluator(examined, self.agent.policy, setup.seed, longest)
             self._opened = stack.pop_all()

@@ -20,7 +20,7 @@ def save(folder: Path, experiment: Experiment, notes: dict[str, Any]) -> None:
         partial.mkdir()
         _checkpoint(experiment).write(str(partial / "state"))
         notes = {**notes, "learner": list(experiment.learner), "facts": experiment.facts}
-        storage.write_json(partial / "notes.json", notes)
+        storage.write_json(partial / "notes.json", notes | {"variables": _variables(experiment)})
     for path in [*newest_first(folder)[_KEPT:], *folder.glob(".step_*")]:
         storage.remove(path)
 
@@ -47,6 +47,15 @@ def restore(path: Path, experiment: Experiment) -> None:
     _read(_checkpoint(experiment), path)
 
 
+def check_nothing_dropped(path: Path, experiment: Experiment) -> None:
+    """Refuses a resumed learner that has lost a layer or its normaliser, which `restore` allows.
+
+    Call it once training is traced, for only then need a stock optimiser have its variables.
+    """
+    if (now := _variables(experiment)) < (saved := notes_of(path)["variables"]):
+        raise _misfit(path, f"The learner had {saved} variables, and now has {now}.")
+
+
 def restore_learner(path: Path, experiment: Experiment, say: Callable[[str], None]) -> None:
     """Restores those parts of the learner that another run has under the same names."""
     root, saved = path.parents[1], notes_of(path)["learner"]
@@ -62,14 +71,24 @@ def _checkpoint(experiment: Experiment) -> tf.train.Checkpoint:
     return tf.train.Checkpoint(learner=experiment.learner, state=experiment.state)
 
 
+def _variables(experiment: Experiment) -> int:
+    learner = tf.train.Checkpoint(learner=experiment.learner)  # The view holds it only weakly.
+    parts = tf.train.TrackableView(learner).descendants()
+    return sum(isinstance(part, tf.Variable) for part in parts)
+
+
 def _read(checkpoint: tf.train.Checkpoint, path: Path) -> None:
     try:
         checkpoint.read(str(path / "state")).expect_partial().assert_existing_objects_matched()
     except (ValueError, AssertionError, tf.errors.InvalidArgumentError) as error:
-        raise UserError(
-            f"The settings do not fit {path}: a network, a batch or a buffer cannot change its "
-            f"size or its parts. {cause(error)[:300]}"
-        ) from error
+        raise _misfit(path, cause(error)[:300]) from error
+
+
+def _misfit(path: Path, detail: str) -> UserError:
+    return UserError(
+        f"The settings do not fit {path}: a network, a batch or a buffer cannot change its size "
+        f"or its parts. {detail}"
+    )
 
 
 def newest_sound(folder: Path, say: Callable[[str], None]) -> Path | None:

@@ -16,10 +16,10 @@ from multi_component.errors import UserError, cause
 from multi_component.harness import checkpoints, cluster, config, loop, report, storage
 from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.run_directory import RunDirectory
-from multi_component.harness.settings import Problem, RunSettings
+from multi_component.harness.settings import SOURCES, Problem, RunSettings
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SOURCES = ("RunProblem.data", "RunProblem.env", "RunProblem.log")
+_SOURCES = [f"RunProblem.{name}" for name in SOURCES]
 
 
 def say(line: str) -> None:
@@ -67,6 +67,8 @@ def train(
             # Stock agents' stateful ops get new seeds after a resume, not a replay of the start.
             seeding.seed_everything(settings.seed, experiment.steps + 1)
             experiment.advance(experiment.steps)
+            if saved and resume:
+                checkpoints.check_nothing_dropped(saved, experiment)
             config.check_scopes(gin_files, before)
         with _full_disk_explained(run):
             if resume:

@@ -44,12 +44,14 @@ def find_runs(folders: Iterable[str]) -> list[RunDirectory]:
 def render(runs: Sequence[RunDirectory]) -> str:
     """Returns the page's HTML."""
     by_settings: dict[Any, list[_Run]] = {}
-    for run in map(_read, runs):
+    if not (begun := [run for run in runs if run.metrics.exists()]):
+        raise UserError("No run has metrics yet.")
+    for run in map(_read, begun):
         by_settings.setdefault(frozenset(run.settings.items()), []).append(run)
     groups = _named(list(by_settings.values()))
     keys = {key: None for runs_ in groups.values() for r in runs_ for row in r.rows for key in row}
     plots = "".join(
-        drawing.plot(key.replace("_", " "), functools.partial(_draw, key, groups))
+        drawing.plot(_title(key), functools.partial(_draw, key, groups))
         for key in sorted(keys, key=lambda key: "/" in key)
         if key != metrics.STEP and not key.startswith("updates/")
     )
@@ -71,11 +73,11 @@ def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
 
 
 def _read(run: RunDirectory) -> _Run:
-    if not run.metrics.exists():
-        raise UserError(f"{run.root} has no metrics yet.")
     settings = config.bindings(run.config.read_text(encoding="utf-8"))
     settings.pop(_SEED, None)
     summary = storage.read_json(run.summary) if run.summary.exists() else {}
+    for key in [key for key, value in summary.items() if isinstance(value, dict)]:
+        summary |= {f"{key}/{name}": value for name, value in summary.pop(key).items()}
     return _Run(run.root.resolve(), settings, metrics.read_rows(run), summary)
 
 
@@ -97,7 +99,7 @@ def _table(groups: dict[str, list[_Run]]) -> str:
     results = {key: None for group in groups.values() for run in group for key in run.summary}
     for key in (key for key in results if key != "format_version"):
         cells = [_result([run.summary.get(key) for run in group]) for group in groups.values()]
-        lines += [[key.replace("_", " "), *cells]] if any(cells) else []
+        lines += [[_title(key), *cells]] if any(cells) else []
     settings = [group[0].settings for group in groups.values()]
     for key in sorted(set().union(*settings)):
         values = [each.get(key, "") for each in settings]
@@ -107,6 +109,12 @@ def _table(groups: dict[str, list[_Run]]) -> str:
         for name, *cells in lines
     )
     return f'<figure><table class="groups">{"".join(rows)}</table></figure>'
+
+
+def _title(key: str) -> str:
+    """What follows a slash is the user's own name for something."""
+    kind, slash, name = key.partition("/")
+    return kind.replace("_", " ") + slash + name
 
 
 def _result(values: list[Any]) -> str:

@@ -32,6 +32,11 @@ class Setup:
     say: Callable[[str], None] = print
     workers: int = 0
 
+    @property
+    def horizon(self) -> int:
+        """What annealing spans: the total that the run first started with. Keep it in `facts`."""
+        return self.facts["horizon"] if self.facts and self.resumed else self.steps
+
 
 @dataclasses.dataclass(frozen=True)
 class Curves:

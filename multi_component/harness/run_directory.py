@@ -80,7 +80,7 @@ class RunDirectory:
     def begin(self, facts: dict[str, Any]) -> None:
         """Starts a new run, in the place of any old one. It can be resumed once it has `config`."""
         for path in [self.config, *self._outputs]:
-            storage.remove(path)
+            storage.discard(path)
         storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": facts})
 
     def _check_free(self, reuse: bool) -> None:

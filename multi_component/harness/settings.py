@@ -7,6 +7,7 @@ import gin
 
 from multi_component.errors import UserError, check_count
 
+SOURCES = ("data", "env", "log")
 _FIRST_LOG_PERIOD = 256
 _LOG_ROWS_PER_DOUBLING = 32
 
@@ -25,6 +26,10 @@ class Problem:
     reward: str | None = None
     propensity: str | None = None
     items: str | None = None
+
+    def __post_init__(self) -> None:
+        if len(given := [f"--{name}" for name in SOURCES if getattr(self, name)]) > 1:
+            raise UserError(f"Give one thing to learn from or judge by; got {' and '.join(given)}.")
 
 
 @gin.configurable(module="multi_component")

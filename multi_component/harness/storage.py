@@ -69,6 +69,15 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def discard(target: Path) -> None:
+    """Removes a file or a folder so that a crash leaves no part of it under its name."""
+    partial = target.with_name(PARTIAL.format(target.name))
+    remove(partial)
+    with contextlib.suppress(FileNotFoundError):
+        target.rename(partial)
+    remove(partial)
+
+
 def _exchange(one: Path, other: Path) -> bool:
     """Swaps two folders at once; False where the system or the file system cannot."""
     rename = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)

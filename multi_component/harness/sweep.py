@@ -25,7 +25,7 @@ def run_all(jobs: Mapping[str, Callable[[], Any]], stop: StopRequest) -> Iterato
     waiting, is_stopping = list(jobs), False
     running: dict[Any, str] = {}
     while running or (waiting and not stop.signal):
-        while waiting and not stop.signal and len(running) < (os.cpu_count() or 1):
+        while waiting and not stop.signal and len(running) < _cores():
             name = waiting.pop(0)
             running[task.options(name=name).remote(jobs[name], os.getcwd(), sys.path)] = name
         if stop.signal and not is_stopping:
@@ -34,6 +34,11 @@ def run_all(jobs: Mapping[str, Callable[[], Any]], stop: StopRequest) -> Iterato
                 ray.cancel(reference, recursive=False)
         for reference in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
             yield running.pop(reference), _outcome(reference)
+
+
+def _cores() -> int:
+    """A batch system may allow this process only a few of the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _run(job: Callable[[], Any], folder: str, import_path: list[str]) -> Any:

@@ -2,9 +2,11 @@
 
 import contextlib
 import itertools
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import ray
 
 from multi_component.errors import UserError, cause
@@ -102,6 +104,13 @@ class Workers:
     def _build(self, index: int) -> Any:
         rows = self.rows[index]
         return self._actors[index].build.remote(self._make, rows.stop - rows.start)
+
+
+def seed_globals(seed: Sequence[int]) -> None:
+    """For a worker whose simulator draws from Python's or NumPy's global generator."""
+    words = np.random.SeedSequence(seed).generate_state(4)
+    random.seed(words.tobytes())
+    np.random.seed(words)
 
 
 class _Host:

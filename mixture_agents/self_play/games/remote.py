@@ -8,7 +8,7 @@ import numpy as np
 
 from mixture_agents.self_play.games.batch import GameBatch, Tick, each
 from mixture_agents.self_play.games.source import Game
-from multi_component.harness.workers import Workers
+from multi_component.harness.workers import Workers, seed_globals
 
 
 class RemoteGames:
@@ -44,6 +44,7 @@ class _Share:
 
     def start(self, seed: Sequence[int]) -> Tick:
         self.close()
+        seed_globals(seed)
         self._games = [self._open(seed)]
         return self._games[0].reset()
 

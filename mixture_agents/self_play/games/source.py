@@ -56,6 +56,12 @@ class Game:
     def title(self) -> str:
         return self.name.partition(":")[2].strip()
 
+    @property
+    def rules(self) -> str:
+        """The name with the arguments and teams, spelt alike before and after it is stored."""
+        stated = [json.loads(json.dumps(part)) for part in (self.arguments, self.teams) if part]
+        return " ".join([self.name, *(json.dumps(part, sort_keys=True) for part in stated)])
+
     def open(self, size: int, seed: int | Sequence[int], *, shown: bool = False) -> GameBatch:
         """Returns `size` games. `shown` says that a person will look at them."""
         library, module, name = _LIBRARIES[self.library]

@@ -53,7 +53,7 @@ class RisingAgent(TFAgent):
         return LossInfo(tf.zeros([]), ())
 
 
-def experiment(scripts, interval=1, game=None, **settings):
+def experiment(scripts, interval=1, game=None, workers=0, **settings):
     """One game at a time, against a copy of the first weights, unless `settings` say otherwise."""
     periods = dict.fromkeys(["save_steps", "swap_steps", "team_change"], NEVER)
     arguments = {"scripts": scripts, **(game or {})}
@@ -61,13 +61,14 @@ def experiment(scripts, interval=1, game=None, **settings):
     for name, value in (own | settings).items():
         gin.bind_parameter(f"SelfPlaySettings.{name}", value)
     gin.bind_parameter("RisingAgent.interval", interval)
-    return SelfPlayExperiment(Setup(Problem(env=scripted.NAME), seed=0, steps=1000))
+    return SelfPlayExperiment(
+        Setup(Problem(env=scripted.NAME), seed=0, steps=1000, workers=workers)
+    )
 
 
 def started(*arguments, **settings):
-    scripted.PLAYED[
-        :
-    ] = []  # Two games only show their spaces, so of two scripts the first is next.
+    # Two games only show their spaces, so of two scripts the first is next.
+    scripted.PLAYED.clear()
     built = experiment(*arguments, **settings)
     built.advance(0)
     scripted.PLAYED[:] = scripted.PLAYED[-len(built.league.sides) :]

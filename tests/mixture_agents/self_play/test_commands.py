@@ -148,6 +148,9 @@ def test_the_command_plays_poker_and_shows_only_ones_own_card(poker, tmp_path):
 def test_a_resume_in_another_game_is_refused(board):
     with pytest.raises(ValueError, match="ratings are of openspiel:tic_tac_toe"):
         train(board.root, "self_play.gin", "openspiel:connect_four", 10**6, resume=True)
+    with pytest.raises(ValueError, match=r'To go on in .* {"k": 2}, start a new run'):
+        other = "SelfPlaySettings.game_arguments = {'k': 2}"
+        train(board.root, "self_play.gin", None, 10**6, other, resume=True)
 
 
 @pytest.mark.parametrize(

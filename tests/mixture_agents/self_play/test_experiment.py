@@ -8,6 +8,7 @@ from multi_component.harness import checkpoints
 from tests.mixture_agents.self_play import fakes
 from tests.mixture_agents.self_play.fakes import started
 from tests.mixture_agents.self_play.scripted import PLAYED
+from tests.multi_component.environments.test_remote import LocalWorkers
 
 B_WINS = [("a", {}), ("b", {"a": -1, "b": 1})]
 A_WINS = [("a", {}), ("b", {"a": 1, "b": -1})]
@@ -73,6 +74,17 @@ def test_both_seats_teach_only_when_both_are_live(both, taught):
     experiment.advance(20)
     assert experiment.learners[0].stepper.steps == taught
     assert (PLAYED[-1][0][1] == PLAYED[-1][1][1]) == both
+
+
+def test_workers_change_neither_the_updates_nor_what_is_learnt_from(mocker):
+    mocker.patch("mixture_agents.self_play.games.remote.Workers", LocalWorkers)
+    alone, shared = (fakes.experiment([B_WINS], 6, workers=n, num_games=3) for n in (0, 2))
+    for experiment in (alone, shared):
+        experiment.advance(120)
+    assert len(shared._games._workers.held) == 2
+    assert shared.results() == alone.results()
+    assert moves_of(shared) == moves_of(alone)
+    assert weight_of(shared) == 11
 
 
 def test_each_game_has_one_opponent_throughout_though_swaps_fall_due():

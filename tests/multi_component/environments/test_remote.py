@@ -1,6 +1,7 @@
 """The remote batch, with its workers played in this process."""
 
 import functools
+import random
 
 import numpy as np
 import pytest
@@ -26,6 +27,10 @@ class LocalWorkers:
         if self.lost is not None:
             self.held[1], calls[1], self.lost = self.make(2), restart(1), None
         return [getattr(h, name)(*own) for h, (name, own) in zip(self.held, calls, strict=True)]
+
+    def close(self):
+        for held in self.held:
+            held.close()
 
 
 @pytest.fixture
@@ -53,6 +58,17 @@ def test_a_lost_step_is_not_counted_and_its_episodes_end_as_at_a_time_limit(batc
     assert pyenv._workers.held[1]._environment.pyenv._envs.get_attr("g") == (2.0, 2.0)
     starts = np.concatenate([stored[0].observation, stored[2].observation[1:]])
     assert len(np.unique(starts, axis=0)) == 5
+
+
+def test_a_seed_reaches_a_workers_global_generators(batch):
+    draws = []
+    for seed in (1, 1, 2):
+        environment = batch("Pendulum-v1")
+        environment.seed(seed)
+        environment.reset()
+        draws.append((random.random(), np.random.random()))
+    assert draws[0] == draws[1]
+    assert not set(draws[0]) & set(draws[2])
 
 
 def test_an_in_graph_task_is_refused(batch):

@@ -95,6 +95,7 @@ def test_stock_agents_train_and_restore(agent, env_id, own_setting, tmp_path):
     first.export(tmp_path / "policy")
     second = tasks.experiment(*settings)
     checkpoints.restore(checkpoints.newest_sound(tmp_path / "first", print), second)
+    checkpoints.check_nothing_dropped(checkpoints.newest_first(tmp_path / "first")[0], second)
     np.testing.assert_equal(everything(second, tmp_path / "second"), saved)
 
 

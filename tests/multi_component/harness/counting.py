@@ -13,12 +13,15 @@ from multi_component.harness.experiment import Curves, Experiment
 class CountingExperiment(Experiment):
     calls: ClassVar[list] = []
 
-    def __init__(self, setup, batch=4, fail_at=None, signal_at=None, signal=None, name="a"):
+    def __init__(
+        self, setup, batch=4, fail_at=None, signal_at=None, signal=None, name="a", layers=2
+    ):
         self._batch, self._fail_at, self._signal = batch, fail_at, (signal_at, signal)
         self._name = name
         self._steps, self._window = tf.Variable(0), tf.Variable(0)
         self.state = {"steps": self._steps, "window": self._window}
-        self.learner = {name: tf.Variable(0)}
+        self._weights = [tf.Variable(0) for _ in range(layers)]
+        self.learner = {name: self._weights}
         self.facts = setup.facts or {"horizon": setup.steps}
         self.figures = [Curves(name, "window"), Curves("Shares", "share", stacked=True)]
 
@@ -30,7 +33,7 @@ class CountingExperiment(Experiment):
         if self._fail_at is not None and to_step >= self._fail_at:
             raise ValueError("broken")
         while self.steps < to_step:
-            for variable in (self._steps, self._window, self.learner[self._name]):
+            for variable in (self._steps, self._window, self._weights[0]):
                 variable.assign_add(self._batch)
             if self.steps == self._signal[0]:
                 os.kill(os.getpid(), self._signal[1])
@@ -49,7 +52,7 @@ class CountingExperiment(Experiment):
         (directory / "steps").write_text(str(self.steps))
 
     def results(self):
-        return {"updates": {self._name: int(self.learner[self._name])}, **self.facts}
+        return {"updates": {self._name: int(self._weights[0])}, **self.facts}
 
     def close(self):
         self.calls.append("close")

@@ -105,6 +105,9 @@ def test_a_resume_says_what_changed_and_refuses_other_parts(tmp_path, capsys):
     before = files(tmp_path)
     with pytest.raises(UserError, match="--init_from"):
         train(tmp_path, 40, resume=True, name="b")
+    for layers in (1, 3):
+        with pytest.raises(UserError, match="cannot change its size or its parts"):
+            train(tmp_path, 40, resume=True, layers=layers)
     assert files(tmp_path) == before
 
 
@@ -155,6 +158,7 @@ def test_a_newer_format_is_refused(tmp_path):
         ("CountingExperiment.batch = (", "Bad gin"),
         ("CountingExperiment.batch = %TYPO", "TYPO"),
         ("RunSettings.save_every_steps = 0", "save_every_steps must be"),
+        ("RunProblem.env = 'a'\nRunProblem.log = 'b'", "got --env and --log"),
     ],
 )
 def test_bad_settings_leave_nothing_behind(tmp_path, binding, message):

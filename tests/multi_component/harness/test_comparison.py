@@ -62,10 +62,17 @@ def test_the_command_groups_seeds_and_lists_only_what_differs(runs, tmp_path):
     subprocess.run([command, f"--output={output}", *runs], check=True)
     rows = table(output.read_text(encoding="utf-8"))
     assert (rows[""], rows["runs"]) == (["small", HOSTILE], ["2", "1"])
-    assert {key: value for key, value in rows.items() if "." in key} == {
+    assert {key: value for key, value in rows.items() if key.startswith("Count")} == {
         "CountingExperiment.batch": ["4", "8"],
         "CountingExperiment.name": ["'a'", repr(HOSTILE)],
     }
+    assert rows[html.escape(f"updates/{HOSTILE}")] == ["", "40"]
+
+
+def test_a_run_that_is_only_starting_is_left_out_and_named_results_are_listed(runs, tmp_path):
+    (tmp_path / "small" / "seed_2" / "metrics.jsonl").unlink()
+    rows = table(comparison.render(comparison.find_runs(runs)))
+    assert (rows["runs"], rows["updates/a"]) == (["1", "1"], ["40", ""])
 
 
 def test_a_folder_without_runs_is_refused(tmp_path):
