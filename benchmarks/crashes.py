@@ -15,6 +15,7 @@ import random
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import kinds
@@ -63,7 +64,7 @@ def _is_whole(policy):
 
 
 def _kill_at(moment, process, run, generator):
-    """Returns whether the process was still alive to be killed."""
+    """Returns where the kill fell, or None if the process had ended."""
     pattern, delay = MOMENTS[moment]
 
     def signs():
@@ -73,14 +74,14 @@ def _kill_at(moment, process, run, generator):
             }
         return set()
 
-    if moment != "start":
-        stale = signs()
-        while process.is_alive() and not signs() - stale:
-            time.sleep(0.002)
+    stale = signs()
+    while moment != "start" and process.is_alive() and not signs() - stale:
+        time.sleep(0.002)
     time.sleep(generator.uniform(0, delay))
     process.kill()
     process.join()
-    return process.exitcode < 0
+    is_late = moment in ("export", "save") and not signs() - stale
+    return None if process.exitcode >= 0 else f"just after {moment}" if is_late else moment
 
 
 def survive(kind, folder, kills, seed=0):
@@ -93,7 +94,8 @@ def survive(kind, folder, kills, seed=0):
     while landed.total() < kills and not losses:
         moment, before = next(moments), _newest(run)
         process = _started(kind.job(run.root, before + kind.span), folder)
-        landed[moment] += _kill_at(moment, process, run, generator)
+        if fell := _kill_at(moment, process, run, generator):
+            landed[fell] += 1
         said = (folder / "said").read_text()
         checks = {
             "the run failed": process.exitcode > 0,
@@ -121,13 +123,16 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--kills", type=int, default=25)
     parser.add_argument("--kinds", nargs="+", choices=kinds.KINDS, default=list(kinds.KINDS))
-    given, failed = parser.parse_args(), False
-    for name in given.kinds:
+    given = parser.parse_args()
+
+    def has_losses(name):
         with tempfile.TemporaryDirectory() as folder:
             landed, losses = survive(kinds.KINDS[name], Path(folder), given.kills)
         print(f"{name}: kills {landed}, losses {losses}", flush=True)
-        failed |= bool(losses)
-    sys.exit(failed)
+        return bool(losses)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sys.exit(any(list(pool.map(has_losses, given.kinds))))
 
 
 if __name__ == "__main__":

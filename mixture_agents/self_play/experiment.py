@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from mixture_agents.self_play import bots, judging, runs
@@ -19,6 +20,8 @@ from multi_component.annealing import RunClock
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
 from multi_component.schedule import TFTrainingScheduler, Turn, TurnDefinition
+
+_FEWEST_GAMES_SHOWN = 10
 
 
 @gin.configurable(module="mixture_agents", denylist=["setup"])
@@ -124,14 +127,18 @@ class SelfPlayExperiment(Experiment):
     def heat_maps(self) -> list[HeatMap]:
         league, behaviours = self.league, self._layout.behaviours
         rows, columns = league.versions(0), league.versions(len(behaviours) - 1)
+        scores = league.table.scores(rows, columns, _FEWEST_GAMES_SHOWN)
+        # A run often ends on a snapshot, and then the learner that follows it has not played.
+        rows = rows[:-1] if np.isnan(scores[-1]).all() else rows
+        columns = columns[:-1] if np.isnan(scores[:, -1]).all() else columns
+        scores = scores[: len(rows), : len(columns)]
 
         def labels(numbers: list[int]) -> list[str]:
             steps = [league.table.versions[number].step for number in numbers]
             return ["now" if step is None else f"{step:,}" for step in steps]
 
         title = f"Score of {behaviours[0].name} (rows) against {behaviours[-1].name}, by snapshot"
-        scores = league.table.scores(rows, columns).tolist()
-        return [HeatMap(title, labels(rows), labels(columns), scores)]
+        return [HeatMap(title, labels(rows), labels(columns), scores.tolist())]
 
     def close(self) -> None:
         if self._games:

@@ -86,7 +86,7 @@ def _rival(
     theirs = runs.stored_game(run)
     if theirs.library == game.library == "openspiel" and _short(theirs) != _short(game):
         raise UserError(f"{run.root} learnt {theirs.name}, and this run {game.name}.")
-    runs.check_fit(run.facts(), games.layout)
+    runs.check_fit(run.facts(), games.layout, run.root)
     other = bots.load_bots(run.exported(), games.layout)
     return players.bot_player(other, games, generator), any(bot.samples for bot in other)
 

@@ -140,8 +140,8 @@ class League(Stored):
 
     def ratings(self) -> list[float]:
         """Each behaviour's learner's."""
-        fitted = self.table.fit()
-        return [fitted[number] for number in self.learners]
+        owns = map(self.versions, range(len(self.pools)))
+        return [self.table.steadied(own[-1], own[-2:][0]) for own in owns]
 
     def versions(self, behaviour: int) -> list[int]:
         """Those of its pool, and last its learner's."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from mixture_agents.self_play import ratings
 
+_STEADYING_GAMES = 200
+
 
 @dataclasses.dataclass
 class Version:
@@ -72,15 +74,25 @@ class PayoffTable:
         start = np.array([version.rating for version in self.versions.values()])
         return dict(zip(numbers, ratings.fit_ratings(points, start).tolist(), strict=True))
 
+    def steadied(self, learner: int, before: int) -> float:
+        """A learner's rating, averaged with that of the version `before` it by their games.
+
+        A few games say little, and are the shortest ones. The older version's count is capped, so
+        that it soon gives way.
+        """
+        fitted, own, earlier = self.fit(), self._played(learner), self._played(before)
+        share = own / max(own + min(earlier, _STEADYING_GAMES), 1)
+        return fitted[before] + share * (fitted[learner] - fitted[before])
+
     def settle(self) -> None:
         """Stores the ratings, which outlive the results of forgotten versions."""
         for number, rating in self.fit().items():
             self.versions[number].rating = rating
 
-    def scores(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
-        """Each row's mean score against each column; NaN where they have not met."""
+    def scores(self, rows: Sequence[int], columns: Sequence[int], fewest: int = 1) -> np.ndarray:
+        """Each row's mean score against each column; NaN with fewer games than `fewest`."""
         points, games = self._points(rows, columns)
-        return points / np.where(games, games, np.nan)
+        return points / np.where(games >= fewest, games, np.nan)
 
     def estimates(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
         """`scores`, with one more game that goes as the ratings expect."""
@@ -100,6 +112,10 @@ class PayoffTable:
         self.versions = {number: Version(*rest) for number, *rest in stored["versions"]}
         self.results = {(a, b): np.array(counts) for a, b, *counts in stored["results"]}
         self.games = stored["games"]
+
+    def _played(self, learner: int) -> int:
+        """Its games while it learnt, against other versions."""
+        return sum(int(n.sum()) for (a, b), n in self.results.items() if a == learner != b)
 
     def _points(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
         """`[2, rows, columns]`: the row's points, and the games, whichever of them was learning."""

@@ -24,9 +24,9 @@ def describe(layout: Layout) -> list[str]:
     return [assembly.describe(time_step.observation, action) for time_step, action in specs]
 
 
-def check_fit(facts: Mapping[str, Any], layout: Layout) -> None:
+def check_fit(facts: Mapping[str, Any], layout: Layout, run: object = "The run") -> None:
     """Refuses a game that the run's bots cannot play."""
     if facts["specs"] != (offered := describe(layout)):
         raise UserError(
-            f"The run has {'; '.join(facts['specs'])}, and the game has {'; '.join(offered)}."
+            f"{run} has {'; '.join(facts['specs'])}, and the game has {'; '.join(offered)}."
         )

@@ -63,7 +63,7 @@ def _ask(games: GameBatch, turns: Turns, row: int) -> Any:
         names = {action: games.action_name(0, player, action) for action in legal.tolist()}
         hint = "Moves: " + ", ".join(n if n == str(a) else f"{a} {n}" for a, n in names.items())
     else:
-        hint = f"A move is {np.prod(space.shape):g} numbers, in {space}."
+        hint = f"Type a move in {space}, with spaces between its numbers."
     print(hint)
     while True:
         typed = input(f"{games.layout.players[player]}> ").strip()

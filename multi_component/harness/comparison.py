@@ -56,7 +56,9 @@ def render(runs: Sequence[RunDirectory]) -> str:
         if key != metrics.STEP and not key.startswith("updates/")
     )
     note = "<p>A line is the mean of a group's runs, and its band their lowest and highest.</p>"
-    return drawing.page("Runs compared", f"{_table(groups)}\n{note}\n<main>{plots}</main>")
+    results = _table("Results", groups, _results(groups))
+    settings = _table("Settings that differ", groups, _differences(groups))
+    return drawing.page("Runs compared", f"{results}\n{note}\n<main>{plots}</main>\n{settings}")
 
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -93,22 +95,29 @@ def _named(groups: list[list[_Run]]) -> dict[str, list[_Run]]:
     return {str(f.relative_to(base)): group for f, group in zip(folders, groups, strict=True)}
 
 
-def _table(groups: dict[str, list[_Run]]) -> str:
-    """A column for each group: its results, then the settings that are not the same in all."""
-    lines = [["", *groups], ["runs", *(str(len(group)) for group in groups.values())]]
+def _results(groups: dict[str, list[_Run]]) -> list[list[str]]:
+    lines = [["runs", *(str(len(group)) for group in groups.values())]]
     results = {key: None for group in groups.values() for run in group for key in run.summary}
     for key in (key for key in results if key != "format_version"):
         cells = [_result([run.summary.get(key) for run in group]) for group in groups.values()]
         lines += [[_title(key), *cells]] if any(cells) else []
+    return lines
+
+
+def _differences(groups: dict[str, list[_Run]]) -> list[list[str]]:
     settings = [group[0].settings for group in groups.values()]
-    for key in sorted(set().union(*settings)):
-        values = [each.get(key, "") for each in settings]
-        lines += [[key, *values]] if len(set(values)) > 1 else []
+    lines = [[key, *(own.get(key, "") for own in settings)] for key in set().union(*settings)]
+    return sorted(line for line in lines if len(set(line[1:])) > 1)
+
+
+def _table(title: str, groups: dict[str, list[_Run]], lines: list[list[str]]) -> str:
+    """A column for each group."""
     rows = (
         f"<tr><th>{html.escape(name)}</th>" + "".join(f"<td>{html.escape(c)}</td>" for c in cells)
-        for name, *cells in lines
+        for name, *cells in [["", *groups], *lines]
     )
-    return f'<figure><table class="groups">{"".join(rows)}</table></figure>'
+    table = f'<table class="groups">{"".join(rows)}</table>'
+    return drawing.captioned(title, table) if lines else ""
 
 
 def _title(key: str) -> str:
@@ -121,7 +130,9 @@ def _result(values: list[Any]) -> str:
     numbers = [value for value in values if isinstance(value, int | float)]
     if len(set(numbers)) < 2:
         return report.spell(numbers[0]) if numbers else ""
-    mean, low, high = map(report.spell, (statistics.fmean(numbers), min(numbers), max(numbers)))
+    middle = statistics.fmean(numbers)
+    middle = round(middle) if all(isinstance(number, int) for number in numbers) else middle
+    mean, low, high = map(report.spell, (middle, min(numbers), max(numbers)))
     return f"{mean} ({low} to {high})"
 
 

@@ -46,7 +46,7 @@ def spell(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {spell(item)}" for name, item in value.items())
     if isinstance(value, float):
-        return f"{value:,.3f}"
+        return f"{value:,.3f}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{value:,}" if type(value) is int else str(value)
 
 

@@ -103,6 +103,15 @@ def test_each_game_has_one_opponent_throughout_though_swaps_fall_due():
     assert len({weights[0] for weights in opponents.values() if len(weights) > 1}) > 5
 
 
+def test_a_games_length_counts_its_own_moves_whenever_they_were_made():
+    experiment = started([[(mover, {}) for mover in "ababa"]], 1000, num_games=2)
+    lengths = []
+    while experiment.steps < 30:
+        experiment.advance(experiment.steps + 6)
+        lengths += [value for key, value in experiment.measure().items() if key == "game_length"]
+    assert lengths == [5, 5, 5]
+
+
 def test_the_winner_is_rated_up_though_its_last_reward_is_negative():
     a_wins = [("a", {"a": 1}), ("b", {"b": 0}), ("a", {"a": -0.01})]
     b_wins = [("b", {"b": 1}), ("a", {"a": 0}), ("b", {"b": -0.01})]

@@ -38,6 +38,16 @@ def test_wilson_limits():
     assert ratings.wilson_interval(1.0, 10) == pytest.approx((0.7225, 1.0), abs=1e-4)
 
 
+def test_a_new_learners_first_games_barely_move_its_rating():
+    table = PayoffTable()
+    first, second, third = (table.add_version(0, 1200.0) for _ in range(3))
+    table.record(second, first, [500, 0, 500])
+    table.record(third, third, [500, 0, 500])
+    table.record(third, second, [0, 0, 10])  # With the free draw, 1 to 21.
+    assert table.steadied(third, second) == pytest.approx(1200 - 400 * np.log10(21) * 10 / 210)
+    assert np.isnan(table.scores([third], [second], fewest=11))
+
+
 def test_a_table_gives_scores_both_ways_and_keeps_its_scale_as_it_forgets():
     table = PayoffTable()
     first, second, third = (table.add_version(0, 1200.0) for _ in range(3))
