@@ -1,6 +1,7 @@
 """Failures that the user can mend, and that the commands print as one line."""
 
 import numbers
+import traceback
 from typing import Any
 
 
@@ -17,3 +18,14 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
 def cause(error: BaseException) -> str:
     """The error's message on one line, without the call stack that gin appends."""
     return " ".join(str(error).split("In call to configurable")[0].split())
+
+
+def located(error: BaseException) -> str:
+    """An error of the user's own code, with its kind and the last line outside the libraries.
+
+    A `SyntaxError` names its place itself.
+    """
+    frames = [] if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if "site-packages" not in f.filename and f.filename[0] != "<"]
+    place = "".join(f" ({f.filename}, line {f.lineno})" for f in (own or frames)[-1:])
+    return f"{type(error).__name__}: {cause(error)}{place}"

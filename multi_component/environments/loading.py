@@ -31,6 +31,8 @@ def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int
         return _batched(factory, () if env_id is None else (env_id,), batch_size)
     if not env_id or not isinstance(env_id, str):
         raise UserError("This method learns in an environment: give one, as in --env=CartPole-v1.")
+    if env_id.startswith(("openspiel:", "pettingzoo:")):
+        raise UserError(f"{env_id} is a game of two teams: give --gin_file=self_play.gin.")
     if not env_id.startswith("ingraph:"):
         return TFPyEnvironment(GymnasiumEnvironment(env_id, batch_size))
     if env_id not in _IN_GRAPH:

@@ -34,8 +34,7 @@ def find_runs(folders: Iterable[str]) -> list[RunDirectory]:
     """Each folder that is a run, and the runs directly inside the others; each run once."""
     found: dict[Path, RunDirectory] = {}
     for folder in map(RunDirectory, folders):
-        inside = [RunDirectory(path.parent) for path in sorted(folder.root.glob("*/run.json"))]
-        for run in [folder] if folder.is_run or not inside else inside:
+        for run in [folder] if folder.is_run else folder.inner() or [folder]:
             run.facts()  # Refuses what is no run, or is of a newer format.
             found[run.root.resolve()] = run
     return list(found.values())

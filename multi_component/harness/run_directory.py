@@ -39,7 +39,9 @@ class RunDirectory:
     def facts(self) -> dict[str, Any]:
         """What the experiment was built from when the run first started."""
         if not self.is_run:
-            raise UserError(f"{self.root} holds no run: it has no {self.marker.name}.")
+            inner = self.inner()
+            hint = f"give one in it, such as {inner[0].root}" if inner else "it has no run.json"
+            raise UserError(f"{self.root} holds no run: {hint}.")
         stored = storage.read_json(self.marker)
         if not isinstance(stored, dict) or not {"format_version", "facts"} <= stored.keys():
             raise UserError(f"{self.marker} was not written by mixture-train.")
@@ -49,6 +51,10 @@ class RunDirectory:
                 f"reads up to {FORMAT_VERSION}: upgrade mixture-agents."
             )
         return stored["facts"]
+
+    def inner(self) -> list["RunDirectory"]:
+        """The runs directly inside this folder, as `--seeds` makes them."""
+        return [RunDirectory(path.parent) for path in sorted(self.root.glob("*/run.json"))]
 
     def exported(self) -> Path:
         """The folder of the policy, which a run that was killed may not have written."""
@@ -87,7 +93,8 @@ class RunDirectory:
         if self.is_run:
             self.facts()
             storage.recover(self.policy)
-            if not reuse:
+            # One that failed before its first save has nothing to lose.
+            if not reuse and (self.policy.exists() or any(self.checkpoints.glob("step_*"))):
                 raise UserError(
                     f"{self.root} already holds a run: continue it with --resume, or replace it "
                     "with --force."

@@ -11,7 +11,7 @@ from typing import Any
 
 import pettingzoo
 
-from multi_component.errors import UserError, cause
+from multi_component.errors import UserError, located
 
 _FACTORIES = ("parallel_env", "env", "raw_env")  # A parallel step is the cheaper.
 _FAMILIES = ("", "classic.", "butterfly.", "sisl.", "atari.")
@@ -53,6 +53,5 @@ def _import(name: str, folders: list[str]) -> ModuleType:
         except Exception as error:  # Importing runs the user's code.
             missing = isinstance(error, ModuleNotFoundError) and error.name
             if not (missing and f"{candidate}.".startswith(f"{missing}.")):
-                reason = f"{type(error).__name__}: {cause(error)}"
-                raise UserError(f"Importing {name} failed with {reason}") from error
+                raise UserError(f"Importing {name} failed with {located(error)}") from error
     raise UserError(f"No module {name} in PettingZoo, the working directory or Python's path.")

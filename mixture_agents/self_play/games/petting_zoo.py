@@ -11,7 +11,7 @@ from gymnasium import spaces
 from mixture_agents.self_play.games import modules, teams
 from mixture_agents.self_play.games.batch import GameBatch, Tick, each
 from mixture_agents.self_play.games.source import Game
-from multi_component.errors import UserError, cause
+from multi_component.errors import UserError, located
 
 _MASK = "action_mask"
 
@@ -150,8 +150,7 @@ class PettingZooGames(GameBatch):
         except UserError:
             raise
         except Exception as error:  # The game is the user's code.
-            reason = f"{type(error).__name__}: {cause(error)}"
-            raise UserError(f"{self._name} failed with {reason}") from error
+            raise UserError(f"{self._name} failed with {located(error)}") from error
 
 
 def _make(source: Game, size: int, shown: bool) -> list[Any]:

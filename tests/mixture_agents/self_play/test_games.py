@@ -141,7 +141,9 @@ def test_a_users_file_is_found_in_the_runs_folder(title, tmp_path, monkeypatch):
     (tmp_path / "own_broken.py").write_text("import no_such_library")
     assert Game(f"pettingzoo:{title}", folder=str(tmp_path)).open(2, 0).reset().to_move.all()
     del sys.modules["own_game"]
-    with pytest.raises(ValueError, match=r"failed with ModuleNotFoundError.*no_such_library"):
+    with pytest.raises(
+        ValueError, match=r"failed with ModuleNotFoundError.*no_such_library.*\.py, line 1"
+    ):
         Game("pettingzoo:own_broken", folder=str(tmp_path)).open(1, 0)
 
 

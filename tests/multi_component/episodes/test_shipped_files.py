@@ -56,6 +56,8 @@ def test_a_run_that_diverges_keeps_its_last_good_checkpoint(tmp_path):
     assert [checkpoints.step_of(p) // 100 for p in (tmp_path / "checkpoints").iterdir()] == [5]
 
 
-def test_a_table_is_refused(tmp_path):
+def test_a_table_or_a_game_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"give --gin_file=self_play\.gin"):
+        train(tmp_path, "ppo.gin", "pettingzoo:tictactoe_v3", 10)
     with pytest.raises(ValueError, match="give --env, not --data"):
         train(tmp_path, "ppo.gin", None, 10, **{"RunProblem.data": "table.csv"})

@@ -125,6 +125,14 @@ def test_a_used_or_held_directory_is_refused(tmp_path):
         train(tmp_path, 8, force=True)
 
 
+def test_a_run_that_failed_before_its_first_save_is_simply_started_again(tmp_path):
+    with pytest.raises(ValueError, match="broken"):
+        train(tmp_path / "seed_1", 40, fail_at=12)
+    assert train(tmp_path / "seed_1", 40)["environment_steps"] == 40
+    with pytest.raises(UserError, match=r"holds no run: give one in it, such as .*seed_1"):
+        RunDirectory(tmp_path).facts()
+
+
 def test_force_removes_only_the_run_and_only_once_the_new_one_works(tmp_path):
     train(tmp_path, 48)
     (tmp_path / "notes.txt").write_text("mine")
