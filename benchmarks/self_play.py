@@ -28,7 +28,7 @@ RUNS = {
     "kuhn": ("self_play_poker.gin", "kuhn_poker", 2_500_000),
     "leduc": ("self_play_poker.gin", "leduc_poker", 30_000_000),
     "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
-    "connect_four": ("self_play.gin", "connect_four", 9_000_000),
+    "connect_four": ("self_play.gin", "connect_four", 26_000_000),
 }
 # ML-Agents' self-play recipe, with its PPO's clip and learning rate.
 ML_AGENTS = [

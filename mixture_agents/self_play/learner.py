@@ -22,7 +22,7 @@ from multi_component.harness.stepper import Stepper
 from multi_component.trainer import MultiComponentAgentTrainer
 
 _MOST_LANES = 32
-_BLOCK_COLUMNS = 128
+_FEWEST_COLUMNS, _MOST_COLUMNS = 128, 1024
 
 
 def specs_of(behaviour: Behaviour) -> tuple[Any, Any]:
@@ -58,14 +58,17 @@ class Learner:
         self.agent = agent = assembly.build_agent(factory, *specs_of(behaviour), clock)
         spec, width = agent.collect_data_spec, min(_MOST_LANES, settings.num_games)
         self._variables = list(agent.collect_policy.variables())
-        self._lanes = Lanes(spec, width, _BLOCK_COLUMNS)
+        trainer, compiled = MultiComponentAgentTrainer(), is_compilable(agent)
+        components = trainer.components(agent).values()
+        # Each call to store a block copies the buffer, so a block holds all of a turn if it can.
+        rows = 3 * min(component.interval or 1 for component in components) // 2
+        self._columns = min(max(rows // width, _FEWEST_COLUMNS), _MOST_COLUMNS)
+        self._lanes = Lanes(spec, width, self._columns)
         # A lane's next piece is of another game, and only a first step wipes a memory.
         remembers = bool(tf.nest.flatten(agent.collect_policy.policy_state_spec))
         horizon = math.inf if remembers else settings.time_horizon
         self.streams = Streams(spec, settings.num_games * players, horizon, self._lanes.put)
 
-        trainer, compiled = MultiComponentAgentTrainer(), is_compilable(agent)
-        components = trainer.components(agent).values()
         self._buffer = assembly.build_buffer(spec, components, width, settings.replay_steps)
         self._scheduler = trainer.create_training_scheduler(
             agent, self._buffer, fixed_shapes=compiled
@@ -89,7 +92,7 @@ class Learner:
         moves = self._lanes.moves()
         if moves.sum() < self._moves_to_turn:
             return
-        while len(used := np.trim_zeros(moves[:_BLOCK_COLUMNS], "b")):
+        while len(used := np.trim_zeros(moves[: self._columns], "b")):
             for variable, rows in zip(self._block, self._lanes.front(), strict=True):
                 variable.assign(rows, read_value=False)
             self._column.assign(0, read_value=False)
