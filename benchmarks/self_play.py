@@ -111,21 +111,32 @@ def learn(name, root, seed, steps, bindings):
     return result | judged(name, mixture_agents.load_openspiel_policy(root))
 
 
-def speed(bindings):
-    """Moves a second of self_play.gin at tic-tac-toe, training included: the median of 3 spans."""
+def _warmed_up(bindings):
+    """self_play.gin at tic-tac-toe, compiled and with its pool full."""
     gin.clear_config()
     config.parse(["self_play.gin"], bindings, {})
     seeding.seed_everything(0)
     experiment = RunSettings().experiment(Setup(Problem(env="openspiel:tic_tac_toe"), 0, 10**6))
-    for snapshot in range(1, 11):  # Compiles, and fills the pool.
+    for snapshot in range(1, 11):
         experiment.advance(4_000 * snapshot)
         experiment.league.take_snapshot()
-    rates = []
-    for _ in range(3):
-        before, started = experiment.steps, time.perf_counter()
-        experiment.advance(before + 100_000)
-        rates.append(round((experiment.steps - before) / (time.perf_counter() - started)))
-    return {"moves_per_second": sorted(rates)[1], "spans": rates}
+    return experiment
+
+
+def speeds(bindings):
+    """Moves a second, training included. The variants take turns, as a machine's speed drifts."""
+    only_pool = ["SelfPlaySettings.play_against_latest_model_ratio = 0"]
+    only_pool += ["SelfPlaySettings.matchmaking = 'uniform'"]
+    variants = {f"pool_{n}": [*only_pool, f"SelfPlaySettings.window = {n}"] for n in (1, 10)}
+    runs = {name: _warmed_up(own + bindings) for name, own in {"shipped": [], **variants}.items()}
+    rates = {name: [] for name in runs}
+    for _ in range(5):
+        for name, experiment in runs.items():
+            before, started = experiment.steps, time.perf_counter()
+            experiment.advance(before + 100_000)
+            rates[name].append(round((experiment.steps - before) / (time.perf_counter() - started)))
+    for name, spans in rates.items():
+        yield {"benchmark": name, "moves_per_second": sorted(spans)[2], "spans": spans}
 
 
 def main():
@@ -138,13 +149,7 @@ def main():
     parser.add_argument("--gin_param", action="append", default=[])
     given = parser.parse_args()
     if given.name == "speed":
-        only_pool = ["SelfPlaySettings.play_against_latest_model_ratio = 0"]
-        only_pool += ["SelfPlaySettings.matchmaking = 'uniform'"]
-        variants = {f"pool_{n}": [*only_pool, f"SelfPlaySettings.window = {n}"] for n in (1, 10)}
-        for variant, bindings in {"shipped": [], **variants}.items():
-            print(
-                json.dumps({"benchmark": variant, **speed(bindings + given.gin_param)}), flush=True
-            )
+        print(*map(json.dumps, speeds(given.gin_param)), sep="\n")
         return
     label = given.name + "_ml_agents" * given.ml_agents
     bindings = ML_AGENTS * given.ml_agents + given.gin_param

@@ -1,6 +1,7 @@
 """PPO's steps a second with Ray workers, training included, and the bytes that they move.
 
 python -m tests.offline python -m benchmarks.workers {waiting,busy,instant} [--workers 1 4]
+    [--environments 16]
 
 Bytes are those of the loopback device, which in a namespace of its own only this run uses.
 """
@@ -24,9 +25,10 @@ def loopback_bytes():
     return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
 
 
-def measure(simulator, workers):
+def measure(simulator, workers, environments):
     gin.clear_config()
     config.parse(["ppo.gin"], [f"GymnasiumEnvironment.make_arguments = {simulator}"], {})
+    gin.bind_parameter("EpisodicSettings.num_environments", environments)
     problem = Problem(env="benchmarks.simulators:SlowCartPole-v0")
     setup = Setup(problem, seed=0, steps=10**6, workers=workers)
     with contextlib.closing(RunSettings().experiment(setup)) as experiment:
@@ -40,11 +42,12 @@ def measure(simulator, workers):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("simulator", choices=SIMULATORS)
-    parser.add_argument("--workers", nargs="+", type=int, default=[1, 2, 4, 8, 16])
+    parser.add_argument("--workers", nargs="+", type=int, default=[1, 2, 4, 8])
+    parser.add_argument("--environments", type=int, default=16)
     given = parser.parse_args()
     with cluster.connected(None):
         for count in given.workers:
-            result = measure(SIMULATORS[given.simulator], count)
+            result = measure(SIMULATORS[given.simulator], count, given.environments)
             print(f"{given.simulator}, {count} workers: {result}", flush=True)
 
 
