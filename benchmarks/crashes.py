@@ -27,7 +27,7 @@ MOMENTS = {
     "export": (".policy.partial", 0.03),
     "save": ("checkpoints/.step_*.partial", 0.03),
     "training": ("tensorboard/*", 0.3),
-    "start": (".", 3.0),
+    "start": ("run.json", 3.0),
 }
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["mixture_agents.configurables"])  # Spares each its imports.
