@@ -26,7 +26,6 @@ class Arena(Stored):
         self._sides = np.array(layout.sides)
         self._behaviours = np.tile([layout.behaviour_of(side) for side in layout.sides], shape[0])
         self._first = np.ones(shape, bool)
-        self._moves = np.zeros(shape[0], np.int64)
         self._actors = [Actor(own.agent.collect_policy, self._first.size) for own in learners]
         self._totals: dict[str, float] = collections.defaultdict(float)
 
@@ -48,7 +47,6 @@ class Arena(Stored):
                 players = own[keys[own] == key]
                 _by_player(chosen)[players] = self._act(behaviour, key, players)
         self._first[tick.to_move] = False
-        self._moves += tick.to_move.sum(1)
         self._take(self._games.step(actions))
         return len(movers)
 
@@ -82,7 +80,6 @@ class Arena(Stored):
         self._tick, league = tick, self._league
         has_left = tick.terminated | tick.truncated
         self._first |= has_left | tick.started[:, None]
-        self._moves[tick.started] = 0
         league.seat(np.flatnonzero(tick.started))
         players = len(self._sides)
         for learner, observation in zip(self._learners, tick.observation, strict=True):
@@ -95,7 +92,7 @@ class Arena(Stored):
                 streams.stop(np.flatnonzero(tick.over.repeat(players)))  # Of games cut short.
         if len(ended := np.flatnonzero(tick.over)):
             self._totals["games"] += len(ended)
-            self._totals["moves"] += int(self._moves[ended].sum())
+            self._totals["moves"] += int(tick.moves[ended].sum())
             self._totals["score"] += float(league.record(ended, tick.score[ended]).sum())
             self._totals["return"] += float(tick.returns[ended, league.sides[ended]].sum())
 

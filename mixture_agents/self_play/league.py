@@ -140,8 +140,10 @@ class League(Stored):
 
     def ratings(self) -> list[float]:
         """Each behaviour's learner's."""
-        owns = map(self.versions, range(len(self.pools)))
-        return [self.table.steadied(own[-1], own[-2:][0]) for own in owns]
+        return [
+            self.table.steadied(learner, self.snapshots[pool[-1]].version if pool else learner)
+            for learner, pool in zip(self.learners, self.pools, strict=True)
+        ]
 
     def versions(self, behaviour: int) -> list[int]:
         """Those of its pool, and last its learner's."""

@@ -26,6 +26,7 @@ class Tick(NamedTuple):
       over: `[B]`. Nobody is to move, and the next step starts a new game.
       score: `[B]`, side 0's where the game is over: 1 for a win, 0.5 for a draw, 0 for a loss.
       returns: `[B, 2]`, the rewards of each side's average player since the game started.
+      moves: `[B]`, made since the game started.
     """
 
     observation: tuple[Any, ...]
@@ -37,6 +38,7 @@ class Tick(NamedTuple):
     over: np.ndarray
     score: np.ndarray
     returns: np.ndarray
+    moves: np.ndarray
 
 
 class GameBatch(abc.ABC):
@@ -71,7 +73,7 @@ class GameBatch(abc.ABC):
             raise UserError("The game gave a reward that is not finite.")
         self._returns[tick.started], self._moves[tick.started] = 0, 0
         self._returns += tick.reward @ self._side_means
-        tick.returns[:] = self._returns
+        tick.returns[:], tick.moves[:] = self._returns, self._moves
         too_long = self._moves >= self._max_moves
         tick.over[too_long], tick.to_move[too_long] = True, False
         self._moves += tick.to_move.sum(1)
@@ -110,6 +112,7 @@ class GameBatch(abc.ABC):
             over=np.zeros(self.size, bool),
             score=np.full(self.size, np.nan),
             returns=np.zeros((self.size, 2)),
+            moves=np.zeros(self.size, np.int64),
         )
 
 
