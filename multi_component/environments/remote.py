@@ -103,8 +103,7 @@ class _Share:
         return self._under(parameters).reset()
 
     def step(self, action: Any, parameters: Mapping[str, float]) -> TimeStep:
-        # What Ray delivers is read-only, and a simulator may clip its action in place.
-        return self._under(parameters).step(tf.nest.map_structure(np.array, action))
+        return self._under(parameters).step(action)
 
     def close(self) -> None:
         loading.close(self._environment)

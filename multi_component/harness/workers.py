@@ -1,6 +1,7 @@
 """Objects that live in Ray actors, are called together, and are replaced when they fail."""
 
 import contextlib
+import functools
 import itertools
 import random
 from collections.abc import Callable, Sequence
@@ -9,11 +10,11 @@ from typing import Any
 import numpy as np
 import ray
 
-from multi_component.errors import UserError, cause
+from multi_component.errors import UserError
+from multi_component.harness.worker import Worker, WorkerError
 
 _FAILURES_ALLOWED = 2
 _CALLS_TO_FORGIVE = 1000
-_START_SECONDS = 300
 _CLOSE_SECONDS = 10
 
 
@@ -42,12 +43,13 @@ class Workers:
         self.rows = [slice(*pair) for pair in itertools.pairwise(edges)]
         self._make, self._say = make, say
         self._failures, self._sound_calls = [0] * count, [0] * count
-        self._actors = [self._new_actor() for _ in self.rows]
+        self._workers = [self._start(index) for index in range(count)]
         try:
-            ray.get([self._build(index) for index in range(count)], timeout=_START_SECONDS)
-        except ray.exceptions.RayError as error:
+            for worker in self._workers:
+                worker.wait_until_ready()
+        except WorkerError as error:
             self.close()
-            raise UserError(f"A worker could not start: {_own_words(error)}") from error
+            raise UserError(f"A worker could not start: {error}") from error
 
     def call(
         self,
@@ -60,50 +62,45 @@ class Workers:
         For a worker that fails, a new one answers: to the same call, or to the method and the
         arguments that `restart(index)` gives.
         """
-        pending = [
-            a.call.remote(method, own) for a, own in zip(self._actors, arguments, strict=True)
-        ]
+        for worker, own in zip(self._workers, arguments, strict=True):
+            worker.send(method, own)
         answers = []
-        for index, reference in enumerate(pending):
+        for index, worker in enumerate(self._workers):
             try:
-                answers.append(ray.get(reference))
+                answers.append(worker.receive())
                 self._sound_calls[index] += 1
-            except ray.exceptions.RayError as error:
+            except WorkerError as error:
                 retry = restart(index) if restart else (method, arguments[index])
                 answers.append(self._replace(index, error, retry))
         return answers
 
     def close(self) -> None:
-        closing = [actor.call.remote("close", ()) for actor in self._actors]
+        closing = [worker.close() for worker in self._workers]
         with contextlib.suppress(ray.exceptions.RayError):
             ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
-        while self._actors:
-            ray.kill(self._actors.pop())
+        while self._workers:
+            self._workers.pop().kill()
 
-    def _replace(self, index: int, error: Exception, retry: tuple[str, tuple]) -> Any:
+    def _replace(self, index: int, error: WorkerError, retry: tuple[str, tuple]) -> Any:
         if self._sound_calls[index] >= _CALLS_TO_FORGIVE:
             self._failures[index] = 0
         self._sound_calls[index] = 0
         while self._failures[index] < _FAILURES_ALLOWED:
             self._failures[index] += 1
-            self._say(f"Warning: replacing worker {index}, which failed: {_own_words(error)}")
-            ray.kill(self._actors[index])
-            self._actors[index] = self._new_actor()
+            self._say(f"Warning: replacing worker {index}, which failed: {error}")
+            self._workers[index].kill()
+            self._workers[index] = worker = self._start(index)
             try:
-                ray.get(self._build(index), timeout=_START_SECONDS)
-                return ray.get(self._actors[index].call.remote(*retry))
-            except ray.exceptions.RayError as again:
+                worker.wait_until_ready()
+                worker.send(*retry)
+                return worker.receive()
+            except WorkerError as again:
                 error = again
-        raise UserError(f"Worker {index} keeps failing: {_own_words(error)}") from error
+        raise UserError(f"Worker {index} keeps failing: {error}") from error
 
-    def _new_actor(self) -> Any:
-        # Our own local Ray offers no CPUs, so workers that mostly wait may outnumber the cores.
-        cpus = min(1, ray.cluster_resources().get("CPU", 0))
-        return _RemoteHost.options(num_cpus=cpus, scheduling_strategy="SPREAD").remote()
-
-    def _build(self, index: int) -> Any:
+    def _start(self, index: int) -> Worker:
         rows = self.rows[index]
-        return self._actors[index].build.remote(self._make, rows.stop - rows.start)
+        return Worker(functools.partial(self._make, rows.stop - rows.start))
 
 
 def seed_globals(seed: Sequence[int]) -> None:
@@ -111,25 +108,3 @@ def seed_globals(seed: Sequence[int]) -> None:
     words = np.random.SeedSequence(seed).generate_state(4)
     random.seed(words.tobytes())
     np.random.seed(words)
-
-
-class _Host:
-    def build(self, make: Callable[[int], Any], size: int) -> None:
-        self._held = make(size)
-
-    def call(self, method: str, arguments: tuple) -> Any:
-        return getattr(self._held, method)(*arguments)
-
-
-_RemoteHost: Any = ray.remote(_Host)
-
-
-def _own_words(error: Exception) -> str:
-    """What the worker raised, without Ray's account of how it travelled."""
-    if isinstance(error, ray.exceptions.RayTaskError):
-        return f"{type(error.cause).__name__}: {cause(error.cause)}"
-    if isinstance(error, ray.exceptions.RayActorError):
-        return "its process died."
-    if isinstance(error, ray.exceptions.GetTimeoutError):
-        return f"it was not ready in {_START_SECONDS} s. Each needs a free CPU of the cluster."
-    return cause(error)

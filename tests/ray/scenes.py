@@ -5,8 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
+import traceback
 from pathlib import Path
 from unittest import mock
+
+import numpy as np
 
 from multi_component.errors import UserError
 from multi_component.harness import cluster
@@ -18,11 +22,19 @@ def failures():
             self.size = size
 
         def answer(self, fault=None):
-            if fault == "die":
+            if fault == "fork and die" and not os.fork():
+                Path("child").touch()
+                while Path("child").exists():
+                    time.sleep(0.1)
+            if fault in ("die", "fork and die"):
                 os.kill(os.getpid(), signal.SIGKILL)
             if fault:
-                raise OSError(fault)
+                raise ConnectionError(fault)
             return self.size, os.getpid()
+
+        def clip(self, action):
+            by_socket = any(frame.name == "serve" for frame in traceback.extract_stack())
+            return action.clip(0, 1, out=action).sum().item(), by_socket
 
     seen = {"said": []}
     with cluster.connected(None):
@@ -31,6 +43,10 @@ def failures():
         workers = Workers(Share, 5, 2, seen["said"].append)
         seen["before"] = workers.call("answer", [(), ()])
         seen["after"] = workers.call("answer", [("die",), ()], restart=lambda _: ("answer", ()))
+        read_only = np.frombuffer(np.full(10**6, 2.0).tobytes())  # It overfills a socket.
+        seen["clipped"] = workers.call("clip", [(read_only,)] * 2)
+        workers.call("answer", [("fork and die",), ()], restart=lambda _: ("answer", ()))
+        Path("child").unlink()
         try:
             workers.call("answer", [(), ("no licence",)])
         except UserError as error:
@@ -43,7 +59,7 @@ def failures():
 
 
 def two_nodes():
-    """The run's folder is a mount that only the command itself has."""
+    """The run's folder and the temporary one are in a mount that only the command itself has."""
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     import ray.cluster_utils
 
@@ -53,7 +69,7 @@ def two_nodes():
             nodes.add_node(num_cpus=1, include_dashboard=False)
     try:
         Path("private").mkdir()
-        script = 'mount -t tmpfs none private && "$@" && cp -r private/run .'
+        script = 'mount -t tmpfs none private && TMPDIR=$PWD/private "$@" && cp -r private/run .'
         where = ["--root_dir=private/run", f"--ray_address={nodes.address}"]
         subprocess.run(["unshare", "-m", "sh", "-c", script, "", *sys.argv[2:], *where], check=True)
         ray.init(nodes.address)

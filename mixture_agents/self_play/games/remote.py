@@ -49,8 +49,7 @@ class _Share:
         return self._games[0].reset()
 
     def step(self, actions: tuple[np.ndarray, ...]) -> Tick:
-        # What Ray delivers is read-only, and a game may clip its action in place.
-        return self._games[0].step(tuple(map(np.array, actions)))
+        return self._games[0].step(actions)
 
     def close(self) -> None:
         while self._games:
