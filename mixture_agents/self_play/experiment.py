@@ -47,6 +47,11 @@ class SelfPlayExperiment(Experiment):
     def __init__(self, setup: Setup) -> None:
         self._setup, self._settings = setup, (settings := SelfPlaySettings())
         self._game = _game(setup)
+        if (stored := _stored_game(setup)) and stored.rules != self._game.rules:
+            raise UserError(
+                f"The run's snapshots and ratings are of {stored.rules}. To go on in "
+                f"{self._game.rules}, start a new run with --init_from."
+            )
         with contextlib.closing(self._game.open(1, 0)) as probe:
             self._layout = layout = probe.layout
         if setup.facts:
@@ -191,14 +196,12 @@ def _game(setup: Setup) -> Game:
     problem = setup.problem
     if problem.data or problem.label or problem.log:
         raise UserError("Self-play learns in a game: give --env, not --data, --label or --log.")
-    stored = Game(**setup.facts["game"]) if setup.facts and setup.resumed else None
-    game = SelfPlaySettings().game(problem.env, stored.folder if stored else None)
-    if stored and stored.rules != game.rules:
-        raise UserError(
-            f"The run's snapshots and ratings are of {stored.rules}. To go on in {game.rules}, "
-            "start a new run with --init_from."
-        )
-    return game
+    stored = _stored_game(setup)
+    return SelfPlaySettings().game(problem.env, stored.folder if stored else None)
+
+
+def _stored_game(setup: Setup) -> Game | None:
+    return Game(**setup.facts["game"]) if setup.facts and setup.resumed else None
 
 
 def _factory(stated: Any, behaviour: str) -> Any:

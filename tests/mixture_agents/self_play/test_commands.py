@@ -145,6 +145,12 @@ def test_the_command_plays_poker_and_shows_only_ones_own_card(poker, tmp_path):
     assert shown.splitlines()[2] in "012"
 
 
+def test_a_bot_is_judged_under_other_rules_that_it_can_play(poker):
+    gin.clear_config()
+    reversed_payoffs = {"RunProblem.env": "openspiel:misere(game=kuhn_poker())"}
+    assert commands.judge(poker, [], reversed_payoffs, 10)["exploitability"] > 0.3
+
+
 def test_a_resume_in_another_game_is_refused(board):
     with pytest.raises(ValueError, match="ratings are of openspiel:tic_tac_toe"):
         train(board.root, "self_play.gin", "openspiel:connect_four", 10**6, resume=True)
