@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from multi_component import seeding
 from multi_component.errors import UserError, cause
-from multi_component.harness import checkpoints, cluster, config, loop, report, storage
+from multi_component.harness import checkpoints, cluster, config, loop, metrics, report, storage
 from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import SOURCES, Problem, RunSettings
@@ -79,7 +79,9 @@ def train(
                     checkpoints.save(run.checkpoints, experiment, {})
             storage.write_text(run.config, config.in_effect())
             notes = checkpoints.notes_of(saved) if saved and resume else {}
-            return loop.run_loop(run, experiment, settings, end, notes)
+            summary = loop.run_loop(run, experiment, settings, end, notes)
+    _warn_if_untrained(run)
+    return summary
 
 
 def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
@@ -161,6 +163,12 @@ def _starting_point(
     if not saved and not is_own:
         raise UserError(f"{source.root} has no checkpoint to start from.")
     return checkpoints.notes_of(saved)["facts"] if saved else facts, saved
+
+
+def _warn_if_untrained(run: RunDirectory) -> None:
+    kinds = {key.partition("/")[0] for row in metrics.read_rows(run) for key in row}
+    if "updates" in kinds and "loss" not in kinds:
+        say("Warning: the run ended before its first update: --resume it with more --steps.")
 
 
 def _reopen(run: RunDirectory, experiment: Experiment) -> None:

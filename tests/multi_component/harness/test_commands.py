@@ -55,6 +55,13 @@ def test_periods_are_absolute_steps_and_the_run_directory_is_complete(tmp_path):
     assert "CountingExperiment.batch = 4" in (tmp_path / "config.gin").read_text()
 
 
+@pytest.mark.parametrize("row", [{"updates/a": 0}, {"updates/a": 1, "loss/a": 0.5}])
+def test_only_a_run_with_no_update_is_warned_of(tmp_path, mocker, capsys, row):
+    mocker.patch.object(CountingExperiment, "measure", return_value=row)
+    train(tmp_path, 8)
+    assert ("before its first update" in capsys.readouterr().err) == ("loss/a" not in row)
+
+
 def test_the_default_log_period_grows_with_the_run():
     settings, step, count = RunSettings(CountingExperiment), 0, 0
     while step < 10**9:
