@@ -144,6 +144,7 @@ def _draw(key: str, groups: dict[str, list[_Run]], axes: Axes) -> dict[str, Any]
             colour, dashes = f"C{index % _COLOURS}", _DASHES[index // _COLOURS % len(_DASHES)]
             marker = "o" if len(steps) < 3 else ""
             (legend[name],) = axes.plot(steps, mean, color=colour, linestyle=dashes, marker=marker)
-            axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
+            edge = 8 if len(steps) == 1 else 0  # A band over one step has no area.
+            axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=edge)
     axes.grid(alpha=0.3)
     return legend
