@@ -3,11 +3,12 @@
 python -m tests.offline python -m benchmarks.workers {waiting,busy,instant} [--workers 1 4]
     [--environments 16]
 
-Bytes are those of the loopback device, which in a namespace of its own only this run uses.
+Bytes are all that the learner's process reads and writes, which in training is its sockets.
 """
 
 import argparse
 import contextlib
+import statistics
 import time
 from pathlib import Path
 
@@ -19,10 +20,18 @@ from multi_component.harness.settings import Problem, RunSettings
 
 SIMULATORS = {"waiting": {"wait": 0.005}, "busy": {"work": 0.005}, "instant": {}}
 STEPS_AN_UPDATE = 2048
+SPANS = 5
 
 
-def loopback_bytes():
-    return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
+def bytes_moved():
+    counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(counts["rchar"]) + int(counts["wchar"])
+
+
+def one_update(experiment, to_step):
+    before, moved, started = experiment.steps, bytes_moved(), time.perf_counter()
+    experiment.advance(to_step)
+    return (experiment.steps - before) / (time.perf_counter() - started), bytes_moved() - moved
 
 
 def measure(simulator, workers, environments):
@@ -33,10 +42,12 @@ def measure(simulator, workers, environments):
     setup = Setup(problem, seed=0, steps=10**6, workers=workers)
     with contextlib.closing(RunSettings().experiment(setup)) as experiment:
         experiment.advance(STEPS_AN_UPDATE)
-        before, moved, started = experiment.steps, loopback_bytes(), time.perf_counter()
-        experiment.advance(2 * STEPS_AN_UPDATE)
-        rate = (experiment.steps - before) / (time.perf_counter() - started)
-        return f"{rate:,.0f} steps a second, {loopback_bytes() - moved:,} bytes an update"
+        spans = [one_update(experiment, (2 + index) * STEPS_AN_UPDATE) for index in range(SPANS)]
+    rates, moved = zip(*spans, strict=True)
+    return (
+        f"{statistics.median(rates):,.0f} steps a second ({min(rates):,.0f} to {max(rates):,.0f}), "
+        f"{statistics.median(moved):,} bytes an update"
+    )
 
 
 def main():

@@ -16,6 +16,8 @@ from multi_component.environments import loading
 from multi_component.errors import UserError
 from multi_component.harness.workers import Workers, seed_globals
 
+_Flat = list[np.ndarray]  # Nests travel flat: mapping over them would slow every step.
+
 
 class RemoteEnvironment(PyEnvironment):
     """A worker that is lost answers its step with the first of new episodes.
@@ -69,17 +71,19 @@ class RemoteEnvironment(PyEnvironment):
 
     def _reset(self) -> TimeStep:
         starts = [self._start(index)[1] for index in range(len(self._workers.rows))]
-        return _joined(self._workers.call("start", starts))
+        return self._joined(self._workers.call("start", starts))
 
     def _step(self, action: Any) -> TimeStep:
-        shares = [
-            (tf.nest.map_structure(lambda part, rows=rows: part[rows], action), self._parameters)
-            for rows in self._workers.rows
-        ]
-        return _joined(self._workers.call("step", shares, restart=self._start))
+        parts = tf.nest.flatten(action)
+        shares = [([part[rows] for part in parts], self._parameters) for rows in self._workers.rows]
+        return self._joined(self._workers.call("step", shares, restart=self._start))
 
     def _start(self, _: int) -> tuple[str, tuple]:
         return "start", (next(self._seeds), self._parameters)
+
+    def _joined(self, shares: list[_Flat]) -> TimeStep:
+        parts = [np.concatenate(arrays) for arrays in zip(*shares, strict=True)]
+        return tf.nest.pack_sequence_as(self._time_step_spec, parts)
 
 
 class _Share:
@@ -97,13 +101,14 @@ class _Share:
     def specs(self) -> tuple[TimeStep, Any]:
         return self._environment.pyenv.time_step_spec(), self._environment.pyenv.action_spec()
 
-    def start(self, seed: tuple[int, ...], parameters: Mapping[str, float]) -> TimeStep:
+    def start(self, seed: tuple[int, ...], parameters: Mapping[str, float]) -> _Flat:
         seed_globals(seed)
         loading.seed(self._environment, *seed)
-        return self._under(parameters).reset()
+        return tf.nest.flatten(self._under(parameters).reset())
 
-    def step(self, action: Any, parameters: Mapping[str, float]) -> TimeStep:
-        return self._under(parameters).step(action)
+    def step(self, parts: _Flat, parameters: Mapping[str, float]) -> _Flat:
+        action = tf.nest.pack_sequence_as(self._environment.action_spec(), parts)
+        return tf.nest.flatten(self._under(parameters).step(action))
 
     def close(self) -> None:
         loading.close(self._environment)
@@ -113,7 +118,3 @@ class _Share:
             loading.set_parameters(self._environment, parameters)
             self._parameters = parameters
         return self._environment.pyenv
-
-
-def _joined(parts: list[TimeStep]) -> TimeStep:
-    return tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
