@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import gin
+import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
@@ -73,7 +74,7 @@ class TurnDefinition(TrainingDefinition):
 
 @dataclasses.dataclass(frozen=True)
 class _Clock:
-    """The arithmetic of a definition's turns, on Python integers or on tensors."""
+    """The arithmetic of a definition's turns, on NumPy integers or on tensors."""
 
     interval: int
     first_step: int
@@ -142,8 +143,9 @@ class TFTrainingScheduler(tf.Module):
         """
         if not tf.executing_eagerly():
             raise UserError("maybe_train's keys depend on the step: in a graph, call run_due.")
-        now = int(_read_steps(environment_steps))
-        done = {name: int(step) for name, step in self._done_through.items()}
+        # Eager TensorFlow caches each Python number that it meets, for ever, but not NumPy's.
+        now = np.int64(_read_steps(environment_steps))
+        done = {name: step.numpy() for name, step in self._done_through.items()}
         losses = {}
         while due := [e for e in self._entries if e.clock.due_after(done[e.name]) <= now]:
             entry = min(due, key=lambda e: e.clock.due_after(done[e.name]))

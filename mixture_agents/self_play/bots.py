@@ -77,9 +77,9 @@ class LiveBot(Bot):
 
     def follow(self, share: float) -> None:
         """Moves the averages that share of the way to the agent's weights."""
+        old, new = np.float32(1 - share), np.float32(share)
         for average, weight in zip(self.averages, self._followed, strict=True):
-            is_float = weight.dtype.is_floating
-            average.assign((1 - share) * average + share * weight if is_float else weight)
+            average.assign(average * old + weight * new if weight.dtype.is_floating else weight)
 
     def save(self, directory: Path) -> None:
         # Under a global seed, every copy of the export would draw the same moves.

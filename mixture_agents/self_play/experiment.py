@@ -94,7 +94,7 @@ class SelfPlayExperiment(Experiment):
         steps = self.steps
         while steps < to_step:
             steps += self._arena.step()
-            self._steps.assign(steps, read_value=False)
+            self._steps.assign(np.int64(steps), read_value=False)
             self.learners[self.league.learning].train()
             if steps >= self._league_due:
                 self._run_league()

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.metrics.tf_metrics import EnvironmentSteps
 from tf_agents.trajectories import Trajectory
@@ -57,7 +58,7 @@ class Stepper(tf.Module):
 
     def advance(self, to_step: int) -> None:
         """Runs whole batches until `to_step`. Raises `UserError` if a loss was not finite."""
-        self._stretch(tf.constant(to_step, tf.int64))
+        self._stretch(tf.constant(np.int64(to_step)))
         for name, loss in self._losses.peek().items():
             if not math.isfinite(loss):
                 raise UserError(f"The loss of {name} became {loss} by step {self.steps:,}.")
