@@ -45,7 +45,11 @@ class Worker:
     def wait_until_ready(self) -> None:
         _unpack(_fetch(self._task, _START_SECONDS))
         # Only this account can enter the folder, and it is gone once the actor has dialled.
-        with tempfile.TemporaryDirectory() as folder, connection.Listener(f"{folder}/s") as door:
+        with (
+            contextlib.suppress(OSError),  # As when the path is too long for a socket.
+            tempfile.TemporaryDirectory() as folder,
+            connection.Listener(f"{folder}/s") as door,
+        ):
             if _fetch(self._actor.dial.remote(door.address)):
                 self._socket = door.accept()
                 self._actor.serve.remote()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -44,8 +45,9 @@ def failures():
         seen["before"] = workers.call("answer", [(), ()])
         seen["after"] = workers.call("answer", [("die",), ()], restart=lambda _: ("answer", ()))
         read_only = np.frombuffer(np.full(10**6, 2.0).tobytes())  # It overfills a socket.
-        seen["clipped"] = workers.call("clip", [(read_only,)] * 2)
+        tempfile.tempdir = tempfile.mkdtemp("too_long_for_a_socket" * 6, dir=".")
         workers.call("answer", [("fork and die",), ()], restart=lambda _: ("answer", ()))
+        seen["clipped"] = workers.call("clip", [(read_only,)] * 2)
         Path("child").unlink()
         try:
             workers.call("answer", [(), ("no licence",)])
