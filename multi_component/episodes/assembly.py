@@ -1,7 +1,7 @@
 """Builds the agent and the replay buffer for an environment, and refuses what does not fit."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ _DEFAULT_REPLAY_BYTES = 2**30
 
 def describe(observation_spec: Any, action_spec: Any) -> str:
     """The specs on one line. Two that are described alike can share a policy."""
-    observations = tf.nest.map_structure(_describe_array, observation_spec)
-    actions = tf.nest.map_structure(lambda s: _describe_array(s) + _describe_bounds(s), action_spec)
+    observations = _describe_nest(_describe_array, observation_spec)
+    actions = _describe_nest(lambda s: _describe_array(s) + _describe_bounds(s), action_spec)
     return f"observations {observations} and actions {actions}".replace("'", "")
 
 
@@ -76,6 +76,15 @@ def _columns_needed(component: Component, width: int, replay_steps: int) -> tupl
         return data.columns(steps + width, width), "the steps between updates, as in rollout_steps"
     shortest = data.num_steps if isinstance(data, Sample) else 2
     return max(-(-replay_steps // width), shortest), "replay_steps"
+
+
+def _describe_nest(spell: Callable[[Any], str], nest: Any) -> Any:
+    """In plain containers: a module wraps those that it holds, and a wrapper prints otherwise."""
+    if isinstance(nest, Mapping):
+        return {key: _describe_nest(spell, part) for key, part in nest.items()}
+    if tf.nest.is_nested(nest):
+        return tuple(_describe_nest(spell, part) for part in nest)
+    return spell(nest)
 
 
 def _describe_array(spec: Any) -> str:

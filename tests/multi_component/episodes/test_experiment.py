@@ -154,6 +154,26 @@ def test_an_environments_own_error_is_one_line():
         tasks.experiment("dqn", broken).advance(10)
 
 
+@pytest.mark.parametrize("method", ["ppo", "dqn"])
+def test_nests_inside_nests_are_learnt_from_and_served(method, tmp_path):
+    def nested():
+        spaces, box = gymnasium.spaces, gymnasium.spaces.Box(-5, 5, (1,))
+        space = spaces.Dict([("z", spaces.Tuple([box, box])), ("a", spaces.Dict(b=box))])
+        return gymnasium.wrappers.TransformObservation(
+            gymnasium.make("CartPole-v1"),
+            lambda x: {"z": (x[:1], x[1:2]), "a": {"b": x[2:3]}},
+            space,
+        )
+
+    experiment = tasks.experiment(method, nested)
+    experiment.advance(1100)
+    assert min(experiment.results()["updates"].values()) > 0
+    experiment.export(tmp_path)
+    model, inputs = tf.saved_model.load(str(tmp_path)), tf.zeros([3, 1])
+    action = model.signatures["serving_default"](a_b=inputs, z_0=inputs, z_1=inputs)["action"]
+    assert action.shape == [3]
+
+
 def test_an_agent_that_does_not_fit_is_refused_with_both_specs():
     def for_pendulum(time_step_spec, action_spec):
         other = InGraphPendulum()
