@@ -43,9 +43,10 @@ def find_runs(folders: Iterable[str]) -> list[RunDirectory]:
 def render(runs: Sequence[RunDirectory]) -> str:
     """Returns the page's HTML."""
     by_settings: dict[Any, list[_Run]] = {}
-    if not (begun := [run for run in runs if run.metrics.exists()]):
+    read = [_read(run) for run in runs if run.metrics.exists()]
+    if not (begun := [run for run in read if run.rows]):
         raise UserError("No run has metrics yet.")
-    for run in map(_read, begun):
+    for run in begun:
         by_settings.setdefault(frozenset(run.settings.items()), []).append(run)
     groups = _named(list(by_settings.values()))
     keys = {key: None for runs_ in groups.values() for r in runs_ for row in r.rows for key in row}

@@ -69,8 +69,9 @@ def test_the_command_groups_seeds_and_lists_only_what_differs(runs, tmp_path):
     assert rows[html.escape(f"updates/{HOSTILE}")] == ["", "40"]
 
 
-def test_a_run_that_is_only_starting_is_left_out_and_named_results_are_listed(runs, tmp_path):
-    (tmp_path / "small" / "seed_2" / "metrics.jsonl").unlink()
+@pytest.mark.parametrize("undo", [Path.unlink, lambda path: path.write_text("")])
+def test_a_run_with_no_metrics_is_left_out_and_named_results_are_listed(undo, runs, tmp_path):
+    undo(tmp_path / "small" / "seed_2" / "metrics.jsonl")
     rows = table(comparison.render(comparison.find_runs(runs)))
     assert (rows["runs"], rows["updates/a"]) == (["1", "1"], ["40", ""])
 
