@@ -122,12 +122,14 @@ class SelfPlayExperiment(Experiment):
             for component, count in learner.stepper.update_counts().items()
         }
         names = [behaviour.name for behaviour in self._layout.behaviours]
-        return {
+        results: dict[str, Any] = {
             "updates": updates | self._scheduler.update_counts(),
             "games": self.league.table.games,
             "elo": dict(zip(names, self.league.ratings(), strict=True)),
-            "learning_team": self._layout.teams[self.league.learning_team],
         }
+        if len(names) > 1:  # Like teams share one learner.
+            results["learning_team"] = self._layout.teams[self.league.learning_team]
+        return results
 
     def heat_maps(self) -> list[HeatMap]:
         league, behaviours = self.league, self._layout.behaviours
