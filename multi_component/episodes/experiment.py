@@ -235,4 +235,5 @@ def _open_for_evaluation(setup: Setup, episodes: int, stack: contextlib.ExitStac
 def _reason(error: tf.errors.OpError) -> str:
     """The line of a graph's error that says what happened, as an environment or agent put it."""
     lines = re.findall(r"^\w+(?:Error|Exception): .*|^.*(?:inf or nan|NaN).*", error.message, re.M)
-    return lines[-1].strip() if lines else " ".join(error.message.split())[-300:]
+    line = lines[-1].strip() if lines else " ".join(error.message.split())[-300:]
+    return line.removeprefix(f"{UserError.__name__}: ")

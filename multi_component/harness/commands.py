@@ -10,6 +10,7 @@ from typing import Any
 
 import gin
 import tensorflow as tf
+import tqdm
 
 from multi_component import seeding
 from multi_component.errors import UserError, cause
@@ -23,7 +24,7 @@ _SOURCES = [f"RunProblem.{name}" for name in SOURCES]
 
 
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    tqdm.tqdm.write(line, file=sys.stderr)  # On a line of its own, above the progress bar.
 
 
 def train(

@@ -1,6 +1,8 @@
 """Turns Ctrl-C and SIGTERM into a request that the loop answers between stretches."""
 
 import contextlib
+import functools
+import os
 import signal
 import threading
 import time
@@ -8,8 +10,19 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-# `timeout` and some job runners signal a process and then its group: that is one request.
-_ECHO_SECONDS = 1.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def unblock(*, passing_over: tuple[int, ...] = _STOP_SIGNALS) -> None:
+    """For a process of our own Ray's, which starts with the stop signals blocked.
+
+    A simulator's children would inherit that, as they would `SIG_IGN`, and outlast `terminate()`.
+    So the signals in `passing_over` get a handler that does nothing, which no child keeps.
+    """
+    for number in signal.pthread_sigmask(signal.SIG_BLOCK, []).intersection(passing_over):
+        signal.signal(number, lambda *_: None)
+        os.register_at_fork(after_in_child=functools.partial(signal.signal, number, signal.SIG_DFL))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 class _Skipped(BaseException):
@@ -19,6 +32,9 @@ class _Skipped(BaseException):
 class StopRequest:
     """Inside its `with` block, the first signal sets `signal`; a later one aborts at once."""
 
+    # `timeout` and some job runners signal a process and then its group: that is one request.
+    echo_seconds = 1.0
+
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
         self._asked_at, self._is_skippable = 0.0, False
@@ -26,7 +42,7 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _STOP_SIGNALS:
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 
@@ -49,5 +65,5 @@ class StopRequest:
             self.signal, self._asked_at = signal.Signals(number), time.monotonic()
             if self._is_skippable:
                 raise _Skipped
-        elif time.monotonic() - self._asked_at > _ECHO_SECONDS:
+        elif time.monotonic() - self._asked_at > self.echo_seconds:
             raise KeyboardInterrupt

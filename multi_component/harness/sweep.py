@@ -1,6 +1,8 @@
 """Runs several jobs as Ray tasks on this machine, where their run directories are."""
 
+import math
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,7 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from multi_component.errors import UserError, cause
-from multi_component.harness.interrupts import StopRequest
+from multi_component.harness.interrupts import StopRequest, unblock
 
 _POLL_SECONDS = 0.2
 
@@ -42,6 +44,8 @@ def _cores() -> int:
 
 
 def _run(job: Callable[[], Any], folder: str, import_path: list[str]) -> Any:
+    unblock(passing_over=(signal.SIGTERM,))  # `ray.cancel` needs SIGINT's handler.
+    StopRequest.echo_seconds = math.inf  # A group's signal comes again as that. `run_all` aborts.
     os.chdir(folder)
     sys.path[:] = import_path
     return job()

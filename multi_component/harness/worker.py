@@ -14,8 +14,11 @@ from multiprocessing import connection
 from typing import Any
 
 import ray
+from ray import cloudpickle
 
 from multi_component.errors import UserError, cause, located
+from multi_component.harness import interrupts
+from multi_component.quiet import stderr_muted
 
 _START_SECONDS = 300
 _DIED = "its process died."
@@ -39,7 +42,7 @@ class Worker:
         # Our own local Ray offers no CPUs, so workers that mostly wait may outnumber the cores.
         cpus = min(1, ray.cluster_resources().get("CPU", 0))
         self._actor = _RemoteHost.options(num_cpus=cpus, scheduling_strategy="SPREAD").remote()
-        self._task = self._actor.build.remote(make)
+        self._task = self._actor.build.remote(cloudpickle.dumps(make))
         self._socket: connection.Connection | None = None
 
     def wait_until_ready(self) -> None:
@@ -90,8 +93,9 @@ class _Host:
 
     _held: Any
 
-    def build(self, make: Callable[[], Any]) -> bytes:
-        return _attempt(lambda: setattr(self, "_held", make()))
+    def build(self, make: bytes) -> bytes:
+        interrupts.unblock()  # The learner must save first, and then it closes us.
+        return _attempt(lambda: setattr(self, "_held", _load_quietly(make)()))
 
     def answer(self, request: bytes) -> bytes:
         method, arguments = pickle.loads(request)
@@ -112,6 +116,13 @@ class _Host:
 
 
 _RemoteHost: Any = ray.remote(_Host)
+
+
+def _load_quietly(packed: bytes) -> Any:
+    """Loading imports TensorFlow, whose greetings every worker would repeat."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with stderr_muted():
+        return pickle.loads(packed)
 
 
 def _attempt(call: Callable[[], Any]) -> bytes:

@@ -1,6 +1,7 @@
 """What the tests play out under Ray: python -m tests.ray.scenes NAME."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -15,6 +16,20 @@ import numpy as np
 
 from multi_component.errors import UserError
 from multi_component.harness import cluster
+from multi_component.harness.interrupts import StopRequest
+
+
+def terminated_children():
+    """The exit statuses of a program and of a fork, each started as a simulator might."""
+    started = multiprocessing.Event()
+    fork = multiprocessing.Process(target=lambda: (started.set(), time.sleep(20)))
+    fork.start()
+    started.wait()
+    program = subprocess.Popen(["sleep", "20"])
+    fork.terminate()
+    program.terminate()
+    fork.join()
+    return [program.wait(), fork.exitcode]
 
 
 def failures():
@@ -33,17 +48,25 @@ def failures():
                 raise ConnectionError(fault)
             return self.size, os.getpid()
 
+        def stop_children(self):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                os.kill(os.getpid(), number)
+            return terminated_children()
+
         def clip(self, action):
             by_socket = any(frame.name == "serve" for frame in traceback.extract_stack())
             return action.clip(0, 1, out=action).sum().item(), by_socket
 
     seen = {"said": []}
     with cluster.connected(None):
+        from multi_component.harness import sweep
         from multi_component.harness.workers import Workers
 
         workers = Workers(Share, 5, 2, seen["said"].append)
         seen["before"] = workers.call("answer", [(), ()])
         seen["after"] = workers.call("answer", [("die",), ()], restart=lambda _: ("answer", ()))
+        seen["children"] = workers.call("stop_children", [(), ()])
+        seen["task's children"] = dict(sweep.run_all({"a": terminated_children}, StopRequest()))
         read_only = np.frombuffer(np.full(10**6, 2.0).tobytes())  # It overfills a socket.
         tempfile.tempdir = tempfile.mkdtemp("too_long_for_a_socket" * 6, dir=".")
         workers.call("answer", [("fork and die",), ()], restart=lambda _: ("answer", ()))

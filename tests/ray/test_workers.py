@@ -24,6 +24,7 @@ def test_workers_are_replaced_listen_on_loopback_and_die_with_a_killed_run(tmp_p
     assert [size for size, _ in seen["after"]] == [2, 3]
     assert [a == b for a, b in zip(seen["before"], seen["after"], strict=True)] == [False, True]
     assert seen["said"][:2] == ["Warning: replacing worker 0, which failed: its process died."] * 2
+    assert [*seen["children"], seen["task's children"]["a"]] == [[-signal.SIGTERM] * 2] * 3
     assert seen["clipped"] == [[10**6, False], [10**6, True]]
     own_error = r"ConnectionError: no licence \(.*scenes.py, line \d+\)"
     assert re.fullmatch(f"Worker 1 keeps failing: {own_error}", seen["error"])
