@@ -97,6 +97,7 @@ def load_commands() -> ModuleType:
             importlib.import_module("mixture_agents.configurables")
         logging.set_verbosity(logging.FATAL)  # gin logs an error for each folder that it tries.
         sys.modules["tensorflow"].get_logger().setLevel("ERROR")
+    gc.freeze()  # Else Python spends two seconds at exit on taking TensorFlow's modules apart.
     return importlib.import_module("multi_component.harness.commands")
 
 
