@@ -1,6 +1,6 @@
 # Every target sets up what it needs. The locks are for Python 3.11.
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
-TEST_FLAGS ?= -q -n 2 --dist loadfile
+TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-tf215 test-install lint lock
 

@@ -8,7 +8,7 @@ import pytest
 import multi_component  # noqa: F401 - selects Keras 2 before any test imports tf_agents.
 
 # Tests spend far longer compiling programs than running them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(100_000)  # As the commands do: it makes tracing faster.
 hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 BIN = Path(sys.executable).parent
-ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("TF_", "XLA_"))}
 
 
 def call(*words, cwd=None):
