@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,10 @@ def test_the_demo_learns_quietly(demo):
     assert json.loads((root / "summary.json").read_text())["mean_reward"] > 0.93
     assert "mean reward" in done.stdout
     chatter = [line for line in done.stderr.splitlines() if line and "%|" not in line]
+    if version("tensorflow").startswith("2.15."):
+        # It announces XLA at any log level. Compiling once while muted would hide that, but would
+        # start TensorFlow before a user's module could configure its devices.
+        chatter = [line for line in chatter if not re.search("InitializeLog|using XLA!", line)]
     assert [line.split(":")[0].strip()[:12] for line in chatter] == ["The built-in", "number"]
 
 
