@@ -12,7 +12,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     packages=find_packages(include=["mixture_agents*", "multi_component*", "gin_configs"]),
-    package_data={"gin_configs": ["*.gin"], "mixture_agents.bandits": ["example/*"]},
+    package_data={"gin_configs": ["*.gin"], "mixture_agents.data": ["example/*"]},
     install_requires=[
         "tf-agents==0.19.0",
         "tensorflow>=2.15.1,<2.22",
@@ -27,7 +27,9 @@ setup(
         "filelock",
         "gin-config>=0.5",
         "gymnasium>=1.1,<1.4",
+        "lightgbm>=4.3",
         "matplotlib>=3.8",
+        "narwhals>=2",
         "scipy",
         "tensorboard",
         "tqdm",
@@ -37,7 +39,15 @@ setup(
         "games": ["open-spiel", "pettingzoo"],
         "ray": ["ray>=2.61,<2.62"],  # harness/cluster.py relies on two private names.
         "benchmarks": ["vowpalwabbit"],
-        "test": ["hypothesis", "pytest", "pytest-mock", "pytest-xdist"],
+        "test": [
+            "hypothesis",
+            "pandas",
+            "polars",
+            "pyarrow",
+            "pytest",
+            "pytest-mock",
+            "pytest-xdist",
+        ],
     },
     entry_points={
         "console_scripts": [

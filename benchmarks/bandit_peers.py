@@ -21,9 +21,9 @@ from tf_agents.bandits.agents import linear_thompson_sampling_agent as thompson_
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import restart, time_step_spec, trajectory
 
-from mixture_agents.bandits.encoding import Encoder
-from mixture_agents.bandits.table import arms_of, classes_of, read_table
-from mixture_agents.bandits.table_format import TableFormat
+from mixture_agents.data.encoding import Encoder
+from mixture_agents.data.table import arms_of, classes_of, read_table
+from mixture_agents.data.table_format import TableFormat
 
 Play = Callable[[int], float]
 

@@ -21,4 +21,4 @@ def shipped(table: Path | None, seed: int, *bindings: str) -> TableExperiment:
     config.parse(["mixture.gin"], bindings, {})
     seeding.seed_everything(seed)
     problem = Problem(data=table and str(table), label="label")
-    return TableExperiment(Setup(problem, seed, steps=0, say=lambda _: None))
+    return TableExperiment(Setup(problem, seed, steps=0, log=lambda _: None))

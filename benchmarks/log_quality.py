@@ -18,9 +18,9 @@ import mixture_agents.configurables  # noqa: F401
 from benchmarks import log_files
 from benchmarks.log_files import Rows
 from mixture_agents.bandits.estimators import Tally
-from mixture_agents.bandits.table import read_table
 from mixture_agents.bandits.table_export import Shipped
-from mixture_agents.bandits.table_format import TableFormat
+from mixture_agents.data.table import read_table
+from mixture_agents.data.table_format import TableFormat
 from mixture_agents.mixture import routing
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory

@@ -9,7 +9,7 @@ __getattr__, __dir__, __all__ = lazy.exports(
         "mixture.agent": ["MixtureAgent", "StaticMixtureAgent"],
         "mixture.exp3": ["Exp3MixtureAgent", "Exp3MixtureVariableCollection"],
         "mixture.adaptive": ["AdaptiveMixtureAgent"],
-        "bandits.ridge_agent": ["RidgeBanditAgent"],
+        "bandits.models.ridge_agent": ["RidgeBanditAgent"],
         "self_play.policy": ["SelfPlayPolicy"],
         "self_play.openspiel_policy": ["load_openspiel_policy"],
     },

@@ -49,11 +49,12 @@ def takes_stateless_seed(policy: Any) -> bool:
 
 
 class SeedStream(tf.Module):
-    """A checkpointable sequence of seeds. Its key follows `tf.random.set_seed`."""
+    """A checkpointable sequence of seeds. With no `key`, it follows `tf.random.set_seed`."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: int | None = None) -> None:
         super().__init__()
-        self._position = tf.Variable(fresh() * [1, 0], trainable=False, name="seed")
+        start = fresh() * [1, 0] if key is None else np.array([key % tf.int32.max, 0], np.int32)
+        self._position = tf.Variable(start, trainable=False, name="seed")
 
     def __call__(self) -> tf.Tensor:
         return self._position.assign_add([0, 1]).read_value()

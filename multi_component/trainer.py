@@ -62,9 +62,10 @@ class MultiComponentAgentTrainer:
           fixed_shapes: For XLA. The scheduler must then run after every `add_batch`, and the agent
             must ignore rows of weight 0.
         """
-        seeds = SeedStream()
-        definitions = {}
-        for member, component in self.components(agent).items():
+        components, definitions = self.components(agent), {}
+        samples = any(isinstance(component.data, feeds.Sample) for component in components.values())
+        seeds = SeedStream(None if samples else 0)
+        for member, component in components.items():
             feed = _Feed(component, replay_buffer, seeds, fixed_shapes)
             keywords = {TRAIN_ARGSPEC_COMPONENT_ID: member} if _takes_component(agent) else {}
             definitions[member] = TurnDefinition(
@@ -75,7 +76,8 @@ class MultiComponentAgentTrainer:
                 catch_up=component.catch_up,
             )
         scheduler = TFTrainingScheduler(definitions)
-        scheduler.sampling_seeds = seeds  # Checkpointed with the schedule.
+        if samples:
+            scheduler.sampling_seeds = seeds  # Checkpointed with the schedule.
         return scheduler
 
 

@@ -21,7 +21,8 @@ MAY_IMPORT = {
     "multi_component.episodes": ["policies", "environments", "harness"],
     "mixture_agents": [],
     "mixture_agents.mixture": [],
-    "mixture_agents.bandits": ["mixture", "harness"],
+    "mixture_agents.data": ["bandits", "harness"],
+    "mixture_agents.bandits": ["data", "mixture", "harness"],
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],
     "mixture_agents.bin": ["bandits", "self_play", "harness"],
 }

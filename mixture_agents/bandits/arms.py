@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits.columns import CATEGORY, NUMBER, Column
-from mixture_agents.bandits.encoding import Encoder
-from mixture_agents.bandits.records import Record, short_name
-from mixture_agents.bandits.table import Table
-from mixture_agents.bandits.table_format import (
+from mixture_agents.data.columns import CATEGORY, NUMBER, Column
+from mixture_agents.data.encoding import Encoder
+from mixture_agents.data.records import Record, short_name
+from mixture_agents.data.table import Table
+from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
     arm_key,
@@ -23,7 +23,7 @@ from mixture_agents.bandits.table_format import (
     option,
     without_point,
 )
-from mixture_agents.bandits.vowpal.offers import Offer
+from mixture_agents.data.vowpal.offers import Offer
 from multi_component.errors import UserError
 
 
@@ -44,11 +44,11 @@ class Arms:
     identities: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, facts: Mapping[str, Any]) -> "Arms":
-        return cls(facts.get("classes", []), **facts.get("arms", {}))
+    def of(cls, metadata: Mapping[str, Any]) -> "Arms":
+        return cls(metadata.get("classes", []), **metadata.get("arms", {}))
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         rest = {"live": self.live, "items": self.items, "identities": self.identities}
         return {"classes": self.names, "arms": rest}
 

@@ -61,7 +61,7 @@ class TableExperiment(Experiment):
         check_count("TableExperiment.max_log_batch_size", max_log_batch_size)
         if not 0 <= serving_floor <= 1:
             raise UserError(f"TableExperiment.serving_floor must be 0 to 1; got {serving_floor}.")
-        self._earlier_facts, self._serving_floor = setup.facts or {}, serving_floor
+        self._earlier_metadata, self._serving_floor = setup.metadata or {}, serving_floor
         is_log = bool(setup.problem.log)
         if setup.problem.items and not is_log:
             raise UserError("--items describes the arms of a log: give --log too.")
@@ -75,18 +75,18 @@ class TableExperiment(Experiment):
             build = functools.partial(Learner, sub_agents, mixture, self._source.encoder.width)
             self._learner = self._saved = build(self._source.arms, is_log)
             # A checkpoint fits the arms that it was saved with, so it is read into their learner.
-            if setup.facts and (earlier := Arms.of(setup.facts)) != self._source.arms:
+            if setup.metadata and (earlier := Arms.of(setup.metadata)) != self._source.arms:
                 self._saved = build(earlier, is_log)
             self._source.attach(self._learner)
             stack.pop_all()
         self.learner, self.state = self._saved.parts, self._source.state
-        self._describe(setup.say)
+        self._describe(setup.log)
 
     @property
-    def facts(self) -> dict[str, Any]:  # type: ignore[override]
+    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
         source = self._source
-        own = {"encoding": source.encoder.spec, **source.arms.facts, **source.facts}
-        return self._earlier_facts | own
+        own = {"encoding": source.encoder.spec, **source.arms.metadata, **source.metadata}
+        return self._earlier_metadata | own
 
     def restored(self) -> None:
         self._saved.check_restored()
@@ -115,12 +115,12 @@ class TableExperiment(Experiment):
         return self._source.evaluate()
 
     def export(self, directory: Path) -> None:
-        facts = self.facts | {
+        metadata = self.metadata | {
             "steps": self.steps,
             "serving_floor": self._serving_floor,
             "sub_agents": list(self._learner.agent.sub_agents),
         }
-        table_export.write(directory, self._learner, self._source.encoder, facts)
+        table_export.write(directory, self._learner, self._source.encoder, metadata)
 
     def results(self) -> dict[str, Any]:
         agent = self._learner.agent
@@ -136,7 +136,7 @@ class TableExperiment(Experiment):
         self._source.close()
 
     @staticmethod
-    def judge(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
+    def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
         judge = evaluation.judge if setup.problem.log else labelled.judge
         return judge(table_export.Shipped(policy), setup, episodes)
 

@@ -10,11 +10,11 @@ from tf_agents.trajectories import Trajectory, trajectory
 
 from mixture_agents.bandits import table_export
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.learner import Learner, VotingPolicy, first_step
 from mixture_agents.bandits.source import Source
-from mixture_agents.bandits.table import Table, arms_of, classes_of, read_table
-from mixture_agents.bandits.table_format import TableFormat
+from mixture_agents.data.encoding import Encoder
+from mixture_agents.data.table import Table, arms_of, classes_of, read_table
+from mixture_agents.data.table_format import TableFormat
 from mixture_agents.mixture.policy import MIXTURE_AGENT_ID
 from multi_component import feeds
 from multi_component.agent import is_compilable
@@ -23,7 +23,9 @@ from multi_component.harness.experiment import Setup
 from multi_component.harness.stepper import Stepper
 from multi_component.trainer import MultiComponentAgentTrainer
 
-_EXAMPLE = Path(str(importlib.resources.files(__package__))) / "example" / "pendigits.csv.gz"
+_EXAMPLE = (
+    Path(str(importlib.resources.files("mixture_agents.data"))) / "example" / "pendigits.csv.gz"
+)
 _EVALUATION_ROWS = 1024
 
 
@@ -38,9 +40,9 @@ class LabelledRows(Source):
         check_count("TableExperiment.train_every_steps", self._interval)
         if self._interval < batch_size:
             raise UserError("TableExperiment.train_every_steps must be at least batch_size.")
-        form, table = TableFormat(), _read(setup, setup.facts or {})
-        if setup.facts:
-            self.encoder, self.arms = Encoder(setup.facts["encoding"]), Arms.of(setup.facts)
+        form, table = TableFormat(), _read(setup, setup.metadata or {})
+        if setup.metadata:
+            self.encoder, self.arms = Encoder(setup.metadata["encoding"]), Arms.of(setup.metadata)
         else:
             self.arms = Arms(classes_of(table.labels, form))
             self.encoder = Encoder.fit(table, bool(form.match_case))
@@ -57,7 +59,7 @@ class LabelledRows(Source):
         _describe(setup, table, len(self.arms.names))
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"label": self._label}
 
     def _make_stepper(self, learner: Learner) -> Stepper:
@@ -95,7 +97,7 @@ class LabelledRows(Source):
 
 def judge(policy: table_export.Shipped, setup: Setup, most_rows: int | None) -> dict[str, Any]:
     """Scores an export by its accuracy on the problem's table."""
-    table, classes = _read(setup, policy.facts), policy.arms.names
+    table, classes = _read(setup, policy.metadata), policy.arms.names
     rows = np.random.default_rng(setup.seed).permutation(table.rows)[:most_rows]
     arms = arms_of(table.labels, classes, TableFormat().match_case)[rows]
     right = np.array([text.encode() for text in classes], object)[arms]
@@ -108,20 +110,20 @@ def judge(policy: table_export.Shipped, setup: Setup, most_rows: int | None) -> 
     }
 
 
-def _read(setup: Setup, facts: dict[str, Any]) -> Table:
-    """Reads the problem's table; as the earlier run did, if there are facts of one."""
+def _read(setup: Setup, metadata: dict[str, Any]) -> Table:
+    """Reads the problem's table; as the earlier run did, if there are metadata of one."""
     problem = setup.problem
     if problem.env:
         raise UserError("This method learns from a table; for --env, try --gin_file=ppo.gin.")
-    label = problem.label or facts.get("label") or (None if problem.data else "label")
+    label = problem.label or metadata.get("label") or (None if problem.data else "label")
     if not label:
         raise UserError("--data needs --label, the column that holds the right action.")
-    columns = facts["encoding"]["columns"] if facts else None
+    columns = metadata["encoding"]["columns"] if metadata else None
     return read_table(Path(problem.data or _EXAMPLE), label, TableFormat(), columns)
 
 
 def _describe(setup: Setup, table: Table, classes: int) -> None:
     source = setup.problem.data or "The built-in pen digits (Alpaydin and Alimoglu, CC BY 4.0)"
-    setup.say(f"{source}: {table.rows:,} rows, {classes} classes of {table.labels.name!r}")
+    setup.log(f"{source}: {table.rows:,} rows, {classes} classes of {table.labels.name!r}")
     if table.unlabelled:
-        setup.say(f"  skipped: {table.unlabelled:,} rows without a label")
+        setup.log(f"  skipped: {table.unlabelled:,} rows without a label")

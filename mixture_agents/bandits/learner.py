@@ -12,7 +12,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import PolicyStep, StepType, TimeStep, time_step_spec
 
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.ridge_agent import RidgeBanditAgent
+from mixture_agents.bandits.models.ridge_agent import RidgeBanditAgent
 from mixture_agents.mixture import routing
 from mixture_agents.mixture.agent import MixtureAgent
 from multi_component.errors import UserError

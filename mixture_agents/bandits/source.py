@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.learner import Learner
+from mixture_agents.data.encoding import Encoder
 from multi_component.errors import UserError
 from multi_component.harness.averages import Averages
 from multi_component.harness.stepper import Stepper
@@ -33,8 +33,8 @@ class Source(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def facts(self) -> dict[str, Any]:
-        """What it adds to the run's facts."""
+    def metadata(self) -> dict[str, Any]:
+        """What it adds to the run's metadata."""
 
     def advance(self, to_step: int) -> None:
         self.stepper.advance(to_step)

@@ -12,15 +12,15 @@ import tensorflow as tf
 
 from mixture_agents.bandits import learner as learning
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.encoding import Encoder
-from mixture_agents.bandits.table import Table
-from mixture_agents.bandits.table_format import ACTION, AGENT, DECISION, PROPENSITY, VERSION
+from mixture_agents.data.encoding import Encoder
+from mixture_agents.data.table import Table
+from mixture_agents.data.table_format import ACTION, AGENT, DECISION, PROPENSITY, VERSION
 from mixture_agents.mixture import routing
 from multi_component import seeding
 from multi_component.errors import UserError
 from multi_component.harness import export, storage
 
-_FACTS = Path("assets.extra", "facts.json")
+_METADATA = Path("assets.extra", "facts.json")
 _CHUNK_ROWS = 1024
 
 
@@ -41,11 +41,11 @@ class Advice(NamedTuple):
 
 
 def write(
-    directory: Path, learner: learning.Learner, encoder: Encoder, facts: dict[str, Any]
+    directory: Path, learner: learning.Learner, encoder: Encoder, metadata: dict[str, Any]
 ) -> None:
-    """Saves the signatures, the function `advise`, and the `facts` that `Shipped` needs."""
+    """Saves the signatures, the function `advise`, and the `metadata` that `Shipped` needs."""
     agent, arms, policy = learner.agent, learner.arms, learning.VotingPolicy(learner)
-    version = _version(policy, facts)
+    version = _version(policy, metadata)
     specs = (
         tf.TensorSpec([None, learner.width]),
         tf.TensorSpec([None, len(arms.names)], tf.bool),
@@ -66,24 +66,24 @@ def write(
         return {ACTION: tf.gather(arms.names, step.action)}
 
     def explore(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
-        decisions = _explore(learner, try_out, encoder.traced(raw), facts["serving_floor"])
+        decisions = _explore(learner, try_out, encoder.traced(raw), metadata["serving_floor"])
         return decisions | {VERSION: tf.fill(tf.shape(decisions[ACTION]), version)}
 
     export.export_policy(
         directory, policy, serve, encoder.inputs, {"explore": explore}, {"advise": advise}
     )
-    (directory / _FACTS).parent.mkdir(exist_ok=True)
-    (directory / _FACTS).write_text(json.dumps({**facts, VERSION: version}), encoding="utf-8")
+    (directory / _METADATA).parent.mkdir(exist_ok=True)
+    (directory / _METADATA).write_text(json.dumps({**metadata, VERSION: version}), encoding="utf-8")
 
 
 class Shipped:
-    """An export, with the facts of its run as they were when it was written."""
+    """An export, with the metadata of its run as they were when it was written."""
 
     def __init__(self, directory: Path) -> None:
-        if not (directory / _FACTS).is_file():
+        if not (directory / _METADATA).is_file():
             raise UserError(f"{directory} is not the policy of a run on a table or a log.")
-        self.facts: dict[str, Any] = storage.read_json(directory / _FACTS)
-        self.arms, self.encoder = Arms.of(self.facts), Encoder(self.facts["encoding"])
+        self.metadata: dict[str, Any] = storage.read_json(directory / _METADATA)
+        self.arms, self.encoder = Arms.of(self.metadata), Encoder(self.metadata["encoding"])
         self._model = tf.saved_model.load(str(directory))
 
     def labels(self, table: Table, rows: np.ndarray) -> np.ndarray:
@@ -116,7 +116,8 @@ def _explore(
     rows = tf.range(tf.shape(features)[0])
     legal = tf.tile(learner.arms.legal[None], [tf.size(rows), 1])
     state = (learner.agent.mixture_probabilities(), legal, floor)
-    agent_id, arm, propensity = routing.explore(propose(features, legal, seed), *state, seed)
+    proposals = tf.unstack(propose(features, legal, seed), axis=1)
+    agent_id, arm, _, _, propensity = routing.decide(proposals, *state, seed)
     request = tf.strings.reduce_join(tf.as_string(seed, width=10, fill="0"))
     return {
         ACTION: tf.gather(learner.arms.names, arm),
@@ -126,8 +127,8 @@ def _explore(
     }
 
 
-def _version(policy: learning.VotingPolicy, facts: dict[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps([facts[k] for k in ("classes", "arms")]).encode())
+def _version(policy: learning.VotingPolicy, metadata: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps([metadata[k] for k in ("classes", "arms")]).encode())
     for variable in policy.variables():
         digest.update(variable.numpy().tobytes())
-    return f"v{facts['steps']}-{digest.hexdigest()[:8]}"
+    return f"v{metadata['steps']}-{digest.hexdigest()[:8]}"

@@ -31,7 +31,7 @@ class Job:
             resume = self.resume and run.config.exists()
             commands = launch.load_commands()
             if self.resume and not resume:
-                commands.say(f"{run.root} holds no run to resume; starting one.")
+                commands.log(f"{run.root} holds no run to resume; starting one.")
             summary = commands.train(
                 run,
                 self.gin_files or ([] if resume else [default]),

@@ -60,7 +60,7 @@ def run(module: str, main: Callable[..., int], *, on_one_run: bool = True) -> No
 def existing_run() -> RunDirectory:
     """That of --root_dir. A folder that is no run is refused before TensorFlow is waited for."""
     run = RunDirectory(ROOT_DIR.value or "")
-    run.facts()
+    run.metadata()
     return run
 
 

@@ -31,7 +31,7 @@ def _predict() -> int:
     decisions = importlib.import_module("mixture_agents.bandits.logs.decisions")
     request = decisions.Request(Path(data), output, _GREEDY.value, _FLOOR.value, _SEED.value)
     rows = decisions.decide(run, launch.GIN_PARAMS.value, request)
-    commands.say(f"Wrote {rows:,} decisions to {output}.")
+    commands.log(f"Wrote {rows:,} decisions to {output}.")
     return 0
 
 

@@ -131,74 +131,60 @@ class MixturePolicy(TFPolicy):
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         stateless = seeding.resolve(seed)
         steps = self._steps(time_step, policy_state, seed, stateless)
-        rows = self._rows(time_step)
-        draws = tf.random.stateless_uniform([3, rows], stateless)
-        choice = routing.draw(self._probabilities()[None], draws[0])
-        proposals = [step.action for step in steps]
-        action = routing.select(choice, proposals)
-        explored = draws[1] < self._floor
-        if self._floor:
-            random_arm = routing.draw(self._uniform_over_legal(time_step), draws[2])
-            action = tf.where(explored, tf.cast(random_arm, action.dtype), action)
-        info = self._info(time_step, choice, action, explored, proposals, steps)
-        return PolicyStep(action, self._join_states([step.state for step in steps]), info)
+        odds = (self._probabilities(), self._legal(time_step), self._floor)
+        decision = routing.decide([step.action for step in steps], *odds, stateless)
+        info = self._info(time_step, decision, steps)
+        return PolicyStep(decision.action, self._join_states([step.state for step in steps]), info)
 
     def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         """The action's marginal distribution. The info is that of the likeliest sub-policy."""
         steps = [p.distribution(time_step, state) for p, state in self._with_states(policy_state)]
         rows, probabilities = self._rows(time_step), self._probabilities()
-        parts = [step.action for step in steps]
+        parts, legal = [step.action for step in steps], self._legal(time_step)
         if routing.is_arm(self.action_spec):
             arms = routing.arm_probabilities(parts, probabilities, self.action_spec)
-            if self._floor:
-                arms += self._floor * (self._uniform_over_legal(time_step) - arms)
+            if legal is not None:
+                arms = routing.propensity(arms, routing.uniform(legal), self._floor)
             marginal = tfp.distributions.Categorical(probs=arms, dtype=self.action_spec.dtype)
         else:
             marginal = routing.mix(parts, probabilities, rows)
         choice = tf.fill([rows], tf.argmax(probabilities, output_type=tf.int32))
         modes = [part.mode() for part in parts]
-        action = routing.select(choice, modes)
-        info = self._info(time_step, choice, action, tf.zeros([rows], tf.bool), modes, steps)
+        played = (choice, routing.select(choice, modes), tf.zeros([rows], tf.bool))
+        decision = routing.account(*played, modes, probabilities, legal, self._floor)
+        info = self._info(time_step, decision, steps)
         return PolicyStep(marginal, self._join_states([step.state for step in steps]), info)
 
     def _info(
-        self,
-        time_step: TimeStep,
-        choice: tf.Tensor,
-        action: Any,
-        explored: tf.Tensor,
-        proposals: list[Any],
-        steps: list[PolicyStep],
+        self, time_step: TimeStep, decision: routing.Decision, steps: list[PolicyStep]
     ) -> dict[str, Any]:
-        infos = tuple(_for_played_arm(step.info, time_step, action) for step in steps)
+        choice = decision.choice
+        infos = tuple(_for_played_arm(step.info, time_step, decision.action) for step in steps)
         info = {
             MIXTURE_AGENT_ID: choice,
             SUBPOLICY_INFO: routing.select(choice, infos) if self.shares_info_spec else infos,
         }
         if self._emit_propensity:
-            proposed = tf.stack([routing.same(action, other) for other in proposals], axis=1)
-            probabilities = tf.broadcast_to(self._probabilities(), tf.shape(proposed))
-            propensity = tf.reduce_sum(tf.where(proposed, probabilities, 0.0), axis=1)
-            if self._floor:
-                by_chance = tf.reduce_max(self._uniform_over_legal(time_step), axis=1)
-                propensity += self._floor * (by_chance - propensity)
-            info[PROPENSITY] = tf.minimum(propensity, 1.0)
-            info[MIXTURE_PROBABILITIES] = probabilities
-            info[PROPOSED] = proposed
-            info[EXPLORED] = explored
+            shape = tf.shape(decision.proposed)
+            info[PROPENSITY] = decision.propensity
+            info[MIXTURE_PROBABILITIES] = tf.broadcast_to(self._probabilities(), shape)
+            info[PROPOSED] = decision.proposed
+            info[EXPLORED] = decision.explored
         return info
 
     def _probabilities(self) -> tf.Tensor:
         return routing.probabilities(self._mixture_distribution)
 
-    def _uniform_over_legal(self, time_step: TimeStep) -> tf.Tensor:
+    def _legal(self, time_step: TimeStep) -> tf.Tensor | None:
+        """`[B, A]`: the arms that the floor may play; None if there is no floor."""
+        if not self._floor:
+            return None
         arms = int(get_num_actions_from_tensor_spec(self.action_spec))
         splitter = self.observation_and_action_constraint_splitter
         mask = construct_mask_from_multiple_sources(time_step.observation, splitter, (), arms)
         if mask is None:
-            return tf.fill([self._rows(time_step), arms], 1 / arms)
-        legal = tf.cast(tf.cast(mask, tf.bool), tf.float32)
-        return tf.math.divide_no_nan(legal, tf.reduce_sum(legal, axis=1, keepdims=True))
+            return tf.ones([self._rows(time_step), arms], tf.bool)
+        return tf.cast(mask, tf.bool)
 
     def _rows(self, time_step: TimeStep) -> Any:
         leaf = tf.nest.flatten(time_step.observation)[0]

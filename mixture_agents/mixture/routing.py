@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
@@ -25,10 +25,10 @@ def probabilities(distribution: tfd.Categorical) -> tf.Tensor:
     return weights / tf.reduce_sum(weights)
 
 
-def draw(weights: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
+def draw(weights: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
     """Turns `[B]` uniform draws into indices that follow `[B or 1, K]` weights."""
     edges = tf.cumsum(weights, axis=1)
-    passed = edges[:, :-1] <= uniform[:, None] * edges[:, -1:]
+    passed = edges[:, :-1] <= draws[:, None] * edges[:, -1:]
     return tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)
 
 
@@ -51,22 +51,77 @@ def vote(proposals: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return tf.argmax(tf.reduce_sum(agree * weights, axis=2), axis=1, output_type=tf.int32)
 
 
-def chances(proposals: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: float) -> tf.Tensor:
-    """`[B, A]`: `(1 - floor) * (the weight that proposes the arm) + floor / legal arms`."""
-    legal = tf.cast(legal, tf.float32)
+class Decision(NamedTuple):
+    """B decisions among the proposals of K sub-policies.
+
+    Attributes:
+      choice: `[B]`, the sub-policy that was drawn.
+      action: The nest of actions that are played.
+      explored: `[B]`, whether the floor overruled the sub-policy.
+      proposed: `[B, K]`, which sub-policies proposed the played action.
+      propensity: `[B]`, the probability of the played action, given the proposals.
+    """
+
+    choice: tf.Tensor
+    action: Any
+    explored: tf.Tensor
+    proposed: tf.Tensor
+    propensity: tf.Tensor
+
+
+def decide(
+    proposals: Sequence[Any],
+    weights: tf.Tensor,
+    legal: tf.Tensor | None,
+    floor: Any,
+    seed: tf.Tensor,
+) -> Decision:
+    """Plays the proposal of a sub-policy drawn by `[K]` weights, or by the floor a random arm.
+
+    Every exploring decision is made here. `legal` is `[B, A]` booleans, or None with no floor.
+    """
+    draws = tf.random.stateless_uniform([3, tf.shape(tf.nest.flatten(proposals)[0])[0]], seed)
+    choice, explored = draw(weights[None], draws[0]), draws[1] < floor
+    action = select(choice, proposals)
+    if legal is not None:
+        random_arm = draw(tf.cast(legal, tf.float32), draws[2])
+        action = tf.where(explored, tf.cast(random_arm, action.dtype), action)
+    return account(choice, action, explored, proposals, weights, legal, floor)
+
+
+def account(
+    choice: tf.Tensor,
+    action: Any,
+    explored: tf.Tensor,
+    proposals: Sequence[Any],
+    weights: tf.Tensor,
+    legal: tf.Tensor | None,
+    floor: Any,
+) -> Decision:
+    """Completes the record of a played action. The last four arguments are those of `decide`."""
+    proposed = tf.stack([same(action, other) for other in proposals], axis=1)
+    backing = tf.reduce_sum(tf.where(proposed, weights, 0.0), axis=1)
+    by_floor = 0.0 if legal is None else tf.reduce_max(uniform(legal), axis=1)
+    return Decision(choice, action, explored, proposed, propensity(backing, by_floor, floor))
+
+
+def propensity(backing: tf.Tensor, by_floor: Any, floor: Any) -> tf.Tensor:
+    """`(1 - floor) * (the weight that proposes the arm) + floor * (its uniform probability)`."""
+    return tf.minimum((1 - floor) * backing + floor * by_floor, 1.0)
+
+
+def propensities(
+    proposals: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: Any
+) -> tf.Tensor:
+    """`[B, A]`: the propensity of every arm, for `[B, K]` proposals."""
     backing = tf.reduce_sum(tf.one_hot(proposals, legal.shape[1]) * weights[:, None], axis=1)
-    uniform = legal / tf.reduce_sum(legal, axis=1, keepdims=True)
-    return tf.minimum((1 - floor) * backing + floor * uniform, 1.0)
+    return propensity(backing, uniform(legal), floor)
 
 
-def explore(
-    proposals: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: float, seed: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Draws from `chances`. Returns `[B]` indices of the drawn proposals, arms and propensities."""
-    draws = tf.random.stateless_uniform([3, tf.shape(proposals)[0]], seed)
-    choice, any_legal = draw(weights[None], draws[0]), draw(tf.cast(legal, tf.float32), draws[2])
-    arm = tf.where(draws[1] < floor, any_legal, tf.gather(proposals, choice, batch_dims=1))
-    return choice, arm, tf.gather(chances(proposals, weights, legal, floor), arm, batch_dims=1)
+def uniform(legal: tf.Tensor) -> tf.Tensor:
+    """`[B, A]`: equal probabilities for the legal arms."""
+    legal = tf.cast(legal, tf.float32)
+    return tf.math.divide_no_nan(legal, tf.reduce_sum(legal, axis=1, keepdims=True))
 
 
 def same(one: Any, other: Any) -> tf.Tensor:

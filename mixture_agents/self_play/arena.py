@@ -11,10 +11,10 @@ from mixture_agents.self_play.games.batch import GameBatch, Tick, each, no_actio
 from mixture_agents.self_play.games.teams import Layout
 from mixture_agents.self_play.league import LIVE, League
 from mixture_agents.self_play.learner import Learner
-from mixture_agents.self_play.stored import Stored
+from multi_component.python_state import PythonState
 
 
-class Arena(Stored):
+class Arena(PythonState):
     """Players are numbered through the batch: game * P + player.
 
     Its checkpoint holds the totals behind `measure`. Games under way are not kept.

@@ -54,10 +54,10 @@ class SelfPlayExperiment(Experiment):
             )
         with contextlib.closing(self._game.open(1, 0)) as probe:
             self._layout = layout = probe.layout
-        if setup.facts:
-            runs.check_fit(setup.facts, layout)
-        self.facts = {"game": dataclasses.asdict(self._game), "specs": runs.describe(layout)}
-        self.facts["horizon"] = setup.horizon
+        if setup.metadata:
+            runs.check_fit(setup.metadata, layout)
+        self.metadata = {"game": dataclasses.asdict(self._game), "specs": runs.describe(layout)}
+        self.metadata["horizon"] = setup.horizon
 
         self._steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.learners = [
@@ -152,10 +152,10 @@ class SelfPlayExperiment(Experiment):
             self._games.close()
 
     @staticmethod
-    def judge(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
+    def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
         """Plays `episodes` games, by default 1,000, from each side in turn."""
         opponent = setup.problem.opponent
-        return judging.judge(_game(setup), setup.facts, policy, opponent, episodes, setup.seed)
+        return judging.judge(_game(setup), setup.metadata, policy, opponent, episodes, setup.seed)
 
     def _start(self) -> None:
         """Waits for the first call, for only then is it known whether a checkpoint was restored."""
@@ -172,7 +172,7 @@ class SelfPlayExperiment(Experiment):
             return self._game.open(size, seed)
         from mixture_agents.self_play.games.remote import RemoteGames  # It imports Ray.
 
-        return RemoteGames(self._game, size, seed, setup.workers, setup.say)
+        return RemoteGames(self._game, size, seed, setup.workers, setup.log)
 
     def _averaging(self) -> dict[str, TurnDefinition]:
         """The component that moves the exported weights, if they are an average."""
@@ -203,7 +203,7 @@ def _game(setup: Setup) -> Game:
 
 
 def _stored_game(setup: Setup) -> Game | None:
-    return Game(**setup.facts["game"]) if setup.facts and setup.resumed else None
+    return Game(**setup.metadata["game"]) if setup.metadata and setup.resumed else None
 
 
 def _factory(stated: Any, behaviour: str) -> Any:

@@ -35,11 +35,11 @@ def progress(game: Game, own: Sequence[Bot], count: int, seed: int) -> dict[str,
 
 
 def judge(
-    game: Game, facts: Any, export: Path, opponent: str | None, count: int | None, seed: int
+    game: Game, metadata: Any, export: Path, opponent: str | None, count: int | None, seed: int
 ) -> dict[str, Any]:
     """What `mixture-eval` prints."""
     with contextlib.closing(game.open(1, 0)) as probe:
-        runs.check_fit(facts, probe.layout)
+        runs.check_fit(metadata, probe.layout)
     own = bots.load_bots(export, probe.layout)
     return _score(game, own, opponent or "random", count or _DEFAULT_GAMES, seed, _SMALL)
 
@@ -86,7 +86,7 @@ def _rival(
     theirs = runs.stored_game(run)
     if theirs.library == game.library == "openspiel" and _short(theirs) != _short(game):
         raise UserError(f"{run.root} learnt {theirs.name}, and this run {game.name}.")
-    runs.check_fit(run.facts(), games.layout, run.root)
+    runs.check_fit(run.metadata(), games.layout, run.root)
     other = bots.load_bots(run.exported(), games.layout)
     return players.bot_player(other, games, generator), any(bot.samples for bot in other)
 

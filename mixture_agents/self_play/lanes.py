@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory
 
-from mixture_agents.self_play.stored import Stored
+from multi_component.python_state import PythonState
 
 
-class Lanes(Stored):
+class Lanes(PythonState):
     """A queue of columns, each with a row for every lane. A piece stays in one lane.
 
     Args:

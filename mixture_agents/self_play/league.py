@@ -10,7 +10,7 @@ import tensorflow as tf
 from mixture_agents.self_play import ratings
 from mixture_agents.self_play.payoffs import PayoffTable
 from mixture_agents.self_play.settings import SelfPlaySettings
-from mixture_agents.self_play.stored import Stored
+from multi_component.python_state import PythonState
 from multi_component.schedule import TrainingDefinition
 
 LIVE = -1  # In place of a snapshot's key: the learner as it is now.
@@ -27,7 +27,7 @@ class Snapshot:
     weights: Sequence[tf.Tensor]
 
 
-class League(Stored):
+class League(PythonState):
     """Its components run between steps; the arena calls `seat` and `record` as games come and go.
 
     A snapshot lives while a pool or a game holds it. So there are never more than the pools, the

@@ -12,10 +12,10 @@ from multi_component.harness.run_directory import RunDirectory
 
 
 def stored_game(run: RunDirectory) -> Game:
-    facts = run.facts()
-    if "game" not in facts:
-        raise UserError(f"{run.root} holds a run of {facts['experiment']}, not of self-play.")
-    return Game(**facts["game"])
+    metadata = run.metadata()
+    if "game" not in metadata:
+        raise UserError(f"{run.root} holds a run of {metadata['experiment']}, not of self-play.")
+    return Game(**metadata["game"])
 
 
 def describe(layout: Layout) -> list[str]:
@@ -24,9 +24,9 @@ def describe(layout: Layout) -> list[str]:
     return [assembly.describe(time_step.observation, action) for time_step, action in specs]
 
 
-def check_fit(facts: Mapping[str, Any], layout: Layout, run: object = "The run") -> None:
+def check_fit(metadata: Mapping[str, Any], layout: Layout, run: object = "The run") -> None:
     """Refuses a game that the run's bots cannot play."""
-    if facts["specs"] != (offered := describe(layout)):
+    if metadata["specs"] != (offered := describe(layout)):
         raise UserError(
-            f"{run} has {'; '.join(facts['specs'])}, and the game has {'; '.join(offered)}."
+            f"{run} has {'; '.join(metadata['specs'])}, and the game has {'; '.join(offered)}."
         )

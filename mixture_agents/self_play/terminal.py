@@ -20,7 +20,7 @@ def play(run: RunDirectory, side: int, count: int, seed: int | None) -> None:
     generator = np.random.default_rng(seed)
     source = runs.stored_game(run)
     with contextlib.closing(source.open(1, int(generator.integers(2**31)), shown=True)) as games:
-        runs.check_fit(run.facts(), games.layout)
+        runs.check_fit(run.metadata(), games.layout)
         bot = players.bot_player(bots.load_bots(run.exported(), games.layout), games, generator)
         if not games.needs_bluffing:  # Else its move might be a secret.
             bot = _announced(bot, games)

@@ -26,7 +26,7 @@ class RemoteEnvironment(PyEnvironment):
       load: Picklable. Makes a batch of a given size, under this process's gin settings.
       batch_size: Environments in all.
       workers: The number of workers.
-      say: Tells the user of a replacement.
+      log: Tells the user of a replacement.
     """
 
     def __init__(
@@ -34,11 +34,11 @@ class RemoteEnvironment(PyEnvironment):
         load: Callable[[int], TFEnvironment],
         batch_size: int,
         workers: int,
-        say: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
         super().__init__()
         make = functools.partial(_Share, load, gin.config_str())
-        self._workers = Workers(make, batch_size, workers, say)
+        self._workers = Workers(make, batch_size, workers, log)
         self._time_step_spec, self._action_spec = self._workers.call("specs", [()] * workers)[0]
         self._parameters: Mapping[str, float] = {}
         self.seed(0)

@@ -67,7 +67,7 @@ class Evaluator:
         return returns.tolist()
 
 
-def score_until_interrupted(returns: Iterator[float], say: Callable[[str], None]) -> dict[str, Any]:
+def score_until_interrupted(returns: Iterator[float], log: Callable[[str], None]) -> dict[str, Any]:
     """Summarises the episodes that finish before the iterator does, or before Ctrl-C."""
     count, mean, squares, lowest, highest, next_note = 0, 0.0, 0.0, math.inf, -math.inf, 100
     with contextlib.suppress(KeyboardInterrupt):
@@ -77,7 +77,7 @@ def score_until_interrupted(returns: Iterator[float], say: Callable[[str], None]
             count, mean = count + 1, new_mean
             lowest, highest = min(lowest, value), max(highest, value)
             if count == next_note:
-                say(f"{count:,} episodes: mean return {mean:,.3f}")
+                log(f"{count:,} episodes: mean return {mean:,.3f}")
                 next_note *= 2
     if not count:
         raise KeyboardInterrupt

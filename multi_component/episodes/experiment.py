@@ -77,7 +77,7 @@ class EpisodicExperiment(Experiment):
         with contextlib.ExitStack() as stack:
             self._environment = _open(setup, self._settings.num_environments, stack, setup.workers)
             examined = _open_for_evaluation(setup, self._settings.eval_episodes, stack)
-            self.facts = {"specs": _describe(self._environment), "horizon": setup.horizon}
+            self.metadata = {"specs": _describe(self._environment), "horizon": setup.horizon}
             self._assemble(setup.horizon)
             longest = self._settings.eval_max_episode_steps
             self._evaluator = Evaluator(examined, self.agent.policy, setup.seed, longest)
@@ -166,7 +166,7 @@ class EpisodicExperiment(Experiment):
         self._opened.close()
 
     @staticmethod
-    def judge(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
+    def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
         """Plays `episodes` episodes; with None, until interrupted."""
         with contextlib.ExitStack() as stack:
             environment = _open_for_evaluation(setup, episodes or _EVALUATION_BATCH, stack)
@@ -175,8 +175,8 @@ class EpisodicExperiment(Experiment):
                 environment, tf.saved_model.load(str(policy)), setup.seed, longest
             )
             if episodes is None:
-                setup.say("Playing until Ctrl-C; --episodes=N plays a set number.")
-            return score_until_interrupted(evaluator.returns(episodes), setup.say)
+                setup.log("Playing until Ctrl-C; --episodes=N plays a set number.")
+            return score_until_interrupted(evaluator.returns(episodes), setup.log)
 
     def _start_once(self) -> None:
         """Waits for the first step, for only then is it known whether a checkpoint was restored."""
@@ -217,12 +217,14 @@ def _open(
     if workers:
         from multi_component.environments.remote import RemoteEnvironment  # Imports Ray.
 
-        environment = TFPyEnvironment(RemoteEnvironment(load, batch_size, workers, setup.say))
+        environment = TFPyEnvironment(RemoteEnvironment(load, batch_size, workers, setup.log))
     else:
         environment = load(batch_size)
     stack.callback(loading.close, environment)
-    if setup.facts and setup.facts["specs"] != (offered := _describe(environment)):
-        raise UserError(f"The agent has {setup.facts['specs']}, and the environment has {offered}.")
+    if setup.metadata and setup.metadata["specs"] != (offered := _describe(environment)):
+        raise UserError(
+            f"The agent has {setup.metadata['specs']}, and the environment has {offered}."
+        )
     return environment
 
 

@@ -19,7 +19,7 @@ def save(folder: Path, experiment: Experiment, notes: dict[str, Any]) -> None:
     with storage.committing(folder / f"step_{experiment.steps:012d}") as partial:
         partial.mkdir()
         _checkpoint(experiment).write(str(partial / "state"))
-        notes = {**notes, "learner": list(experiment.learner), "facts": experiment.facts}
+        notes = {**notes, "learner": list(experiment.learner), "facts": experiment.metadata}
         storage.write_json(partial / "notes.json", notes | {"variables": _variables(experiment)})
     for path in [*newest_first(folder)[_KEPT:], *folder.glob(".step_*")]:
         storage.remove(path)
@@ -56,7 +56,7 @@ def check_nothing_dropped(path: Path, experiment: Experiment) -> None:
         raise _misfit(path, f"The learner had {saved} variables, and now has {now}.")
 
 
-def restore_learner(path: Path, experiment: Experiment, say: Callable[[str], None]) -> None:
+def restore_learner(path: Path, experiment: Experiment, log: Callable[[str], None]) -> None:
     """Restores those parts of the learner that another run has under the same names."""
     root, saved = path.parents[1], notes_of(path)["learner"]
     parts = {name: part for name, part in experiment.learner.items() if name in saved}
@@ -64,7 +64,7 @@ def restore_learner(path: Path, experiment: Experiment, say: Callable[[str], Non
         raise UserError(f"{root} has the parts {saved}, and this run has none of them.")
     _read(tf.train.Checkpoint(learner=parts), path)
     new = [name for name in experiment.learner if name not in parts]
-    say(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))
+    log(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))
 
 
 def _checkpoint(experiment: Experiment) -> tf.train.Checkpoint:
@@ -91,7 +91,7 @@ def _misfit(path: Path, detail: str) -> UserError:
     )
 
 
-def newest_sound(folder: Path, say: Callable[[str], None]) -> Path | None:
+def newest_sound(folder: Path, log: Callable[[str], None]) -> Path | None:
     """The newest checkpoint that can be read in full; None if none was ever saved."""
     paths = newest_first(folder)
     for path in paths:
@@ -102,7 +102,7 @@ def newest_sound(folder: Path, say: Callable[[str], None]) -> Path | None:
                 reader.get_tensor(name)  # Verifies the checksum.
             return path
         except (ValueError, OSError, IndexError, RuntimeError, tf.errors.OpError):
-            say(f"Warning: {path} is damaged; trying the one before.")
+            log(f"Warning: {path} is damaged; trying the one before.")
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged.")
     return None

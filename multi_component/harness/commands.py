@@ -23,7 +23,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SOURCES = [f"RunProblem.{name}" for name in SOURCES]
 
 
-def say(line: str) -> None:
+def log(line: str) -> None:
     tqdm.tqdm.write(line, file=sys.stderr)  # On a line of its own, above the progress bar.
 
 
@@ -45,24 +45,24 @@ def train(
     before = _configure(run if resume else None, gin_files, bindings, flags or {})
     for key, value in config.bindings(gin.config_str()).items() if resume else ():
         if value != before.get(key):
-            say(f"Changed: {key} = {value} (was {before.get(key, 'not set')})")
+            log(f"Changed: {key} = {value} (was {before.get(key, 'not set')})")
     with contextlib.ExitStack() as stack:
         with _settings_checked():
             settings = RunSettings()
-            facts, saved = _starting_point(run if resume else init_from, resume, settings)
+            metadata, saved = _starting_point(run if resume else init_from, resume, settings)
             if workers and not settings.experiment.takes_workers:
                 raise UserError("--workers steps environments or games, and this method has none.")
             if workers:
                 stack.enter_context(cluster.connected(ray_address))
             seeding.seed_everything(settings.seed)
             steps = settings.steps or 0
-            setup = Setup(Problem(), settings.seed, steps, facts, resume, say, workers)
-            experiment: Experiment = settings.experiment(setup)
+            setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers)
+            experiment: Experiment = settings.experiment(setup, **_own_settings(settings))
             stack.callback(experiment.close)
             if saved and resume:
                 checkpoints.restore(saved, experiment)
             elif saved:
-                checkpoints.restore_learner(saved, experiment, say)
+                checkpoints.restore_learner(saved, experiment, log)
             experiment.restored()
             end = experiment.last_step(settings.steps)
             # Stock agents' stateful ops get new seeds after a resume, not a replay of the start.
@@ -75,7 +75,7 @@ def train(
             if resume:
                 _reopen(run, experiment)
             else:
-                run.begin({"experiment": settings.experiment.__name__, **experiment.facts})
+                run.begin({"experiment": settings.experiment.__name__, **experiment.metadata})
                 if saved:  # Or a resume before the first save would start from nothing.
                     checkpoints.save(run.checkpoints, experiment, {})
             storage.write_text(run.config, config.in_effect())
@@ -95,13 +95,21 @@ def judge(
     run: RunDirectory, bindings: Sequence[str], flags: Mapping[str, Any], episodes: int | None
 ) -> dict[str, Any]:
     """Scores the run's export on its own problem, or on the one that `flags` name."""
-    facts, policy = run.facts(), run.exported()
+    metadata, policy = run.metadata(), run.exported()
     _configure(run, [], bindings, flags)
     with _settings_checked():
         settings = RunSettings()
         seeding.seed_everything(settings.seed)
-        setup = Setup(Problem(), settings.seed, settings.steps or 0, facts, resumed=True, say=say)
-        return settings.experiment.judge(policy, setup, episodes)
+        setup = Setup(
+            Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
+        )
+        return settings.experiment.evaluate_export(
+            policy, setup, episodes, **_own_settings(settings)
+        )
+
+
+def _own_settings(settings: RunSettings) -> dict[str, Any]:
+    return {keyword: build() for keyword, build in settings.experiment.configured_by.items()}
 
 
 @contextlib.contextmanager
@@ -151,29 +159,29 @@ def _configure(
 def _starting_point(
     source: RunDirectory | None, is_own: bool, settings: RunSettings
 ) -> tuple[dict[str, Any] | None, Path | None]:
-    """The facts and the checkpoint of the run that is resumed or started from."""
+    """The metadata and the checkpoint of the run that is resumed or started from."""
     if source is None:
         return None, None
-    facts = source.facts()
-    if facts["experiment"] != settings.experiment.__name__:
+    metadata = source.metadata()
+    if metadata["experiment"] != settings.experiment.__name__:
         raise UserError(
-            f"{source.root} holds a run of {facts['experiment']}, and the settings ask for "
+            f"{source.root} holds a run of {metadata['experiment']}, and the settings ask for "
             f"{settings.experiment.__name__}."
         )
-    saved = checkpoints.newest_sound(source.checkpoints, say)
+    saved = checkpoints.newest_sound(source.checkpoints, log)
     if not saved and not is_own:
         raise UserError(f"{source.root} has no checkpoint to start from.")
-    return checkpoints.notes_of(saved)["facts"] if saved else facts, saved
+    return checkpoints.notes_of(saved)["facts"] if saved else metadata, saved
 
 
 def _warn_if_untrained(run: RunDirectory) -> None:
     kinds = {key.partition("/")[0] for row in metrics.read_rows(run) for key in row}
     if "updates" in kinds and "loss" not in kinds:
-        say("Warning: the run ended before its first update: --resume it with more --steps.")
+        log("Warning: the run ended before its first update: --resume it with more --steps.")
 
 
 def _reopen(run: RunDirectory, experiment: Experiment) -> None:
-    say(f"Resuming {run.root} at step {experiment.steps:,}.")
+    log(f"Resuming {run.root} at step {experiment.steps:,}.")
     for path in checkpoints.newest_first(run.checkpoints):
         if checkpoints.step_of(path) > experiment.steps:  # Damaged, and passed over.
             storage.remove(path)

@@ -35,7 +35,7 @@ def find_runs(folders: Iterable[str]) -> list[RunDirectory]:
     found: dict[Path, RunDirectory] = {}
     for folder in map(RunDirectory, folders):
         for run in [folder] if folder.is_run else folder.inner() or [folder]:
-            run.facts()  # Refuses what is no run, or is of a newer format.
+            run.metadata()  # Refuses what is no run, or is of a newer format.
             found[run.root.resolve()] = run
     return list(found.values())
 

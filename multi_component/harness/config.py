@@ -1,8 +1,10 @@
 """Reads gin files and bindings, and writes down the ones in effect."""
 
+import contextlib
 import importlib.resources
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,29 @@ from multi_component.errors import UserError, cause
 
 SHIPPED = Path(str(importlib.resources.files("gin_configs")))
 gin.add_config_file_search_path(str(SHIPPED))
+
+# gin has no public way to set its state aside: `config_str` loses values that are not literals.
+_GIN_STATE = ("_CONFIG", "_OPERATIVE_CONFIG", "_IMPORTS", "_SINGLETONS")
+_GIN_LOCK = threading.RLock()
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Inside the block gin starts with no binding. Those from before come back at its end.
+
+    gin has one configuration for the process, so such blocks in other threads wait their turn.
+    """
+    stores: list[Any] = [getattr(gin.config, name) for name in _GIN_STATE]
+    with _GIN_LOCK:
+        before, was_locked = [store.copy() for store in stores], gin.config_is_locked()
+        gin.clear_config()
+        try:
+            yield
+        finally:
+            gin.clear_config()
+            for store, contents in zip(stores, before, strict=True):
+                store.update(contents)
+            gin.config._set_config_is_locked(was_locked)
 
 
 def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any]) -> None:

@@ -2,9 +2,9 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
@@ -18,24 +18,24 @@ class Setup:
       problem: The table or environment.
       seed: The run's seed. Global generators are already seeded with it.
       steps: The run's total; 0 if the run goes to the end of its data.
-      facts: `Experiment.facts` of the run being resumed or started from, else None.
-      resumed: Whether `facts` are this run's own.
-      say: Prints a line for the user.
+      metadata: `Experiment.metadata` of the run being resumed or started from, else None.
+      resumed: Whether `metadata` are this run's own.
+      log: Prints a line for the user.
       workers: Ray actors to step the training environments in; Ray is then connected.
     """
 
     problem: Problem
     seed: int
     steps: int
-    facts: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
     resumed: bool = False
-    say: Callable[[str], None] = print
+    log: Callable[[str], None] = print
     workers: int = 0
 
     @property
     def horizon(self) -> int:
-        """What annealing spans: the total that the run first started with. Keep it in `facts`."""
-        return self.facts["horizon"] if self.facts and self.resumed else self.steps
+        """What annealing spans: the total that the run first started with. Store it."""
+        return self.metadata["horizon"] if self.metadata and self.resumed else self.steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,17 +67,20 @@ class Experiment(abc.ABC):
     Attributes:
       state: Trackables by name: with `learner`, everything needed to go on.
       learner: Trackables by name: what `--init_from` carries into a new run.
-      facts: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
+      metadata: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
         checkpoint holds them as they were when it was saved.
       figures: The curves of the report.
       takes_workers: Whether it makes use of `Setup.workers`.
+      configured_by: Settings classes by keyword. The harness builds each from gin, and passes it
+        to the constructor and to `evaluate_export`.
     """
 
     state: dict[str, Any]
     learner: dict[str, Any]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     figures: Sequence[Curves]
     takes_workers = False
+    configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {}
 
     @property
     @abc.abstractmethod
@@ -122,5 +125,5 @@ class Experiment(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def judge(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
-        """Scores an export, for `mixture-eval`. Trains nothing and writes nothing."""
+    def evaluate_export(*args: Any, **settings: Any) -> dict[str, Any]:
+        """Scores an export, given `(policy: Path, setup, episodes)`. Trains and writes nothing."""

@@ -24,11 +24,11 @@ def run_loop(
     notes: dict[str, Any],
 ) -> dict[str, Any]:
     """Trains to step `end` or a signal, writes the run's outputs and returns its summary."""
-    log = metrics.MetricsLog(run, notes.get("metrics"))
-    with contextlib.closing(log), StopRequest() as stop:
+    curves = metrics.MetricsLog(run, notes.get("metrics"))
+    with contextlib.closing(curves), StopRequest() as stop:
 
         def save() -> None:
-            checkpoints.save(run.checkpoints, experiment, {"metrics": log.mark()})
+            checkpoints.save(run.checkpoints, experiment, {"metrics": curves.mark()})
 
         step, stride, scores = experiment.steps, 1, {}
         with _progress_bar(step, end) as bar:
@@ -40,7 +40,7 @@ def run_loop(
                 step = experiment.steps
                 scores = _evaluate(experiment, stop) if step >= eval_at else {}
                 if scores or step >= log_at:
-                    log.append(step, experiment.measure() | scores)
+                    curves.append(step, experiment.measure() | scores)
                 if step >= save_at and step < end:
                     save()
                 bar.update(min(step, end) - bar.n)
@@ -50,7 +50,7 @@ def run_loop(
         with storage.committing(run.policy) as partial:
             experiment.export(partial)
         scores = scores or _evaluate(experiment, stop)
-        log.append(step, experiment.measure() | scores)
+        curves.append(step, experiment.measure() | scores)
         return _summarise(run, experiment, scores, stop)
 
 

@@ -36,7 +36,7 @@ class RunDirectory:
     def is_run(self) -> bool:
         return self.marker.exists()
 
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """What the experiment was built from when the run first started."""
         if not self.is_run:
             inner = self.inner()
@@ -83,15 +83,15 @@ class RunDirectory:
                 for folder in made:
                     folder.rmdir()
 
-    def begin(self, facts: dict[str, Any]) -> None:
+    def begin(self, metadata: dict[str, Any]) -> None:
         """Starts a new run, in the place of any old one. It can be resumed once it has `config`."""
         for path in [self.config, *self._outputs]:
             storage.discard(path)
-        storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": facts})
+        storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": metadata})
 
     def _check_free(self, reuse: bool) -> None:
         if self.is_run:
-            self.facts()
+            self.metadata()
             storage.recover(self.policy)
             # One that failed before its first save has nothing to lose.
             if not reuse and (self.policy.exists() or any(self.checkpoints.glob("step_*"))):

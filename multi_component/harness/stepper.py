@@ -27,6 +27,7 @@ class Stepper(tf.Module):
         that XLA cannot compile.
       rare_turns: Whether to collect in a loop of its own until a turn is due. It changes no
         result, and is faster if most batches are followed by no turn.
+      seeds: Those that `collect` gets. By default they follow the global seed.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class Stepper(tf.Module):
         steps: EnvironmentSteps | None = None,
         jit_training: bool = False,
         rare_turns: bool = False,
+        seeds: SeedStream | None = None,
     ) -> None:
         super().__init__()
         self._collect = collect
         self._scheduler = scheduler
         self._steps = steps or EnvironmentSteps()
-        self._seeds = SeedStream()
+        self._seeds = seeds or SeedStream()
         self._losses = Averages(scheduler.update_counts())
         self._rare_turns = rare_turns
         self._train, self._collect_until = self._run_due, self._collect_batches

@@ -25,14 +25,14 @@ class Workers:
       make: Picklable. Makes a worker's object, which has `close()`, from its number of rows.
       batch_size: Rows in all.
       count: The number of workers.
-      say: Tells the user of a replacement.
+      log: Tells the user of a replacement.
 
     Attributes:
       rows: Each worker's part of the batch.
     """
 
     def __init__(
-        self, make: Callable[[int], Any], batch_size: int, count: int, say: Callable[[str], None]
+        self, make: Callable[[int], Any], batch_size: int, count: int, log: Callable[[str], None]
     ) -> None:
         if count > batch_size:
             raise UserError(
@@ -41,7 +41,7 @@ class Workers:
             )
         edges = [batch_size * index // count for index in range(count + 1)]
         self.rows = [slice(*pair) for pair in itertools.pairwise(edges)]
-        self._make, self._say = make, say
+        self._make, self._log = make, log
         self._failures, self._sound_calls = [0] * count, [0] * count
         self._workers = [self._start(index) for index in range(count)]
         try:
@@ -87,7 +87,7 @@ class Workers:
         self._sound_calls[index] = 0
         while self._failures[index] < _FAILURES_ALLOWED:
             self._failures[index] += 1
-            self._say(f"Warning: replacing worker {index}, which failed: {error}")
+            self._log(f"Warning: replacing worker {index}, which failed: {error}")
             self._workers[index].kill()
             self._workers[index] = worker = self._start(index)
             try:

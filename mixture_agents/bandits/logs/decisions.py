@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import table_format
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.logs import ledger
-from mixture_agents.bandits.logs.stream import Chunk, Stream
-from mixture_agents.bandits.table import Table
 from mixture_agents.bandits.table_export import Advice, Shipped
-from mixture_agents.bandits.table_format import ACTION, AGENT, DECISION, PROPENSITY, REWARD, VERSION
+from mixture_agents.data import table_format
+from mixture_agents.data.stream import Chunk, Stream
+from mixture_agents.data.table import Table
+from mixture_agents.data.table_format import ACTION, AGENT, DECISION, PROPENSITY, REWARD, VERSION
 from mixture_agents.mixture import routing
 from multi_component import seeding
 from multi_component.errors import UserError
@@ -101,7 +101,7 @@ def _kept_columns(stream: Stream, features: list[str]) -> list[int]:
             raise UserError(f"The run has a feature named {name!r}, which a log needs for itself.")
     if stale and stream.cells.offers is None:
         names = ", ".join(stream.cells.names[index] for index in sorted(stale))
-        commands.say(f"Left out, as an earlier decision's: {names}")
+        commands.log(f"Left out, as an earlier decision's: {names}")
     return [index for index in range(len(stream.cells.names)) if index not in stale]
 
 
@@ -110,11 +110,11 @@ class _Decider:
 
     def __init__(self, policy: Shipped, request: Request, decimal_separator: str) -> None:
         self._policy, self._greedy, self._point = policy, request.greedy, decimal_separator
-        self._floor = policy.facts["serving_floor"] if request.floor is None else request.floor
+        self._floor = policy.metadata["serving_floor"] if request.floor is None else request.floor
         seed = secrets.randbits(128) if request.seed is None else request.seed
         seeding.seed_everything(seed)
         self._seeds = seeding.SeedStream()
-        identity = [seed, policy.facts[VERSION], self._floor, request.greedy]
+        identity = [seed, policy.metadata[VERSION], self._floor, request.greedy]
         self._digest = hashlib.sha256(repr(identity).encode())
         with request.data.open("rb") as file:
             while block := file.read(1 << 20):
@@ -130,13 +130,14 @@ class _Decider:
             [f"{chance:.6g}".replace(".", self._point) for chance in propensity.tolist()],
             agent.tolist(),
             ledger.decision_ids(self._digest.digest(), len(arm)),
-            [self._policy.facts[VERSION]] * len(arm),
+            [self._policy.metadata[VERSION]] * len(arm),
         ]
 
     def _choose(self, advice: Advice, legal: np.ndarray) -> tuple[tf.Tensor, ...]:
         if not self._greedy:
-            state = (advice.exploring, advice.probabilities, legal, self._floor)
-            return routing.explore(*state, self._seeds())
+            state = (tf.unstack(advice.exploring, axis=1), advice.probabilities, legal, self._floor)
+            decision = routing.decide(*state, self._seeds())
+            return decision.choice, decision.action, decision.propensity
         agent = routing.vote(advice.greedy, advice.probabilities)
         return agent, tf.gather(advice.greedy, agent, batch_dims=1), tf.ones_like(agent, tf.float32)
 

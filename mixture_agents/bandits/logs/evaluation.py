@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from mixture_agents.bandits.estimators import Tally
 from mixture_agents.bandits.logs.ledger import Ledger, Marks
-from mixture_agents.bandits.logs.log_file import Decisions, Log
 from mixture_agents.bandits.table_export import Advice, Shipped
+from mixture_agents.data.log_file import Decisions, Log
 from mixture_agents.mixture import routing
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Setup
@@ -29,7 +29,12 @@ def judge(policy: Shipped, setup: Setup, episodes: int | None) -> dict[str, Any]
     if episodes is not None:
         raise UserError("--episodes has no use with --log: every row is used.")
     tallies: dict[str, Tally] = collections.defaultdict(Tally)
-    ledger, seeds, rewarded, unknown = Ledger(policy.facts.get("ledger")), SeedStream(), Marks(), 0
+    ledger, seeds, rewarded, unknown = (
+        Ledger(policy.metadata.get("ledger")),
+        SeedStream(),
+        Marks(),
+        0,
+    )
     with contextlib.closing(Log(setup.problem, policy.encoder.columns, policy.arms)) as log:
         for rows in log.decisions(policy.arms, policy.encoder.width):
             ledger.survey(rows.keys)
@@ -45,9 +50,9 @@ def judge(policy: Shipped, setup: Setup, episodes: int | None) -> dict[str, Any]
         repeated = sum(int(ledger.repeated(chunk).sum()) for chunk in log.places())
     warnings = list(_warnings(tallies, trained, unknown))
     for warning in warnings:
-        setup.say(f"Warning: {warning}")
+        setup.log(f"Warning: {warning}")
     return {
-        "policy_version": policy.facts["policy_version"],
+        "policy_version": policy.metadata["policy_version"],
         "rows": tallies[LOGGING].rows,
         "rows_without_reward": log.rows - tallies[LOGGING].rows - repeated,
         "rows_with_unknown_action": unknown,
@@ -62,7 +67,7 @@ def judge(policy: Shipped, setup: Setup, episodes: int | None) -> dict[str, Any]
 def _add(
     tallies: dict[str, Tally], policy: Shipped, log: Decisions, used: np.ndarray, seeds: SeedStream
 ) -> None:
-    low, high = policy.facts.get("reward_range", (0, 1))
+    low, high = policy.metadata.get("reward_range", (0, 1))
     # Where the run knows none of the offered arms it plays one of its own, which earns no weight.
     legal = np.where(log.offered.any(axis=1, keepdims=True), log.offered, policy.arms.legal)
     for batch, advice in policy.advise(log.contexts, legal, seeds):
@@ -81,13 +86,13 @@ def _add(
 
 def _chances(policy: Shipped, advice: Advice, legal: np.ndarray) -> dict[str, tf.Tensor]:
     """`[B, A]` for each policy: the chance that it plays each arm."""
-    floor, greedy = policy.facts["serving_floor"], tf.one_hot(advice.greedy, legal.shape[1])
+    floor, greedy = policy.metadata["serving_floor"], tf.one_hot(advice.greedy, legal.shape[1])
     winner = routing.vote(advice.greedy, advice.probabilities)
     chances = {
         MIXTURE: tf.gather(greedy, winner, batch_dims=1),
-        EXPLORING: routing.chances(advice.exploring, advice.probabilities, legal, floor),
+        EXPLORING: routing.propensities(advice.exploring, advice.probabilities, legal, floor),
     }
-    for index, name in enumerate(policy.facts["sub_agents"]):
+    for index, name in enumerate(policy.metadata["sub_agents"]):
         taken = name in (MIXTURE, EXPLORING, LOGGING)
         chances[f"{name} (sub-agent)" if taken else name] = greedy[:, index]
     return chances

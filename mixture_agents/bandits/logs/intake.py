@@ -10,7 +10,7 @@ import numpy as np
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.logs import items
 from mixture_agents.bandits.logs.ledger import Ledger, Marks
-from mixture_agents.bandits.logs.log_file import Log
+from mixture_agents.data.log_file import Log
 from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
 
@@ -76,7 +76,7 @@ def describe(
     log: Log,
     before: Arms,
     after: Arms,
-    facts: Mapping[str, Any],
+    metadata: Mapping[str, Any],
     say: Callable[[str], None],
 ) -> None:
     say(f"{log.path}: {log.rows:,} rows, {intake.fresh:,} to learn from, {after.legal.sum()} arms")
@@ -100,7 +100,7 @@ def describe(
     }.items():
         if names:
             say(f"  {title}: {', '.join(names[:20])}" + (", ..." if names[20:] else ""))
-    if (left := facts.get("unfinished")) and not intake.learnt and left["log"] != str(log.path):
+    if (left := metadata.get("unfinished")) and not intake.learnt and left["log"] != str(log.path):
         say(f"Warning: {left['rows']:,} rows of {left['log']} were not reached; give it again.")
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import dates, table_file
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.columns import CATEGORY, DATE, NUMBER, Column, Reader
-from mixture_agents.bandits.table_format import ACTION, MAX_ARMS, TableFormat
+from mixture_agents.data import dates, table_file
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Reader
+from mixture_agents.data.table_format import ACTION, MAX_ARMS, TableFormat
 from multi_component.errors import UserError
 
 

@@ -10,13 +10,13 @@ from tf_agents.metrics.tf_metrics import EnvironmentSteps
 from tf_agents.trajectories import Trajectory, trajectory
 
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.encoding import Encoder
 from mixture_agents.bandits.learner import Learner, most_rows
 from mixture_agents.bandits.logs import intake
 from mixture_agents.bandits.logs.ledger import Keys, Ledger
-from mixture_agents.bandits.logs.log_file import Log
-from mixture_agents.bandits.logs.stream import Chunk
 from mixture_agents.bandits.source import Source
+from mixture_agents.data.encoding import Encoder
+from mixture_agents.data.log_file import Log
+from mixture_agents.data.stream import Chunk
 from mixture_agents.mixture.policy import PROPOSED, UNNAMED
 from multi_component.harness.experiment import Setup
 from multi_component.harness.stepper import Stepper
@@ -40,32 +40,36 @@ class LogReplay(Source):
     """Checks the whole log when it is built. A step is one row that is learnt from."""
 
     def __init__(self, setup: Setup, batch_size: int, max_batch_size: int) -> None:
-        facts, self._say = setup.facts or {}, setup.say
-        earlier = Arms.of(facts)
-        self._log = Log(setup.problem, facts["encoding"]["columns"] if facts else None, earlier)
+        metadata, self._say = setup.metadata or {}, setup.log
+        earlier = Arms.of(metadata)
+        self._log = Log(
+            setup.problem, metadata["encoding"]["columns"] if metadata else None, earlier
+        )
         with contextlib.ExitStack() as stack:
             stack.callback(self.close)
             self.arms = intake.arms_after(earlier, self._log, setup.problem)
-            self._ledger = Ledger(facts.get("ledger"))
-            self._intake = intake.survey(self._log, self.arms, self._ledger, first=not facts)
-            if facts:
-                self.encoder = Encoder(facts["encoding"])
+            self._ledger = Ledger(metadata.get("ledger"))
+            self._intake = intake.survey(self._log, self.arms, self._ledger, first=not metadata)
+            if metadata:
+                self.encoder = Encoder(metadata["encoding"])
             else:
                 self.encoder = Encoder.fit(
                     self._log.contexts_sample, bool(self._log.form.match_case)
                 )
             stack.pop_all()
         # A run that began on a table has learnt from rewards of 0 and 1.
-        self._range = facts.get("reward_range", [0, 1]) if facts else self._intake.reward_range
+        self._range = (
+            metadata.get("reward_range", [0, 1]) if metadata else self._intake.reward_range
+        )
         self._sizes = (
             batch_size,
             max(batch_size, min(max_batch_size, most_rows(len(self.arms.names)))),
         )
         self._left, self._waiting = self._intake.fresh, Keys(*np.zeros((5, 0), int))
-        intake.describe(self._intake, self._log, earlier, self.arms, facts, setup.say)
+        intake.describe(self._intake, self._log, earlier, self.arms, metadata, setup.log)
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {
             "ledger": self._ledger.stored,
             "reward_range": self._range,

@@ -15,9 +15,9 @@ class RemoteGames:
     """Steps as a `GameBatch` does. A lost worker's games are abandoned, and new ones start."""
 
     def __init__(
-        self, game: Game, size: int, seed: Sequence[int], workers: int, say: Callable[[str], None]
+        self, game: Game, size: int, seed: Sequence[int], workers: int, log: Callable[[str], None]
     ) -> None:
-        self._workers = Workers(functools.partial(_Share, game), size, workers, say)
+        self._workers = Workers(functools.partial(_Share, game), size, workers, log)
         self._seeds = ([*seed, start] for start in itertools.count(1))
 
     def reset(self) -> Tick:

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits.encoding import MAX_CATEGORIES, Encoder
-from mixture_agents.bandits.table import read_table
-from mixture_agents.bandits.table_format import TableFormat
+from mixture_agents.data.encoding import MAX_CATEGORIES, Encoder
+from mixture_agents.data.table import read_table
+from mixture_agents.data.table_format import TableFormat
 
 
 def fit(tmp_path, header, rows):

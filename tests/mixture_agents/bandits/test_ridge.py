@@ -5,7 +5,7 @@ from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
 from tf_agents.trajectories import PolicyStep, restart
 
 from mixture_agents import RidgeBanditAgent
-from mixture_agents.bandits import ridge
+from mixture_agents.bandits.models import ridge
 from tests.mixture_agents.fakes import ACTION, TIME_STEP, contexts, played, values
 
 SCORES = ("predicted_rewards_mean", "predicted_rewards_optimistic")

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mixture_agents.bandits.table_format import TableFormat
-from mixture_agents.bandits.vowpal import dsjson
-from mixture_agents.bandits.vowpal import text as vowpal_text
-from mixture_agents.bandits.vowpal.offers import Offer, Offers
+from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.vowpal import dsjson
+from mixture_agents.data.vowpal import text as vowpal_text
+from mixture_agents.data.vowpal.offers import Offer, Offers
 from multi_component.errors import UserError
 
 SINGLE = "2:-1:0.25 'a|user:2 age:1.5 new new | c=red\n1 3:0.5:0.5 b| c:blue\n| x:-3e1\n"

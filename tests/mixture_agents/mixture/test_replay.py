@@ -53,7 +53,8 @@ def test_the_adaptive_mixer_weighs_rows_by_the_logged_propensity(propensities, b
 )
 def test_propensities_of_sub_agents_that_disagree_and_agree(floor, expected):
     proposals, legal = [[0, 1], [2, 2]] * 2000, [[True, True, False], [False, True, True]] * 2000
-    state = map(tf.constant, (proposals, [0.25, 0.75], legal))
-    _, arm, propensity = (v.numpy() for v in routing.explore(*state, floor, [1, 2]))
+    state = list(map(tf.constant, (proposals, [0.25, 0.75], legal)))
+    decision = routing.decide(tf.unstack(state[0], axis=1), *state[1:], floor, [1, 2])
+    arm, propensity = decision.action.numpy(), decision.propensity.numpy()
     assert [set(zip(arm[i::2], propensity[i::2], strict=True)) for i in (0, 1)] == expected
     assert np.mean(arm[::2] == 0) == pytest.approx(min(expected[0])[1], abs=0.03)

@@ -44,8 +44,8 @@ class RisingAgent(TFAgent):
     def _train(self, experience, weights=None):
         def note(kinds, seen, *rest):
             for lane, t in zip(*np.nonzero(kinds[:, :-1] != StepType.LAST), strict=True):
-                facts = (round(float(part[lane, t]), 3) for part in rest)
-                self.moves().append((seen[lane, t].tolist(), *facts, seen[lane, t + 1].tolist()))
+                metadata = (round(float(part[lane, t]), 3) for part in rest)
+                self.moves().append((seen[lane, t].tolist(), *metadata, seen[lane, t + 1].tolist()))
 
         names = "step_type", "observation", "action", "reward", "discount"
         tf.numpy_function(note, [getattr(experience, name) for name in names], [])

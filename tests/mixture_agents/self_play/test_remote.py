@@ -34,5 +34,5 @@ if __name__ == "__main__":
         games.reset()
         _, second, third = (games.step((np.ones((4, 4, 2), int),)) for _ in range(3))
         games.close()
-    facts = second.started, third.over, second.observation[0]["observation"][:, 0, 0]
-    Path("seen.json").write_text(json.dumps([fact.tolist() for fact in facts]))
+    metadata = second.started, third.over, second.observation[0]["observation"][:, 0, 0]
+    Path("seen.json").write_text(json.dumps([fact.tolist() for fact in metadata]))

@@ -17,7 +17,7 @@ from multi_component.errors import UserError
 
 
 class LocalWorkers:
-    def __init__(self, make, batch_size, count, say):
+    def __init__(self, make, batch_size, count, log):
         self.rows = [slice(0, 1), slice(1, batch_size)]
         self.make, self.lost = make, None
         self.held = [make(1), make(batch_size - 1)]

@@ -22,7 +22,7 @@ class CountingExperiment(Experiment):
         self.state = {"steps": self._steps, "window": self._window}
         self._weights = [tf.Variable(0) for _ in range(layers)]
         self.learner = {name: self._weights}
-        self.facts = setup.facts or {"horizon": setup.steps}
+        self.metadata = setup.metadata or {"horizon": setup.steps}
         self.figures = [Curves(name, "window"), Curves("Shares", "share", stacked=True)]
 
     @property
@@ -52,11 +52,11 @@ class CountingExperiment(Experiment):
         (directory / "steps").write_text(str(self.steps))
 
     def results(self):
-        return {"updates": {self._name: int(self._weights[0])}, **self.facts}
+        return {"updates": {self._name: int(self._weights[0])}, **self.metadata}
 
     def close(self):
         self.calls.append("close")
 
     @staticmethod
-    def judge(policy, setup, episodes):
+    def evaluate_export(policy, setup, episodes):
         return {"steps": (policy / "steps").read_text()}

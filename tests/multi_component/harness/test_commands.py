@@ -137,7 +137,7 @@ def test_a_run_that_failed_before_its_first_save_is_simply_started_again(tmp_pat
         train(tmp_path / "seed_1", 40, fail_at=12)
     assert train(tmp_path / "seed_1", 40)["environment_steps"] == 40
     with pytest.raises(UserError, match=r"holds no run: give one in it, such as .*seed_1"):
-        RunDirectory(tmp_path).facts()
+        RunDirectory(tmp_path).metadata()
 
 
 def test_force_removes_only_the_run_and_only_once_the_new_one_works(tmp_path):

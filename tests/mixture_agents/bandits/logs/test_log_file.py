@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.logs import intake, stream
-from mixture_agents.bandits.logs.log_file import Log
+from mixture_agents.bandits.logs import intake
+from mixture_agents.data import stream
+from mixture_agents.data.log_file import Log
 from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
 

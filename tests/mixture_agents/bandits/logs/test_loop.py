@@ -13,8 +13,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import mixture_agents.configurables  # noqa: F401
-from mixture_agents.bandits.logs import decisions, stream
+from mixture_agents.bandits.logs import decisions
 from mixture_agents.bandits.logs.replay import LogReplay
+from mixture_agents.data import stream
 from multi_component.errors import UserError
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
@@ -118,8 +119,8 @@ def test_a_crash_mid_file_resumes_to_the_same_run(run, monday, tmp_path, monkeyp
         train(tmp_path, FILES, TWO, log=monday)
     assert 500 <= train(tmp_path)["rows_already_learnt"] < 600
     assert (tmp_path / "metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()
-    facts = ((root / "policy/assets.extra/facts.json").read_text() for root in (run, tmp_path))
-    assert len({json.loads(text)["policy_version"] for text in facts}) == 1
+    metadata = ((root / "policy/assets.extra/facts.json").read_text() for root in (run, tmp_path))
+    assert len({json.loads(text)["policy_version"] for text in metadata}) == 1
 
 
 def test_a_bad_log_leaves_the_run_as_it_was(run, copy, monday, tmp_path):

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mixture_agents.bandits import records, table_format
-from mixture_agents.bandits.records import NESTING, Record
-from mixture_agents.bandits.table_format import ACTION, MAX_ARMS, PROPENSITY, REWARD, TableFormat
-from mixture_agents.bandits.vowpal.offers import Offers, finite
+from mixture_agents.data import records, table_format
+from mixture_agents.data.records import NESTING, Record
+from mixture_agents.data.table_format import ACTION, MAX_ARMS, PROPENSITY, REWARD, TableFormat
+from mixture_agents.data.vowpal.offers import Offers, finite
 
 _LINES_TO_TELL_THE_LAYOUT = 2 * MAX_ARMS + 4
 _LABELLED = re.compile(r"\s*(shared\b|\d+:[^\s:]+:[^\s:|]+)[^|]*\|")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mixture_agents.bandits.table_format import FORMULA, fold, no_such_column
+from mixture_agents.data.table_format import FORMULA, fold, no_such_column
 from multi_component.errors import UserError
 
 _SEPARATORS = ",;\t|"

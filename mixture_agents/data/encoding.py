@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import dates
-from mixture_agents.bandits.columns import CATEGORY, DATE, NUMBER, Column
-from mixture_agents.bandits.table import Table
+from mixture_agents.data import dates
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column
+from mixture_agents.data.table import Table
 from multi_component.errors import UserError
 
 MAX_CATEGORIES = 256

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 
-class Stored(tf.train.experimental.PythonState):
+class PythonState(tf.train.experimental.PythonState):
     """Saves JSON values, with arrays anywhere among them. Nothing is pickled."""
 
     @abc.abstractmethod

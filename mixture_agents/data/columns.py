@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import dates
-from mixture_agents.bandits.table_file import Cells
-from mixture_agents.bandits.table_format import TableFormat, no_such_column, option
+from mixture_agents.data import dates
+from mixture_agents.data.table_file import Cells
+from mixture_agents.data.table_format import TableFormat, no_such_column, option
 from multi_component.errors import UserError
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"

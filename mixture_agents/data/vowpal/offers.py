@@ -7,8 +7,8 @@ import math
 import re
 from typing import Any
 
-from mixture_agents.bandits.records import NESTING, Record
-from mixture_agents.bandits.table_format import MAX_ARMS
+from mixture_agents.data.records import NESTING, Record
+from mixture_agents.data.table_format import MAX_ARMS
 
 
 @dataclasses.dataclass

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.bandits import arms as arms_module
-from mixture_agents.bandits import columns, table_format
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.logs import ledger
-from mixture_agents.bandits.logs.stream import Chunk, Stream
-from mixture_agents.bandits.table import Table
-from mixture_agents.bandits.table_format import ACTION, AGENT, DECISION, PROPENSITY, REWARD
+from mixture_agents.data import columns, table_format
+from mixture_agents.data.stream import Chunk, Stream
+from mixture_agents.data.table import Table
+from mixture_agents.data.table_format import ACTION, AGENT, DECISION, PROPENSITY, REWARD
 from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mixture_agents.bandits import table_file
-from mixture_agents.bandits.columns import Column, Reader
-from mixture_agents.bandits.table_format import (
+from mixture_agents.data import table_file
+from mixture_agents.data.columns import Column, Reader
+from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
     arm_key,

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from mixture_agents.bandits import table_file
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.columns import CATEGORY, DATE, NUMBER, Column, Reader
-from mixture_agents.bandits.table import Table
-from mixture_agents.bandits.table_format import AVAILABLE, AVAILABLE_SEPARATOR, TableFormat, option
+from mixture_agents.data import table_file
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Reader
+from mixture_agents.data.table import Table
+from mixture_agents.data.table_format import AVAILABLE, AVAILABLE_SEPARATOR, TableFormat, option
 from multi_component.errors import UserError
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import duckdb
 
-from mixture_agents.bandits import records, table_format
-from mixture_agents.bandits.header import find_header
-from mixture_agents.bandits.table_format import (
+from mixture_agents.data import records, table_format
+from mixture_agents.data.header import find_header
+from mixture_agents.data.table_format import (
     FORMULA,
     MAX_COLUMNS,
     MAX_LINE_BYTES,
@@ -21,9 +21,9 @@ from mixture_agents.bandits.table_format import (
     no_such_column,
     option,
 )
-from mixture_agents.bandits.vowpal import dsjson
-from mixture_agents.bandits.vowpal import text as vowpal_text
-from mixture_agents.bandits.vowpal.offers import Offer, Offers
+from mixture_agents.data.vowpal import dsjson
+from mixture_agents.data.vowpal import text as vowpal_text
+from mixture_agents.data.vowpal.offers import Offer, Offers
 from multi_component.errors import UserError
 
 MAX_CELLS = 100_000_000

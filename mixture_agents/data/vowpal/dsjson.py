@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mixture_agents.bandits import records, table_format
-from mixture_agents.bandits.records import NESTING, Record
-from mixture_agents.bandits.table_format import ACTION, PROPENSITY, REWARD, TableFormat
-from mixture_agents.bandits.vowpal.offers import Offers, finite
+from mixture_agents.data import records, table_format
+from mixture_agents.data.records import NESTING, Record
+from mixture_agents.data.table_format import ACTION, PROPENSITY, REWARD, TableFormat
+from mixture_agents.data.vowpal.offers import Offers, finite
 
 
 def is_dsjson(first: dict[str, Any]) -> bool:

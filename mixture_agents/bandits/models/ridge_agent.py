@@ -9,8 +9,8 @@ from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
-from mixture_agents.bandits import ridge
-from mixture_agents.bandits.ridge_policy import RidgeModel, RidgePolicy
+from mixture_agents.bandits.models import ridge
+from mixture_agents.bandits.models.ridge_policy import RidgeModel, RidgePolicy
 from mixture_agents.mixture import rows
 from multi_component.errors import UserError, check_count
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mixture_agents.bandits import table_format
-from mixture_agents.bandits.table_format import MAX_COLUMNS, MAX_LINE_BYTES, TableFormat, fold
+from mixture_agents.data import table_format
+from mixture_agents.data.table_format import MAX_COLUMNS, MAX_LINE_BYTES, TableFormat, fold
 from multi_component.errors import UserError
 
 # Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.

@@ -11,7 +11,7 @@ from tf_agents.policies import TFPolicy
 from tf_agents.policies.utils import InfoFields, PolicyInfo, get_num_actions_from_tensor_spec
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from mixture_agents.bandits import ridge
+from mixture_agents.bandits.models import ridge
 from multi_component import seeding
 from multi_component.errors import UserError
 
