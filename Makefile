@@ -2,12 +2,18 @@
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-tf215 test-install lint lock
+.PHONY: demo test test-slow test-all test-tf215 test-install lint lock
 
 demo: .venv/ready
 	.venv/bin/mixture-train --root_dir=runs/demo --force
 
 test: .venv/ready
+	.venv/bin/pytest $(TEST_FLAGS) -m "not slow"
+
+test-slow: .venv/ready
+	.venv/bin/pytest $(TEST_FLAGS) -m slow
+
+test-all: .venv/ready
 	.venv/bin/pytest $(TEST_FLAGS)
 
 test-tf215: .venv-tf215/ready
