@@ -1,28 +1,125 @@
-"""Stores a small run of each kind in today's format: python -m tests.stored.make"""
+"""Stores a small run of each kind in today's format: python -m tests.stored.make
 
+It uses the commands alone, and makes only the archives that are missing.
+"""
+
+import json
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
-import gin
-
 from benchmarks import kinds
 from multi_component.harness.run_directory import FORMAT_VERSION
+from tests.stored import decisions, inputs
+
+_EPISODIC = [
+    "ComponentPolicy.hidden_sizes = (8,)",
+    "EpisodicSettings.replay_steps = 128",
+    "EpisodicSettings.eval_episodes = 1",
+    "EpisodicSettings.eval_max_episode_steps = 5",
+]
+_MODEL = [
+    "DynamicsEnsemble.hidden_sizes = (8,)",
+    "DynamicsEnsemble.members = 3",
+    "DynamicsEnsemble.elites = 2",
+    "DynamicsTrainer.batch_size = 16",
+    "DynamicsTrainer.max_updates = 50",
+]
+_SAC = ["ComponentSacAgent.batch_size = 16", "ComponentSacAgent.warmup_steps = 32"]
+_PPO = [
+    "EpisodicSettings.num_environments = 4",
+    "ComponentPpoAgent.rollout_steps = 64",
+    "ComponentPpoAgent.minibatch_size = 32",
+    "ComponentPpoAgent.epochs = 2",
+]
+_MBPO = [
+    "ComponentSacAgent.updates_per_turn = 1",
+    "ComponentMbpoAgent.model_interval = 32",
+    "ComponentMbpoAgent.rollout_interval = 32",
+    "ComponentMbpoAgent.rollouts = 8",
+    "ComponentMbpoAgent.retain_steps = 64",
+]
+_PETS = [
+    "ComponentPetsAgent.warmup_steps = 32",
+    "ComponentPetsAgent.model_interval = 32",
+    "PlanningPolicy.horizon = 3",
+    "PlanningPolicy.candidates = 20",
+    "PlanningPolicy.iterations = 2",
+    "PlanningPolicy.particles = 2",
+]
+_DQN = [
+    "stock_dqn_agent.hidden_sizes = (8,)",
+    "stock_dqn_agent.warmup_steps = 32",
+    "stock_dqn_agent.batch_size = 16",
+]
+_PENDULUM, _CART_POLE = "ingraph:Pendulum-v1", "ingraph:CartPole-v1"
+EPISODIC = {
+    "mbpo": ("mbpo.gin", _PENDULUM, _MODEL + _SAC + _MBPO),
+    "pets": ("pets.gin", _PENDULUM, _MODEL + _PETS),
+    "dqn": ("dqn.gin", "CartPole-v1", _DQN),
+    "recurrent": ("ppo.gin", _PENDULUM, [*_PPO, "ComponentPolicy.memory_size = 4"]),
+    "curiosity": ("sac.gin", _CART_POLE, [*_SAC, "ComponentRewards.curiosity = 0.1"]),
+}
+
+
+def train(name, gin_file, problem, bindings, *flags):
+    """The problem goes in as bindings, because a flag would store its file's absolute path."""
+    bindings = [*bindings, *(f"RunProblem.{key} = {value!r}" for key, value in problem.items())]
+    flags = [*flags, *(f"--gin_param={binding}" for binding in bindings)]
+    flags += [f"--gin_file={gin_file}"] if gin_file else []
+    decisions.command("train", f"--root_dir={name}", *flags)
+
+
+def make_basic():
+    kinds.write_inputs(Path(), log_rows=4096)
+    for name, kind in kinds.KINDS.items():
+        train(name, kind.gin_file, kind.problem, kind.bindings, f"--steps={kind.span}")
+
+
+def make_more():
+    inputs.write()
+    train("kernel", "mixture.gin", {"data": "weather.csv", "label": "wear"}, [], "--steps=256")
+    make_items()
+    for name, (gin_file, env, bindings) in EPISODIC.items():
+        train(name, gin_file, {"env": env}, _EPISODIC + bindings, "--steps=160")
+
+
+def make_items():
+    """Learns a uniform log, and then the first 100 of its own 160 decisions."""
+    small = [f"kernel_{name}/RidgeBanditAgent.random_features = 8" for name in ("ucb", "thompson")]
+    train("items", "mixture_from_logs.gin", {"log": "uniform.csv", "items": "items.csv"}, small)
+    flags = "--root_dir=items", "--data=visitors.csv", "--output=all_days.csv", "--seed=1"
+    decisions.command("predict", *flags)
+    rows = [inputs.with_reward(row) for row in inputs.read_csv("all_days.csv")]
+    inputs.write_csv("monday.csv", rows[:100])
+    inputs.write_csv("all_days.csv", rows[::-1])
+    train("items", None, {"log": "monday.csv"}, [], "--resume")
+
+
+def finish(run):
+    """Notes what the run decides, and drops what a resume does not need."""
+    decided = {"export": decisions.of_export(run)}
+    if run.name in ("kernel", "items"):
+        decided["predict"] = decisions.of_predict(run)
+    Path(f"{run}.decided.json").write_text(json.dumps(decided))
+    for folder in [run / "tensorboard", *sorted(run.glob("checkpoints/step_*"))[:-1]]:
+        shutil.rmtree(folder)
 
 
 def main():
-    stored = Path(__file__).resolve().with_name(f"format_{FORMAT_VERSION}")
-    if stored.with_suffix(".tar.xz").exists():
-        raise SystemExit(f"{stored.name} is stored already, and must never be remade.")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        kinds.write_inputs(Path(), log_rows=4096)
-        for name, kind in kinds.KINDS.items():
-            gin.clear_config()
-            kind.job(Path(name), kind.span).run()
-            shutil.rmtree(Path(name, "tensorboard"))  # A resume writes it afresh.
-        shutil.make_archive(str(stored), "xztar")
+    here = Path(__file__).resolve().parent
+    for suffix, make in {"": make_basic, "_more": make_more}.items():
+        stored = here / f"format_{FORMAT_VERSION}{suffix}"
+        if stored.with_suffix(".tar.xz").exists():
+            print(f"{stored.name} is stored already, and must never be remade.")
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            make()
+            for marker in Path().glob("*/run.json"):
+                finish(marker.parent)
+            shutil.make_archive(str(stored), "xztar")
 
 
 if __name__ == "__main__":

@@ -1,47 +1,108 @@
-"""Runs that earlier releases stored are judged, compared and resumed."""
+"""Runs that earlier releases stored open whole, decide as they did, and go on learning."""
 
-import tarfile
+import json
+import shutil
 from pathlib import Path
 
 import gin
+import numpy as np
 import pytest
 import tensorflow as tf
 
-from multi_component.harness import checkpoints, commands, comparison, loop, metrics, storage
-from multi_component.harness.run_directory import FORMAT_VERSION, RunDirectory
+from multi_component.harness import commands, comparison
+from multi_component.harness.run_directory import RunDirectory
+from tests.stored import archives, decisions
 
-SCORES = {"table": "mean_reward", "log": "estimates", "sac": "eval_return", "self_play": "score"}
+pytestmark = pytest.mark.slow
 
-
-def learner_values(folder):
-    """Whatever their names, so that a migration may change those."""
-    reader = tf.train.load_checkpoint(str(checkpoints.newest_first(folder)[0] / "state"))
-    names = [name for name in reader.get_variable_to_shape_map() if name.startswith("learner/")]
-    return sorted(reader.get_tensor(name).tobytes() for name in names)
+KINDS = archives.BASIC + archives.MORE
+SCORES = {"table": "mean_reward", "kernel": "mean_reward", "self_play": "score"}
+LOGS = {"log": "log.csv", "items": "all_days.csv"}
 
 
-@pytest.mark.parametrize("kind", SCORES)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_run_opens_whole(version, kind, tmp_path, monkeypatch, capsys):
-    with tarfile.open(Path(__file__).with_name(f"format_{version}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+@pytest.fixture(params=archives.VERSIONS, ids="format_{}".format)
+def run(request, kind, tmp_path, monkeypatch):
+    if not archives.path_of(request.param, kind).exists():
+        pytest.skip("test_every_format_is_stored reports the missing archive.")
     monkeypatch.chdir(tmp_path)
-    run = RunDirectory(kind)
-    before, rows = storage.read_json(run.summary), metrics.read_rows(run)
-    assert SCORES[kind] in commands.judge(run, [], {}, episodes=None if kind == "log" else 2)
-    assert "<svg" in comparison.render([run])
+    archives.unpack(request.param, kind, tmp_path)
+    return Path(kind)
 
-    def checked_loop(run, experiment, *rest, run_loop=loop.run_loop):
-        checkpoints.save(tmp_path / "restored", experiment, {})
-        assert learner_values(tmp_path / "restored") == learner_values(run.checkpoints) != []
-        return run_loop(run, experiment, *rest)
 
-    monkeypatch.setattr(loop, "run_loop", checked_loop)
+def resume(run, steps=None, log=None):
     gin.clear_config()
-    step = before[metrics.STEP]
-    after = commands.train(run, [], flags={"RunSettings.steps": step + 512}, resume=True)
+    flags = {"RunSettings.steps": steps, "RunProblem.log": log}
+    return commands.train(RunDirectory(run), [], flags=flags, resume=True)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def learner_values(run):
+    """Leaves out the variables' names, so that a migration may change those."""
+    reader = tf.train.load_checkpoint(str(max(run.glob("checkpoints/step_*")) / "state"))
+    names = [name for name in reader.get_variable_to_shape_map() if name.startswith("learner/")]
+    return sorted(np.asarray(reader.get_tensor(name)).tobytes() for name in names)
+
+
+def decided(run):
+    """The oldest archive has no record of its decisions, so its own export stands in for one."""
+    record = Path(f"{run}.decided.json")
+    return read_json(record) if record.exists() else {"export": decisions.of_export(run)}
+
+
+def assert_same_outputs(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, values in expected.items():
+        if np.asarray(values).dtype.kind == "f":
+            np.testing.assert_allclose(actual[name], values, atol=1e-4, err_msg=name)
+        else:
+            assert actual[name] == values, name
+
+
+def test_every_format_is_stored():
+    assert all(archives.path_of(v, kind).exists() for v in archives.VERSIONS for kind in KINDS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_resume_that_learns_nothing_keeps_the_learner_and_its_decisions(run):
+    before, values, expected = read_json(run / "summary.json"), learner_values(run), decided(run)
+    shutil.rmtree(run / "policy")
+    after = resume(run, steps=before["environment_steps"])
+    assert after["environment_steps"] == before["environment_steps"]
+    assert after["updates"] == before["updates"]
+    assert learner_values(run) == values != []
+    assert_same_outputs(decisions.of_export(run), expected["export"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_run_is_evaluated_compared_and_trained_further(run, kind, capsys):
+    before, rows = read_json(run / "summary.json"), (run / "metrics.jsonl").read_text().splitlines()
+    flags, episodes = {"RunProblem.log": LOGS.get(kind)}, None if kind in LOGS else 2
+    scores = commands.judge(RunDirectory(run), [], flags, episodes)
+    assert ("estimates" if kind in LOGS else SCORES.get(kind, "eval_return")) in scores
+    assert "<svg" in comparison.render([RunDirectory(run)])
+
+    step, more = before["environment_steps"], {"items": 60, "self_play": 512}.get(kind, 128)
+    after = resume(run, step + more, LOGS.get(kind))
     assert f"at step {step:,}." in capsys.readouterr().err
-    assert after[metrics.STEP] >= step + 512
+    assert after["environment_steps"] >= step + more
     assert all(after["updates"][name] >= count for name, count in before["updates"].items())
     assert after["updates"] != before["updates"]
-    assert metrics.read_rows(run)[: len(rows) - 1] == rows[:-1]
+    assert (run / "metrics.jsonl").read_text().splitlines()[: len(rows) - 1] == rows[:-1]
+
+
+@pytest.mark.parametrize("kind", ["items"])
+def test_a_stored_ledger_recognises_its_decisions_in_another_file_and_order(run):
+    before = read_json(run / "summary.json")
+    after = resume(run, steps=10_000, log="all_days.csv")
+    assert after["environment_steps"] == before["environment_steps"] + 60
+    assert after["rows_already_learnt"] == 100
+
+
+@pytest.mark.parametrize("kind", ["kernel", "items"])
+def test_mixture_predict_decides_as_it_did(run):
+    expected = decided(run)["predict"]
+    assert len(set(expected)) > 1
+    assert decisions.of_predict(run) == expected

@@ -1,0 +1,21 @@
+"""Finds and unpacks the stored runs."""
+
+import tarfile
+from pathlib import Path
+
+from multi_component.harness.run_directory import FORMAT_VERSION
+
+BASIC = ("table", "log", "sac", "self_play")
+MORE = ("kernel", "items", "mbpo", "pets", "dqn", "recurrent", "curiosity")
+VERSIONS = range(1, FORMAT_VERSION + 1)
+
+
+def path_of(version, kind):
+    return Path(__file__).with_name(f"format_{version}{'_more' if kind in MORE else ''}.tar.xz")
+
+
+def unpack(version, kind, folder):
+    """Puts the run in `folder / kind`, beside the files that it reads."""
+    with tarfile.open(path_of(version, kind)) as archive:
+        archive.extractall(folder, filter="data")
+    return Path(folder, kind)
