@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import gin
 import tensorflow as tf
@@ -17,16 +17,36 @@ from multi_component.feeds import Consume, Everything, Sample
 from multi_component.schedule import component_name
 
 TRAIN_ARGSPEC_COMPONENT_ID = "component_id"
+"""The keyword of `MultiComponentAgent.train` that selects one component.
+
+Example:
+  >>> from multi_component import TRAIN_ARGSPEC_COMPONENT_ID
+  >>> TRAIN_ARGSPEC_COMPONENT_ID
+  'component_id'
+"""
 
 
 @gin.configurable(module="multi_component", name_or_fn="AgentComponent")
 @dataclasses.dataclass(frozen=True)
 class Component:
-    """What a component states about itself. The keywords are those of `TrainingDefinition`.
+    """The schedule and the data of one component of a `MultiComponentAgent`.
 
-    Attributes:
-      interval: Environment steps between turns; None for one batch of steps.
-      data: How it reads the replay buffer; None if it needs no experience.
+    The values are checked when `MultiComponentAgentTrainer` makes the scheduler.
+
+    Args:
+      interval: The environment steps between updates. None means one batch of steps.
+      data: How it reads the replay buffer: `Sample`, `Consume` or `Everything`. None means that
+        it needs no experience.
+      repeats: The training steps in each update.
+      first_step: The environment step of the first update. The default is `interval`.
+      catch_up: Whether every missed update is made up. Otherwise they collapse into one.
+
+    Example:
+      >>> from multi_component import Component, Sample
+      >>> critic = Component(1, Sample(batch_size=256), first_step=1000)
+      >>> target = Component(2, first_step=1000)
+      >>> target.data is None
+      True
     """
 
     interval: int | None = None
@@ -37,27 +57,75 @@ class Component:
     catch_up: bool = True
 
 
-def is_compilable(agent: Any) -> bool:
-    """Whether the agent may run under XLA, which an agent declares with `compilable = True`.
+@runtime_checkable
+class Compilable(Protocol):
+    """An agent or environment that may run under XLA if it sets `compilable = True`.
 
-    It promises static shapes, stateless randomness, and that a row of weight 0 has no effect.
+    It thereby promises static shapes and stateless randomness. An agent also promises that a row
+    of weight 0 has no effect.
     """
-    return getattr(agent, "compilable", False) is True
+
+    @property
+    def compilable(self) -> bool: ...
+
+
+@runtime_checkable
+class HasComponents(Protocol):
+    """An agent that states its own schedule and data. It need not be a `MultiComponentAgent`."""
+
+    @property
+    def components(self) -> Mapping[Any, Component]: ...
+
+
+@runtime_checkable
+class TrainsByComponent(Protocol):
+    """An agent whose `train` takes the keyword `component_id`."""
+
+    @property
+    def train_argspec(self) -> Mapping[str, BoundedTensorSpec]: ...
+
+
+def is_compilable(agent: Any) -> bool:
+    """Returns whether an agent or environment declares that it may run under XLA."""
+    return isinstance(agent, Compilable) and agent.compilable is True
 
 
 @gin.configurable(module="multi_component")
 class MultiComponentAgent(TFAgent):
     """A `TFAgent` whose components, members of an enum, train separately or all together.
 
-    Subclasses implement `_train_component`. `train(experience, component_id=c)` trains one:
-    `c` is the member, or its position in `components` as an integer or a tensor. Plain
-    `train(experience)` trains all in order, and returns each one's `LossInfo` by name in `extra`.
-    `train_step_counter`, by default the agent's own, counts calls of `train`.
+    Subclasses implement `_train_component(component, experience, weights)`, which returns a
+    `LossInfo`. `train(experience, component_id=c)` trains one component: `c` is the member, or its
+    position in `components` as an integer or a tensor. Plain `train(experience)` trains all in
+    order, and returns each one's `LossInfo` by name in `extra`. `train_step_counter`, by default
+    the agent's own, counts calls of `train`.
 
     Args:
-      *args: Those of `TFAgent`.
-      components: Each component's schedule and data, in training order.
-      **kwargs: Those of `TFAgent`.
+      *args: The positional arguments of `TFAgent`.
+      components: Each member's `Component`, in training order.
+      **kwargs: The keyword arguments of `TFAgent`.
+
+    Raises:
+      ValueError: If there is no component, or `train` is given an unknown `component_id`.
+
+    Example:
+      >>> import enum
+      >>> from multi_component import Component, InGraphCartPole, MultiComponentAgent
+      >>> from tf_agents.agents.tf_agent import LossInfo
+      >>> from tf_agents.policies.random_tf_policy import RandomTFPolicy
+      >>> Part = enum.Enum("Part", ["MODEL", "ACTOR"])
+      >>> class Agent(MultiComponentAgent):
+      ...     def _train_component(self, component, experience, weights):
+      ...         return LossInfo(float(component.value), ())
+      >>> env = InGraphCartPole()
+      >>> specs = env.time_step_spec(), env.action_spec()
+      >>> policy = RandomTFPolicy(*specs)
+      >>> parts = {Part.MODEL: Component(8), Part.ACTOR: Component(2)}
+      >>> agent = Agent(*specs, policy, policy, train_sequence_length=None, components=parts)
+      >>> agent.train(None, component_id=Part.ACTOR).loss
+      2.0
+      >>> list(agent.train(None).extra)
+      ['model', 'actor']
     """
 
     def __init__(self, *args: Any, components: Mapping[Any, Component], **kwargs: Any) -> None:
@@ -71,10 +139,12 @@ class MultiComponentAgent(TFAgent):
 
     @property
     def components(self) -> dict[Any, Component]:
+        """Each member's `Component`, in training order."""
         return dict(self._components)
 
     @property
     def train_argspec(self) -> dict[str, BoundedTensorSpec]:
+        """The spec of `train`'s keyword `component_id`, as a position in `components`."""
         last = len(self._components) - 1
         return {TRAIN_ARGSPEC_COMPONENT_ID: BoundedTensorSpec((), tf.int64, 0, last)}
 
@@ -109,7 +179,7 @@ class MultiComponentAgent(TFAgent):
         raise UserError(f"No component {component_id!r}: give one of {members}, or its position.")
 
     def _train_by_position(self, train: Any, position: tf.Tensor) -> LossInfo:
-        """Branches must agree in structure, so `extra` is dropped."""
+        """Selects the component in the graph. Branches must match, so `extra` is dropped."""
 
         def branch(member: Any) -> tf.Tensor:
             loss = train(member).loss

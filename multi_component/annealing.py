@@ -15,10 +15,23 @@ from multi_component.errors import UserError, check_count
 @gin.configurable(module="multi_component")
 @dataclasses.dataclass(frozen=True)
 class AnnealedValue:
-    """Goes in a straight line from `start` to `end`, and then stays.
+    """A setting that goes linearly from `start` to `end`, and then stays at `end`.
 
-    Attributes:
-      steps: The environment steps that it takes; by default the run's total when it first started.
+    Args:
+      start: The value at environment step 0.
+      end: The final value.
+      steps: The environment steps that it takes. The default is the total that the run first
+        started with, so outside a run it must be given.
+
+    Raises:
+      ValueError: If `start` or `end` is negative or not finite, or `steps` is not a positive whole
+        number.
+
+    Example:
+      >>> from multi_component import AnnealedValue, ComponentPpoAgent, InGraphCartPole
+      >>> env = InGraphCartPole()
+      >>> bonus = AnnealedValue(start=0.01, end=0.0, steps=100_000)
+      >>> agent = ComponentPpoAgent(env.time_step_spec(), env.action_spec(), entropy_bonus=bonus)
     """
 
     start: float
@@ -49,7 +62,8 @@ class RunClock(tf.Module):
         self._horizon = horizon
         self._own_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
 
-    def tick(self, steps: Any) -> None:
+    def advance(self, steps: Any) -> None:
+        """Counts `steps` more, unless the clock follows a count that is kept elsewhere."""
         if self._steps is None:
             self._own_steps.assign_add(tf.cast(steps, tf.int64))
 

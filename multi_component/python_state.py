@@ -14,11 +14,11 @@ class PythonState(tf.train.experimental.PythonState):
 
     @abc.abstractmethod
     def get_state(self) -> Any:
-        """What to save."""
+        """Returns the values to save."""
 
     @abc.abstractmethod
     def set_state(self, state: Any) -> None:
-        """Takes what `get_state` gave, with lists for tuples."""
+        """Restores what `get_state` returned. Tuples come back as lists."""
 
     def serialize(self) -> bytes:
         arrays: list[np.ndarray] = []

@@ -1,11 +1,11 @@
-"""Runs each component's training step on its own clock of environment steps."""
+"""Runs each component's training step at its own interval of environment steps."""
 
 import dataclasses
 import enum
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import gin
 import numpy as np
@@ -15,23 +15,30 @@ from tf_agents.agents.tf_agent import LossInfo
 from multi_component.errors import UserError, check_count
 
 
-class Turn(NamedTuple):
-    """One turn of a component: it answers for the environment steps in `(since, through]`."""
+class UpdateWindow(NamedTuple):
+    """The environment steps `(start, end]` that one update covers, and the step count `now`."""
 
-    since: Any
-    through: Any
+    start: Any
+    end: Any
     now: Any
 
 
 class Progress(NamedTuple):
-    """What one call did for a component: its mean loss (0 if it gave none) and its runs."""
+    """A component's mean loss (0 if it gave none) and its calls of `train_step`, in one call."""
 
     loss: tf.Tensor
     runs: tf.Tensor
 
 
+@runtime_checkable
+class _StepMetric(Protocol):
+    """A counter of environment steps, such as TF-Agents' `EnvironmentSteps`."""
+
+    def result(self) -> Any: ...
+
+
 def component_name(component: Hashable) -> str:
-    """The string that stands for a component in checkpoints, metrics and gin files."""
+    """Returns the string that stands for a component in checkpoints, metrics and gin files."""
     return component.name.lower() if isinstance(component, enum.Enum) else str(component)
 
 
@@ -40,12 +47,23 @@ def component_name(component: Hashable) -> str:
 class TrainingDefinition:
     """When and how one component trains.
 
-    Attributes:
-      interval: Environment steps between turns.
-      train_step: Takes no arguments and returns a `LossInfo`, or None if it has no loss.
-      repeats: Calls of `train_step` in each turn.
-      first_step: The environment step of the first turn; by default `interval`.
-      catch_up: Whether every missed turn is made up. Otherwise they collapse into one.
+    Args:
+      interval: The environment steps between updates.
+      train_step: A function of no arguments. It returns a `LossInfo`, or None if it has no loss.
+      repeats: The calls of `train_step` in each update.
+      first_step: The environment step of the first update. The default is `interval`.
+      catch_up: Whether every missed update is made up. Otherwise they collapse into one.
+
+    Raises:
+      ValueError: If `interval` or `repeats` is not a positive whole number, or `first_step` is
+        negative.
+
+    Example:
+      >>> from multi_component import TFTrainingScheduler, TrainingDefinition
+      >>> definition = TrainingDefinition(10, lambda: print("update"), first_step=0)
+      >>> _ = TFTrainingScheduler({"model": definition}).maybe_train(15)
+      update
+      update
     """
 
     interval: int
@@ -61,36 +79,36 @@ class TrainingDefinition:
         if self.first_step is not None:
             check_count("first_step", self.first_step, minimum=0)
 
-    def _run(self, turn: Turn) -> LossInfo | None:
+    def _run(self, window: UpdateWindow) -> LossInfo | None:
         return self.train_step()
 
 
-class TurnDefinition(TrainingDefinition):
-    """A definition whose `train_step` is told which steps its `Turn` answers for."""
+class WindowedDefinition(TrainingDefinition):
+    """A definition whose `train_step` is given the `UpdateWindow` that it covers."""
 
-    def _run(self, turn: Turn) -> LossInfo | None:
-        return self.train_step(turn)
+    def _run(self, window: UpdateWindow) -> LossInfo | None:
+        return self.train_step(window)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Clock:
-    """The arithmetic of a definition's turns, on NumPy integers or on tensors."""
+class _Cadence:
+    """Computes when a definition's updates fall due, on NumPy integers or on tensors."""
 
     interval: int
     first_step: int
     catch_up: bool
 
     @classmethod
-    def of(cls, definition: TrainingDefinition) -> "_Clock":
+    def of(cls, definition: TrainingDefinition) -> "_Cadence":
         first = definition.interval if definition.first_step is None else definition.first_step
         return cls(int(definition.interval), int(first), definition.catch_up)
 
     def due_after(self, step: Any) -> Any:
-        turns = (step - self.first_step) // self.interval + 1
-        return self.first_step + (turns + abs(turns)) // 2 * self.interval  # max(turns, 0)
+        periods = (step - self.first_step) // self.interval + 1
+        return self.first_step + (periods + abs(periods)) // 2 * self.interval  # max(periods, 0)
 
-    def turn_after(self, step: Any, now: Any) -> Turn:
-        return Turn(step, self.due_after(step) if self.catch_up else now, now)
+    def window_after(self, step: Any, now: Any) -> UpdateWindow:
+        return UpdateWindow(step, self.due_after(step) if self.catch_up else now, now)
 
 
 @dataclasses.dataclass
@@ -98,7 +116,7 @@ class _Entry:
     component: Hashable
     name: str
     definition: TrainingDefinition
-    clock: _Clock
+    cadence: _Cadence
     gives_loss: bool = False
 
 
@@ -106,40 +124,78 @@ class _Entry:
 class TFTrainingScheduler(tf.Module):
     """Trains components as they fall due. Put it in a `tf.train.Checkpoint` to resume.
 
-    Turns run in the order they fell due, and ties in the order of `definitions`. So the sequence
-    of updates does not depend on how many steps arrive between calls.
+    Updates run in the order in which they fell due, and ties in the order of `definitions`. The
+    sequence of updates therefore does not depend on how many steps arrive between calls.
+
+    Args:
+      definitions: Each component's `TrainingDefinition`. A key is a string or an enum member.
+
+    Raises:
+      ValueError: If two components have the same name.
+
+    Example:
+      >>> from multi_component import TFTrainingScheduler, TrainingDefinition
+      >>> scheduler = TFTrainingScheduler({
+      ...     "critic": TrainingDefinition(1, lambda: None),
+      ...     "actor": TrainingDefinition(2, lambda: None),
+      ... })
+      >>> _ = scheduler.maybe_train(10)
+      >>> scheduler.update_counts()
+      {'critic': 10, 'actor': 5}
     """
 
     def __init__(self, definitions: Mapping[Any, TrainingDefinition]) -> None:
         super().__init__()
         self._entries = tuple(
-            _Entry(component, component_name(component), definition, _Clock.of(definition))
+            _Entry(component, component_name(component), definition, _Cadence.of(definition))
             for component, definition in definitions.items()
         )
         names = [entry.name for entry in self._entries]
         if len(set(names)) < len(names):
             raise UserError(f"Components need distinct names; got {names}.")
+        # Checkpoints are keyed by these two attributes' names.
         self._done_through = {name: _counter(-1) for name in names}
         self._updates = {name: _counter(0) for name in names}
 
     def update_counts(self) -> dict[str, int]:
-        """How often each component has run, by name."""
+        """Counts each component's calls of `train_step`.
+
+        Returns:
+          The counts, by component name.
+        """
         return {name: int(count) for name, count in self._updates.items()}
 
     def next_due(self) -> tf.Tensor:
-        """The environment step of the next turn of any component."""
-        steps = [e.clock.due_after(self._done_through[e.name]) for e in self._entries]
+        """Finds when the next update of any component falls due.
+
+        Returns:
+          The environment step, as an int64 scalar.
+        """
+        steps = [e.cadence.due_after(self._done_through[e.name]) for e in self._entries]
         return functools.reduce(tf.minimum, steps, tf.constant(tf.int64.max, tf.int64))
 
     def gives_loss(self, name: str) -> bool:
-        """Whether the component returned a loss when `run_due` ran or traced it."""
+        """Tells whether a component has a loss.
+
+        Args:
+          name: The component's name.
+
+        Returns:
+          Whether its `train_step` returned a loss when it was run or traced.
+        """
         return any(entry.gives_loss for entry in self._entries if entry.name == name)
 
     def maybe_train(self, environment_steps: Any) -> dict[Any, LossInfo]:
-        """Runs what is due; returns the last `LossInfo` of each component that gave one.
+        """Runs every update that is due.
 
         Args:
           environment_steps: The total so far: a number, a tensor or the `EnvironmentSteps` metric.
+
+        Returns:
+          The last `LossInfo` of each component that ran and gave a loss.
+
+        Raises:
+          ValueError: If it is called in a graph, where `run_due` takes its place.
         """
         if not tf.executing_eagerly():
             raise UserError("maybe_train's keys depend on the step: in a graph, call run_due.")
@@ -147,25 +203,32 @@ class TFTrainingScheduler(tf.Module):
         now = np.int64(_read_steps(environment_steps))
         done = {name: step.numpy() for name, step in self._done_through.items()}
         losses = {}
-        while due := [e for e in self._entries if e.clock.due_after(done[e.name]) <= now]:
-            entry = min(due, key=lambda e: e.clock.due_after(done[e.name]))
-            turn = entry.clock.turn_after(done[entry.name], now)
+        while due := [e for e in self._entries if e.cadence.due_after(done[e.name]) <= now]:
+            entry = min(due, key=lambda e: e.cadence.due_after(done[e.name]))
+            window = entry.cadence.window_after(done[entry.name], now)
             for _ in range(entry.definition.repeats):
-                info = entry.definition._run(turn)
+                info = entry.definition._run(window)
                 if info is not None and info.loss is not None:
-                    losses[entry.component] = info
-            self._record(entry, turn)
-            done[entry.name] = turn.through
+                    entry.gives_loss, losses[entry.component] = True, info
+            self._record(entry, window)
+            done[entry.name] = window.end
         return losses
 
     def run_due(self, environment_steps: Any) -> dict[Any, Progress]:
-        """`maybe_train` for `tf.function` and XLA: every component's mean loss and run count."""
+        """Runs every update that is due, with ops that `tf.function` and XLA can compile.
+
+        Args:
+          environment_steps: The total so far: a number, a tensor or the `EnvironmentSteps` metric.
+
+        Returns:
+          For every component, its mean `loss` and its number of `runs` in this call.
+        """
         now = tf.cast(_read_steps(environment_steps), tf.int64)
-        # Neighbours on one clock share a branch, and a lone group needs none.
-        groups = [list(group) for _, group in itertools.groupby(self._entries, lambda e: e.clock)]
+        # Neighbours with equal cadences share a branch, and a lone group needs no branch.
+        groups = [list(group) for _, group in itertools.groupby(self._entries, lambda e: e.cadence)]
 
         def due_steps() -> tf.Tensor:
-            return tf.stack([g[0].clock.due_after(self._done_through[g[0].name]) for g in groups])
+            return tf.stack([g[0].cadence.due_after(self._done_through[g[0].name]) for g in groups])
 
         def run_earliest(due: tf.Tensor, totals: dict[str, Progress]) -> tuple[Any, ...]:
             totals = dict(totals)
@@ -189,15 +252,15 @@ class TFTrainingScheduler(tf.Module):
         self, group: list[_Entry], now: tf.Tensor, totals: dict[str, Progress], is_due: Any
     ) -> dict[str, Progress]:
         def run() -> dict[str, Progress]:
-            return {entry.name: self._run_turn(entry, now, totals[entry.name]) for entry in group}
+            return {entry.name: self._run_update(entry, now, totals[entry.name]) for entry in group}
 
         return run() if is_due is True else tf.cond(is_due, run, lambda: dict(totals))
 
-    def _run_turn(self, entry: _Entry, now: tf.Tensor, total: Progress) -> Progress:
-        turn = entry.clock.turn_after(self._done_through[entry.name].read_value(), now)
+    def _run_update(self, entry: _Entry, now: tf.Tensor, total: Progress) -> Progress:
+        window = entry.cadence.window_after(self._done_through[entry.name].read_value(), now)
 
         def once(loss: tf.Tensor, runs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            info = entry.definition._run(turn)
+            info = entry.definition._run(window)
             if info is not None and info.loss is not None:
                 entry.gives_loss = True
                 loss += tf.reduce_mean(tf.cast(info.loss, tf.float32))
@@ -210,11 +273,11 @@ class TFTrainingScheduler(tf.Module):
             after = tf.while_loop(
                 lambda _, runs: runs < end, once, tuple(total), parallel_iterations=1
             )
-        self._record(entry, turn)
+        self._record(entry, window)
         return Progress(*after)
 
-    def _record(self, entry: _Entry, turn: Turn) -> None:
-        self._done_through[entry.name].assign(turn.through)
+    def _record(self, entry: _Entry, window: UpdateWindow) -> None:
+        self._done_through[entry.name].assign(window.end)
         self._updates[entry.name].assign_add(entry.definition.repeats)
 
 
@@ -223,7 +286,8 @@ def _counter(value: int) -> tf.Variable:
 
 
 def _read_steps(environment_steps: Any) -> Any:
-    return environment_steps.result() if hasattr(environment_steps, "result") else environment_steps
+    is_metric = isinstance(environment_steps, _StepMetric)
+    return environment_steps.result() if is_metric else environment_steps
 
 
 def _mean(total: Progress) -> Progress:

@@ -7,7 +7,7 @@ they are handed a seed, or draw a fresh one.
 """
 
 import random
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
@@ -43,9 +43,16 @@ def resolve(seed: Any) -> tf.Tensor:
     return fresh(None if seed is None else seed % tf.int32.max)
 
 
+@runtime_checkable
+class StatelessSeeded(Protocol):
+    """A policy whose `action` accepts a tensor seed if it sets `takes_stateless_seed = True`."""
+
+    takes_stateless_seed: bool
+
+
 def takes_stateless_seed(policy: Any) -> bool:
     """Whether `policy.action` accepts a tensor seed. Stock policies do not."""
-    return getattr(policy, "takes_stateless_seed", False)
+    return isinstance(policy, StatelessSeeded) and policy.takes_stateless_seed
 
 
 class SeedStream(tf.Module):

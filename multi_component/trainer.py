@@ -11,9 +11,19 @@ from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 
 from multi_component import feeds
-from multi_component.agent import TRAIN_ARGSPEC_COMPONENT_ID, Component
+from multi_component.agent import (
+    TRAIN_ARGSPEC_COMPONENT_ID,
+    Component,
+    HasComponents,
+    TrainsByComponent,
+)
 from multi_component.errors import UserError, check_count
-from multi_component.schedule import TFTrainingScheduler, Turn, TurnDefinition, component_name
+from multi_component.schedule import (
+    TFTrainingScheduler,
+    UpdateWindow,
+    WindowedDefinition,
+    component_name,
+)
 from multi_component.seeding import SeedStream
 
 WHOLE_AGENT = "agent"
@@ -21,14 +31,30 @@ WHOLE_AGENT = "agent"
 
 @gin.configurable(module="multi_component")
 class MultiComponentAgentTrainer:
-    """Schedules an agent's components.
+    """Makes the scheduler that trains an agent's components from a replay buffer.
 
     A stock agent is one component, named "agent", that trains once per batch of steps. It samples
     if it has a `train_sequence_length` (DQN, SAC), and otherwise consumes each row once.
 
     Args:
-      intervals: `{component: environment steps}`. These are then the components that train. A key
-        is an enum member or its name; a value may be a whole `Component`.
+      intervals: The components that train, each with its environment steps between updates. A key
+        is an enum member or its name, and a value may be a whole `Component`. By default the
+        agent's own components train as they state.
+
+    Raises:
+      ValueError: If an interval is not a positive whole number.
+
+    Example:
+      >>> from multi_component import ComponentSacAgent, InGraphPendulum, MultiComponentAgentTrainer
+      >>> from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+      >>> env = InGraphPendulum()
+      >>> agent = ComponentSacAgent(env.time_step_spec(), env.action_spec(), warmup_steps=10)
+      >>> buffer = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size)
+      >>> trainer = MultiComponentAgentTrainer({"target": 5})
+      >>> scheduler = trainer.create_training_scheduler(agent, buffer)
+      >>> _ = scheduler.maybe_train(20)  # At steps 10, 15 and 20.
+      >>> scheduler.update_counts()
+      {'target': 3}
     """
 
     def __init__(self, intervals: Mapping[Any, int | Component] | None = None) -> None:
@@ -38,7 +64,17 @@ class MultiComponentAgentTrainer:
         self._intervals = intervals
 
     def components(self, agent: TFAgent) -> dict[Any, Component]:
-        """The components that will train, and how."""
+        """Lists the components that will train.
+
+        Args:
+          agent: A `MultiComponentAgent` or a stock agent.
+
+        Returns:
+          Each member's `Component`, with `intervals` applied.
+
+        Raises:
+          ValueError: If `intervals` names a component that the agent does not have.
+        """
         stated = _stated_components(agent) or {WHOLE_AGENT: _as_one_component(agent)}
         if self._intervals is None:
             return stated
@@ -53,14 +89,20 @@ class MultiComponentAgentTrainer:
     def create_training_scheduler(
         self, agent: TFAgent, replay_buffer: TFUniformReplayBuffer, *, fixed_shapes: bool = False
     ) -> TFTrainingScheduler:
-        """Returns a scheduler that trains `agent` on `replay_buffer`.
+        """Connects each of the agent's components to the buffer.
 
         Args:
-          agent: Ours or stock.
+          agent: A `MultiComponentAgent` or a stock agent.
           replay_buffer: A `TFUniformReplayBuffer`. Any other must have `gather_all`, and each
             update gets all that it returns.
-          fixed_shapes: For XLA. The scheduler must then run after every `add_batch`, and the agent
-            must ignore rows of weight 0.
+          fixed_shapes: Whether every batch has a static shape, as XLA needs. The scheduler must
+            then run after every `add_batch`, and the agent must ignore rows of weight 0.
+
+        Returns:
+          A `TFTrainingScheduler`. Call its `maybe_train` after collecting.
+
+        Raises:
+          ValueError: If `intervals` names an unknown component, or a schedule is not valid.
         """
         components, definitions = self.components(agent), {}
         samples = any(isinstance(component.data, feeds.Sample) for component in components.values())
@@ -68,7 +110,7 @@ class MultiComponentAgentTrainer:
         for member, component in components.items():
             feed = _Feed(component, replay_buffer, seeds, fixed_shapes)
             keywords = {TRAIN_ARGSPEC_COMPONENT_ID: member} if _takes_component(agent) else {}
-            definitions[member] = TurnDefinition(
+            definitions[member] = WindowedDefinition(
                 feed.interval,
                 functools.partial(_train, agent, keywords, feed.read),
                 repeats=component.repeats,
@@ -93,7 +135,7 @@ class _Feed:
     @property
     def interval(self) -> int:
         if self.component.interval is None:
-            return feeds.environments(self.buffer) if self._is_uniform else 1
+            return feeds.batch_size_of(self.buffer) if self._is_uniform else 1
         return self.component.interval
 
     @property
@@ -101,16 +143,16 @@ class _Feed:
         first, data = self.component.first_step, self.component.data
         first = self.interval if first is None else first
         if self.fixed_shapes and isinstance(data, feeds.Sample):
-            # A compiled turn cannot be skipped, so turns begin once there is enough to sample.
-            missing = (data.num_steps - 1) * feeds.environments(self.buffer) + 1 - first
+            # A compiled update cannot be skipped, so the first waits for enough rows to sample.
+            missing = (data.num_steps - 1) * feeds.batch_size_of(self.buffer) + 1 - first
             first += max(0, -(-missing // self.interval)) * self.interval
         return first
 
     @property
     def _is_uniform(self) -> bool:
-        return isinstance(getattr(self.buffer, "_last_id", None), tf.Variable)
+        return feeds.is_uniform_buffer(self.buffer)
 
-    def read(self, turn: Turn) -> feeds.Batch:
+    def read(self, window: UpdateWindow) -> feeds.Batch:
         data = self.component.data
         if data is None:
             return feeds.Batch(None)
@@ -121,14 +163,17 @@ class _Feed:
         if isinstance(data, feeds.Everything):
             return data.read(self.buffer)
         if self.fixed_shapes:
-            return data.read_fixed(self.buffer, turn, max(self.interval, self.first_step))
-        return data.read(self.buffer, turn)
+            return data.read_fixed(self.buffer, window, max(self.interval, self.first_step))
+        return data.read(self.buffer, window)
 
 
 def _train(
-    agent: TFAgent, keywords: dict[str, Any], read: Callable[[Turn], feeds.Batch], turn: Turn
+    agent: TFAgent,
+    keywords: dict[str, Any],
+    read: Callable[[UpdateWindow], feeds.Batch],
+    window: UpdateWindow,
 ) -> LossInfo | None:
-    batch = read(turn)
+    batch = read(window)
     if batch.weights is not None:
         keywords = {**keywords, "weights": batch.weights}
     if batch.ready is True or tf.executing_eagerly():
@@ -142,7 +187,7 @@ def _train(
 
 
 def _stated_components(agent: TFAgent) -> dict[Any, Component]:
-    components = getattr(agent, "components", None)
+    components = agent.components if isinstance(agent, HasComponents) else None
     return dict(components) if isinstance(components, Mapping) else {}
 
 
@@ -153,12 +198,12 @@ def _as_one_component(agent: TFAgent) -> Component:
 
 
 def _takes_component(agent: TFAgent) -> bool:
-    """False for an ordinary `TFAgent`, whose `_train` would refuse the keyword."""
-    return hasattr(agent, "train_argspec") or not issubclass(type(agent), TFAgent)
+    """Returns False for an ordinary `TFAgent`, whose `_train` would refuse the keyword."""
+    return isinstance(agent, TrainsByComponent) or not issubclass(type(agent), TFAgent)
 
 
 def _match(agent: TFAgent, stated: dict[Any, Component], key: Any) -> tuple[Any, Component]:
-    """The member that `key` names, with what the agent states about it."""
+    """Returns the member that `key` names, with what the agent states about it."""
     if not _stated_components(agent):
         return key, stated[WHOLE_AGENT]
     for member, component in stated.items():

@@ -6,7 +6,7 @@ from tensorflow.python.framework import constant_op
 
 from benchmarks import kinds
 from multi_component.harness import loop
-from multi_component.schedule import TFTrainingScheduler, TurnDefinition
+from multi_component.schedule import TFTrainingScheduler, WindowedDefinition
 
 
 @pytest.fixture
@@ -27,10 +27,12 @@ def kept(monkeypatch):
 def test_an_eager_schedule_leaves_no_number_behind(kept):
     total = tf.Variable(0, dtype=tf.int64)
 
-    def add(turn):
-        total.assign_add(turn.through - turn.since)
+    def add(window):
+        total.assign_add(window.end - window.start)
 
-    scheduler = TFTrainingScheduler({"sum": TurnDefinition(1, add), "also": TurnDefinition(2, add)})
+    scheduler = TFTrainingScheduler(
+        {"sum": WindowedDefinition(1, add), "also": WindowedDefinition(2, add)}
+    )
     scheduler.maybe_train(10)
     kept.clear()
     for step in range(11, 41):

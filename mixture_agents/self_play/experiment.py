@@ -19,7 +19,7 @@ from mixture_agents.self_play.settings import SelfPlaySettings
 from multi_component.annealing import RunClock
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
-from multi_component.schedule import TFTrainingScheduler, Turn, TurnDefinition
+from multi_component.schedule import TFTrainingScheduler, UpdateWindow, WindowedDefinition
 
 _FEWEST_GAMES_SHOWN = 10
 
@@ -153,7 +153,7 @@ class SelfPlayExperiment(Experiment):
 
     @staticmethod
     def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
-        """Plays `episodes` games, by default 1,000, from each side in turn."""
+        """Plays `episodes` games, by default 1,000, from each side in window."""
         opponent = setup.problem.opponent
         return judging.judge(_game(setup), setup.metadata, policy, opponent, episodes, setup.seed)
 
@@ -174,16 +174,16 @@ class SelfPlayExperiment(Experiment):
 
         return RemoteGames(self._game, size, seed, setup.workers, setup.log)
 
-    def _averaging(self) -> dict[str, TurnDefinition]:
+    def _averaging(self) -> dict[str, WindowedDefinition]:
         """The component that moves the exported weights, if they are an average."""
         reach, interval = self._settings.export_average, 4 * self._settings.num_games
 
-        def follow(turn: Turn) -> None:
-            share = min(1.0, (turn.now - turn.since) / max(reach * turn.now, 1))
-            for bot in [self._bots[self.league.learning]] if turn.now else self._bots:
+        def follow(window: UpdateWindow) -> None:
+            share = min(1.0, (window.now - window.start) / max(reach * window.now, 1))
+            for bot in [self._bots[self.league.learning]] if window.now else self._bots:
                 bot.follow(share)
 
-        definition = TurnDefinition(interval, follow, first_step=0, catch_up=False)
+        definition = WindowedDefinition(interval, follow, first_step=0, catch_up=False)
         return {"average": definition} if reach else {}
 
     def _run_league(self) -> None:

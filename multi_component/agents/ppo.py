@@ -116,7 +116,7 @@ class ComponentPpoAgent(ActorCriticAgent):
     def _train_actor(self, moves: Transitions) -> tf.Tensor:
         # First, so that the policy which goes on to act is the very one that was optimised.
         self.collect_policy.reader.update(moves.before.observation, moves.weights)
-        self._clock.tick(tf.math.count_nonzero(moves.weights))
+        self._clock.advance(tf.math.count_nonzero(moves.weights))
         advantages, _ = self._advantages_and_returns(moves)
         if self._normalize_advantages:
             advantages = losses.standardized(advantages, moves.weights)

@@ -162,7 +162,7 @@ class ComponentSacAgent(ActorCriticAgent):
     def _train_critic(self, moves: Transitions) -> tf.Tensor:
         policy = self.collect_policy
         policy.reader.update(moves.before.observation, moves.weights)
-        self._clock.tick(self.components[SacComponent.CRITIC].interval)
+        self._clock.advance(self.components[SacComponent.CRITIC].interval)
         if policy.architecture.memory_size:  # Memories are built up from the first row.
             next_values = self._soft_values(self._targets, moves.rows)[0][:, 1:]
         else:

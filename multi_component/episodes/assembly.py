@@ -73,7 +73,9 @@ def _columns_needed(component: Component, width: int, replay_steps: int) -> tupl
         return 1, "num_environments"
     if isinstance(data, Consume):
         steps = max(component.interval or width, component.first_step or 0)
-        return data.columns(steps + width, width), "the steps between updates, as in rollout_steps"
+        return data.max_time_steps(
+            steps + width, width
+        ), "the steps between updates, as in rollout_steps"
     shortest = data.num_steps if isinstance(data, Sample) else 2
     return max(-(-replay_steps // width), shortest), "replay_steps"
 

@@ -1,8 +1,9 @@
-"""Advances any experiment: collect, count steps, run the scheduler, as one compiled stretch."""
+"""Advances any experiment: collects, counts the steps and runs the scheduler."""
 
 import functools
 import math
 from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
@@ -15,24 +16,46 @@ from multi_component.schedule import TFTrainingScheduler, component_name
 from multi_component.seeding import SeedStream
 
 
+@runtime_checkable
+class HostCollector(Protocol):
+    """Collects in Python, for environments whose steps cannot be put into a graph.
+
+    The stepper calls `start` once. Then, for each batch, it calls `collect`, counts the steps,
+    calls `flush`, and runs the scheduler.
+    """
+
+    def start(self, steps: int) -> None:
+        """Prepares to collect, after any checkpoint is restored. `steps` is the count so far."""
+
+    def collect(self) -> int:
+        """Takes one batch of steps, and returns how many environment steps it was."""
+
+    def flush(self) -> None:
+        """Hands the experience that is complete to whatever learns from it."""
+
+
 class Stepper(tf.Module):
     """The inner loop. Its checkpoint holds the step count, the schedule and the seeds.
 
+    Each call of `advance` runs one chunk of steps. A chunk is one compiled function, unless
+    `collect` is a `HostCollector`: then it is a Python loop, and the scheduler runs eagerly.
+
     Args:
-      collect: Takes a stateless seed, makes one batch of steps, stores it and returns it.
-      scheduler: Runs after every batch.
-      jit_compile: Whether a stretch is one XLA program, or else one graph.
+      collect: A function that takes a stateless seed, and makes, stores and returns one batch of
+        steps. Or a `HostCollector`, for which the three options on compiling have no effect.
+      scheduler: The scheduler, which runs after every batch.
+      jit_compile: Whether a chunk is one XLA program, or else one graph.
       steps: The step count, if something that was built earlier has to read it.
       jit_training: Whether the scheduler is an XLA program inside that graph, for a `collect`
         that XLA cannot compile.
-      rare_turns: Whether to collect in a loop of its own until a turn is due. It changes no
-        result, and is faster if most batches are followed by no turn.
-      seeds: Those that `collect` gets. By default they follow the global seed.
+      rare_turns: Whether to collect in a loop of its own until an update is due. It changes no
+        result, and is faster if most batches are followed by no update.
+      seeds: The seeds that `collect` gets. By default they follow the global seed.
     """
 
     def __init__(
         self,
-        collect: Callable[[tf.Tensor], Trajectory],
+        collect: Callable[[tf.Tensor], Trajectory] | HostCollector,
         scheduler: TFTrainingScheduler,
         jit_compile: bool,
         *,
@@ -42,17 +65,19 @@ class Stepper(tf.Module):
         seeds: SeedStream | None = None,
     ) -> None:
         super().__init__()
-        self._collect = collect
+        self._collect: Any = collect
+        self._is_on_host, self._has_started = isinstance(collect, HostCollector), False
+        # Checkpoints are keyed by the next four attributes' names.
         self._scheduler = scheduler
         self._steps = steps or EnvironmentSteps()
         self._seeds = seeds or SeedStream()
         self._losses = Averages(scheduler.update_counts())
-        self._rare_turns = rare_turns
+        self._rare_updates = rare_turns
         self._train, self._collect_until = self._run_due, self._collect_batches
         if jit_training:
             self._collect_until = functools.partial(_on_one_thread, self._collect_batches)
             self._train = tf.function(self._run_due, jit_compile=True, autograph=False)
-        self._stretch = tf.function(self._run_until, jit_compile=jit_compile, autograph=False)
+        self._run_chunk = tf.function(self._run_until, jit_compile=jit_compile, autograph=False)
 
     @property
     def steps(self) -> int:
@@ -60,13 +85,16 @@ class Stepper(tf.Module):
 
     def advance(self, to_step: int) -> None:
         """Runs whole batches until `to_step`. Raises `UserError` if a loss was not finite."""
-        self._stretch(tf.constant(np.int64(to_step)))
+        if self._is_on_host:
+            self._run_on_host(to_step)
+        else:
+            self._run_chunk(tf.constant(np.int64(to_step)))
         for name, loss in self._losses.peek().items():
             if not math.isfinite(loss):
                 raise UserError(f"The loss of {name} became {loss} by step {self.steps:,}.")
 
     def measure(self) -> dict[str, float]:
-        """Each component's mean loss since the last call, and its updates in all."""
+        """Returns each component's mean loss since the last call, and its total of updates."""
         means = self._losses.take()
         losses = {f"loss/{name}": means[name] for name in means if self._scheduler.gives_loss(name)}
         return losses | {f"updates/{name}": n for name, n in self.update_counts().items()}
@@ -74,9 +102,27 @@ class Stepper(tf.Module):
     def update_counts(self) -> dict[str, int]:
         return self._scheduler.update_counts()
 
+    def _run_on_host(self, to_step: int) -> None:
+        steps = self.steps
+        if not self._has_started:
+            self._run_due_on_host(steps)
+            self._collect.start(steps)
+            self._has_started = True
+        while steps < to_step:
+            steps += self._collect.collect()
+            self._steps.environment_steps.assign(np.int64(steps), read_value=False)
+            self._collect.flush()
+            if steps >= self._next_due:
+                self._run_due_on_host(steps)
+
+    def _run_due_on_host(self, steps: int) -> None:
+        for component, info in self._scheduler.maybe_train(steps).items():
+            self._losses.add(component_name(component), tf.reduce_mean(info.loss), 1)
+        self._next_due = int(self._scheduler.next_due())  # Asking costs more than a small batch.
+
     def _run_until(self, to_step: tf.Tensor) -> None:
         def collect_and_train(steps: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            if self._rare_turns:
+            if self._rare_updates:
                 limit = tf.maximum(tf.minimum(to_step, self._scheduler.next_due()), steps + 1)
                 self._collect_until(limit)
             else:

@@ -134,7 +134,7 @@ class ComponentMbpoAgent(ModelBasedAgent):
             self._imagined.add(moves, is_alive)
             return done + 1, is_alive & ~after.is_last()
 
-        self._clock.tick(self.components[ModelComponent.ROLLOUT].interval)
+        self._clock.advance(self.components[ModelComponent.ROLLOUT].interval)
         self._imagined.begin()
         environment.start_from(states.unflatten(starts), weights)
         environment.reset()

@@ -57,5 +57,5 @@ class ComponentPetsAgent(ModelBasedAgent):
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:
-        self._clock.tick(self.components[ModelComponent.MODEL].interval)
+        self._clock.advance(self.components[ModelComponent.MODEL].interval)
         return LossInfo(self._trainer.fit(experience, weights), ())
