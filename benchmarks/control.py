@@ -47,7 +47,7 @@ def build(job, bindings=(), prefix=""):
     config.parse([f"{job['algorithm']}.gin"], bindings, {})
     seeding.seed_everything(job["seed"])
     setup = Setup(Problem(env=prefix + job["env"]), job["seed"], job.get("steps", 10**6))
-    return RunSettings().experiment(setup)
+    return RunSettings().build_experiment(setup)
 
 
 def equal_settings(job, stock):

@@ -6,10 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from mixture_agents.bin.job import Job
+from mixture_agents.api import training
+from mixture_agents.api.flags import TrainFlags
 
 _TWO_LINEAR = "[@linear_ucb/RidgeBanditAgent, @linear_thompson/RidgeBanditAgent]"
 _SMALL = "ComponentPolicy.hidden_sizes = (8,)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A run that another process can start or resume."""
+
+    flags: TrainFlags
+
+    def run(self):
+        return training.run_one(self.flags)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +35,9 @@ class Kind:
 
     def job(self, root: Path, steps: int | None, *more: str) -> Job:
         """Files are named relative to the folder that `write_inputs` was given."""
-        given = {f"RunProblem.{name}": value for name, value in self.problem.items()}
-        given = {"RunProblem.log": None, **given, "RunSettings.steps": steps}
-        bindings = [*self.bindings, f"RunSettings.save_every_steps = {self.span // 4}", *more]
-        return Job(root, [self.gin_file], bindings, given, True, False, None, 0, None)
+        bindings = [f"RunProblem.{name} = {value!r}" for name, value in self.problem.items()]
+        bindings += [*self.bindings, f"RunSettings.save_every_steps = {self.span // 4}", *more]
+        return Job(TrainFlags(root, {}, (self.gin_file,), tuple(bindings), steps, resume=True))
 
 
 KINDS = {

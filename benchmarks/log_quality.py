@@ -112,7 +112,7 @@ def main() -> None:
             run = train(log, Path(folder, "run"), arguments.seed)
             file = held_out.write_labelled(Path(folder, "held_out.csv"))
             flags = {"RunProblem.data": str(file), "RunProblem.label": "label"}
-            print(f"{name}: ours {commands.judge(run, [], flags, None)['mean_reward']:.4f}")
+            print(f"{name}: ours {commands.evaluate(run, [], flags, None)['mean_reward']:.4f}")
             scores = {} if arguments.no_vw else vowpal_wabbit(rows, played, held_out)
             for options, score in scores.items():
                 print(f"  vw {options}: {score:.4f}", flush=True)

@@ -116,7 +116,9 @@ def _warmed_up(bindings):
     gin.clear_config()
     config.parse(["self_play.gin"], bindings, {})
     seeding.seed_everything(0)
-    experiment = RunSettings().experiment(Setup(Problem(env="openspiel:tic_tac_toe"), 0, 10**6))
+    experiment = RunSettings().build_experiment(
+        Setup(Problem(env="openspiel:tic_tac_toe"), 0, 10**6)
+    )
     for snapshot in range(1, 11):
         experiment.advance(4_000 * snapshot)
         experiment.league.take_snapshot()

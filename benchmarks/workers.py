@@ -40,7 +40,7 @@ def measure(simulator, workers, environments):
     gin.bind_parameter("EpisodicSettings.num_environments", environments)
     problem = Problem(env="benchmarks.simulators:SlowCartPole-v0")
     setup = Setup(problem, seed=0, steps=10**6, workers=workers)
-    with contextlib.closing(RunSettings().experiment(setup)) as experiment:
+    with contextlib.closing(RunSettings().build_experiment(setup)) as experiment:
         experiment.advance(STEPS_AN_UPDATE)
         spans = [one_update(experiment, (2 + index) * STEPS_AN_UPDATE) for index in range(SPANS)]
     rates, moved = zip(*spans, strict=True)

@@ -5,6 +5,8 @@ from multi_component import lazy
 __getattr__, __dir__, __all__ = lazy.exports(
     __name__,
     {
+        "api.training": ["train"],
+        "api.loading": ["load"],
         "mixture.policy": ["MixturePolicy", "MIXTURE_AGENT_ID", "SUBPOLICY_INFO"],
         "mixture.agent": ["MixtureAgent", "StaticMixtureAgent"],
         "mixture.exp3": ["Exp3MixtureAgent", "Exp3MixtureVariableCollection"],

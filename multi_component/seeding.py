@@ -6,11 +6,15 @@ code draws only through stateless ops, from int32[2] seeds. Learners and collect
 they are handed a seed, or draw a fresh one.
 """
 
+import contextlib
 import random
+import sys
+from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 
 def seed_everything(seed: int, step: int = 0) -> None:
@@ -18,6 +22,24 @@ def seed_everything(seed: int, step: int = 0) -> None:
     mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0] >> 1)
     random.seed(mixed)
     tf.keras.utils.set_random_seed(mixed)
+
+
+@contextlib.contextmanager
+def restored() -> Iterator[None]:
+    """After the block, the generators that `seed_everything` seeds go on from where they were."""
+    # TensorFlow and Keras have public ways to set a seed, but none to read a generator's position.
+    eager = context.context()
+    keras = sys.modules[tf.keras.backend.clear_session.__module__]._SEED_GENERATOR
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    tf_seed, tf_generator = eager._seed, getattr(eager, "_rng", None)
+    keras_generator = getattr(keras, "generator", None)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        tf.random.set_seed(tf_seed)
+        eager._rng, keras.generator = tf_generator, keras_generator
 
 
 def fresh(op_seed: int | None = None) -> tf.Tensor:

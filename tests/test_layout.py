@@ -24,7 +24,8 @@ MAY_IMPORT = {
     "mixture_agents.data": ["bandits", "harness"],
     "mixture_agents.bandits": ["data", "mixture", "harness"],
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],
-    "mixture_agents.bin": ["bandits", "self_play", "harness"],
+    "mixture_agents.api": ["harness"],
+    "mixture_agents.bin": ["api", "bandits", "self_play", "harness"],
 }
 
 

@@ -11,6 +11,8 @@ import json
 from absl import flags
 
 from mixture_agents.bin import launch
+from multi_component.errors import UserError
+from multi_component.harness.run_directory import RunDirectory
 
 launch.define_problem_flags("opponent", *launch.TABLE_AND_LOG)
 _EPISODES = flags.DEFINE_integer(
@@ -22,11 +24,18 @@ _EPISODES = flags.DEFINE_integer(
 
 
 def _evaluate() -> int:
-    run = launch.existing_run()
+    run, problem = launch.existing_run(), launch.problem_flags()
+    _check_opponent(problem["RunProblem.opponent"])
     commands = launch.load_commands()
-    scores = commands.judge(run, launch.GIN_PARAMS.value, launch.problem_flags(), _EPISODES.value)
+    scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, _EPISODES.value)
     print(json.dumps(scores))
     return 0
+
+
+def _check_opponent(opponent: str | None) -> None:
+    is_built_in = not opponent or opponent.partition(":")[0] in ("random", "mcts")
+    if not is_built_in and not RunDirectory(opponent or "").root.exists():
+        raise UserError(f"--opponent is random, mcts, mcts:N or a run; {opponent} is none of them.")
 
 
 def main() -> None:

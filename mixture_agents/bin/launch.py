@@ -1,25 +1,24 @@
 """What every command shares: its flags' help, a quiet start, and errors on one line."""
 
-import gc
 import importlib
-import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from absl import app, flags, logging
+from absl import app, flags
 
+from mixture_agents.api import process
+from mixture_agents.api.flags import parse_problem, problem_bindings
 from multi_component.errors import UserError, cause
+from multi_component.harness import config
 from multi_component.harness.run_directory import RunDirectory
-from multi_component.quiet import stderr_muted
 
 ROOT_DIR = flags.DEFINE_string("root_dir", None, "The run directory.")
 GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatable.")
+GPU = flags.DEFINE_bool("gpu", False, "Use a GPU, if there is one. Default: the CPU.")
 
-_FILES = ("data", "log", "items")
 _PROBLEM_HELP = {
     "data": "A table: CSV, Parquet or JSON Lines.",
     "label": "The table's column that holds the right action.",
@@ -58,9 +57,11 @@ def run(module: str, main: Callable[..., int], *, on_one_run: bool = True) -> No
 
 
 def existing_run() -> RunDirectory:
-    """That of --root_dir. A folder that is no run is refused before TensorFlow is waited for."""
+    """The run in --root_dir. One that has no export, or bad --gin_param syntax, is refused."""
     run = RunDirectory(ROOT_DIR.value or "")
     run.metadata()
+    run.exported()
+    config.check_syntax(GIN_PARAMS.value)
     return run
 
 
@@ -72,32 +73,14 @@ def define_problem_flags(*names: str) -> None:
 
 
 def problem_flags() -> dict[str, Any]:
-    """The gin bindings of the problem's flags. A run stores the absolute paths of its files."""
-    bindings = {}
-    for name in filter(flags.FLAGS.__contains__, _PROBLEM_HELP):
-        value = flags.FLAGS[name].value
-        if value == "":
-            raise UserError(f"--{name} is empty.")
-        if value and name in _FILES:
-            value = os.path.abspath(os.path.expanduser(value))
-        bindings[f"RunProblem.{name}"] = value
-    return bindings
+    """The gin bindings of the problem's flags. A missing file is refused."""
+    given = {name: flags.FLAGS[name].value for name in _PROBLEM_HELP if name in flags.FLAGS}
+    return problem_bindings(dict.fromkeys(given) | parse_problem(given))
 
 
 def load_commands() -> ModuleType:
-    """Imports TensorFlow and the harness. `--verbosity=1` lets their messages through."""
-    # Importing and tracing make millions of objects that live on, and collecting scans them all.
-    gc.set_threshold(100_000)
-    if _verbose():
-        importlib.import_module("mixture_agents.configurables")
-    else:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        warnings.simplefilter("ignore")
-        with stderr_muted():
-            importlib.import_module("mixture_agents.configurables")
-        logging.set_verbosity(logging.FATAL)  # gin logs an error for each folder that it tries.
-        sys.modules["tensorflow"].get_logger().setLevel("ERROR")
-    gc.freeze()  # Else Python spends two seconds at exit on taking TensorFlow's modules apart.
+    """Imports TensorFlow and the harness. Check all that can be checked before calling it."""
+    process.start_tensorflow(GPU.value, _verbose())
     return importlib.import_module("multi_component.harness.commands")
 
 

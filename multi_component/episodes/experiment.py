@@ -5,9 +5,9 @@ import dataclasses
 import functools
 import re
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import gin
 import tensorflow as tf
@@ -58,36 +58,80 @@ class EpisodicSettings:
             check_count("EpisodicSettings.replay_steps", self.replay_steps)
 
 
-@gin.configurable(module="multi_component", denylist=["setup"])
+@dataclasses.dataclass(frozen=True)
+class EpisodicMetadata:
+    """What an episodic run stores about itself. The fields' names are the stored JSON keys.
+
+    Attributes:
+      specs: The environment's observations and actions, as `assembly.describe` gives them.
+      horizon: The environment steps that annealing spans.
+    """
+
+    specs: str
+    horizon: int
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "EpisodicMetadata":
+        return cls(stored["specs"], stored["horizon"])
+
+
+@runtime_checkable
+class ReportsMetrics(Protocol):
+    """An agent with metrics of its own."""
+
+    def measure(self) -> dict[str, float]:
+        """The metrics since the last call."""
+
+
+@runtime_checkable
+class HasFigures(Protocol):
+    """An agent whose own metrics the report draws. `figures` maps a metric to its plot's title."""
+
+    figures: Mapping[str, str]
+
+
+@gin.configurable(module="multi_component", denylist=["setup", "settings", "curriculum"])
 class EpisodicExperiment(Experiment):
     """Collects with the agent's `collect_policy`; evaluates and exports its `policy`.
 
-    With a compilable agent and environment, a stretch is one XLA program. With a compilable agent
-    alone, it is a graph that collects, and calls an XLA program to train. Otherwise it is a graph.
+    With a compilable agent and environment, a chunk of steps is one XLA program. With a compilable
+    agent alone, it is a graph that collects and calls an XLA program to train. Otherwise it is a
+    graph.
 
-    An agent with metrics of its own gives `measure()`, and `figures` as `{metric: title}`.
+    Args:
+      setup: The problem, the seed and the run's length.
+      settings: The agent, the environment and their sizes.
+      curriculum: The lessons that set the environment's parameters.
     """
 
     takes_workers = True
+    configured_by: ClassVar = {"settings": EpisodicSettings, "curriculum": EnvironmentCurriculum}
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._settings = EpisodicSettings()
-        self._curriculum = EnvironmentCurriculum()
+    def __init__(
+        self, setup: Setup, settings: EpisodicSettings, curriculum: EnvironmentCurriculum
+    ) -> None:
+        self._setup, self._settings, self._curriculum = setup, settings, curriculum
         with contextlib.ExitStack() as stack:
-            self._environment = _open(setup, self._settings.num_environments, stack, setup.workers)
-            examined = _open_for_evaluation(setup, self._settings.eval_episodes, stack)
-            self.metadata = {"specs": _describe(self._environment), "horizon": setup.horizon}
+            self._environment = _open(
+                setup, settings, settings.num_environments, stack, setup.workers
+            )
+            eval_environment = _open_for_evaluation(
+                setup, settings, curriculum, settings.eval_episodes, stack
+            )
+            metadata = EpisodicMetadata(_describe(self._environment), setup.horizon)
+            self.metadata = dataclasses.asdict(metadata)
             self._assemble(setup.horizon)
-            longest = self._settings.eval_max_episode_steps
-            self._evaluator = Evaluator(examined, self.agent.policy, setup.seed, longest)
+            self._evaluator = Evaluator(
+                eval_environment, self.agent.policy, setup.seed, settings.eval_max_episode_steps
+            )
             self._opened = stack.pop_all()
         self._has_started = False
+        own_figures = self.agent.figures if isinstance(self.agent, HasFigures) else {}
         self.figures = [
             Curves("Return in evaluation", "eval_return"),
             Curves("Return in training", "train_return"),
             Curves("Episode length in training", "episode_length"),
-            *(Curves(title, key) for key, title in getattr(self.agent, "figures", {}).items()),
+            *(Curves(title, key) for key, title in own_figures.items()),
             Curves("Loss", "loss"),
             Curves("Updates", "updates"),
             Curves("Lesson", "lesson"),
@@ -139,7 +183,7 @@ class EpisodicExperiment(Experiment):
         while (before := self.steps) < to_step:
             loading.set_parameters(self._environment, self._course.parameters(before))
             self._start_once()
-            self._run_stretch(int(min(to_step, self._course.next_stop(before))))
+            self._run_chunk(int(min(to_step, self._course.next_stop(before))))
             self._course.review(before, self.steps)
 
     def measure(self) -> dict[str, float]:
@@ -149,7 +193,9 @@ class EpisodicExperiment(Experiment):
             parameters = self._course.parameters(self.steps)
             metrics |= {f"parameter/{name}": value for name, value in parameters.items()}
             metrics["lesson"] = self._course.lesson
-        return metrics | getattr(self.agent, "measure", dict)() | self._stepper.measure()
+        if isinstance(self.agent, ReportsMetrics):
+            metrics |= self.agent.measure()
+        return metrics | self._stepper.measure()
 
     def evaluate(self) -> dict[str, float]:
         returns = self._evaluator.returns(self._settings.eval_episodes)
@@ -166,14 +212,19 @@ class EpisodicExperiment(Experiment):
         self._opened.close()
 
     @staticmethod
-    def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
-        """Plays `episodes` episodes; with None, until interrupted."""
+    def evaluate_export(
+        policy: Path,
+        setup: Setup,
+        episodes: int | None,
+        settings: EpisodicSettings,
+        curriculum: EnvironmentCurriculum,
+    ) -> dict[str, Any]:
+        """Plays `episodes` episodes. With None, it plays until it is interrupted."""
         with contextlib.ExitStack() as stack:
-            environment = _open_for_evaluation(setup, episodes or _EVALUATION_BATCH, stack)
-            longest = EpisodicSettings().eval_max_episode_steps
-            evaluator = Evaluator(
-                environment, tf.saved_model.load(str(policy)), setup.seed, longest
-            )
+            size = episodes or _EVALUATION_BATCH
+            environment = _open_for_evaluation(setup, settings, curriculum, size, stack)
+            model = tf.saved_model.load(str(policy))
+            evaluator = Evaluator(environment, model, setup.seed, settings.eval_max_episode_steps)
             if episodes is None:
                 setup.log("Playing until Ctrl-C; --episodes=N plays a set number.")
             return score_until_interrupted(evaluator.returns(episodes), setup.log)
@@ -185,7 +236,7 @@ class EpisodicExperiment(Experiment):
             self._collector.start(cut_short=self.steps > 0)
         self._has_started = True
 
-    def _run_stretch(self, to_step: int) -> None:
+    def _run_chunk(self, to_step: int) -> None:
         failures = []
         try:
             self._stepper.advance(to_step)
@@ -193,7 +244,7 @@ class EpisodicExperiment(Experiment):
             failures.append(f"The run failed by step {self.steps:,}: {_reason(error)}")
         except UserError as error:
             failures.append(str(error))
-        # A stretch stops at a bad loss, so a bad number that was collected came first.
+        # A chunk stops at a bad loss, so a bad number that was collected came first.
         if fault := self._collector.fault:
             failures.insert(0, f"The {fault} was not finite, by step {self.steps:,}.")
         if failures:
@@ -204,33 +255,44 @@ def _describe(environment: TFEnvironment) -> str:
     return assembly.describe(environment.observation_spec(), environment.action_spec())
 
 
-def _load(env_id: str | None, batch_size: int) -> TFEnvironment:
+def _load_in_worker(env_id: str | None, batch_size: int) -> TFEnvironment:
+    """A factory that gin has wrapped cannot be pickled, so a worker reads it from its own gin."""
     return loading.load(env_id, EpisodicSettings().environment, batch_size)
 
 
 def _open(
-    setup: Setup, batch_size: int, stack: contextlib.ExitStack, workers: int = 0
+    setup: Setup,
+    settings: EpisodicSettings,
+    batch_size: int,
+    stack: contextlib.ExitStack,
+    workers: int = 0,
 ) -> TFEnvironment:
     if setup.problem.data or setup.problem.label:
         raise UserError("This method learns in an environment: give --env, not --data or --label.")
-    load = functools.partial(_load, setup.problem.env)
     if workers:
-        from multi_component.environments.remote import RemoteEnvironment  # Imports Ray.
+        from multi_component.environments.remote import RemoteEnvironment  # It imports Ray.
 
+        load = functools.partial(_load_in_worker, setup.problem.env)
         environment = TFPyEnvironment(RemoteEnvironment(load, batch_size, workers, setup.log))
     else:
-        environment = load(batch_size)
+        environment = loading.load(setup.problem.env, settings.environment, batch_size)
     stack.callback(loading.close, environment)
-    if setup.metadata and setup.metadata["specs"] != (offered := _describe(environment)):
-        raise UserError(
-            f"The agent has {setup.metadata['specs']}, and the environment has {offered}."
-        )
+    if setup.metadata:
+        stored, offered = EpisodicMetadata.from_json(setup.metadata), _describe(environment)
+        if stored.specs != offered:
+            raise UserError(f"The agent has {stored.specs}, and the environment has {offered}.")
     return environment
 
 
-def _open_for_evaluation(setup: Setup, episodes: int, stack: contextlib.ExitStack) -> TFEnvironment:
-    environment = _open(setup, min(episodes, _EVALUATION_BATCH), stack)
-    loading.set_parameters(environment, EnvironmentCurriculum().final_parameters())
+def _open_for_evaluation(
+    setup: Setup,
+    settings: EpisodicSettings,
+    curriculum: EnvironmentCurriculum,
+    episodes: int,
+    stack: contextlib.ExitStack,
+) -> TFEnvironment:
+    environment = _open(setup, settings, min(episodes, _EVALUATION_BATCH), stack)
+    loading.set_parameters(environment, curriculum.final_parameters())
     return environment
 
 

@@ -24,26 +24,31 @@ def signature(
     It comes with its inputs, the observation's and then the state's. `more` adds outputs.
     """
     observation_spec, state_spec = policy.time_step_spec.observation, policy.policy_state_spec
-    observed = _named(observation_spec, "observation", by_key=True)
-    if tf.nest.flatten(state_spec) and "state" in observed:
-        observed = _named(observation_spec, "observation")
-    remembered = _named(state_spec, "state")
+    observations, states = input_specs(observation_spec, state_spec)
 
     def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        observation = tf.nest.pack_sequence_as(observation_spec, [inputs[n] for n in observed])
-        state = tf.nest.pack_sequence_as(state_spec, [inputs[n] for n in remembered])
+        observation = tf.nest.pack_sequence_as(observation_spec, [inputs[n] for n in observations])
+        state = tf.nest.pack_sequence_as(state_spec, [inputs[n] for n in states])
         size = tf.shape(tf.nest.flatten(observation)[0])[:1]
         reward = tf.zeros(size, policy.time_step_spec.reward.dtype)
         time_step = TimeStep(tf.fill(size, StepType.MID), reward, tf.ones(size), observation)
         step = policy.action(time_step, state)
-        return _named(step.action, "action") | _named(step.state, "state") | more(time_step, state)
+        return named(step.action, "action") | named(step.state, "state") | more(time_step, state)
 
-    specs = observed | remembered
+    specs = observations | states
     inputs = {name: tf.TensorSpec([None, *s.shape], s.dtype) for name, s in specs.items()}
     return serve, inputs
 
 
-def _named(nest: Any, name: str, by_key: bool = False) -> dict[str, Any]:
+def input_specs(observation_spec: Any, state_spec: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The specs of the observation's inputs and of the state's, by name, in `tf.nest` order."""
+    observations = named(observation_spec, "observation", by_key=True)
+    if tf.nest.flatten(state_spec) and "state" in observations:
+        observations = named(observation_spec, "observation")
+    return observations, named(state_spec, "state")
+
+
+def named(nest: Any, name: str, by_key: bool = False) -> dict[str, Any]:
     """The leaves in `tf.nest` order, as `name_key_0`; with `by_key`, a dict's as `key_0`."""
     if not tf.nest.is_nested(nest):
         return {name: nest}
@@ -53,4 +58,4 @@ def _named(nest: Any, name: str, by_key: bool = False) -> dict[str, Any]:
         parts = [(MASK_KEYS[0] if k in MASK_KEYS else str(k), nest[k]) for k in sorted(nest)]
     else:
         parts = [(f"{name}_{key}", nest[key]) for key in sorted(nest)]
-    return {path: leaf for key, part in parts for path, leaf in _named(part, key).items()}
+    return {path: leaf for key, part in parts for path, leaf in named(part, key).items()}

@@ -1,4 +1,4 @@
-"""Training and judging a run directory, from gin settings. The binaries call these."""
+"""Trains or evaluates a run directory from gin settings. It seeds the global generators."""
 
 import contextlib
 import errno
@@ -14,7 +14,7 @@ import tqdm
 
 from multi_component import seeding
 from multi_component.errors import UserError, cause
-from multi_component.harness import checkpoints, cluster, config, loop, metrics, report, storage
+from multi_component.harness import checkpoints, cluster, config, loop, metrics, storage
 from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import SOURCES, Problem, RunSettings
@@ -57,7 +57,7 @@ def train(
             seeding.seed_everything(settings.seed)
             steps = settings.steps or 0
             setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers)
-            experiment: Experiment = settings.experiment(setup, **_own_settings(settings))
+            experiment: Experiment = settings.build_experiment(setup)
             stack.callback(experiment.close)
             if saved and resume:
                 checkpoints.restore(saved, experiment)
@@ -85,13 +85,7 @@ def train(
     return summary
 
 
-def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
-    """The short result that ends a run."""
-    lines = [*report.readable(summary), ("report", run.report), ("policy", run.policy)]
-    return "\n".join(f"{name:<23}{value}" for name, value in lines)
-
-
-def judge(
+def evaluate(
     run: RunDirectory, bindings: Sequence[str], flags: Mapping[str, Any], episodes: int | None
 ) -> dict[str, Any]:
     """Scores the run's export on its own problem, or on the one that `flags` name."""
@@ -104,12 +98,8 @@ def judge(
             Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
         )
         return settings.experiment.evaluate_export(
-            policy, setup, episodes, **_own_settings(settings)
+            policy, setup, episodes, **settings.experiment_settings()
         )
-
-
-def _own_settings(settings: RunSettings) -> dict[str, Any]:
-    return {keyword: build() for keyword, build in settings.experiment.configured_by.items()}
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from multi_component.errors import UserError
-from multi_component.harness import config, drawing, metrics, report, storage
+from multi_component.harness import config, drawing, metrics, storage, summaries
 from multi_component.harness.run_directory import RunDirectory
 
 _SEED = "RunSettings.seed"
@@ -129,10 +129,10 @@ def _title(key: str) -> str:
 def _result(values: list[Any]) -> str:
     numbers = [value for value in values if isinstance(value, int | float)]
     if len(set(numbers)) < 2:
-        return report.spell(numbers[0]) if numbers else ""
+        return summaries.format_value(numbers[0]) if numbers else ""
     middle = statistics.fmean(numbers)
     middle = round(middle) if all(isinstance(number, int) for number in numbers) else middle
-    mean, low, high = map(report.spell, (middle, min(numbers), max(numbers)))
+    mean, low, high = map(summaries.format_value, (middle, min(numbers), max(numbers)))
     return f"{mean} ({low} to {high})"
 
 

@@ -4,11 +4,13 @@ import contextlib
 import importlib.resources
 import re
 import threading
+import tokenize
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gin
+from gin import config_parser
 
 from multi_component.errors import UserError, cause
 
@@ -27,7 +29,7 @@ def isolated() -> Iterator[None]:
     gin has one configuration for the process, so such blocks in other threads wait their turn.
     """
     stores: list[Any] = [getattr(gin.config, name) for name in _GIN_STATE]
-    with _GIN_LOCK:
+    with _GIN_LOCK, gin.config_scope(None):
         before, was_locked = [store.copy() for store in stores], gin.config_is_locked()
         gin.clear_config()
         try:
@@ -41,7 +43,7 @@ def isolated() -> Iterator[None]:
 
 def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any]) -> None:
     """Applies gin files, then bindings, then the `{gin key: value}` of flags that were given."""
-    paths = [_locate(name) for name in files]
+    paths = [locate(name) for name in files]
     try:
         for path in paths:
             gin.parse_config_file(str(path))
@@ -53,7 +55,26 @@ def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any
             gin.bind_parameter(key, value)
 
 
-def _locate(name: str) -> Path:
+def check_syntax(bindings: Sequence[str]) -> None:
+    """Refuses bindings that gin could not read. It imports nothing, and binds nothing."""
+    try:
+        list(config_parser.ConfigParser("\n".join(bindings), _Unresolved()))
+    except (SyntaxError, tokenize.TokenError) as error:
+        raise UserError(f"Bad gin configuration: {cause(error)}") from error
+
+
+class _Unresolved(config_parser.ParserDelegate):
+    """Leaves references and macros as their names."""
+
+    def configurable_reference(self, name: str, evaluate: bool) -> str:
+        return f"@{name}"
+
+    def macro(self, name: str) -> str:
+        return f"%{name}"
+
+
+def locate(name: str) -> Path:
+    """The gin file at this path, or else the shipped one of this name."""
     for path in (Path(name).expanduser(), SHIPPED / name):
         if path.is_file():
             return path
@@ -67,7 +88,7 @@ def check_scopes(files: Sequence[str], stored: Iterable[str]) -> None:
     Call it once all is built. `stored` are a resumed run's keys, which were checked before.
     """
     entered = {part for scope, _ in gin.config._OPERATIVE_CONFIG for part in scope.split("/")}
-    texts = [gin.config_str(), *(_locate(name).read_text(encoding="utf-8") for name in files)]
+    texts = [gin.config_str(), *(locate(name).read_text(encoding="utf-8") for name in files)]
     named = re.findall(r"[@%]([\w/]+)", " ".join(texts))
     named += re.findall(r"^[\w/]+/", "\n".join(map(Path.read_text, SHIPPED.glob("*.gin"))), re.M)
     known = entered.union(*(name.split("/") for name in [*named, *stored]))

@@ -3,14 +3,14 @@
 import functools
 import html
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
-from multi_component.harness import drawing
+from multi_component.harness import drawing, summaries
 from multi_component.harness.experiment import Curves, HeatMap
 from multi_component.harness.metrics import STEP
 
@@ -25,7 +25,7 @@ def render(
     """Returns the page's HTML."""
     results = "".join(
         f"<tr><th>{html.escape(name)}</th><td>{html.escape(value)}</td></tr>"
-        for name, value in readable(summary)
+        for name, value in summaries.entries(summary)
     )
     plots = "".join(
         _heat_map(figure) if isinstance(figure, HeatMap) else _figure(figure, rows)
@@ -33,21 +33,6 @@ def render(
     )
     settings = f"<details><summary>Settings</summary><pre>{html.escape(config)}</pre></details>"
     return drawing.page(title, f"<table>{results}</table>\n<main>{plots}</main>\n{settings}")
-
-
-def readable(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The summary as pairs of a name and a value, for people."""
-    for name, value in summary.items():
-        if name != "format_version":
-            yield name.replace("_", " "), spell(value)
-
-
-def spell(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {spell(item)}" for name, item in value.items())
-    if isinstance(value, float):
-        return f"{value:,.3f}" if abs(value) < 1000 else f"{value:,.0f}"
-    return f"{value:,}" if type(value) is int else str(value)
 
 
 def _figure(curves: Curves, rows: list[dict[str, Any]]) -> str:

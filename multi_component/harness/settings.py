@@ -1,6 +1,7 @@
 """The gin settings that every run has. The commands' flags bind some of them."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import gin
@@ -28,8 +29,13 @@ class Problem:
     items: str | None = None
 
     def __post_init__(self) -> None:
-        if len(given := [f"--{name}" for name in SOURCES if getattr(self, name)]) > 1:
-            raise UserError(f"Give one thing to learn from or judge by; got {' and '.join(given)}.")
+        check_one_source(vars(self))
+
+
+def check_one_source(problem: Mapping[str, Any]) -> None:
+    """Refuses a problem that names more than one of a table, an environment and a log."""
+    if len(given := [f"--{name}" for name in SOURCES if problem.get(name)]) > 1:
+        raise UserError(f"Give one thing to learn from or judge by; got {' and '.join(given)}.")
 
 
 @gin.configurable(module="multi_component")
@@ -65,6 +71,17 @@ class RunSettings:
         for name in ("steps", "log_every_steps", "eval_every_steps"):
             if getattr(self, name) is not None:
                 check_count(f"RunSettings.{name}", getattr(self, name))
+
+    def experiment_settings(self) -> dict[str, Any]:
+        """Builds from gin the settings that the experiment takes as keywords."""
+        reference = gin.get_bindings(RunSettings, resolve_references=False).get("experiment")
+        is_reference = isinstance(reference, gin.config.ConfigurableReference)
+        with gin.config_scope(reference.scopes if is_reference else None):
+            return {name: build() for name, build in self.experiment.configured_by.items()}
+
+    def build_experiment(self, setup: Any) -> Any:
+        """Builds the experiment from a `Setup` and its own settings."""
+        return self.experiment(setup, **self.experiment_settings())
 
     def next_log(self, step: int) -> int:
         """Depends on the step alone, so a resumed run logs where an uninterrupted one does."""

@@ -1,9 +1,11 @@
 """Runs several jobs as Ray tasks on this machine, where their run directories are."""
 
+import contextlib
 import math
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -35,7 +37,9 @@ def run_all(jobs: Mapping[str, Callable[[], Any]], stop: StopRequest) -> Iterato
             for reference in running:
                 ray.cancel(reference, recursive=False)
         for reference in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
-            yield running.pop(reference), _outcome(reference)
+            name = running.pop(reference)
+            with contextlib.suppress(ray.exceptions.TaskCancelledError):  # It had not begun.
+                yield name, _outcome(reference)
 
 
 def _cores() -> int:
@@ -45,16 +49,21 @@ def _cores() -> int:
 
 def _run(job: Callable[[], Any], folder: str, import_path: list[str]) -> Any:
     unblock(passing_over=(signal.SIGTERM,))  # `ray.cancel` needs SIGINT's handler.
-    StopRequest.echo_seconds = math.inf  # A group's signal comes again as that. `run_all` aborts.
+    StopRequest.echo_seconds = math.inf  # A signal to the group comes again as `ray.cancel`.
     os.chdir(folder)
     sys.path[:] = import_path
-    return job()
+    try:
+        return job()
+    except (UserError, OSError) as error:
+        return UserError(cause(error))
+    except Exception:  # It travels as text, since the caller may lack the module that defines it.
+        return RuntimeError(f"The run failed in its Ray task.\n{traceback.format_exc()}")
 
 
 def _outcome(reference: Any) -> Any:
     try:
         return ray.get(reference)
     except ray.exceptions.TaskCancelledError:
-        return None
+        raise
     except ray.exceptions.RayError as error:
         return UserError(cause(getattr(error, "cause", error)))

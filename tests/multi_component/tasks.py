@@ -40,7 +40,7 @@ def experiment(method, problem, *bindings, steps=10_000, seed=0):
         gin.bind_parameter("EpisodicSettings.environment", problem)
     seeding.seed_everything(seed)
     env = problem if isinstance(problem, str) else None
-    return RunSettings().experiment(Setup(Problem(env=env), seed, steps))
+    return RunSettings().build_experiment(Setup(Problem(env=env), seed, steps))
 
 
 def coin(seed, shape, sides=2):

@@ -80,7 +80,7 @@ def test_a_resume_that_learns_nothing_keeps_the_learner_and_its_decisions(run):
 def test_a_stored_run_is_evaluated_compared_and_trained_further(run, kind, capsys):
     before, rows = read_json(run / "summary.json"), (run / "metrics.jsonl").read_text().splitlines()
     flags, episodes = {"RunProblem.log": LOGS.get(kind)}, None if kind in LOGS else 2
-    scores = commands.judge(RunDirectory(run), [], flags, episodes)
+    scores = commands.evaluate(RunDirectory(run), [], flags, episodes)
     assert ("estimates" if kind in LOGS else SCORES.get(kind, "eval_return")) in scores
     assert "<svg" in comparison.render([RunDirectory(run)])
 

@@ -117,7 +117,7 @@ def test_judging_another_file(run, tmp_path):
         "ANSWER;day;id;größe;class;size (cm)\nBig;;a;1;blue;9\nbig;;b;1;blue;1\nhuge;;c;1;blue;9\n"
         "=red;;d;2;red;2\n;;e;2;red;2\n"
     )
-    assert commands.judge(RunDirectory(run), [], {"RunProblem.data": str(path)}, None) == {
+    assert commands.evaluate(RunDirectory(run), [], {"RunProblem.data": str(path)}, None) == {
         "mean_reward": 0.5,
         "rows": 4,
         "rows_with_unknown_label": 1,

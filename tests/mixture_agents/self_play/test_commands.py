@@ -41,7 +41,7 @@ def train(root, name, env, steps, *bindings, resume=False):
 
 def judge(run, opponent=None, episodes=100):
     gin.clear_config()
-    return commands.judge(run, [], {"RunProblem.opponent": opponent and str(opponent)}, episodes)
+    return commands.evaluate(run, [], {"RunProblem.opponent": opponent and str(opponent)}, episodes)
 
 
 def summary_of(run):
@@ -148,7 +148,7 @@ def test_the_command_plays_poker_and_shows_only_ones_own_card(poker, tmp_path):
 def test_a_bot_is_judged_under_other_rules_that_it_can_play(poker):
     gin.clear_config()
     reversed_payoffs = {"RunProblem.env": "openspiel:misere(game=kuhn_poker())"}
-    assert commands.judge(poker, [], reversed_payoffs, 10)["exploitability"] > 0.3
+    assert commands.evaluate(poker, [], reversed_payoffs, 10)["exploitability"] > 0.3
 
 
 def test_a_resume_in_another_game_is_refused(board):

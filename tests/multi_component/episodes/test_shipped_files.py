@@ -40,7 +40,7 @@ def test_trains_reports_exports_and_is_judged(tmp_path, name, env, steps, compon
     observations = tf.zeros([7, 4 if "Cart" in env else 3])
     assert len(policy.signatures["serving_default"](observation=observations)["action"]) == 7
     gin.clear_config()
-    judged = commands.judge(RunDirectory(tmp_path), [], {}, 20)
+    judged = commands.evaluate(RunDirectory(tmp_path), [], {}, 20)
     assert judged["episodes"] == 20
     assert judged["eval_return"] == pytest.approx(summary["eval_return"])
     with pytest.raises(ValueError, match=r"agent has observations .* environment has .*\[6\]"):

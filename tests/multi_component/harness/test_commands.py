@@ -189,7 +189,7 @@ def test_a_flag_that_was_not_given_keeps_the_binding(tmp_path):
 def test_judging_writes_nothing(tmp_path):
     train(tmp_path, 8)
     before = files(tmp_path)
-    assert commands.judge(RunDirectory(tmp_path), [], {}, None) == {"steps": "8"}
+    assert commands.evaluate(RunDirectory(tmp_path), [], {}, None) == {"steps": "8"}
     assert files(tmp_path) == before
 
 

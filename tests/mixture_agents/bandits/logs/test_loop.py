@@ -67,7 +67,7 @@ def train(root, files=(), bindings=(), steps=None, **problem):
 
 def evaluate(root, log):
     gin.clear_config()
-    return commands.judge(RunDirectory(root), [], {"RunProblem.log": str(log)}, None)
+    return commands.evaluate(RunDirectory(root), [], {"RunProblem.log": str(log)}, None)
 
 
 def decide(root, folder, rows, **options):

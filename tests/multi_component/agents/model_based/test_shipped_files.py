@@ -39,7 +39,7 @@ def test_pets_and_its_export_plans(tmp_path):
     assert summary["updates"] == {"model": 1}
     check_curves(tmp_path)
     gin.clear_config()
-    judged = commands.judge(RunDirectory(tmp_path), [], {}, 5)
+    judged = commands.evaluate(RunDirectory(tmp_path), [], {}, 5)
     assert judged["eval_return"] == pytest.approx(summary["eval_return"])
 
     served = tf.saved_model.load(str(tmp_path / "policy")).signatures["serving_default"]

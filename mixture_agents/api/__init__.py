@@ -1,0 +1,1 @@
+"""`train` and `load`: the commands' work as functions, for a program or a notebook."""

@@ -1,0 +1,179 @@
+"""The flags of a run as a checked record. It needs no TensorFlow, so a refusal is quick."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from multi_component.errors import UserError, check_count
+from multi_component.harness import config, settings
+from multi_component.harness.run_directory import RunDirectory
+
+_FILES = ("data", "log", "items")
+_PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainFlags:
+    """The flags of `mixture-train`, as plain values that can be sent to a Ray task.
+
+    Attributes:
+      problem: The flags that set fields of `Problem`, by name. Every other attribute is the flag
+        of its own name.
+    """
+
+    root_dir: Path
+    problem: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    gin_file: tuple[str, ...] = ()
+    gin_param: tuple[str, ...] = ()
+    steps: int | None = None
+    seed: int | None = None
+    seeds: tuple[int, ...] | None = None
+    resume: bool = False
+    force: bool = False
+    init_from: str | None = None
+    workers: int = 0
+    ray_address: str | None = None
+    gpu: bool = False
+    verbosity: int = 0
+
+    @classmethod
+    def parse(cls, root_dir: Any, flags: Mapping[str, Any]) -> "TrainFlags":
+        """Checks the flags and the files that they name. A flag that is None was not given."""
+        _check_names(flags)
+        given = {name: value for name, value in flags.items() if value is not None}
+        problem = parse_problem({name: given.pop(name) for name in _PROBLEM if name in given})
+        values = {name: _PARSERS[name](f"--{name}", value) for name, value in given.items()}
+        parsed = cls(Path(_path("--root_dir", root_dir)), problem, **values)
+        parsed._check_combination()
+        parsed._check_files()
+        return parsed
+
+    def bindings(self) -> dict[str, Any]:
+        """The flags that override gin settings, by gin key."""
+        own = {"RunSettings.steps": self.steps, "RunSettings.seed": self.seed}
+        return problem_bindings(self.problem) | own
+
+    def by_seed(self) -> dict[str, "TrainFlags"]:
+        """One run for each of `seeds`, by the name of its folder."""
+        return {
+            f"seed_{seed}": dataclasses.replace(
+                self, root_dir=self.root_dir / f"seed_{seed}", seed=seed, seeds=None
+            )
+            for seed in self.seeds or ()
+        }
+
+    def _check_combination(self) -> None:
+        if self.resume and self.force:
+            raise UserError("--resume keeps a run and --force replaces it: give one of them.")
+        if self.ray_address and not (self.workers or self.seeds):
+            raise UserError("--ray_address has no use without --workers or --seeds.")
+        if self.seed is not None and self.seeds:
+            raise UserError("Give --seed or --seeds, not both.")
+
+    def _check_files(self) -> None:
+        for name in self.gin_file:
+            config.locate(name)
+        config.check_syntax(self.gin_param)
+        for one in self.by_seed().values() or [self]:
+            run = RunDirectory(one.root_dir)
+            if self.init_from and not (self.resume and run.config.exists()):
+                RunDirectory(self.init_from).metadata()
+            with run.held(reuse=self.resume or self.force):
+                pass  # Refuses a directory that is taken, before any run starts.
+
+
+def parse_problem(flags: Mapping[str, Any]) -> dict[str, str]:
+    """Checks the flags that name the problem. A run stores the absolute paths of its files."""
+    problem = {
+        name: (_file if name in _FILES else _text)(f"--{name}", value)
+        for name, value in flags.items()
+        if value is not None
+    }
+    settings.check_one_source(problem)
+    return problem
+
+
+def problem_bindings(problem: Mapping[str, str | None]) -> dict[str, Any]:
+    """The flags that name the problem, by gin key."""
+    return {f"RunProblem.{name}": value for name, value in problem.items()}
+
+
+def _check_names(names: Iterable[str]) -> None:
+    known = sorted([*_PROBLEM, *_PARSERS])
+    for name in names:
+        if name not in known:
+            similar = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {similar[0]!r}?" if similar else f"It takes {', '.join(known)}."
+            raise TypeError(f"train() got an unexpected keyword argument {name!r}. {hint}")
+
+
+def _text(flag: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise UserError(f"{flag} must be a string; got {type(value).__name__}.")
+    if not value:
+        raise UserError(f"{flag} is empty.")
+    return value
+
+
+def _path(flag: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise UserError(f"{flag} must be a path; got {type(value).__name__}.")
+    return _text(flag, os.fspath(value))
+
+
+def _file(flag: str, value: Any) -> str:
+    path = os.path.abspath(os.path.expanduser(_path(flag, value)))
+    if os.path.isdir(path):
+        raise UserError(f"{path} is a folder.")
+    if not os.path.exists(path):
+        raise UserError(f"No such file: {path}.")
+    return path
+
+
+def _switch(flag: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise UserError(f"{flag} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def _count(flag: str, value: Any, minimum: int = 0) -> int:
+    check_count(flag, value, minimum)
+    return int(value)
+
+
+def _listed(value: Any) -> list[Any]:
+    """A lone value stands for a list of one."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _gin_params(flag: str, value: Any) -> tuple[str, ...]:
+    lines = _listed(value)
+    if isinstance(value, Mapping) or not all(isinstance(line, str) for line in lines):
+        raise UserError(f"{flag} takes strings, as in 'RunSettings.steps = 100'; got {value!r}.")
+    return tuple(lines)
+
+
+def _seeds(flag: str, value: Any) -> tuple[int, ...]:
+    words = value.split(",") if isinstance(value, str) else list(map(str, _listed(value)))
+    if not words or not all(word.strip().isdecimal() for word in words):
+        raise UserError(f"{flag} takes whole numbers, as in 1,2,3; got {','.join(words)!r}.")
+    return tuple(map(int, words))
+
+
+_PARSERS: dict[str, Any] = {
+    "gin_file": lambda flag, value: tuple(_path(flag, name) for name in _listed(value)),
+    "gin_param": _gin_params,
+    "steps": lambda flag, value: _count(flag, value, minimum=1),
+    "seed": _count,
+    "seeds": _seeds,
+    "resume": _switch,
+    "force": _switch,
+    "init_from": lambda flag, value: None if value == "" else _path(flag, value),
+    "workers": _count,
+    "ray_address": lambda flag, value: None if value == "" else _text(flag, value),
+    "gpu": _switch,
+    "verbosity": lambda flag, value: _count(flag, value, minimum=-3),
+}
