@@ -165,7 +165,7 @@ def batch_size_of(buffer: TFUniformReplayBuffer) -> int:
 
 
 def _max_length(buffer: TFUniformReplayBuffer) -> int:
-    return int(buffer.capacity) // batch_size_of(buffer)
+    return buffer._max_length  # The public `capacity` is a tensor, and shapes must be static.
 
 
 def _stored_range(buffer: TFUniformReplayBuffer) -> tuple[tf.Tensor, tf.Tensor]:
