@@ -55,8 +55,8 @@ def lost_lines(policy, seat):
         if str(state) not in known:
             actions = state.legal_actions()
             if state.current_player() == seat:
-                chances = policy.action_probabilities(state)
-                actions = [max(chances, key=chances.get)]
+                probabilities = policy.action_probabilities(state)
+                actions = [max(probabilities, key=probabilities.get)]
             known[str(state)] = sum(count(state.child(action)) for action in actions)
         return known[str(state)]
 
@@ -70,13 +70,15 @@ def against(policy, make_bot, games):
         state, seat = policy.game.new_initial_state(), number % 2
         bot = make_bot(1 - seat, number)
         while not state.is_terminal():
-            chances = state.current_player() == seat and policy.action_probabilities(state)
-            state.apply_action(max(chances, key=chances.get) if chances else bot.step(state))
+            probabilities = state.current_player() == seat and policy.action_probabilities(state)
+            state.apply_action(
+                max(probabilities, key=probabilities.get) if probabilities else bot.step(state)
+            )
         counts[1 - int(np.sign(state.returns()[seat]))] += 1
     return counts
 
 
-def judged(name, policy):
+def evaluated(name, policy):
     game = policy.game
     if name == "tic_tac_toe":
         return {"lost_lines": [lost_lines(policy, seat) for seat in (0, 1)]}
@@ -108,7 +110,7 @@ def learn(name, root, seed, steps, bindings):
     rows = [row for row in metrics.read_rows(run) if "eval_score" in row]
     early = [row["eval_score"] for row in rows if row[metrics.STEP] < 2_010_000]
     result["score_against_random_by_2M"] = early[-1] if early else None
-    return result | judged(name, mixture_agents.load_openspiel_policy(root))
+    return result | evaluated(name, mixture_agents.load_openspiel_policy(root))
 
 
 def _warmed_up(bindings):

@@ -1,39 +1,44 @@
 """Self-play in a batch of two-team games."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gin
-import numpy as np
-import tensorflow as tf
+from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
-from mixture_agents.self_play import bots, judging, runs
-from mixture_agents.self_play.arena import Arena
+from mixture_agents.self_play.bots import evaluation
+from mixture_agents.self_play.bots.bot import folders
+from mixture_agents.self_play.bots.live import LiveBot
+from mixture_agents.self_play.games.batch import SteppedGames
 from mixture_agents.self_play.games.source import Game
-from mixture_agents.self_play.league import League
-from mixture_agents.self_play.learner import Learner
+from mixture_agents.self_play.games.teams import Behaviour
+from mixture_agents.self_play.league.heat_map import heat_map
+from mixture_agents.self_play.league.league import League
+from mixture_agents.self_play.metadata import SelfPlayMetadata, describe_specs
 from mixture_agents.self_play.settings import SelfPlaySettings
+from mixture_agents.self_play.training.arena import Arena
+from mixture_agents.self_play.training.learner import BehaviourLearner
 from multi_component.annealing import RunClock
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
+from multi_component.harness.stepper import Stepper
 from multi_component.schedule import TFTrainingScheduler, UpdateWindow, WindowedDefinition
+from multi_component.seeding import SeedStream
 
-_FEWEST_GAMES_SHOWN = 10
 
-
-@gin.configurable(module="mixture_agents", denylist=["setup"])
+@gin.configurable(module="mixture_agents", denylist=["setup", "settings"])
 class SelfPlayExperiment(Experiment):
-    """Moves in every game, trains the learning team, then runs the league's components.
+    """Each step moves in every game, trains the learning team, and runs the league's components.
 
     Attributes:
-      learners: One for each behaviour.
+      learners: A learner for each behaviour.
       league: The pools, the opponents and the table of results.
     """
 
     takes_workers = True
+    configured_by: ClassVar = {"settings": SelfPlaySettings}
     figures = (
         Curves("Rating (Elo)", "elo"),
         Curves("Score against random play", "eval_score"),
@@ -44,75 +49,65 @@ class SelfPlayExperiment(Experiment):
         Curves("Updates", "updates"),
     )
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._settings = setup, (settings := SelfPlaySettings())
-        self._game = _game(setup)
-        if (stored := _stored_game(setup)) and stored.rules != self._game.rules:
-            raise UserError(
-                f"The run's snapshots and ratings are of {stored.rules}. To go on in "
-                f"{self._game.rules}, start a new run with --init_from."
-            )
+    def __init__(self, setup: Setup, settings: SelfPlaySettings) -> None:
+        self._setup, self._settings, self._game = setup, settings, _game(setup, settings)
+        stored = SelfPlayMetadata.from_json(setup.metadata) if setup.metadata else None
+        if stored and setup.resumed:
+            _check_same_rules(stored.game, self._game)
         with contextlib.closing(self._game.open(1, 0)) as probe:
-            self._layout = layout = probe.layout
-        if setup.metadata:
-            runs.check_fit(setup.metadata, layout)
-        self.metadata = {"game": dataclasses.asdict(self._game), "specs": runs.describe(layout)}
-        self.metadata["horizon"] = setup.horizon
+            self._roster = roster = probe.roster
+        if stored:
+            stored.check_fit(roster)
+        self.metadata = SelfPlayMetadata(
+            self._game, describe_specs(roster), setup.horizon
+        ).to_json()
+        self._names = [behaviour.name for behaviour in roster.behaviours]
+        is_mixed = probe.has_imperfect_information
+        self._assemble(greedy=not is_mixed if settings.greedy is None else settings.greedy)
 
-        self._steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.learners = [
-            Learner(
-                _factory(settings.agent, behaviour.name),
-                behaviour,
-                len(layout.players),
-                settings,
-                RunClock(self._steps.read_value, setup.horizon),
-            )
-            for behaviour in layout.behaviours
-        ]
+    def _assemble(self, greedy: bool) -> None:
+        settings, seed, steps = self._settings, self._setup.seed, EnvironmentSteps()
+        self.learners = [self._learner(behaviour, steps) for behaviour in self._roster.behaviours]
         weights = [learner.weights for learner in self.learners]
-        self.league = League(settings, weights, lambda: self.steps, setup.seed)
-        self._scheduler = TFTrainingScheduler(self.league.definitions() | self._averaging())
-        self._arena = Arena(layout, self.league, self.learners)
-        greedy = not probe.needs_bluffing if settings.greedy is None else settings.greedy
+        self.league = League(settings, weights, lambda: self.steps, seed)
+        scheduler = TFTrainingScheduler(self.league.definitions() | self._averaging())
+        self._arena = Arena(self._roster, self.league, self.learners, self._open_games, seed)
+        self._stepper = Stepper(self._arena, scheduler, False, steps=steps, seeds=SeedStream(0))
         averaged = settings.export_average > 0
-        self._bots = [bots.LiveBot(own.agent, greedy, averaged) for own in self.learners]
-        self._games: Any = None
+        self._bots = [LiveBot(learner.agent, greedy, averaged) for learner in self.learners]
 
         self.learner = {f"agent_{index}": own.agent for index, own in enumerate(self.learners)}
-        self.state = {"steps": self._steps, "scheduler": self._scheduler, "league": self.league}
-        self.state |= {"arena": self._arena, "averages": [bot.averages for bot in self._bots]}
-        self.state |= {f"learner_{index}": own.state for index, own in enumerate(self.learners)}
+        self.state = {
+            "steps": steps.environment_steps,
+            "scheduler": scheduler,
+            "league": self.league,
+            "arena": self._arena,
+            "averages": [bot.averages for bot in self._bots],
+            **{f"learner_{index}": own.state for index, own in enumerate(self.learners)},
+        }
 
     @property
     def steps(self) -> int:
-        return int(self._steps.numpy())
+        return self._stepper.steps
 
     def advance(self, to_step: int) -> None:
-        if self._games is None:
-            self._start()
-        steps = self.steps
-        while steps < to_step:
-            steps += self._arena.step()
-            self._steps.assign(np.int64(steps), read_value=False)
-            self.learners[self.league.learning].train()
-            if steps >= self._league_due:
-                self._run_league()
+        self._stepper.advance(to_step)
 
     def measure(self) -> dict[str, float]:
         metrics = self._arena.measure() | {"games": self.league.table.games}
         for index, rating in enumerate(self.league.ratings()):
-            metrics[f"elo/{self._layout.behaviours[index].name}"] = rating
+            metrics[f"elo/{self._names[index]}"] = rating
             for key, value in self.learners[index].stepper.measure().items():
                 kind, _, component = key.partition("/")
                 metrics[f"{kind}/{self._prefix(index)}{component}"] = value
         return metrics
 
     def evaluate(self) -> dict[str, float]:
-        return judging.progress(self._game, self._bots, self._settings.eval_games, self._setup.seed)
+        count, seed = self._settings.eval_games, self._setup.seed
+        return evaluation.evaluate_during_run(self._game, self._bots, count, seed)
 
     def export(self, directory: Path) -> None:
-        for bot, folder in zip(self._bots, bots.folders(directory, self._layout), strict=True):
+        for bot, folder in zip(self._bots, folders(directory, self._roster), strict=True):
             bot.save(folder)
 
     def results(self) -> dict[str, Any]:
@@ -121,52 +116,37 @@ class SelfPlayExperiment(Experiment):
             for index, learner in enumerate(self.learners)
             for component, count in learner.stepper.update_counts().items()
         }
-        names = [behaviour.name for behaviour in self._layout.behaviours]
         results: dict[str, Any] = {
-            "updates": updates | self._scheduler.update_counts(),
+            "updates": updates | self._stepper.update_counts(),
             "games": self.league.table.games,
-            "elo": dict(zip(names, self.league.ratings(), strict=True)),
+            "elo": dict(zip(self._names, self.league.ratings(), strict=True)),
         }
-        if len(names) > 1:  # Like teams share one learner.
-            results["learning_team"] = self._layout.teams[self.league.learning_team]
+        if len(self._names) > 1:  # Teams that are alike share one learner.
+            results["learning_team"] = self._roster.teams[self.league.learning_team]
         return results
 
     def heat_maps(self) -> list[HeatMap]:
-        league, behaviours = self.league, self._layout.behaviours
-        rows, columns = league.versions(0), league.versions(len(behaviours) - 1)
-        scores = league.table.scores(rows, columns, _FEWEST_GAMES_SHOWN)
-        # A run often ends on a snapshot, and then the learner that follows it has not played.
-        rows = rows[:-1] if np.isnan(scores[-1]).all() else rows
-        columns = columns[:-1] if np.isnan(scores[:, -1]).all() else columns
-        scores = scores[: len(rows), : len(columns)]
-
-        def labels(numbers: list[int]) -> list[str]:
-            steps = [league.table.versions[number].step for number in numbers]
-            return ["now" if step is None else f"{step:,}" for step in steps]
-
-        title = f"Score of {behaviours[0].name} (rows) against {behaviours[-1].name}, by snapshot"
-        return [HeatMap(title, labels(rows), labels(columns), scores.tolist())]
+        return [heat_map(self.league, self._names)]
 
     def close(self) -> None:
-        if self._games:
-            self._games.close()
+        self._arena.close()
 
     @staticmethod
-    def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
-        """Plays `episodes` games, by default 1,000, from each side in window."""
+    def evaluate_export(
+        policy: Path, setup: Setup, episodes: int | None, settings: SelfPlaySettings
+    ) -> dict[str, Any]:
+        """Plays `episodes` games, by default 1,000, from each side in turn."""
+        game, metadata = _game(setup, settings), SelfPlayMetadata.from_json(setup.metadata or {})
         opponent = setup.problem.opponent
-        return judging.judge(_game(setup), setup.metadata, policy, opponent, episodes, setup.seed)
+        return evaluation.evaluate_export(game, metadata, policy, opponent, episodes, setup.seed)
 
-    def _start(self) -> None:
-        """Waits for the first call, for only then is it known whether a checkpoint was restored."""
-        for learner in self.learners:
-            learner.start()
-        self._run_league()
-        seed = [self._setup.seed, 0, self.steps]
-        self._games = self._open_games(seed)
-        self._arena.start(self._games, seed)
+    def _learner(self, behaviour: Behaviour, steps: EnvironmentSteps) -> BehaviourLearner:
+        factory = _factory(self._settings.agent, behaviour.name)
+        clock = RunClock(steps.result, self._setup.horizon)
+        players = len(self._roster.players)
+        return BehaviourLearner(factory, behaviour, players, self._settings, clock)
 
-    def _open_games(self, seed: list[int]) -> Any:
+    def _open_games(self, seed: list[int]) -> SteppedGames:
         setup, size = self._setup, self._settings.num_games
         if not setup.workers:
             return self._game.open(size, seed)
@@ -175,35 +155,36 @@ class SelfPlayExperiment(Experiment):
         return RemoteGames(self._game, size, seed, setup.workers, setup.log)
 
     def _averaging(self) -> dict[str, WindowedDefinition]:
-        """The component that moves the exported weights, if they are an average."""
-        reach, interval = self._settings.export_average, 4 * self._settings.num_games
+        """Returns the component that moves the exported weights, if they are an average."""
+        span, interval = self._settings.export_average, 4 * self._settings.num_games
 
         def follow(window: UpdateWindow) -> None:
-            share = min(1.0, (window.now - window.start) / max(reach * window.now, 1))
+            share = min(1.0, (window.now - window.start) / max(span * window.now, 1))
             for bot in [self._bots[self.league.learning]] if window.now else self._bots:
                 bot.follow(share)
 
         definition = WindowedDefinition(interval, follow, first_step=0, catch_up=False)
-        return {"average": definition} if reach else {}
-
-    def _run_league(self) -> None:
-        self._scheduler.maybe_train(self.steps)
-        self._league_due = int(self._scheduler.next_due())
+        return {"average": definition} if span else {}
 
     def _prefix(self, behaviour: int) -> str:
-        return f"{self._layout.behaviours[behaviour].name}/" if len(self.learners) > 1 else ""
+        return f"{self._names[behaviour]}/" if len(self._names) > 1 else ""
 
 
-def _game(setup: Setup) -> Game:
+def _game(setup: Setup, settings: SelfPlaySettings) -> Game:
     problem = setup.problem
     if problem.data or problem.label or problem.log:
         raise UserError("Self-play learns in a game: give --env, not --data, --label or --log.")
-    stored = _stored_game(setup)
-    return SelfPlaySettings().game(problem.env, stored.folder if stored else None)
+    if setup.metadata and setup.resumed:
+        return settings.game(problem.env, SelfPlayMetadata.from_json(setup.metadata).game.folder)
+    return settings.game(problem.env)
 
 
-def _stored_game(setup: Setup) -> Game | None:
-    return Game(**setup.metadata["game"]) if setup.metadata and setup.resumed else None
+def _check_same_rules(stored: Game, wanted: Game) -> None:
+    if stored.rules != wanted.rules:
+        raise UserError(
+            f"The run's snapshots and ratings are of {stored.rules}. To go on in "
+            f"{wanted.rules}, start a new run with --init_from."
+        )
 
 
 def _factory(stated: Any, behaviour: str) -> Any:

@@ -16,12 +16,27 @@ from multi_component.errors import UserError
 
 @gin.configurable(module="mixture_agents")
 class SelfPlayPolicy(TFPolicy):
-    """Acts as `policy` does, with variables of its own.
+    """A copy of a policy whose weights can be swapped while it is in use.
 
-    Training `policy` does not reach this copy, and `load_weights` does not reach `policy`.
+    Training `policy` does not change this copy, and `load_weights` does not change `policy`.
 
     Args:
-      policy: Any `TFPolicy`, ours or stock.
+      policy: Any `TFPolicy`, whether a `ComponentPolicy` or one of TF-Agents' own.
+
+    Raises:
+      ValueError: If a deep copy of `policy` shares variables with it.
+
+    Example:
+      >>> from mixture_agents import SelfPlayPolicy
+      >>> from multi_component import ComponentPolicy, InGraphCartPole
+      >>> env = InGraphCartPole(batch_size=2)
+      >>> learner = ComponentPolicy(env.time_step_spec(), env.action_spec())
+      >>> opponent = SelfPlayPolicy(learner)
+      >>> snapshot = opponent.get_weights()
+      >>> opponent.load_weights(learner.variables())  # It now plays as the latest learner.
+      >>> opponent.load_weights(snapshot)  # It now plays as the learner once did.
+      >>> opponent.action(env.reset()).action.shape
+      TensorShape([2])
     """
 
     _enable_functions = False
@@ -32,7 +47,7 @@ class SelfPlayPolicy(TFPolicy):
             policy.action_spec,
             policy.policy_state_spec,
             policy.info_spec,
-            # The copy does these itself.
+            # The copied policy does these three itself.
             clip=False,
             automatic_state_reset=False,
             validate_args=False,
@@ -45,15 +60,22 @@ class SelfPlayPolicy(TFPolicy):
         self._policy = _independent_copy(policy)
 
     def get_weights(self) -> list[np.ndarray]:
-        """A copy of every variable, a normaliser's included, in the order of `variables()`."""
+        """Takes a snapshot of the weights.
+
+        Returns:
+          A NumPy copy of every variable, a normaliser's included, in the order of `variables()`.
+        """
         return [np.array(variable.numpy()) for variable in self.variables()]
 
     def load_weights(self, weights: Sequence[Any]) -> None:
         """Assigns the variables in place, so nothing is traced again. It also works in a graph.
 
         Args:
-          weights: From `get_weights`, or the `variables()` of a policy like the original. If any
-            does not fit, none is loaded.
+          weights: The result of `get_weights`, or the `variables()` of a policy like the original.
+
+        Raises:
+          ValueError: If a weight has the wrong shape or type, or their number is wrong. None is
+            then loaded.
         """
         variables, weights = list(self.variables()), list(weights)
         if len(weights) != len(variables):
@@ -77,7 +99,7 @@ def _independent_copy(policy: TFPolicy) -> TFPolicy:
     twin = copy.deepcopy(policy, copies)
     for part in copies.values():
         if isinstance(part, TFPolicy):
-            # Else `action` calls a closure over the original, and acts with its variables.
+            # Otherwise `action` calls a closure over the original, and acts with its variables.
             part._enable_functions, part._action_fn = False, None
     if {id(v) for v in twin.variables()} & {id(v) for v in policy.variables()}:
         raise UserError(f"A deep copy of {type(policy).__name__} shares variables with it.")
@@ -94,5 +116,5 @@ def _fitted(index: int, weight: Any, variable: tf.Variable) -> tf.Tensor:
             f"Weight {index} must be {wanted}{list(variable.shape)}; "
             f"got {given}{list(weight.shape)}."
         )
-    # Through NumPy, so that the caller's array is copied and TensorFlow never shares its memory.
+    # `astype` copies the caller's array, so that TensorFlow never shares its memory.
     return tf.cast(weight, wanted) if tf.is_tensor(weight) else tf.constant(weight.astype(wanted))

@@ -26,13 +26,13 @@ class SelfPlaySettings:
       agent: Makes any `TFAgent` from `(time_step_spec, action_spec)`, and `clock` if it takes
         one. Or a dict of those, by behaviour name.
       num_games: Games that run side by side.
-      save_steps: Between snapshots of the learner.
-      swap_steps: Between draws of each game's next opponent.
-      team_change: Between changes of the team that learns; by default 5 times `save_steps`.
+      save_steps: The moves between snapshots of the learner.
+      swap_steps: The moves between choices of each game's next opponent.
+      team_change: The moves between changes of the learning team; by default 5 `save_steps`.
       window: The snapshots that a pool keeps.
       play_against_latest_model_ratio: The share of opponents that are the latest policy.
       initial_elo: The rating of the first snapshot.
-      matchmaking: How the other opponents are drawn: "uniform", "pfsp" or "nash".
+      matchmaking: How the other opponents are sampled: "uniform", "pfsp" or "nash".
       learn_from_both_seats: Whether the latest policy is the live learner, and its moves teach
         too. Otherwise it is a copy made at the swap. Teams that differ always get the copy.
       time_horizon: A player's moves after which they are handed to the agent, though the game
@@ -45,7 +45,7 @@ class SelfPlaySettings:
       eval_games: Games against random play in each evaluation during a run.
       game_arguments: Keywords for the game.
       teams: Each player's behaviour id; by default it is read from the player's name.
-      max_game_moves: Where a game that has not ended is stopped, and judged by its returns.
+      max_game_moves: Where a game that has not ended is stopped, and decided by its returns.
     """
 
     agent: Any = None
@@ -90,6 +90,7 @@ class SelfPlaySettings:
                 raise UserError(f"SelfPlaySettings.{name} must be {words}; got {value!r}.")
 
     def game(self, name: Any, folder: str | None = None) -> Game:
-        """The game of that name. A user's module is looked for where the run first started."""
-        arguments = dict(self.game_arguments or {})
-        return Game(name, arguments, self.teams, self.max_game_moves, folder or os.getcwd())
+        """Returns the named game. A user's module is looked for where the run first started."""
+        game = Game(name, dict(self.game_arguments or {}), self.teams, self.max_game_moves)
+        is_module = game.library == "pettingzoo"
+        return dataclasses.replace(game, folder=folder or os.getcwd()) if is_module else game

@@ -1,32 +1,32 @@
-"""Many games at once, behind arrays. `B` counts games and `P` the players of one."""
+"""Steps many games at once, as arrays. `B` counts games, and `P` the players of one."""
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium import spaces
 
-from mixture_agents.self_play.games.teams import Layout
+from mixture_agents.self_play.games.teams import Roster
 from multi_component.errors import UserError
 
 
-class Tick(NamedTuple):
+class MultiAgentTimeStep(NamedTuple):
     """The games after a step.
 
     Attributes:
       observation: A nest of `[B, P, ...]` for each behaviour. It is filled in for the players
         that are to move or were truncated.
-      to_move: `[B, P]`, whose actions the next step reads.
-      reward: `[B, P]`, earned since it was last reported.
-      terminated: `[B, P]`, who has just left the game for good.
-      truncated: `[B, P]`, who has just been stopped by a time limit.
-      started: `[B]`, a new game. If the one before was never `over`, it is abandoned, with no
-        result. So the rows of any `reset` can stand in for games that were lost.
-      over: `[B]`. Nobody is to move, and the next step starts a new game.
-      score: `[B]`, side 0's where the game is over: 1 for a win, 0.5 for a draw, 0 for a loss.
+      to_move: `[B, P]`, the players whose actions the next step reads.
+      reward: `[B, P]`, the reward earned since the last one was reported.
+      terminated: `[B, P]`, the players that have just left the game for good.
+      truncated: `[B, P]`, the players that a time limit has just stopped.
+      started: `[B]`, whether a new game has begun. If the one before was never `over`, it is
+        abandoned with no result, so the rows of any `reset` can replace games that were lost.
+      over: `[B]`, whether the game has ended. The next step then starts a new one.
+      score: `[B]`, side 0's score in a game that is over: 1, 0.5 or 0 for a win, draw or loss.
       returns: `[B, 2]`, the rewards of each side's average player since the game started.
-      moves: `[B]`, made since the game started.
+      moves: `[B]`, the moves made since the game started.
     """
 
     observation: tuple[Any, ...]
@@ -41,69 +41,88 @@ class Tick(NamedTuple):
     moves: np.ndarray
 
 
+class SteppedGames(Protocol):
+    """What training needs of a batch of games, in this process or in workers."""
+
+    def reset(self) -> MultiAgentTimeStep: ...
+
+    def step(self, actions: tuple[np.ndarray, ...]) -> MultiAgentTimeStep: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class HasStates(Protocol):
+    """A batch whose `states` are OpenSpiel states of its `game`, which a search can copy."""
+
+    game: Any
+    states: list[Any]
+
+
 class GameBatch(abc.ABC):
     """Call `reset`, then `step` for as long as you like, then `close`.
 
     Attributes:
-      layout: Who plays.
+      roster: The players, their sides and their behaviours.
       size: The number of games.
-      needs_bluffing: Whether moves are known to be simultaneous, or information hidden.
+      has_imperfect_information: Whether the game is known to hide information or to have
+        simultaneous moves.
     """
 
-    needs_bluffing: bool
+    has_imperfect_information: bool
 
-    def __init__(self, layout: Layout, size: int, max_moves: int) -> None:
-        self.layout, self.size, self._max_moves = layout, size, max_moves
-        members = np.equal.outer(layout.sides, [0, 1])
+    def __init__(self, roster: Roster, size: int, max_moves: int) -> None:
+        self.roster, self.size, self._max_moves = roster, size, max_moves
+        members = np.equal.outer(roster.sides, [0, 1])
         self._side_means = members / members.sum(0)
         self._returns = np.zeros((size, 2))
         self._moves = np.zeros(size, np.int64)
         self._over = np.ones(size, bool)
 
-    def reset(self) -> Tick:
+    def reset(self) -> MultiAgentTimeStep:
         """Starts new games, and abandons any that are under way."""
         self._over[:] = True
-        return self.step(no_actions(self.layout, self.size))
+        return self.step(no_actions(self.roster, self.size))
 
-    def step(self, actions: tuple[np.ndarray, ...]) -> Tick:
+    def step(self, actions: tuple[np.ndarray, ...]) -> MultiAgentTimeStep:
         """Plays `[B, P, ...]` actions, one array for each behaviour."""
-        tick = self._blank_tick()
-        self._play(actions, tick)
-        if not np.isfinite(tick.reward).all():
+        time_step = self._blank_time_step()
+        self._play(actions, time_step)
+        if not np.isfinite(time_step.reward).all():
             raise UserError("The game gave a reward that is not finite.")
-        self._returns[tick.started], self._moves[tick.started] = 0, 0
-        self._returns += tick.reward @ self._side_means
-        tick.returns[:], tick.moves[:] = self._returns, self._moves
+        self._returns[time_step.started], self._moves[time_step.started] = 0, 0
+        self._returns += time_step.reward @ self._side_means
+        time_step.returns[:], time_step.moves[:] = self._returns, self._moves
         too_long = self._moves >= self._max_moves
-        tick.over[too_long], tick.to_move[too_long] = True, False
-        self._moves += tick.to_move.sum(1)
+        time_step.over[too_long], time_step.to_move[too_long] = True, False
+        self._moves += time_step.to_move.sum(1)
         lead = np.round(self._returns[:, 0] - self._returns[:, 1], 6)
-        np.copyto(tick.score, 0.5 + 0.5 * np.sign(lead), where=np.isnan(tick.score))
-        self._over = tick.over.copy()
-        return tick
+        np.copyto(time_step.score, 0.5 + 0.5 * np.sign(lead), where=np.isnan(time_step.score))
+        self._over = time_step.over.copy()
+        return time_step
 
     @abc.abstractmethod
-    def _play(self, actions: tuple[np.ndarray, ...], tick: Tick) -> None:
-        """Starts the games that `tick.started` marks, moves in the others, and fills in `tick`.
+    def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
+        """Starts the games marked as `started`, moves in the others, and fills in `time_step`.
 
         A score that is left NaN goes to the side with the higher return.
         """
 
     @abc.abstractmethod
     def view(self, game: int, player: int) -> str | None:
-        """What the player may see, as text; None if the game cannot say."""
+        """Returns what the player may see, as text, or None if the game cannot render it."""
 
     def action_name(self, game: int, player: int, action: int) -> str:
-        """The game's own word for a discrete action."""
+        """Returns the game's own name for a discrete action."""
         return str(action)
 
     def close(self) -> None:  # noqa: B027 - some games hold nothing open.
         """Releases the games."""
 
-    def _blank_tick(self) -> Tick:
-        shape = (self.size, len(self.layout.players))
-        return Tick(
-            observation=tuple(zeros(b.observation_space, shape) for b in self.layout.behaviours),
+    def _blank_time_step(self) -> MultiAgentTimeStep:
+        shape = (self.size, len(self.roster.players))
+        return MultiAgentTimeStep(
+            observation=tuple(zeros(b.observation_space, shape) for b in self.roster.behaviours),
             to_move=np.zeros(shape, bool),
             reward=np.zeros(shape),
             terminated=np.zeros(shape, bool),
@@ -116,13 +135,13 @@ class GameBatch(abc.ABC):
         )
 
 
-def no_actions(layout: Layout, size: int) -> tuple[np.ndarray, ...]:
-    """The argument of `step`, to be filled in."""
-    return tuple(zeros(b.action_space, (size, len(layout.players))) for b in layout.behaviours)
+def no_actions(roster: Roster, size: int) -> tuple[np.ndarray, ...]:
+    """Returns zeros in the form of `step`'s argument, to be filled in."""
+    return tuple(zeros(b.action_space, (size, len(roster.players))) for b in roster.behaviours)
 
 
 def zeros(space: Any, outer: tuple[int, ...]) -> Any:
-    """Arrays of `[*outer, ...]`, nested as the space is."""
+    """Returns arrays of `[*outer, ...]`, nested as the space is."""
     if isinstance(space, spaces.Dict):
         return {key: zeros(part, outer) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -132,10 +151,12 @@ def zeros(space: Any, outer: tuple[int, ...]) -> Any:
     return np.zeros((*outer, *space.shape), space.dtype)
 
 
-def each(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
+def map_arrays(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
     """Maps over the arrays of dicts and tuples. `others` may have lists, and more keys."""
     if isinstance(nest, Mapping):
-        return {key: each(function, nest[key], *(other[key] for other in others)) for key in nest}
+        return {
+            key: map_arrays(function, nest[key], *(other[key] for other in others)) for key in nest
+        }
     if isinstance(nest, tuple):
-        return tuple(each(function, *parts) for parts in zip(nest, *others, strict=True))
+        return tuple(map_arrays(function, *parts) for parts in zip(nest, *others, strict=True))
     return function(nest, *others)

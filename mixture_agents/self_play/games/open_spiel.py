@@ -8,8 +8,12 @@ import pyspiel
 from gymnasium import spaces
 
 from mixture_agents.self_play.games import teams
-from mixture_agents.self_play.games.batch import GameBatch, Tick
-from mixture_agents.self_play.games.sight import Sight, has_open_board, is_turn_based
+from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep
+from mixture_agents.self_play.games.observations import (
+    ObservationEncoder,
+    has_perfect_information,
+    is_turn_based,
+)
 from mixture_agents.self_play.games.source import Game
 from multi_component.errors import UserError
 from multi_component.quiet import stderr_muted
@@ -24,25 +28,28 @@ class OpenSpielGames(GameBatch):
     Attributes:
       game: OpenSpiel's own object.
       states: The games under way.
+      encoder: What turns their states into observations.
     """
 
     def __init__(self, source: Game, size: int, seed: Any, shown: bool = False) -> None:
         self.game = load(source)
-        self._sight = Sight(self.game)
-        own = self._sight.space, spaces.Discrete(self.game.num_distinct_actions())
+        self.encoder = ObservationEncoder(self.game)
+        own = self.encoder.space, spaces.Discrete(self.game.num_distinct_actions())
         players = {f"player_{index}": own for index in range(self.game.num_players())}
         super().__init__(teams.arrange(players, source.teams), size, source.max_moves)
-        self.needs_bluffing = not (has_open_board(self.game) and is_turn_based(self.game))
+        self.has_imperfect_information = not (
+            has_perfect_information(self.game) and is_turn_based(self.game)
+        )
         self.states: list[Any] = [None] * size
-        self._turns = [0] * size
-        self._asked: Any = np.zeros(0, int), np.zeros(0, int), np.zeros((0, 1))
-        self._paid = np.zeros((size, len(players)))
-        self._pays_early = self.game.get_type().reward_model == _TYPE.RewardModel.REWARDS
+        self._to_move = [0] * size
+        self._last_request: Any = np.zeros(0, int), np.zeros(0, int), np.zeros((0, 1))
+        self._reported_returns = np.zeros((size, len(players)))
+        self._has_early_rewards = self.game.get_type().reward_model == _TYPE.RewardModel.REWARDS
         self._uniform = random.Random(int(np.random.default_rng(seed).integers(2**63))).random
 
     def view(self, game: int, player: int) -> str:
         state, kind = self.states[game], self.game.get_type()
-        if has_open_board(self.game) or state.is_terminal():
+        if has_perfect_information(self.game) or state.is_terminal():
             return str(state)
         if kind.provides_information_state_string:
             return state.information_state_string(player)
@@ -51,58 +58,60 @@ class OpenSpielGames(GameBatch):
     def action_name(self, game: int, player: int, action: int) -> str:
         return self.states[game].action_to_string(player, action)
 
-    def _play(self, actions: tuple[np.ndarray, ...], tick: Tick) -> None:
-        chosen = np.where(self.layout.sides, actions[-1], actions[0])
-        games, players, legal = self._asked
+    def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
+        chosen = np.where(self.roster.sides, actions[-1], actions[0])
+        games, players, legal = self._last_request
         is_illegal = legal[np.arange(len(games)), chosen[games, players]] == 0
-        if (is_illegal & ~tick.started[games] & legal.any(1)).any():  # OpenSpiel may not check.
+        if (
+            is_illegal & ~time_step.started[games] & legal.any(1)
+        ).any():  # OpenSpiel may not check.
             raise UserError("A policy chose an illegal move: it must obey `legal_actions`.")
-        self._move(chosen.tolist(), tick.started.tolist())
-        turns, states = np.array(self._turns), self.states
-        tick.over[:] = turns == _TERMINAL
-        tick.terminated[tick.over] = True
-        self._pay(tick)
-        tick.to_move[:] = turns[:, None] == np.arange(len(self.layout.players))
-        tick.to_move[turns == int(pyspiel.PlayerId.SIMULTANEOUS)] = True
-        games, players = np.nonzero(tick.to_move)
-        seen = self._sight([states[game] for game in games.tolist()], players.tolist())
-        tick.to_move[games, players] = seen["legal_actions"].any(1)
-        self._asked = games, players, seen["legal_actions"]
-        for observation in tick.observation:
-            for key, values in seen.items():
+        self._move(chosen.tolist(), time_step.started.tolist())
+        to_move, states = np.array(self._to_move), self.states
+        time_step.over[:] = to_move == _TERMINAL
+        time_step.terminated[time_step.over] = True
+        self._fill_rewards(time_step)
+        time_step.to_move[:] = to_move[:, None] == np.arange(len(self.roster.players))
+        time_step.to_move[to_move == int(pyspiel.PlayerId.SIMULTANEOUS)] = True
+        games, players = np.nonzero(time_step.to_move)
+        encoded = self.encoder([states[game] for game in games.tolist()], players.tolist())
+        time_step.to_move[games, players] = encoded["legal_actions"].any(1)
+        self._last_request = games, players, encoded["legal_actions"]
+        for observation in time_step.observation:
+            for key, values in encoded.items():
                 observation[key][games, players] = values
 
     def _move(self, actions: list[list[int]], started: list[bool]) -> None:
-        """The one loop that every move passes through, so it works on lists and locals."""
-        states, turns, uniform = self.states, self._turns, self._uniform
+        """Applies the actions. Every move passes through this loop, so it uses lists and locals."""
+        states, to_move, uniform = self.states, self._to_move, self._uniform
         for game, state in enumerate(states):
             if started[game]:
                 state = states[game] = self.game.new_initial_state()
-            elif turns[game] >= 0:
-                state.apply_action(actions[game][turns[game]])
+            elif to_move[game] >= 0:
+                state.apply_action(actions[game][to_move[game]])
             else:
                 state.apply_actions(actions[game])
-            while (turn := state.current_player()) == _CHANCE:
-                draw = uniform()
+            while (mover := state.current_player()) == _CHANCE:
+                threshold = uniform()
                 for outcome, probability in state.chance_outcomes():  # noqa: B007 - used below.
-                    draw -= probability
-                    if draw < 0:
+                    threshold -= probability
+                    if threshold < 0:
                         break
                 state.apply_action(outcome)
-            turns[game] = turn
+            to_move[game] = mover
 
-    def _pay(self, tick: Tick) -> None:
-        """By the change in returns, for `rewards()` forgets a move's once chance has moved."""
-        self._paid[tick.started] = 0
-        games = np.flatnonzero(tick.over | self._pays_early)
+    def _fill_rewards(self, time_step: MultiAgentTimeStep) -> None:
+        """Takes the change in returns, because `rewards()` is reset by a chance move."""
+        self._reported_returns[time_step.started] = 0
+        games = np.flatnonzero(time_step.over | self._has_early_rewards)
         if len(games):
             returns = np.array([self.states[game].returns() for game in games.tolist()])
-            tick.reward[games] = returns - self._paid[games]
-            self._paid[games] = returns
+            time_step.reward[games] = returns - self._reported_returns[games]
+            self._reported_returns[games] = returns
 
 
 def load(source: Game) -> Any:
-    """OpenSpiel's game, if self-play can learn it."""
+    """Returns OpenSpiel's game, and refuses one that self-play cannot learn."""
     game = _load_quietly(source)
     kind = game.get_type()
     if kind.dynamics == _TYPE.Dynamics.MEAN_FIELD:
@@ -121,7 +130,7 @@ def load(source: Game) -> Any:
 
 
 def _load_quietly(source: Game) -> Any:
-    """OpenSpiel also prints each error, which for an unknown game lists all the known ones."""
+    """Keeps OpenSpiel from printing its error too, which may list every game it knows."""
     try:
         with stderr_muted():
             stated = pyspiel.game_parameters_from_string(source.title)

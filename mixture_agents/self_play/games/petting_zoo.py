@@ -9,7 +9,7 @@ import pettingzoo
 from gymnasium import spaces
 
 from mixture_agents.self_play.games import modules, teams
-from mixture_agents.self_play.games.batch import GameBatch, Tick, each
+from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep, map_arrays
 from mixture_agents.self_play.games.source import Game
 from multi_component.errors import UserError, located
 
@@ -26,12 +26,12 @@ class PettingZooGames(GameBatch):
         self._name = source.name
         with self._failures_explained():
             self._envs = _make(source, size, shown)
-            self._is_parallel = self.needs_bluffing = _is_parallel(self._envs[0])
+            self._is_parallel = self.has_imperfect_information = _is_parallel(self._envs[0])
             self._agents = list(self._envs[0].possible_agents)
             self._mask_in_info, own = self._spaces(self._envs[0])
         super().__init__(teams.arrange(own, source.teams), size, source.max_moves)
         self._index = {agent: index for index, agent in enumerate(self._agents)}
-        self._behaviours = [self.layout.behaviour_of(side) for side in self.layout.sides]
+        self._behaviours = [self.roster.behaviour_of(side) for side in self.roster.sides]
         self._generator = np.random.default_rng(seed)
         self._movers = np.zeros((size, len(self._agents)), bool)
 
@@ -44,36 +44,39 @@ class PettingZooGames(GameBatch):
             env.close()
 
     def _spaces(self, env: Any) -> tuple[bool, dict[str, tuple[Any, Any]]]:
-        begun = env.reset(seed=0)
-        infos = begun[1].values() if self._is_parallel else [env.last()[4]]
+        started = env.reset(seed=0)
+        infos = started[1].values() if self._is_parallel else [env.last()[4]]
         own = {str(a): (env.observation_space(a), env.action_space(a)) for a in self._agents}
         mask_in_info = any(_MASK in info for info in infos) and not any(
-            isinstance(seen, spaces.Dict) and _MASK in seen.spaces for seen, _ in own.values()
+            isinstance(observation, spaces.Dict) and _MASK in observation.spaces
+            for observation, _ in own.values()
         )
-        for name, (seen, acted) in own.items():
-            if isinstance(acted, spaces.Dict | spaces.Tuple):
-                raise UserError(f"The action of {name} must be one array; got {acted}.")
+        for name, (observation, action_space) in own.items():
+            if isinstance(action_space, spaces.Dict | spaces.Tuple):
+                raise UserError(f"The action of {name} must be one array; got {action_space}.")
             if mask_in_info:
-                choices = int(np.sum(getattr(acted, "nvec", getattr(acted, "n", 0))))
+                choices = int(np.sum(getattr(action_space, "nvec", getattr(action_space, "n", 0))))
                 legal = spaces.Box(0, 1, (choices,), np.int8)
-                own[name] = spaces.Dict(observation=seen, legal_actions=legal), acted
+                own[name] = spaces.Dict(observation=observation, legal_actions=legal), action_space
         return mask_in_info, own
 
-    def _play(self, actions: tuple[np.ndarray, ...], tick: Tick) -> None:
+    def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
         play = self._play_parallel if self._is_parallel else self._play_turn
         with self._failures_explained():
             for game, env in enumerate(self._envs):
-                seed = int(self._generator.integers(2**31)) if tick.started[game] else None
-                play(env, game, seed, actions, tick)
-        tick.over[:] = ~tick.to_move.any(1)
-        self._movers = tick.to_move.copy()
-        each(self._check_finite, tick.observation)
+                seed = int(self._generator.integers(2**31)) if time_step.started[game] else None
+                play(env, game, seed, actions, time_step)
+        time_step.over[:] = ~time_step.to_move.any(1)
+        self._movers = time_step.to_move.copy()
+        map_arrays(self._check_finite, time_step.observation)
 
     def _check_finite(self, observations: np.ndarray) -> None:
         if observations.dtype.kind == "f" and not np.isfinite(observations).all():
             raise UserError(f"{self._name} gave an observation that is not finite.")
 
-    def _play_turn(self, env: Any, game: int, seed: int | None, actions: Any, tick: Tick) -> None:
+    def _play_turn(
+        self, env: Any, game: int, seed: int | None, actions: Any, time_step: MultiAgentTimeStep
+    ) -> None:
         if seed is None:
             env.step(self._action(actions, game, env.agent_selection))
         else:
@@ -81,7 +84,7 @@ class PettingZooGames(GameBatch):
         for _ in range(len(self._agents) + 1):
             if not env.agents:
                 return
-            if self._note(tick, game, env.agent_selection, *env.last()):
+            if self._record(time_step, game, env.agent_selection, *env.last()):
                 return
             env.step(None)
         raise UserError(
@@ -89,41 +92,56 @@ class PettingZooGames(GameBatch):
         )
 
     def _play_parallel(
-        self, env: Any, game: int, seed: int | None, actions: Any, tick: Tick
+        self, env: Any, game: int, seed: int | None, actions: Any, time_step: MultiAgentTimeStep
     ) -> None:
         if seed is None:
             playing = np.flatnonzero(self._movers[game])
             chosen = {
                 self._agents[p]: self._action(actions, game, self._agents[p]) for p in playing
             }
-            seen, rewards, terminations, truncations, infos = env.step(chosen)
+            observation, rewards, terminations, truncations, infos = env.step(chosen)
         else:
-            (seen, infos), rewards, terminations, truncations = env.reset(seed=seed), {}, {}, {}
-        for agent in {**seen, **rewards}.keys() & self._index.keys():
+            (observation, infos), rewards, terminations, truncations = (
+                env.reset(seed=seed),
+                {},
+                {},
+                {},
+            )
+        for agent in {**observation, **rewards}.keys() & self._index.keys():
             terminated, truncated = terminations.get(agent), truncations.get(agent)
             terminated = terminated or (not truncated and agent not in env.agents)
             outcome = rewards.get(agent, 0.0), terminated, truncated, infos.get(agent, {})
-            self._note(tick, game, agent, seen.get(agent), *outcome)
+            self._record(time_step, game, agent, observation.get(agent), *outcome)
 
     def _action(self, actions: tuple[np.ndarray, ...], game: int, agent: Any) -> Any:
         player = self._index[agent]
         action = actions[self._behaviours[player]][game, player]
         return action if action.ndim else action.item()
 
-    def _note(self, tick: Tick, game: int, agent: Any, seen: Any, *outcome: Any) -> bool:
-        """Puts one player's news into `tick`, and returns whether it is to move."""
+    def _record(
+        self, time_step: MultiAgentTimeStep, game: int, agent: Any, observation: Any, *outcome: Any
+    ) -> bool:
+        """Writes one player's outcome into `time_step`, and returns whether it is to move."""
         reward, terminated, truncated, info = outcome
         player = self._index[agent]
-        tick.reward[game, player] += reward
-        flags = tick.terminated if terminated else tick.truncated if truncated else tick.to_move
+        time_step.reward[game, player] += reward
+        flags = (
+            time_step.terminated
+            if terminated
+            else time_step.truncated
+            if truncated
+            else time_step.to_move
+        )
         flags[game, player] = True
-        if flags is not tick.to_move and "winner" in info:
-            tick.score[game] = self._score(info["winner"])
-        if not terminated and seen is not None:
-            self._store(tick.observation[self._behaviours[player]], game, player, seen, info)
-        return flags is tick.to_move
+        if flags is not time_step.to_move and "winner" in info:
+            time_step.score[game] = self._score(info["winner"])
+        if not terminated and observation is not None:
+            self._store(
+                time_step.observation[self._behaviours[player]], game, player, observation, info
+            )
+        return flags is time_step.to_move
 
-    def _store(self, arrays: Any, game: int, player: int, seen: Any, info: Mapping) -> None:
+    def _store(self, arrays: Any, game: int, player: int, observation: Any, info: Mapping) -> None:
         def put(array: np.ndarray, value: Any) -> None:
             if np.shape(value) != array.shape[2:]:
                 raise UserError(
@@ -135,13 +153,13 @@ class PettingZooGames(GameBatch):
         if self._mask_in_info:
             legal = info.get(_MASK, np.ones(arrays["legal_actions"].shape[2:]))
             legal = np.concatenate(legal) if isinstance(legal, tuple) else legal
-            seen = {"observation": seen, "legal_actions": legal}
-        each(put, arrays, seen)
+            observation = {"observation": observation, "legal_actions": legal}
+        map_arrays(put, arrays, observation)
 
     def _score(self, winner: Any) -> float:
         if winner is not None and winner not in self._index:
             raise UserError(f"The winner must be None or one of {self._agents}; got {winner!r}.")
-        return 0.5 if winner is None else 1.0 - self.layout.sides[self._index[winner]]
+        return 0.5 if winner is None else 1.0 - self.roster.sides[self._index[winner]]
 
     @contextlib.contextmanager
     def _failures_explained(self) -> Iterator[None]:

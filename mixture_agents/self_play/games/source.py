@@ -1,4 +1,4 @@
-"""From the name of a game to a batch of it."""
+"""Opens a batch of games from the game's name."""
 
 import dataclasses
 import importlib
@@ -24,7 +24,7 @@ class Game:
       name: `openspiel:GAME` or `pettingzoo:MODULE`.
       arguments: Keywords for the game.
       teams: Each player's behaviour id; None reads the players' names.
-      max_moves: Where a game that has not ended is stopped, and judged by the returns so far.
+      max_moves: Where a game that has not ended is stopped, and decided by the returns so far.
       folder: Where to look for a user's module, before the working directory.
     """
 
@@ -58,7 +58,7 @@ class Game:
 
     @property
     def rules(self) -> str:
-        """The name with the arguments and teams, spelt alike before and after it is stored."""
+        """The name with the arguments and teams, written alike before and after it is stored."""
         stated = [json.loads(json.dumps(part)) for part in (self.arguments, self.teams) if part]
         return " ".join([self.name, *(json.dumps(part, sort_keys=True) for part in stated)])
 

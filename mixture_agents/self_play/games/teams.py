@@ -14,7 +14,7 @@ _SHARED = "player"
 
 @dataclasses.dataclass(frozen=True)
 class Behaviour:
-    """The players that one policy serves: their Gymnasium spaces, under a name."""
+    """The name and the Gymnasium spaces of the players that one policy serves."""
 
     name: str
     observation_space: Any
@@ -22,14 +22,14 @@ class Behaviour:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """Who plays. With one behaviour, both sides share it; with two, side i has behaviour i.
+class Roster:
+    """The players of a game. Both sides share one behaviour, or else side i has behaviour i.
 
     Attributes:
-      players: Their names, as the game gives them.
+      players: The players' names, as the game gives them.
       sides: Each player's side, 0 or 1.
       teams: The two behaviour ids, such as `striker?team=0`.
-      behaviours: One or two.
+      behaviours: The one or two behaviours.
     """
 
     players: tuple[str, ...]
@@ -41,8 +41,8 @@ class Layout:
         return side % len(self.behaviours)
 
 
-def arrange(spaces: Mapping[str, tuple[Any, Any]], teams: Mapping[str, str] | None) -> Layout:
-    """Returns the layout.
+def arrange(spaces: Mapping[str, tuple[Any, Any]], teams: Mapping[str, str] | None) -> Roster:
+    """Returns the roster.
 
     Args:
       spaces: Each player's observation space and action space, in the game's order.
@@ -68,7 +68,7 @@ def arrange(spaces: Mapping[str, tuple[Any, Any]], teams: Mapping[str, str] | No
         raise UserError(f"Both teams are named {first.name!r}, but their spaces differ.")
     names = f"{first.name}?team={numbers[0]}", f"{second.name}?team={numbers[1]}"
     behaviours = (first,) if first == second else (first, second)
-    return Layout(tuple(players), tuple(sides), names, behaviours)
+    return Roster(tuple(players), tuple(sides), names, behaviours)
 
 
 def _parse(behaviour_id: Any) -> tuple[str, int]:

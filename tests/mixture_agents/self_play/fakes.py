@@ -8,6 +8,7 @@ from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, StepType
 
 from mixture_agents.self_play.experiment import SelfPlayExperiment
+from mixture_agents.self_play.settings import SelfPlaySettings
 from multi_component.agent import Component
 from multi_component.feeds import Consume
 from multi_component.harness.experiment import Setup
@@ -43,9 +44,9 @@ class RisingAgent(TFAgent):
 
     def _train(self, experience, weights=None):
         def note(kinds, seen, *rest):
-            for lane, t in zip(*np.nonzero(kinds[:, :-1] != StepType.LAST), strict=True):
-                metadata = (round(float(part[lane, t]), 3) for part in rest)
-                self.moves().append((seen[lane, t].tolist(), *metadata, seen[lane, t + 1].tolist()))
+            for slot, t in zip(*np.nonzero(kinds[:, :-1] != StepType.LAST), strict=True):
+                values = (round(float(part[slot, t]), 3) for part in rest)
+                self.moves().append((seen[slot, t].tolist(), *values, seen[slot, t + 1].tolist()))
 
         names = "step_type", "observation", "action", "reward", "discount"
         tf.numpy_function(note, [getattr(experience, name) for name in names], [])
@@ -58,12 +59,9 @@ def experiment(scripts, interval=1, game=None, workers=0, **settings):
     periods = dict.fromkeys(["save_steps", "swap_steps", "team_change"], NEVER)
     arguments = {"scripts": scripts, **(game or {})}
     own = {"agent": RisingAgent, "num_games": 1, "game_arguments": arguments, **periods}
-    for name, value in (own | settings).items():
-        gin.bind_parameter(f"SelfPlaySettings.{name}", value)
     gin.bind_parameter("RisingAgent.interval", interval)
-    return SelfPlayExperiment(
-        Setup(Problem(env=scripted.NAME), seed=0, steps=1000, workers=workers)
-    )
+    setup = Setup(Problem(env=scripted.NAME), seed=0, steps=1000, workers=workers)
+    return SelfPlayExperiment(setup, SelfPlaySettings(**own | settings))
 
 
 def started(*arguments, **settings):

@@ -12,17 +12,20 @@ import pytest
 import tensorflow as tf
 from open_spiel.python.algorithms import exploitability
 
-import mixture_agents.configurables  # noqa: F401
-from mixture_agents.self_play import bots, players, runs, terminal
-from mixture_agents.self_play import exploitability as exact
-from mixture_agents.self_play.exploitability import BotPolicy, is_small
-from mixture_agents.self_play.games.source import Game
-from mixture_agents.self_play.matches import alternating, play, summarise
+import mixture_agents.configurables
+from mixture_agents.self_play import terminal
+from mixture_agents.self_play.bots import players
+from mixture_agents.self_play.bots.bot import load_bots
+from mixture_agents.self_play.bots.exploitability import BotPolicy
+from mixture_agents.self_play.bots.matches import alternating, play
+from mixture_agents.self_play.metadata import SelfPlayMetadata
 from mixture_agents.self_play.openspiel_policy import load_openspiel_policy
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
 from tests.mixture_agents.self_play import scripted
 from tests.ray.sessions import finished
+
+pytestmark = pytest.mark.slow
 
 SKIRMISH = f"{scripted.NAME}:Skirmish"
 TINY = ["SelfPlaySettings.num_games = 8", "SelfPlaySettings.eval_games = 20"]
@@ -39,7 +42,7 @@ def train(root, name, env, steps, *bindings, resume=False):
     return run
 
 
-def judge(run, opponent=None, episodes=100):
+def evaluate(run, opponent=None, episodes=100):
     gin.clear_config()
     return commands.evaluate(run, [], {"RunProblem.opponent": opponent and str(opponent)}, episodes)
 
@@ -67,7 +70,7 @@ def test_poker_is_learnt_as_openspiel_measures_it(poker):
     measured = exploitability.exploitability(pyspiel.load_game("kuhn_poker"), policy)
     assert measured < 0.2  # Uniform play gives 0.458.
     assert summary_of(poker)["exploitability"] == pytest.approx(measured, abs=1e-5)
-    scores = judge(poker, episodes=200)
+    scores = evaluate(poker, episodes=200)
     assert scores["exploitability"] == pytest.approx(measured, abs=1e-5)
     assert scores["score"] == summary_of(poker)["eval_score"]
     assert scores["wins"] + scores["losses"] == 200
@@ -93,10 +96,12 @@ def test_a_board_game_is_learnt_rated_and_reported(board):
 
 
 def test_opponents(board, poker, tmp_path, mocker):
-    mocker.patch("mixture_agents.self_play.judging._SMALL", 1000)  # Its whole tree takes seconds.
-    weak, strong = (judge(board, f"mcts:{n}", 40)["score"] for n in (2, 300))
+    mocker.patch(
+        "mixture_agents.self_play.bots.evaluation._SMALL", 1000
+    )  # Its whole tree takes seconds.
+    weak, strong = (evaluate(board, f"mcts:{n}", 40)["score"] for n in (2, 300))
     assert strong <= 0.5 < weak
-    mirror = judge(board, shutil.copytree(board.root, tmp_path / "copy"))
+    mirror = evaluate(board, shutil.copytree(board.root, tmp_path / "copy"))
     assert mirror["random_opening_moves"] == 2
     assert mirror["score_interval"][0] < 0.5 < mirror["score_interval"][1]
     for run, opponent, message in [
@@ -106,22 +111,7 @@ def test_opponents(board, poker, tmp_path, mocker):
         (poker, "mcts", "would cheat"),
     ]:
         with pytest.raises(ValueError, match=message):
-            judge(run, opponent)
-
-
-def test_only_small_games_get_an_exact_figure():
-    names = "leduc_poker", "matrix_rps", "tic_tac_toe", "connect_four", "chess"
-    small = [[is_small(pyspiel.load_game(name), n) for name in names] for n in (20_000, 10**6)]
-    assert small == [[True, True, False, False, False], [True, True, True, False, False]]
-
-
-def test_exploitability_of_a_simultaneous_game():
-    games = Game("openspiel:matrix_rps").open(1, 0)
-    seen = games.reset().observation[0]
-    specs = {key: tf.TensorSpec([None, *seen[key].shape[2:]]) for key in sorted(seen)}
-    outputs = {"action": tf.constant([0]), "probabilities": tf.constant([[0.5, 0.25, 0.25]])}
-    policy = BotPolicy(games, [bots.Bot(lambda **_: outputs, specs, states=0, samples=True)])
-    assert exact.exploitability(policy) == pytest.approx(0.25)  # Paper wins 0.5 and loses 0.25.
+            evaluate(run, opponent)
 
 
 def test_a_person_plays_by_number_or_name_and_is_asked_again(board, monkeypatch, capsys):
@@ -145,7 +135,7 @@ def test_the_command_plays_poker_and_shows_only_ones_own_card(poker, tmp_path):
     assert shown.splitlines()[2] in "012"
 
 
-def test_a_bot_is_judged_under_other_rules_that_it_can_play(poker):
+def test_a_bot_is_evaluated_under_other_rules_that_it_can_play(poker):
     gin.clear_config()
     reversed_payoffs = {"RunProblem.env": "openspiel:misere(game=kuhn_poker())"}
     assert commands.evaluate(poker, [], reversed_payoffs, 10)["exploitability"] > 0.3
@@ -179,7 +169,7 @@ def test_stock_agents_train_and_export(tmp_path, agent, env, bindings):
     bindings = [*TINY, *bindings, f"SelfPlaySettings.agent = @{agent}", "PPOAgent.num_epochs = 1"]
     run = train(tmp_path, "self_play.gin", env, 300, *bindings)
     assert summary_of(run)["updates"]["agent"] >= 2
-    assert judge(run, episodes=20)["episodes"] == 20
+    assert evaluate(run, episodes=20)["episodes"] == 20
 
 
 def test_our_sac_learns_a_parallel_team_game_and_a_person_can_play_it(
@@ -203,21 +193,22 @@ def test_a_recurrent_bot_moves_alike_in_a_match_and_in_openspiel(tmp_path):
     bindings += ["ComponentPpoAgent.sequence_length = 2", "ComponentPpoAgent.minibatch_size = 16"]
     run = train(tmp_path, "self_play.gin", SMALL_BOARD, 300, *bindings)
     assert summary_of(run)["updates"]["actor"] >= 2
-    games, generator = runs.stored_game(run).open(3, 0), np.random.default_rng(0)
-    loaded = bots.load_bots(run.policy, games.layout)
+    games, generator = SelfPlayMetadata.of_run(run).game.open(3, 0), np.random.default_rng(0)
+    loaded = load_bots(run.policy, games.roster)
     bot, policy = players.bot_player(loaded, games, generator), BotPolicy(games, loaded)
 
-    def checked(turns):
-        actions = bot(turns)
-        for game, action in zip(turns.games, actions, strict=True):
+    def checked(request):
+        actions = bot(request)
+        for game, action in zip(request.games, actions, strict=True):
             assert policy.action_probabilities(games.states[game])[action] == 1
         return actions
 
+    exported = mixture_agents.load(run.root)
+    for _ in range(2):
+        exported.reset()
+        state = games.game.new_initial_state()
+        while not state.is_terminal():
+            action = state.legal_actions()[0] if state.current_player() else exported.act(state)
+            assert state.current_player() or policy.action_probabilities(state)[action] == 1
+            state.apply_action(action)
     assert len(play(games, checked, players.random_player(games, generator), alternating(20))) == 20
-
-
-def test_a_match_does_not_favour_short_games():
-    short, long = [("a", {"a": 1})], [("a", {})] * 9 + [("b", {"b": 1})]
-    games = Game(scripted.NAME, {"scripts": [short, long]}).open(2, 0)
-    random = players.random_player(games, np.random.default_rng(0))
-    assert summarise(play(games, random, random, [0, 0]))["score"] == 0.5

@@ -64,7 +64,7 @@ def test_training_reaches_only_the_learner_and_a_snapshots_moves_reach_nobody():
     assert learners == [1 + number // 2 for number in range(200)]
     assert [move[1] for move in moves_of(experiment)] == learners[:-1]
     assert experiment.learners[0].stepper.steps == 200
-    assert not experiment.learners[0].streams._lengths.any()
+    assert not experiment.learners[0].trajectories._lengths.any()
 
 
 @pytest.mark.parametrize("both, taught", [(False, 10), (True, 20)])
@@ -81,7 +81,7 @@ def test_workers_change_neither_the_updates_nor_what_is_learnt_from(mocker):
     alone, shared = (fakes.experiment([B_WINS], 6, workers=n, num_games=3) for n in (0, 2))
     for experiment in (alone, shared):
         experiment.advance(120)
-    assert len(shared._games._workers.held) == 2
+    assert len(shared._arena._games._workers.held) == 2
     assert shared.results() == alone.results()
     assert moves_of(shared) == moves_of(alone)
     assert weight_of(shared) == 11
@@ -93,7 +93,7 @@ def test_each_game_has_one_opponent_throughout_though_swaps_fall_due():
     experiment = started(scripts, num_games=2, **settings)
     opponents = {}  # By game, the weights that the side without the learner played.
     while experiment.steps < 120:
-        games = [env._moves for env in experiment._games._envs]
+        games = [env._moves for env in experiment._arena._games._envs]
         sides = experiment.league.sides.copy()
         experiment.advance(experiment.steps + 1)
         for game, side in zip(games, sides, strict=True):
@@ -179,7 +179,7 @@ def test_abandoned_and_endless_games_teach_nothing_false():
     script = [(mover, {"a": 1}) for mover in "ab" * 20]
     experiment = started([script], interval=3, max_game_moves=6)
     experiment.advance(3)
-    experiment._arena._take(experiment._games.reset())
+    experiment._arena._receive(experiment._arena._games.reset())
     assert experiment.league.table.games == 0
     experiment.advance(15)
     assert experiment.league.table.games == 2

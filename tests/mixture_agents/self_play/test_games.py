@@ -15,12 +15,14 @@ SKIRMISH = f"{scripted.NAME}:Skirmish"
 SMALL, LARGE = ((spaces.Discrete(n), spaces.Discrete(2)) for n in (2, 3))
 
 
-def random_ticks(games, count):
-    generator, tick = np.random.default_rng(0), games.reset()
+def random_time_steps(games, count):
+    generator, time_step = np.random.default_rng(0), games.reset()
     for _ in range(count):
-        yield tick
-        mask = tick.observation[0].get("legal_actions", tick.observation[0].get("action_mask"))
-        tick = games.step((np.argmax(mask * generator.uniform(1, 2, mask.shape), -1),))
+        yield time_step
+        mask = time_step.observation[0].get(
+            "legal_actions", time_step.observation[0].get("action_mask")
+        )
+        time_step = games.step((np.argmax(mask * generator.uniform(1, 2, mask.shape), -1),))
 
 
 @pytest.mark.parametrize(
@@ -35,14 +37,14 @@ def random_ticks(games, count):
 )
 def test_games_end_with_a_result_and_then_start_again(name):
     games, was_over, scores = Game(name).open(4, 0), np.ones(4, bool), []
-    for tick in random_ticks(games, 60):
-        assert (tick.started == was_over).all()
-        assert (tick.over == ~tick.to_move.any(1)).all()
-        assert tick.terminated[tick.over].all()
-        returns = tick.returns[tick.over]
+    for time_step in random_time_steps(games, 60):
+        assert (time_step.started == was_over).all()
+        assert (time_step.over == ~time_step.to_move.any(1)).all()
+        assert time_step.terminated[time_step.over].all()
+        returns = time_step.returns[time_step.over]
         assert not returns.sum(1).any()
-        assert (tick.score[tick.over] == 0.5 + np.sign(returns[:, 0]) / 2).all()
-        was_over, scores = tick.over, [*scores, *tick.score[tick.over]]
+        assert (time_step.score[time_step.over] == 0.5 + np.sign(returns[:, 0]) / 2).all()
+        was_over, scores = time_step.over, [*scores, *time_step.score[time_step.over]]
     assert {0, 1} <= set(scores)
 
 
@@ -70,20 +72,20 @@ def test_the_second_seat_sees_the_colours_swapped():
 def test_an_illegal_move_is_refused():
     games = Game("openspiel:tic_tac_toe").open(1, 0)
     games.reset()
-    assert games.step(no_actions(games.layout, 1)).observation[0]["legal_actions"][0, 1, 0] == 0
+    assert games.step(no_actions(games.roster, 1)).observation[0]["legal_actions"][0, 1, 0] == 0
     with pytest.raises(ValueError, match="illegal move"):
-        games.step(no_actions(games.layout, 1))
+        games.step(no_actions(games.roster, 1))
 
 
 def test_a_parallel_game_with_teams_masks_and_a_player_who_falls():
     games = Game(SKIRMISH).open(1, 0)
-    assert games.layout.sides == (0, 0, 1, 1)
+    assert games.roster.sides == (0, 0, 1, 1)
     assert games.reset().observation[0]["legal_actions"][0, 0].tolist() == [1, 1, 1, 1, 0]
-    ticks = [games.step((np.ones((1, 4, 2), int),)) for _ in range(3)]
-    assert ticks[0].terminated.tolist() == [[False, True, False, False]]
-    assert ticks[1].to_move.tolist() == [[True, False, True, True]]
-    assert [bool(tick.over[0]) for tick in ticks] == [False, False, True]
-    assert (ticks[2].returns.tolist(), ticks[2].score.tolist()) == ([[4, 6]], [0])
+    time_steps = [games.step((np.ones((1, 4, 2), int),)) for _ in range(3)]
+    assert time_steps[0].terminated.tolist() == [[False, True, False, False]]
+    assert time_steps[1].to_move.tolist() == [[True, False, True, True]]
+    assert [bool(time_step.over[0]) for time_step in time_steps] == [False, False, True]
+    assert (time_steps[2].returns.tolist(), time_steps[2].score.tolist()) == ([[4, 6]], [0])
 
 
 @pytest.mark.parametrize("winner, score", [("b", 0), (None, 0.5)])
@@ -91,7 +93,7 @@ def test_a_stated_winner_overrules_the_returns(winner, score):
     games = Game(scripted.NAME, {"scripts": [[("a", {"a": 5})]], "info": {"winner": winner}})
     games = games.open(1, 0)
     games.reset()
-    assert games.step(no_actions(games.layout, 1)).score.tolist() == [score]
+    assert games.step(no_actions(games.roster, 1)).score.tolist() == [score]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_what_cannot_be_learnt_is_refused_with_the_reason(name, arguments, messa
     with pytest.raises(ValueError, match=message):
         games = Game(name, arguments).open(1, 0)
         games.reset()
-        games.step(no_actions(games.layout, 1))
+        games.step(no_actions(games.roster, 1))
     assert not capfd.readouterr().err
 
 
@@ -181,9 +183,9 @@ def test_a_game_pickles_and_opens_without_tensorflow():
     ],
 )
 def test_teams_are_read_from_names(players, stated, ids, sides):
-    layout = teams.arrange(players, stated)
-    assert (" ".join(layout.teams), layout.sides) == (ids, sides)
-    assert len(layout.behaviours) == len({name.partition("?")[0] for name in layout.teams})
+    roster = teams.arrange(players, stated)
+    assert (" ".join(roster.teams), roster.sides) == (ids, sides)
+    assert len(roster.behaviours) == len({name.partition("?")[0] for name in roster.teams})
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mixture_agents.self_play.league import LIVE, League
+from mixture_agents.self_play.league.league import LIVE, League
 from mixture_agents.self_play.settings import SelfPlaySettings
 
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from mixture_agents.self_play import ratings
-from mixture_agents.self_play.payoffs import PayoffTable
+from mixture_agents.self_play.league import ratings
+from mixture_agents.self_play.league.payoffs import PayoffTable
 
 
 def test_ten_to_one_is_400_points_and_gaps_add_up():
@@ -44,7 +44,9 @@ def test_a_new_learners_first_games_barely_move_its_rating():
     table.record(second, first, [500, 0, 500])
     table.record(third, third, [500, 0, 500])
     table.record(third, second, [0, 0, 10])  # With the free draw, 1 to 21.
-    assert table.steadied(third, second) == pytest.approx(1200 - 400 * np.log10(21) * 10 / 210)
+    assert table.smoothed_rating(third, second) == pytest.approx(
+        1200 - 400 * np.log10(21) * 10 / 210
+    )
     assert np.isnan(table.scores([third], [second], fewest=11))
 
 
@@ -59,6 +61,6 @@ def test_a_table_gives_scores_both_ways_and_keeps_its_scale_as_it_forgets():
     risen = pytest.approx(1200 + 400 * np.log10(8 / 3), abs=0.01)
     assert table.fit() == {first: 1200, second: risen, third: risen}
     assert table.estimates([third], [first]) == pytest.approx(8 / 11)
-    table.settle()
+    table.store_ratings()
     table.forget(first)
     assert (table.fit(), table.games) == ({second: risen, third: risen}, 10)

@@ -12,6 +12,7 @@ from tests.mixture_agents.self_play import scripted
 from tests.ray.sessions import finished
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc.")
 def test_a_lost_workers_games_are_abandoned_and_the_others_go_on(tmp_path):
     status, output = finished(tmp_path, sys.executable, "-m", __name__)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.self_play import ratings
+from mixture_agents.self_play.league import ratings
 
-_STEADYING_GAMES = 200
+_SMOOTHING_GAMES = 200
 
 
 @dataclasses.dataclass
@@ -16,8 +16,8 @@ class Version:
     """A behaviour's learner from one snapshot to the next, and then that next snapshot.
 
     Attributes:
-      behaviour: Whose it is.
-      rating: At the last fit.
+      behaviour: The behaviour's index.
+      rating: Its rating at the last fit.
       step: The environment step of its snapshot; None while it still learns.
     """
 
@@ -27,12 +27,12 @@ class Version:
 
 
 class PayoffTable:
-    """Results by the pair of versions that played. A version is known by a number.
+    """Holds the results of each pair of versions. A version is known by a number.
 
     Attributes:
-      versions: By number, oldest first.
+      versions: The versions by number, oldest first.
       results: `(learner, opponent)` to the learner's `[wins, draws, losses]`.
-      games: All that were recorded, with those of versions since forgotten.
+      games: The count of all games recorded, with those of versions since forgotten.
     """
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class PayoffTable:
         self.results = {pair: n for pair, n in self.results.items() if number not in pair}
 
     def fit(self) -> dict[int, float]:
-        """Each version's rating now. The oldest keeps the one it has.
+        """Returns each version's rating. The oldest keeps the one it has.
 
         Each also gets one draw with the version before it. So a new version starts where the last
         one stood, and one that has never lost has a finite rating.
@@ -74,17 +74,17 @@ class PayoffTable:
         start = np.array([version.rating for version in self.versions.values()])
         return dict(zip(numbers, ratings.fit_ratings(points, start).tolist(), strict=True))
 
-    def steadied(self, learner: int, before: int) -> float:
+    def smoothed_rating(self, learner: int, before: int) -> float:
         """A learner's rating, averaged with that of the version `before` it by their games.
 
         A few games say little, and are the shortest ones. The older version's count is capped, so
         that it soon gives way.
         """
         fitted, own, earlier = self.fit(), self._played(learner), self._played(before)
-        share = own / max(own + min(earlier, _STEADYING_GAMES), 1)
+        share = own / max(own + min(earlier, _SMOOTHING_GAMES), 1)
         return fitted[before] + share * (fitted[learner] - fitted[before])
 
-    def settle(self) -> None:
+    def store_ratings(self) -> None:
         """Stores the ratings, which outlive the results of forgotten versions."""
         for number, rating in self.fit().items():
             self.versions[number].rating = rating
@@ -95,7 +95,7 @@ class PayoffTable:
         return points / np.where(games >= fewest, games, np.nan)
 
     def estimates(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
-        """`scores`, with one more game that goes as the ratings expect."""
+        """Returns `scores`, smoothed by one more game that goes as the ratings expect."""
         fitted = self.fit()
         own, other = (np.array([fitted[number] for number in side]) for side in (rows, columns))
         points, games = self._points(rows, columns)
@@ -114,7 +114,7 @@ class PayoffTable:
         self.games = stored["games"]
 
     def _played(self, learner: int) -> int:
-        """Its games while it learnt, against other versions."""
+        """Counts the games that a version played against others while it learnt."""
         return sum(int(n.sum()) for (a, b), n in self.results.items() if a == learner != b)
 
     def _points(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:

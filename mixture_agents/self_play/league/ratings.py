@@ -25,7 +25,7 @@ def fit_ratings(points: np.ndarray, start: np.ndarray) -> np.ndarray:
     """
     games = points + points.T
 
-    def surprise(ratings: np.ndarray) -> float:
+    def negative_log_likelihood(ratings: np.ndarray) -> float:
         return -np.sum(points * special.log_expit((ratings[:, None] - ratings) / _ELO_PER_NAT))
 
     ratings = np.array(start, np.float64)
@@ -35,8 +35,8 @@ def fit_ratings(points: np.ndarray, start: np.ndarray) -> np.ndarray:
         curvature = np.diag(spread.sum(1)) - spread + 1e-12 * np.eye(len(ratings))
         excess = (points - games * expected).sum(1)
         step = np.append(0.0, np.linalg.solve(curvature[1:, 1:], excess[1:]) * _ELO_PER_NAT)
-        before = surprise(ratings)
-        while np.abs(step).max() > 1e-3 and surprise(ratings + step) > before:
+        before = negative_log_likelihood(ratings)
+        while np.abs(step).max() > 1e-3 and negative_log_likelihood(ratings + step) > before:
             step /= 2
         ratings += step
         if np.abs(step).max() <= 1e-3:

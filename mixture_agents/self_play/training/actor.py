@@ -1,4 +1,4 @@
-"""Moves for all the players of one behaviour, each with the weights that it is given."""
+"""Acts for all the players of one behaviour, with the weights that each call gives."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,21 +8,21 @@ import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 
-from mixture_agents.self_play.lanes import allocate
 from mixture_agents.self_play.policy import SelfPlayPolicy
+from mixture_agents.self_play.training.packer import allocate
 
 
 class Actor:
     """One policy and one trace serve the learner and every snapshot, however large the pool.
 
     Args:
-      policy: The learner's. It is copied.
-      players: The number of players whose memories are kept.
+      policy: The learner's policy, which is copied.
+      players: The number of players whose recurrent states are kept.
     """
 
     def __init__(self, policy: TFPolicy, players: int) -> None:
         self._policy = SelfPlayPolicy(policy)
-        self._memories = allocate(policy.policy_state_spec, players)
+        self._states = allocate(policy.policy_state_spec, players)
         self._input_specs = policy.time_step_spec.observation, policy.policy_state_spec
         leaves = tf.nest.flatten(self._input_specs)
         self._dtypes = [spec.dtype.as_numpy_dtype for spec in leaves]
@@ -43,16 +43,16 @@ class Actor:
         observation: Any,
         seed: np.ndarray,
     ) -> PolicyStep:
-        """The step, as arrays, of `[N]` players. `first` wipes a player's memory."""
-        leaves = [*tf.nest.flatten(observation), *(memory[players] for memory in self._memories)]
+        """Returns the step of `[N]` players, as arrays. `first` resets a player's state."""
+        leaves = [*tf.nest.flatten(observation), *(state[players] for state in self._states)]
         inputs = [np.asarray(*pair) for pair in zip(leaves, self._dtypes, strict=True)]
         tensors = [*map(tf.convert_to_tensor, (seed, first, *inputs)), *weights]
         with tf.experimental.function_executor_type(self._executor):
             # An ordinary call takes longer to match these against the signature than to act.
             outputs = self._graph._call_flat(tensors, self._graph.captured_inputs)
         step = tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
-        for memory, value in zip(self._memories, tf.nest.flatten(step.state), strict=True):
-            memory[players] = value
+        for state, value in zip(self._states, tf.nest.flatten(step.state), strict=True):
+            state[players] = value
         return step
 
     def _act(self, seed: tf.Tensor, first: tf.Tensor, *leaves: tf.Tensor) -> PolicyStep:

@@ -1,4 +1,4 @@
-"""Packs pieces of episodes end to end, so that they look like a batch of environments."""
+"""Packs sequences of experience end to end, so that they look like a batch of environments."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from tf_agents.trajectories import StepType, Trajectory
 from multi_component.python_state import PythonState
 
 
-class Lanes(PythonState):
-    """A queue of columns, each with a row for every lane. A piece stays in one lane.
+class SequencePacker(PythonState):
+    """A queue of `[time, width]` experience. Each sequence stays whole, in one of `width` slots.
 
     Args:
       spec: The `Trajectory` of one row.
-      width: The number of lanes.
-      block: The columns that `front` returns.
+      width: The number of slots, which the agent sees as environments.
+      block: The time steps that `front` returns.
     """
 
     def __init__(self, spec: Trajectory, width: int, block: int) -> None:
@@ -24,33 +24,33 @@ class Lanes(PythonState):
         self._start = 0
         self._ends = np.zeros(width, np.int64)
 
-    def put(self, leaves: list[np.ndarray], streams: np.ndarray, lengths: np.ndarray) -> None:
-        """Appends `leaf[:length, stream]` of each stream, the longest to the emptiest lanes."""
-        self._make_room(int(lengths.max()) * -(-len(streams) // len(self._ends)))
+    def put(self, leaves: list[np.ndarray], players: np.ndarray, lengths: np.ndarray) -> None:
+        """Appends `leaf[:length, player]` for each player, the longest to the emptiest slots."""
+        self._make_room(int(lengths.max()) * -(-len(players) // len(self._ends)))
         order, width = np.argsort(-lengths, kind="stable"), len(self._ends)
-        streams, lengths = streams[order], lengths[order]
+        players, lengths = players[order], lengths[order]
         emptiest = np.argsort(self._ends, kind="stable")
         rounds = np.append(lengths, np.zeros(-len(lengths) % width, np.int64)).reshape(-1, width)
         ends = self._ends[emptiest] + rounds.cumsum(0)
         self._ends[emptiest] = ends[-1]
 
-        piece = np.repeat(np.arange(len(streams)), lengths)
-        within = np.arange(len(piece)) - (lengths.cumsum() - lengths)[piece]
-        source = within, streams[piece]
-        target = (ends - rounds).ravel()[piece] + within, emptiest[piece % width]
+        sequence = np.repeat(np.arange(len(players)), lengths)
+        within = np.arange(len(sequence)) - (lengths.cumsum() - lengths)[sequence]
+        source = within, players[sequence]
+        target = (ends - rounds).ravel()[sequence] + within, emptiest[sequence % width]
         for own, leaf in zip(self._leaves, leaves, strict=True):
             own[target] = leaf[source]
 
-    def moves(self) -> np.ndarray:
-        """The rows that are not boundaries, in each complete column."""
+    def step_counts(self) -> np.ndarray:
+        """Counts the rows that are not boundaries, in each time step that every slot has."""
         return (self._leaves[0][self._start : self._ends.min()] != StepType.LAST).sum(1)
 
     def front(self) -> list[np.ndarray]:
-        """The oldest `[block, width, ...]` rows. Those past the complete columns mean nothing."""
+        """Returns the oldest `[block, width, ...]` rows. Incomplete time steps mean nothing."""
         return [leaf[self._start : self._start + self._block] for leaf in self._leaves]
 
-    def discard(self, columns: int) -> None:
-        self._start += columns
+    def discard(self, steps: int) -> None:
+        self._start += steps
 
     def get_state(self) -> dict[str, Any]:
         rows = [leaf[self._start : self._ends.max()] for leaf in self._leaves]
@@ -60,16 +60,16 @@ class Lanes(PythonState):
         self._start, self._ends = 0, state["ends"]
         self._leaves = [grown(leaf, len(leaf) + self._block) for leaf in state["rows"]]
 
-    def _make_room(self, columns: int) -> None:
-        if self._ends.max() + columns + self._block > len(self._leaves[0]):
+    def _make_room(self, steps: int) -> None:
+        if self._ends.max() + steps + self._block > len(self._leaves[0]):
             waiting = self.get_state()
-            size = max(len(self._leaves[0]), 2 * (waiting["ends"].max() + columns + self._block))
+            size = max(len(self._leaves[0]), 2 * (waiting["ends"].max() + steps + self._block))
             self._leaves = [grown(leaf, size) for leaf in waiting["rows"]]
             self._start, self._ends = 0, waiting["ends"]
 
 
 def allocate(spec: Any, *outer: int) -> list[np.ndarray]:
-    """Zeros of `[*outer, ...]` for each leaf of the spec."""
+    """Returns zeros of `[*outer, ...]` for each leaf of the spec."""
     return [np.zeros((*outer, *s.shape), s.dtype.as_numpy_dtype) for s in tf.nest.flatten(spec)]
 
 

@@ -1,4 +1,4 @@
-"""Who plays whom: the pools of snapshots, each game's opponent, and whose turn it is to learn."""
+"""The pools of snapshots, each game's opponent, and which team is learning."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,28 +7,41 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.self_play import ratings
-from mixture_agents.self_play.payoffs import PayoffTable
+from mixture_agents.self_play.league import ratings
+from mixture_agents.self_play.league.payoffs import PayoffTable
 from mixture_agents.self_play.settings import SelfPlaySettings
 from multi_component.python_state import PythonState
 from multi_component.schedule import TrainingDefinition
 
-LIVE = -1  # In place of a snapshot's key: the learner as it is now.
+LIVE = -1  # Stands in for a snapshot's key, and means the learner as it is now.
 _REMEMBERED_VERSIONS = 32  # For each behaviour, besides those of its pool.
-_DRAWN_AT_ONCE = 4  # Each costs a call in every step, and so a larger pool costs no more.
+_SNAPSHOTS_PER_SWAP = 4  # Each costs a call in every step, whatever the pool's size.
 _UNIFORM_SHARE = 0.1  # Keeps every payoff measured, whatever the matchmaking favours.
+
+# The attribute under each stored key.
+_STORED = {
+    "learning_team": "learning_team",
+    "pools": "pools",
+    "learners": "learners",
+    "next_opponents": "next_opponents",
+    "sides": "sides",
+    "_swaps": "_swaps",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """Weights that never change, and the version whose results they answer for."""
+    """Frozen weights, and the version to which their results are credited."""
 
     version: int
     weights: Sequence[tf.Tensor]
 
 
 class League(PythonState):
-    """Its components run between steps; the arena calls `seat` and `record` as games come and go.
+    """Keeps the pools of snapshots, and chooses each game's opponent.
+
+    Its components run between steps. The arena calls `seat` when games start, and `record` when
+    they end.
 
     A snapshot lives while a pool or a game holds it. So there are never more than the pools, the
     few of the last swap, and one for each game under way.
@@ -37,15 +50,15 @@ class League(PythonState):
       settings: The periods and the matchmaking.
       weights: For each behaviour, a function that gives its learner's weights as they are now.
       steps: Gives the environment steps so far.
-      seed: The run's.
+      seed: The run's seed.
 
     Attributes:
-      learning_team: 0 or 1.
-      snapshots: By key.
+      learning_team: The team that learns now, 0 or 1.
+      snapshots: The snapshots, by key.
       pools: Each behaviour's keys, oldest first.
       learners: Each behaviour's version that is still learning.
       opponents: `[B]`, the key that each game under way faces.
-      next_opponents: `[B]`, the key that the next game in its place will face.
+      next_opponents: `[B]`, the key that the next game in its slot will face.
       sides: `[B]`, the side on which the learner sits in each game.
     """
 
@@ -75,7 +88,7 @@ class League(PythonState):
         return self.learning_team % len(self.pools)
 
     def definitions(self) -> dict[str, TrainingDefinition]:
-        """When due together, the team's last work is saved, then the teams change, then swap."""
+        """Returns the components. When due together they run as snapshot, team change, swap."""
         settings = self._settings
         team_change = settings.team_change or 5 * settings.save_steps
         once: dict[str, Any] = {"catch_up": False, "first_step": 0}
@@ -86,8 +99,8 @@ class League(PythonState):
         }
 
     def take_snapshot(self) -> None:
-        """Adds the learner to its pool, which the first time every behaviour's does."""
-        self.table.settle()
+        """Adds the learning behaviour to its pool. The first call adds every behaviour."""
+        self.table.store_ratings()
         for behaviour, pool in enumerate(self.pools):
             if not self._is_resting(behaviour):
                 pool.append(self._freeze(behaviour))
@@ -107,15 +120,17 @@ class League(PythonState):
             self.swap()
 
     def swap(self) -> None:
-        """Draws the opponent of the next game in each place."""
-        settings, rival = self._settings, (self.learning + 1) % len(self.pools)
-        is_live = settings.learn_from_both_seats and rival == self.learning
+        """Samples the opponent of the next game in each slot."""
+        settings, opposing = self._settings, (self.learning + 1) % len(self.pools)
+        is_live = settings.learn_from_both_seats and opposing == self.learning
         generator = np.random.default_rng([self._seed, self._swaps])
-        drawn = generator.choice(self.pools[rival], _DRAWN_AT_ONCE, p=self._matchmaking(rival))
+        sampled = generator.choice(
+            self.pools[opposing], _SNAPSHOTS_PER_SWAP, p=self._matchmaking(opposing)
+        )
         self.next_opponents = np.where(
             generator.random(settings.num_games) < settings.play_against_latest_model_ratio,
-            LIVE if is_live else self._freeze(rival),
-            generator.choice(drawn, settings.num_games),
+            LIVE if is_live else self._freeze(opposing),
+            generator.choice(sampled, settings.num_games),
         )
         self._swaps += 1
         self._release()
@@ -139,14 +154,16 @@ class League(PythonState):
         return scores
 
     def ratings(self) -> list[float]:
-        """Each behaviour's learner's."""
+        """Returns the rating of each behaviour's learner."""
         return [
-            self.table.steadied(learner, self.snapshots[pool[-1]].version if pool else learner)
+            self.table.smoothed_rating(
+                learner, self.snapshots[pool[-1]].version if pool else learner
+            )
             for learner, pool in zip(self.learners, self.pools, strict=True)
         ]
 
     def versions(self, behaviour: int) -> list[int]:
-        """Those of its pool, and last its learner's."""
+        """Returns the versions in a behaviour's pool, and last that of its learner."""
         pooled = [self.snapshots[key].version for key in self.pools[behaviour]]
         return [*pooled, self.learners[behaviour]]
 
@@ -156,7 +173,7 @@ class League(PythonState):
         return {
             "table": self.table.as_json(),
             "snapshots": [[key, s.version, list(s.weights)] for key, s in kept.items()],
-            **{name: getattr(self, name) for name in _PLAIN_STATE},
+            **{key: getattr(self, name) for key, name in _STORED.items()},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -165,16 +182,16 @@ class League(PythonState):
             key: Snapshot(version, [tf.constant(weight) for weight in weights])
             for key, version, weights in state["snapshots"]
         }
-        for name in _PLAIN_STATE:
-            setattr(self, name, state[name])
+        for key, name in _STORED.items():
+            setattr(self, name, state[key])
         # A resumed run may have another window, or another number of games.
         self.pools = [pool[-self._settings.window :] for pool in self.pools]
         self.next_opponents = np.resize(self.next_opponents, self._settings.num_games)
         self.sides = np.resize(self.sides, self._settings.num_games)
 
-    def _matchmaking(self, rival: int) -> np.ndarray:
-        """The chance of each snapshot in the rival's pool."""
-        own, columns = self.versions(self.learning), self.versions(rival)[:-1]
+    def _matchmaking(self, opposing: int) -> np.ndarray:
+        """Returns the probability of each snapshot in the opposing behaviour's pool."""
+        own, columns = self.versions(self.learning), self.versions(opposing)[:-1]
         uniform = np.full(len(columns), 1 / len(columns))
         if self._settings.matchmaking == "uniform":
             return uniform
@@ -186,7 +203,11 @@ class League(PythonState):
         return (1 - _UNIFORM_SHARE) * favoured + _UNIFORM_SHARE * uniform
 
     def _freeze(self, behaviour: int) -> int:
-        """A team that is not learning has changed little or not at all since its last snapshot."""
+        """Stores a behaviour's present weights, and returns their key.
+
+        A team that is not learning has hardly changed since its last snapshot, so its results are
+        credited to that version.
+        """
         version = self.versions(behaviour)[-2 if self._is_resting(behaviour) else -1]
         key = max(self.snapshots, default=-1) + 1
         self.snapshots[key] = Snapshot(version, self._weights[behaviour]())
@@ -201,6 +222,3 @@ class League(PythonState):
     def _release(self) -> None:
         held = self._wanted().union(self.opponents.tolist())
         self.snapshots = {key: snapshot for key, snapshot in self.snapshots.items() if key in held}
-
-
-_PLAIN_STATE = ("learning_team", "pools", "learners", "next_opponents", "sides", "_swaps")

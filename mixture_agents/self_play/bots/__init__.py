@@ -1,0 +1,1 @@
+"""Trained policies as players: their exports, their matches and their scores."""

@@ -1,0 +1,75 @@
+"""A policy behind its serving signature: arrays go in, and a move comes out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import tensorflow as tf
+
+from mixture_agents.self_play.games.teams import Roster
+from multi_component.harness import export, storage
+
+DESCRIPTION_FILE = "bot.json"
+PROBABILITIES = "probabilities"
+
+
+class Bot:
+    """Calls a `serving_default` signature, loaded or not yet saved.
+
+    Args:
+      signature: A function that takes the inputs by keyword.
+      inputs: The inputs' specs by keyword: the observation's leaves in order, then the state's.
+      states: How many of the inputs are recurrent state.
+      samples: Whether it samples its moves. One discrete action then comes with probabilities.
+    """
+
+    def __init__(
+        self,
+        signature: Callable[..., Mapping[str, tf.Tensor]],
+        inputs: Mapping[str, tf.TensorSpec],
+        states: int,
+        samples: bool,
+    ) -> None:
+        self._signature, self._inputs, self.samples = signature, inputs, samples
+        self._states = list(inputs)[len(inputs) - states :]
+
+    def initial_state(self, size: int) -> list[np.ndarray]:
+        specs = [self._inputs[name] for name in self._states]
+        return [np.zeros((size, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in specs]
+
+    def decide(
+        self, observation: Any, state: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None, list[np.ndarray]]:
+        """Returns `[N, ...]` actions, their distribution if it is known, and the next state."""
+        values = zip(self._inputs.items(), [*tf.nest.flatten(observation), *state], strict=True)
+        inputs = {k: tf.constant(np.asarray(v, s.dtype.as_numpy_dtype)) for (k, s), v in values}
+        outputs = {name: value.numpy() for name, value in self._signature(**inputs).items()}
+        return outputs["action"], outputs.get(PROBABILITIES), [outputs[n] for n in self._states]
+
+
+def folders(export_root: Path, roster: Roster) -> list[Path]:
+    """Returns each behaviour's export folder. Names are escaped, so that each is one folder."""
+    names = [quote(b.name, safe="").replace(".", "%2E") for b in roster.behaviours]
+    return [export_root] if len(names) == 1 else [export_root / name for name in names]
+
+
+def load_bots(export_root: Path, roster: Roster) -> list[Bot]:
+    """Loads a bot for each behaviour."""
+    return [load_bot(folder) for folder in folders(export_root, roster)]
+
+
+def load_bot(folder: Path) -> Bot:
+    description, model = (
+        storage.read_json(folder / DESCRIPTION_FILE),
+        tf.saved_model.load(str(folder)),
+    )
+    specs = model.signatures["serving_default"].structured_input_signature[1]
+    keywords = export.keywords(description["inputs"])
+    return Bot(
+        lambda **inputs: model.signatures["serving_default"](**inputs),
+        {keywords[name]: specs[keywords[name]] for name in description["inputs"]},
+        description["states"],
+        description["samples"],
+    )

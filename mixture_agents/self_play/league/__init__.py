@@ -1,0 +1,1 @@
+"""Who plays whom: pools of snapshots, matchmaking, results and ratings."""

@@ -1,0 +1,1 @@
+"""Plays the training games, and turns their moves into experience for the agents."""
