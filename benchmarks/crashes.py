@@ -35,11 +35,12 @@ _PROCESSES.set_forkserver_preload(["mixture_agents.configurables"])  # Spares ea
 
 def _train(job, folder):
     os.chdir(folder)
-    with open("said", "w", buffering=1) as sys.stderr:
+    with open("stderr", "w", buffering=1) as sys.stderr:
         job.run()
 
 
 def _started(job, folder):
+    (folder / "stderr").write_text("")  # It may be killed before it opens the file.
     process = _PROCESSES.Process(target=_train, args=(job, folder))
     process.start()
     return process
@@ -51,15 +52,15 @@ def _newest(run):
 
 def _is_whole(policy):
     import tensorflow as tf
-    from tensorflow.python.saved_model import loader_impl
+    from google.protobuf.message import DecodeError
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-    with contextlib.suppress(OSError, ValueError, tf.errors.OpError):
+    with contextlib.suppress(OSError, ValueError, DecodeError, tf.errors.OpError):
         reader = tf.train.load_checkpoint(str(policy / "variables" / "variables"))
         for name in reader.get_variable_to_shape_map():
             reader.get_tensor(name)
-        return (
-            "serving_default" in loader_impl.parse_saved_model(policy).meta_graphs[0].signature_def
-        )
+        model = SavedModel.FromString((policy / "saved_model.pb").read_bytes())
+        return "serving_default" in model.meta_graphs[0].signature_def
     return False
 
 
@@ -96,11 +97,11 @@ def survive(kind, folder, kills, seed=0):
         process = _started(kind.job(run.root, before + kind.span), folder)
         if fell := _kill_at(moment, process, run, generator):
             landed[fell] += 1
-        said = (folder / "said").read_text()
+        stderr = (folder / "stderr").read_text()
         checks = {
             "the run failed": process.exitcode > 0,
-            "a checkpoint was lost": _newest(run) < before or "damaged" in said,
-            "it went back": "Resuming" in said and f"at step {before:,}." not in said,
+            "a checkpoint was lost": _newest(run) < before or "damaged" in stderr,
+            "it went back": "Resuming" in stderr and f"at step {before:,}." not in stderr,
             "the export is not whole": not _is_whole(run.policy),
         }
         losses += [

@@ -1,5 +1,6 @@
 """Slow and unreliable simulators, for measuring and testing workers."""
 
+import contextlib
 import os
 import signal
 import time
@@ -25,17 +26,22 @@ class SlowCartPole(CartPoleEnv):
 
 
 class DyingCartPole(CartPoleEnv):
-    """Kills its process in its 20th step, if it can take the file `fuse` away."""
+    """Kills its process when an episode reaches its 60th step, if it can remove the file `fuse`."""
 
     def __init__(self, fuse):
         super().__init__()
         self._fuse, self._steps = Path(fuse), 0
 
+    def reset(self, **keywords):
+        self._steps = 0
+        return super().reset(**keywords)
+
     def step(self, action):
         self._steps += 1
-        if self._steps == 20 and self._fuse.exists():
-            self._fuse.unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
+        if self._steps == 60:
+            with contextlib.suppress(FileNotFoundError):  # Only one process can remove it.
+                self._fuse.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
         return super().step(action)
 
 

@@ -28,7 +28,7 @@ def _train(name, folder):
     kind = kinds.KINDS[name]
     periods = [f"RunSettings.{what}_every_steps = {50 * kind.span}" for what in ("save", "eval")]
     periods += [f"RunSettings.log_every_steps = {2 * kind.span}"]
-    with open(f"{name}.said", "w") as sys.stderr:
+    with open(f"{name}.stderr", "w") as sys.stderr:
         kind.job(Path(name), 10**10, *periods, *_SMALL_BATCHES.get(name, [])).run()
 
 
@@ -59,7 +59,7 @@ def main():
             time.sleep(60 * given.minutes / SPANS)
             for name, (process, run) in runs.items():
                 if not process.is_alive():
-                    sys.exit(f"{name} ended: {Path(folder, f'{name}.said').read_text()[-500:]}")
+                    sys.exit(f"{name} ended: {Path(folder, f'{name}.stderr').read_text()[-500:]}")
                 steps, seconds, resident = _sample(process, run)
                 rate = (steps - last[name][0]) / (seconds - last[name][1])
                 last[name] = steps, seconds

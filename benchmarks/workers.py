@@ -1,16 +1,13 @@
-"""PPO's steps a second with Ray workers, training included, and the bytes that they move.
+"""PPO's steps a second with Ray workers, training included.
 
 python -m tests.offline python -m benchmarks.workers {waiting,busy,instant} [--workers 1 4]
     [--environments 16]
-
-Bytes are all that the learner's process reads and writes, which in training is its sockets.
 """
 
 import argparse
 import contextlib
 import statistics
 import time
-from pathlib import Path
 
 import gin
 
@@ -23,15 +20,10 @@ STEPS_AN_UPDATE = 2048
 SPANS = 5
 
 
-def bytes_moved():
-    counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
-    return int(counts["rchar"]) + int(counts["wchar"])
-
-
 def one_update(experiment, to_step):
-    before, moved, started = experiment.steps, bytes_moved(), time.perf_counter()
+    before, started = experiment.steps, time.perf_counter()
     experiment.advance(to_step)
-    return (experiment.steps - before) / (time.perf_counter() - started), bytes_moved() - moved
+    return (experiment.steps - before) / (time.perf_counter() - started)
 
 
 def measure(simulator, workers, environments):
@@ -42,12 +34,9 @@ def measure(simulator, workers, environments):
     setup = Setup(problem, seed=0, steps=10**6, workers=workers)
     with contextlib.closing(RunSettings().build_experiment(setup)) as experiment:
         experiment.advance(STEPS_AN_UPDATE)
-        spans = [one_update(experiment, (2 + index) * STEPS_AN_UPDATE) for index in range(SPANS)]
-    rates, moved = zip(*spans, strict=True)
-    return (
-        f"{statistics.median(rates):,.0f} steps a second ({min(rates):,.0f} to {max(rates):,.0f}), "
-        f"{statistics.median(moved):,} bytes an update"
-    )
+        rates = [one_update(experiment, (2 + index) * STEPS_AN_UPDATE) for index in range(SPANS)]
+    median, lowest, highest = statistics.median(rates), min(rates), max(rates)
+    return f"{median:,.0f} steps a second ({lowest:,.0f} to {highest:,.0f})"
 
 
 def main():

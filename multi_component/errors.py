@@ -2,6 +2,7 @@
 
 import numbers
 import traceback
+from collections.abc import Collection
 from typing import Any
 
 
@@ -20,8 +21,14 @@ def cause(error: BaseException) -> str:
     return " ".join(str(error).split("In call to configurable")[0].split())
 
 
+def raised_in(error: BaseException, packages: Collection[str]) -> bool:
+    """Whether the line that raised the error is in one of these top-level packages."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(f.f_globals.get("__name__", "").partition(".")[0] in packages for f in frames[-1:])
+
+
 def located(error: BaseException) -> str:
-    """An error of the user's own code, with its kind and the last line outside the libraries.
+    """Describes an error in the user's code by its type and its last line outside the libraries.
 
     A `SyntaxError` names its place itself.
     """

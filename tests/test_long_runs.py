@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow.python.framework import constant_op
 
 from benchmarks import kinds
-from multi_component.harness import loop
+from mixture_agents.self_play.experiment import SelfPlayExperiment
 from multi_component.schedule import TFTrainingScheduler, WindowedDefinition
 
 
@@ -41,13 +41,14 @@ def test_an_eager_schedule_leaves_no_number_behind(kept):
     assert kept <= {1}
 
 
+@pytest.mark.slow
 def test_a_run_leaves_no_number_behind(kept, tmp_path, monkeypatch):
-    counts, advance = [], loop._advance
+    counts, measure = [], SelfPlayExperiment.measure
 
-    def counting(*arguments):
+    def counting(experiment):
         counts.append(len(kept))
-        return advance(*arguments)
+        return measure(experiment)
 
-    monkeypatch.setattr(loop, "_advance", counting)
+    monkeypatch.setattr(SelfPlayExperiment, "measure", counting)  # Every 256 steps.
     kinds.KINDS["self_play"].job(tmp_path, 4096, "SelfPlaySettings.export_average = 0.5").run()
-    assert counts[-1] == counts[-4]
+    assert counts[-1] == counts[-5]

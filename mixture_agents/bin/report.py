@@ -12,6 +12,7 @@ from absl import flags
 from mixture_agents.bin import launch
 from multi_component.errors import UserError
 from multi_component.harness import storage
+from multi_component.harness.discovery import find_runs
 
 _OUTPUT = flags.DEFINE_string("output", None, "The page to write, ending in .html.")
 
@@ -22,9 +23,10 @@ def _report(*folders: str) -> int:
     output = Path(_OUTPUT.value).expanduser()
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise UserError(f"--output must be a file whose name ends in .html; got {output}.")
-    from multi_component.harness import comparison  # Keeps --help from waiting for matplotlib.
+    runs = find_runs(folders)
+    from multi_component.harness import comparison  # A refusal does not wait for matplotlib.
 
-    page = comparison.render(comparison.find_runs(folders))
+    page = comparison.render(runs)
     output.parent.mkdir(parents=True, exist_ok=True)
     storage.write_text(output, page)
     print(output)

@@ -20,11 +20,12 @@ _Flat = list[np.ndarray]  # Nests travel flat: mapping over them would slow ever
 
 
 class RemoteEnvironment(PyEnvironment):
-    """A worker that is lost answers its step with the first of new episodes.
+    """Splits a batch among workers. If one is lost, its environments start new episodes.
 
     Args:
-      load: Picklable. Makes a batch of a given size, under this process's gin settings.
-      batch_size: Environments in all.
+      load: A picklable function that makes a batch of a given size. A worker calls it under this
+        process's gin settings.
+      batch_size: The number of environments in all.
       workers: The number of workers.
       log: Tells the user of a replacement.
     """
@@ -37,7 +38,7 @@ class RemoteEnvironment(PyEnvironment):
         log: Callable[[str], None],
     ) -> None:
         super().__init__()
-        make = functools.partial(_Share, load, gin.config_str())
+        make = functools.partial(_Shard, load, gin.config_str())
         self._workers = Workers(make, batch_size, workers, log)
         self._time_step_spec, self._action_spec = self._workers.call("specs", [()] * workers)[0]
         self._parameters: Mapping[str, float] = {}
@@ -71,22 +72,22 @@ class RemoteEnvironment(PyEnvironment):
 
     def _reset(self) -> TimeStep:
         starts = [self._start(index)[1] for index in range(len(self._workers.rows))]
-        return self._joined(self._workers.call("start", starts))
+        return self._concatenate(self._workers.call("start", starts))
 
     def _step(self, action: Any) -> TimeStep:
         parts = tf.nest.flatten(action)
-        shares = [([part[rows] for part in parts], self._parameters) for rows in self._workers.rows]
-        return self._joined(self._workers.call("step", shares, restart=self._start))
+        shards = [([part[rows] for part in parts], self._parameters) for rows in self._workers.rows]
+        return self._concatenate(self._workers.call("step", shards, restart=self._start))
 
     def _start(self, _: int) -> tuple[str, tuple]:
         return "start", (next(self._seeds), self._parameters)
 
-    def _joined(self, shares: list[_Flat]) -> TimeStep:
-        parts = [np.concatenate(arrays) for arrays in zip(*shares, strict=True)]
+    def _concatenate(self, shards: list[_Flat]) -> TimeStep:
+        parts = [np.concatenate(arrays) for arrays in zip(*shards, strict=True)]
         return tf.nest.pack_sequence_as(self._time_step_spec, parts)
 
 
-class _Share:
+class _Shard:
     """One worker's environments."""
 
     def __init__(self, load: Callable[[int], TFEnvironment], settings: str, size: int) -> None:
@@ -104,16 +105,16 @@ class _Share:
     def start(self, seed: tuple[int, ...], parameters: Mapping[str, float]) -> _Flat:
         seed_globals(seed)
         loading.seed(self._environment, *seed)
-        return tf.nest.flatten(self._under(parameters).reset())
+        return tf.nest.flatten(self._with_parameters(parameters).reset())
 
     def step(self, parts: _Flat, parameters: Mapping[str, float]) -> _Flat:
         action = tf.nest.pack_sequence_as(self._environment.action_spec(), parts)
-        return tf.nest.flatten(self._under(parameters).step(action))
+        return tf.nest.flatten(self._with_parameters(parameters).step(action))
 
     def close(self) -> None:
         loading.close(self._environment)
 
-    def _under(self, parameters: Mapping[str, float]) -> PyEnvironment:
+    def _with_parameters(self, parameters: Mapping[str, float]) -> PyEnvironment:
         if parameters != self._parameters:
             loading.set_parameters(self._environment, parameters)
             self._parameters = parameters

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents import TFAgent
+from tf_agents.specs import BoundedArraySpec, BoundedTensorSpec
 
 from multi_component.agent import Component
 from multi_component.annealing import RunClock
-from multi_component.errors import UserError, cause
+from multi_component.errors import UserError, cause, raised_in
 from multi_component.feeds import Consume, ReplayBuffer, Sample
 from multi_component.signatures import call_with_accepted
 from multi_component.trainer import WHOLE_AGENT
@@ -18,6 +19,11 @@ from multi_component.trainer import WHOLE_AGENT
 _DEFAULT_ROLLOUT_STEPS = 2048
 _DEFAULT_REPLAY_STEPS = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
+
+
+@runtime_checkable
+class _HasComponents(Protocol):
+    components: Mapping[Any, Component]
 
 
 def describe(observation_spec: Any, action_spec: Any) -> str:
@@ -37,12 +43,16 @@ def build_agent(
     try:
         agent = call_with_accepted(factory, time_step_spec, action_spec, clock=clock)
     except (ValueError, NotImplementedError) as error:
+        if not (isinstance(error, UserError) or raised_in(error, ["tf_agents"])):
+            raise  # It is not the agent's refusal of the specs or of a setting.
         raise UserError(f"{cause(error)} (The environment has {offered}.)") from error
+    if not isinstance(agent, TFAgent):
+        raise UserError(f"The agent must be a TFAgent, and {type(agent).__name__} is not one.")
     wanted = describe(agent.time_step_spec.observation, agent.action_spec)
     if wanted != offered:
         raise UserError(f"The agent has {wanted}, and the environment has {offered}.")
     agent.initialize()
-    if agent.train_sequence_length is None and not hasattr(agent, "components"):
+    if agent.train_sequence_length is None and not isinstance(agent, _HasComponents):
         # The trainer would take it for a bandit agent, and hand it one step at a time.
         agent.components = {WHOLE_AGENT: Component(_DEFAULT_ROLLOUT_STEPS, Consume(episodes=True))}
     return agent
@@ -55,19 +65,19 @@ def build_buffer(
     row_bytes = sum(s.shape.num_elements() * s.dtype.size for s in tf.nest.flatten(data_spec))
     if replay_steps is None:
         replay_steps = min(_DEFAULT_REPLAY_STEPS, _DEFAULT_REPLAY_BYTES // row_bytes)
-    needs = [_columns_needed(component, width, replay_steps) for component in components]
-    columns, setting = max(needs, default=(1, ""))
-    size = columns * width * (row_bytes + tf.int64.size)  # The stock buffer gives each row an id.
+    needs = [_length_needed(component, width, replay_steps) for component in components]
+    length, setting = max(needs, default=(1, ""))
+    size = length * width * (row_bytes + tf.int64.size)  # The stock buffer gives each row an id.
     if size > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise UserError(
-            f"A buffer of {columns * width:,} steps would take {size / 2**30:,.1f} GiB, and this "
+            f"A buffer of {length * width:,} steps would take {size / 2**30:,.1f} GiB, and this "
             f"machine has {memory / 2**30:,.1f}: lower {setting}."
         )
-    return ReplayBuffer(data_spec, width, columns)
+    return ReplayBuffer(data_spec, width, length)
 
 
-def _columns_needed(component: Component, width: int, replay_steps: int) -> tuple[int, str]:
-    """With the setting that decides them."""
+def _length_needed(component: Component, width: int, replay_steps: int) -> tuple[int, str]:
+    """The time steps that the buffer must hold for a component, and the setting that says so."""
     data = component.data
     if data is None:
         return 1, "num_environments"
@@ -80,13 +90,13 @@ def _columns_needed(component: Component, width: int, replay_steps: int) -> tupl
     return max(-(-replay_steps // width), shortest), "replay_steps"
 
 
-def _describe_nest(spell: Callable[[Any], str], nest: Any) -> Any:
-    """In plain containers: a module wraps those that it holds, and a wrapper prints otherwise."""
+def _describe_nest(format_one: Callable[[Any], str], nest: Any) -> Any:
+    """Uses plain dicts and tuples, because the wrappers that `tf.Module` adds print differently."""
     if isinstance(nest, Mapping):
-        return {key: _describe_nest(spell, part) for key, part in nest.items()}
+        return {key: _describe_nest(format_one, part) for key, part in nest.items()}
     if tf.nest.is_nested(nest):
-        return tuple(_describe_nest(spell, part) for part in nest)
-    return spell(nest)
+        return tuple(_describe_nest(format_one, part) for part in nest)
+    return format_one(nest)
 
 
 def _describe_array(spec: Any) -> str:
@@ -94,9 +104,9 @@ def _describe_array(spec: Any) -> str:
 
 
 def _describe_bounds(spec: Any) -> str:
-    def spell(bound: Any) -> str:
+    def format_one(bound: Any) -> str:
         values = np.ravel(bound)
         return f"{values[0]:g}" if (values == values[0]).all() else str(values.tolist())
 
-    has_bounds = hasattr(spec, "minimum")
-    return f" from {spell(spec.minimum)} to {spell(spec.maximum)}" if has_bounds else ""
+    has_bounds = isinstance(spec, BoundedTensorSpec | BoundedArraySpec)
+    return f" from {format_one(spec.minimum)} to {format_one(spec.maximum)}" if has_bounds else ""

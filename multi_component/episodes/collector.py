@@ -16,13 +16,13 @@ _FAULTS = (None, "policy's action", "environment's reward", "environment's obser
 
 
 class Collector(tf.Module):
-    """Its checkpoint holds the episodes under way, as the policy sees them.
+    """Steps a batch of environments with a policy. Its checkpoint holds the episodes under way.
 
     Args:
       environment: A batch of environments.
-      policy: Acts in them.
-      store: Gets each column of experience.
-      returns: Each gets the return of every finished episode, as "return".
+      policy: The policy that acts in them.
+      store: Is called with each time step of experience, shaped `[B, ...]`.
+      returns: Running means to which each finished episode's return is added, as "return".
     """
 
     def __init__(
@@ -49,38 +49,38 @@ class Collector(tf.Module):
 
     @property
     def fault(self) -> str | None:
-        """What first gave a number that is not finite. Stored, it would spoil every checkpoint."""
+        """The source of the first number that was not finite, which would spoil a checkpoint."""
         return _FAULTS[int(self._fault)]
 
-    def start(self, cut_short: bool) -> None:
-        """Starts new episodes. `cut_short` first ends the stored ones, as a time limit would."""
+    def start(self, truncate: bool) -> None:
+        """Starts new episodes. `truncate` first ends the stored ones, as a time limit does."""
         time_step = self._reset()
-        self._watch((), (), time_step.observation)
-        if cut_short:
+        self._check_finite((), (), time_step.observation)
+        if truncate:
             self._store(_transition(self._current()[0], self._act(tf.constant([0, 0])), time_step))
         self._carry(time_step, self._initial_state())
         self._totals.assign(tf.zeros_like(self._totals))
 
     def collect(self, seed: tf.Tensor) -> Trajectory:
-        """One step of each environment."""
+        """Takes one step in each environment, and stores and returns it."""
         step = self._act(seed)
         next_time_step = self._step(step.action)
-        self._watch((), next_time_step.reward, next_time_step.observation)
-        column = _transition(self._current()[0], step, next_time_step)
-        self._store(column)
+        self._check_finite((), next_time_step.reward, next_time_step.observation)
+        transition = _transition(self._current()[0], step, next_time_step)
+        self._store(transition)
         self._carry(next_time_step, step.state)
         self._count_episodes(next_time_step)
-        return column
+        return transition
 
     def _act(self, seed: tf.Tensor) -> PolicyStep:
         step = self._action(*self._current(), seed=seed if self._is_seeded else None)
         # A choice among NaN scores is a valid integer, so its log-probability is looked at too.
         info = step.info.get("log_probability", ()) if isinstance(step.info, dict) else ()
-        self._watch((step.action, info))
+        self._check_finite((step.action, info))
         return step._replace(action=tf.nest.map_structure(_made_finite, step.action))
 
-    def _watch(self, *nests: Any) -> None:
-        """Looks at values in the order of `_FAULTS`."""
+    def _check_finite(self, *nests: Any) -> None:
+        """Records the first nest with a NaN or an infinity. They come in the order of `_FAULTS`."""
         fault = self._fault.read_value()
         for code, nest in enumerate(nests, 1):
             for value in (v for v in tf.nest.flatten(nest) if v.dtype.is_floating):
@@ -108,7 +108,7 @@ class Collector(tf.Module):
 
 
 def _transition(time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep) -> Trajectory:
-    """An episode that a new one breaks into, as when a worker is lost, ends as at a time limit."""
+    """An episode that is cut off by a new one, as when a worker is lost, counts as truncated."""
     kind = tf.where(next_time_step.is_first(), StepType.LAST, time_step.step_type)
     return from_transition(time_step._replace(step_type=kind), step, next_time_step)
 

@@ -1,4 +1,4 @@
-"""Plays episodes with a policy, or with its export, and only looks."""
+"""Plays evaluation episodes with a policy or its export. It changes nothing that training reads."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ class Evaluator:
       environment: A batch of environments that nothing else steps.
       policy: A `TFPolicy`, or a loaded export.
       seed: Picks the starts.
-      max_episode_steps: Where an episode is cut, for a greedy policy may never end one.
+      max_episode_steps: Where an episode is truncated, since a greedy policy may never end one.
     """
 
     def __init__(
@@ -69,22 +69,22 @@ class Evaluator:
 
 def score_until_interrupted(returns: Iterator[float], log: Callable[[str], None]) -> dict[str, Any]:
     """Summarises the episodes that finish before the iterator does, or before Ctrl-C."""
-    count, mean, squares, lowest, highest, next_note = 0, 0.0, 0.0, math.inf, -math.inf, 100
+    count, mean, squared_error, lowest, highest, next_log = 0, 0.0, 0.0, math.inf, -math.inf, 100
     with contextlib.suppress(KeyboardInterrupt):
         for value in returns:
             new_mean = mean + (value - mean) / (count + 1)
-            squares += (value - mean) * (value - new_mean)
+            squared_error += (value - mean) * (value - new_mean)
             count, mean = count + 1, new_mean
             lowest, highest = min(lowest, value), max(highest, value)
-            if count == next_note:
+            if count == next_log:
                 log(f"{count:,} episodes: mean return {mean:,.3f}")
-                next_note *= 2
+                next_log *= 2
     if not count:
         raise KeyboardInterrupt
     return {
         "episodes": count,
         "eval_return": mean,
-        "standard_error": math.sqrt(squares / (count - 1) / count) if count > 1 else None,
+        "standard_error": math.sqrt(squared_error / (count - 1) / count) if count > 1 else None,
         "min_return": lowest,
         "max_return": highest,
     }

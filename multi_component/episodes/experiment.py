@@ -230,10 +230,10 @@ class EpisodicExperiment(Experiment):
             return score_until_interrupted(evaluator.returns(episodes), setup.log)
 
     def _start_once(self) -> None:
-        """Waits for the first step, for only then is it known whether a checkpoint was restored."""
+        """Starts the episodes at the first step, by which time any checkpoint is restored."""
         if not self._has_started and not (self.steps and "environment" in self.state):
             loading.seed(self._environment, self._setup.seed, 0, self.steps)
-            self._collector.start(cut_short=self.steps > 0)
+            self._collector.start(truncate=self.steps > 0)
         self._has_started = True
 
     def _run_chunk(self, to_step: int) -> None:
@@ -241,7 +241,10 @@ class EpisodicExperiment(Experiment):
         try:
             self._stepper.advance(to_step)
         except tf.errors.OpError as error:
-            failures.append(f"The run failed by step {self.steps:,}: {_reason(error)}")
+            if reason := _reason(error):
+                failures.append(f"The run failed by step {self.steps:,}: {reason}")
+            elif not self._collector.fault:
+                raise
         except UserError as error:
             failures.append(str(error))
         # A chunk stops at a bad loss, so a bad number that was collected came first.
@@ -296,8 +299,9 @@ def _open_for_evaluation(
     return environment
 
 
-def _reason(error: tf.errors.OpError) -> str:
-    """The line of a graph's error that says what happened, as an environment or agent put it."""
+def _reason(error: tf.errors.OpError) -> str | None:
+    """What the environment raised, or the failed check of a number. None if it was neither."""
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return "there was not enough memory."
     lines = re.findall(r"^\w+(?:Error|Exception): .*|^.*(?:inf or nan|NaN).*", error.message, re.M)
-    line = lines[-1].strip() if lines else " ".join(error.message.split())[-300:]
-    return line.removeprefix(f"{UserError.__name__}: ")
+    return lines[-1].strip().removeprefix(f"{UserError.__name__}: ") if lines else None

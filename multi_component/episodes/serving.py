@@ -19,9 +19,10 @@ def export(directory: Path, policy: TFPolicy) -> None:
 def signature(
     policy: TFPolicy, more: Callable[[TimeStep, Any], dict[str, tf.Tensor]] = lambda *_: {}
 ) -> tuple[Callable[..., dict[str, tf.Tensor]], dict[str, tf.TensorSpec]]:
-    """A function from an observation (and `state`, 0 at first) to `action` (and `state`).
+    """Returns the serving function and the specs of its inputs, by name.
 
-    It comes with its inputs, the observation's and then the state's. `more` adds outputs.
+    The function maps an observation to `action`. A recurrent policy also takes `state`, which
+    starts as zeros, and returns the next one. `more` computes further outputs.
     """
     observation_spec, state_spec = policy.time_step_spec.observation, policy.policy_state_spec
     observations, states = input_specs(observation_spec, state_spec)

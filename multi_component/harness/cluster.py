@@ -1,17 +1,22 @@
 """Starts Ray on this machine, or joins a cluster. Ray is imported only from here on."""
 
 import contextlib
+import faulthandler
+import functools
 import importlib.util
 import logging
 import os
+import random
 import secrets
 import signal
 import subprocess
+import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 from multi_component.errors import UserError, cause
+from multi_component.harness import global_state, loopback
 
 _OBJECT_STORE_BYTES = 256 * 2**20  # It holds one step's observations at a time.
 
@@ -26,22 +31,50 @@ def connected(address: str | None, show_output: bool = False) -> Iterator[None]:
     """
     if importlib.util.find_spec("ray") is None:
         raise UserError("--workers and --seeds need Ray: install mixture-agents' `ray` extra.")
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address is None:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system: loopback only.
-        os.environ["RAY_AUTH_MODE"] = "token"  # Keeps out the machine's other users.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    import ray
-
-    if ray.is_initialized():  # As in one of the tasks of --seeds.
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():  # As in a task of --seeds.
         yield
         return
+    with global_state.environment_restored(), _process_restored():
+        _set_environment(is_local=address is None)
+        import ray
+
+        try:
+            _start(address, logging_level=logging.ERROR, log_to_driver=show_output)
+            with _agents_tied_to_this_process():
+                yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _set_environment(is_local: bool) -> None:
+    """Ray reads these as it is imported, and its processes inherit them."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # It would outlast the connection.
+    if is_local:
+        os.environ["RAY_AUTH_MODE"] = "token"  # It keeps out the machine's other users.
+        os.environ.setdefault("RAY_AUTH_TOKEN", _token())
+
+
+@functools.cache
+def _token() -> str:
+    """One token serves the whole process, because Ray remembers the first that it reads."""
+    return secrets.token_hex(32)
+
+
+@contextlib.contextmanager
+def _process_restored() -> Iterator[None]:
+    """Undoes Ray's exception hook, its fault handler, its log level and its draws from `random`."""
+    logger = logging.getLogger("ray")
+    excepthook, had_fault_handler, level = sys.excepthook, faulthandler.is_enabled(), logger.level
+    random_state = random.getstate()
     try:
-        _start(address, logging_level=logging.ERROR, log_to_driver=show_output)
-        with _agents_tied_to_this_process():
-            yield
+        yield
     finally:
-        ray.shutdown(wait_for_processes=True)
+        random.setstate(random_state)
+        sys.excepthook = excepthook
+        logger.setLevel(level)
+        if not had_fault_handler:
+            faulthandler.disable()
 
 
 @contextlib.contextmanager
@@ -69,12 +102,10 @@ def _start(address: str | None, **options: Any) -> None:
         if address is not None:
             ray.init(address, **options)
             return
-        # Even with no dashboard and no usage reports, this server asks clouds' metadata addresses.
-        no_server = mock.patch("ray._private.node.Node.start_api_server")
-        with no_server, mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+        with loopback.only():
             ray.init(
                 "local",
-                num_cpus=0,  # Workers then reserve none: see `Workers`.
+                num_cpus=0,  # Workers then reserve none: see `Worker`.
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 **options,
@@ -83,5 +114,6 @@ def _start(address: str | None, **options: Any) -> None:
         where = f"join the cluster at {address}" if address else "start"
         raise UserError(f"Ray could not {where}: {cause(error)}") from error
     finally:
-        signal.signal(signal.SIGTERM, handler)  # Ray's own would exit without saving.
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own would exit without saving.
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -13,18 +13,19 @@ import tensorflow as tf
 import tqdm
 
 from multi_component import seeding
-from multi_component.errors import UserError, cause
-from multi_component.harness import checkpoints, cluster, config, loop, metrics, storage
+from multi_component.errors import UserError
+from multi_component.harness import checkpoints, cluster, config, diagnosis, loop, metrics, storage
 from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import SOURCES, Problem, RunSettings
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SOURCES = [f"RunProblem.{name}" for name in SOURCES]
 
 
 def log(line: str) -> None:
-    tqdm.tqdm.write(line, file=sys.stderr)  # On a line of its own, above the progress bar.
+    """Prints a line for the user, above the progress bar."""
+    tqdm.tqdm.write(line, file=sys.stderr)
 
 
 def train(
@@ -47,8 +48,8 @@ def train(
         if value != before.get(key):
             log(f"Changed: {key} = {value} (was {before.get(key, 'not set')})")
     with contextlib.ExitStack() as stack:
-        with _settings_checked():
-            settings = RunSettings()
+        with diagnosis.settings_blamed():
+            settings = _run_settings()
             metadata, saved = _starting_point(run if resume else init_from, resume, settings)
             if workers and not settings.experiment.takes_workers:
                 raise UserError("--workers steps environments or games, and this method has none.")
@@ -65,7 +66,7 @@ def train(
                 checkpoints.restore_learner(saved, experiment, log)
             experiment.restored()
             end = experiment.last_step(settings.steps)
-            # Stock agents' stateful ops get new seeds after a resume, not a replay of the start.
+            # New seeds keep stock agents' stateful ops from repeating the start after a resume.
             seeding.seed_everything(settings.seed, experiment.steps + 1)
             experiment.advance(experiment.steps)
             if saved and resume:
@@ -91,8 +92,8 @@ def evaluate(
     """Scores the run's export on its own problem, or on the one that `flags` name."""
     metadata, policy = run.metadata(), run.exported()
     _configure(run, [], bindings, flags)
-    with _settings_checked():
-        settings = RunSettings()
+    with diagnosis.settings_blamed():
+        settings = _run_settings()
         seeding.seed_everything(settings.seed)
         setup = Setup(
             Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
@@ -103,24 +104,12 @@ def evaluate(
 
 
 @contextlib.contextmanager
-def _settings_checked() -> Iterator[None]:
-    """Constructors, ours and stock, meet a bad gin value with one of these errors."""
-    try:
-        gin.config.validate_macros_hook(gin.config._CONFIG)
-        yield
-    except UserError:
-        raise
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise UserError(f"The settings do not work: {cause(error)}") from error
-
-
-@contextlib.contextmanager
 def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
     try:
         yield
     except (OSError, tf.errors.OpError) as error:
-        # TensorFlow passes on only the system's words for it.
-        reasons = [words for words in map(os.strerror, _NO_ROOM) if words in str(error)]
+        # TensorFlow's errors have no errno, only the system's message for it.
+        reasons = [words for words in map(os.strerror, _DISK_FULL) if words in str(error)]
         if not reasons:
             raise
         kept = checkpoints.newest_first(run.checkpoints)
@@ -129,6 +118,14 @@ def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
             f"The disk that holds {run.root} is full ({reasons[0]}). Make room, and --resume goes "
             f"on from {start}."
         ) from error
+
+
+def _run_settings() -> RunSettings:
+    settings = RunSettings()
+    if not issubclass(settings.experiment, Experiment):
+        name = settings.experiment.__name__
+        raise UserError(f"RunSettings.experiment must be a kind of Experiment; got @{name}.")
+    return settings
 
 
 def _configure(
@@ -143,11 +140,12 @@ def _configure(
     if run and any(flags.get(key) for key in _SOURCES):
         gin.parse_config([f"{key} = None" for key in _SOURCES])  # A new one replaces the old.
     config.parse(gin_files, bindings, flags)
+    config.check_macros()
     return stored
 
 
 def _starting_point(
-    source: RunDirectory | None, is_own: bool, settings: RunSettings
+    source: RunDirectory | None, is_resumed: bool, settings: RunSettings
 ) -> tuple[dict[str, Any] | None, Path | None]:
     """The metadata and the checkpoint of the run that is resumed or started from."""
     if source is None:
@@ -159,7 +157,7 @@ def _starting_point(
             f"{settings.experiment.__name__}."
         )
     saved = checkpoints.newest_sound(source.checkpoints, log)
-    if not saved and not is_own:
+    if not saved and not is_resumed:
         raise UserError(f"{source.root} has no checkpoint to start from.")
     return checkpoints.notes_of(saved)["facts"] if saved else metadata, saved
 
@@ -173,5 +171,5 @@ def _warn_if_untrained(run: RunDirectory) -> None:
 def _reopen(run: RunDirectory, experiment: Experiment) -> None:
     log(f"Resuming {run.root} at step {experiment.steps:,}.")
     for path in checkpoints.newest_first(run.checkpoints):
-        if checkpoints.step_of(path) > experiment.steps:  # Damaged, and passed over.
+        if checkpoints.step_of(path) > experiment.steps:  # It is damaged, and was skipped.
             storage.remove(path)

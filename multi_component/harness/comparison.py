@@ -5,7 +5,7 @@ import functools
 import html
 import os
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +28,6 @@ class _Run:
     settings: dict[str, str]
     rows: list[dict[str, Any]]
     summary: dict[str, Any]
-
-
-def find_runs(folders: Iterable[str]) -> list[RunDirectory]:
-    """Each folder that is a run, and the runs directly inside the others; each run once."""
-    found: dict[Path, RunDirectory] = {}
-    for folder in map(RunDirectory, folders):
-        for run in [folder] if folder.is_run else folder.inner() or [folder]:
-            run.metadata()  # Refuses what is no run, or is of a newer format.
-            found[run.root.resolve()] = run
-    return list(found.values())
 
 
 def render(runs: Sequence[RunDirectory]) -> str:
@@ -84,7 +74,7 @@ def _read(run: RunDirectory) -> _Run:
 
 
 def _named(groups: list[list[_Run]]) -> dict[str, list[_Run]]:
-    """A group goes by its runs' own folder if it has one, and else by its first run's."""
+    """Names each group after the folder that holds only its runs, or else after its first run."""
     everything = [run.root for group in groups for run in group]
     folders = []
     for group in groups:
@@ -111,7 +101,7 @@ def _differences(groups: dict[str, list[_Run]]) -> list[list[str]]:
 
 
 def _table(title: str, groups: dict[str, list[_Run]], lines: list[list[str]]) -> str:
-    """A column for each group."""
+    """An HTML table with a column for each group."""
     rows = (
         f"<tr><th>{html.escape(name)}</th>" + "".join(f"<td>{html.escape(c)}</td>" for c in cells)
         for name, *cells in [["", *groups], *lines]

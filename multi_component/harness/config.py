@@ -5,6 +5,7 @@ import importlib.resources
 import re
 import threading
 import tokenize
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,29 @@ def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any
             gin.parse_config_file(str(path))
         gin.parse_config(list(bindings))
     except Exception as error:  # gin passes on whatever the tokenizer or an import raises.
+        if _failed_in_a_module(error):
+            raise
         raise UserError(f"Bad gin configuration: {cause(error)}") from error
     for key, value in flags.items():
         if value is not None:
             gin.bind_parameter(key, value)
+
+
+def _failed_in_a_module(error: Exception) -> bool:
+    """Whether a module that gin imported has a bug, which its traceback should show."""
+    frames = traceback.extract_tb(error.__traceback__)
+    is_reported = isinstance(error, ImportError | UserError)
+    return not is_reported and any(frame.name == "<module>" for frame in frames)
+
+
+def check_macros() -> None:
+    """Refuses a macro that is used and never defined, and a `%gin.REQUIRED` that is left."""
+    with gin.unlock_config():  # `finalize` checks and then locks, and this block undoes the lock.
+        try:
+            gin.finalize()
+        except ValueError as error:
+            reason = cause(error).partition(" in config string")[0]
+            raise UserError(f"Bad gin configuration: {reason}") from error
 
 
 def check_syntax(bindings: Sequence[str]) -> None:
@@ -87,15 +107,25 @@ def check_scopes(files: Sequence[str], stored: Iterable[str]) -> None:
 
     Call it once all is built. `stored` are a resumed run's keys, which were checked before.
     """
-    entered = {part for scope, _ in gin.config._OPERATIVE_CONFIG for part in scope.split("/")}
+    entered = {part for scope in _scopes(gin.operative_config_str()) for part in scope.split("/")}
     texts = [gin.config_str(), *(locate(name).read_text(encoding="utf-8") for name in files)]
     named = re.findall(r"[@%]([\w/]+)", " ".join(texts))
-    named += re.findall(r"^[\w/]+/", "\n".join(map(Path.read_text, SHIPPED.glob("*.gin"))), re.M)
+    named += re.findall(r"^[\w/]+/", shipped_text(), re.M)
     known = entered.union(*(name.split("/") for name in [*named, *stored]))
-    for scope, selector in gin.config._CONFIG:
-        if selector != "gin.macro" and not known.issuperset(scope.split("/")):
-            used = ", ".join(sorted(entered - {""})) or "none"
+    for scope in _scopes(gin.config_str()):
+        if not known.issuperset(scope.split("/")):
+            used = ", ".join(sorted(entered)) or "none"
             raise UserError(f"Nothing uses the gin scope {scope!r}. Those in use: {used}.")
+
+
+def shipped_text() -> str:
+    """The shipped gin files, joined."""
+    return "\n".join(path.read_text(encoding="utf-8") for path in SHIPPED.glob("*.gin"))
+
+
+def _scopes(text: str) -> list[str]:
+    """The scopes of the sections in a text that gin wrote."""
+    return re.findall(r"^# Parameters for (.+)/[\w.]+:$", text, re.M)
 
 
 def in_effect() -> str:

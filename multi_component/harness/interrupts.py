@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request that the loop answers between stretches."""
+"""Turns Ctrl-C and SIGTERM into a request that the loop answers between chunks."""
 
 import contextlib
 import functools
@@ -13,20 +13,20 @@ from typing import Any
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def unblock(*, passing_over: tuple[int, ...] = _STOP_SIGNALS) -> None:
-    """For a process of our own Ray's, which starts with the stop signals blocked.
+def unblock(*, ignoring: tuple[int, ...] = _STOP_SIGNALS) -> None:
+    """Unblocks the stop signals in a worker or a task, which our local Ray starts with blocked.
 
-    A simulator's children would inherit that, as they would `SIG_IGN`, and outlast `terminate()`.
-    So the signals in `passing_over` get a handler that does nothing, which no child keeps.
+    A simulator's children would inherit a blocked or ignored signal, and outlast `terminate()`. So
+    each signal in `ignoring` gets a handler that does nothing, which a child does not inherit.
     """
-    for number in signal.pthread_sigmask(signal.SIG_BLOCK, []).intersection(passing_over):
+    for number in signal.pthread_sigmask(signal.SIG_BLOCK, []).intersection(ignoring):
         signal.signal(number, lambda *_: None)
         os.register_at_fork(after_in_child=functools.partial(signal.signal, number, signal.SIG_DFL))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 class _Skipped(BaseException):
-    """Not an `Exception`, so that it passes through handlers of the user's own errors."""
+    """It is not an `Exception`, so that the user's own `except` clauses do not catch it."""
 
 
 class StopRequest:
@@ -43,7 +43,8 @@ class StopRequest:
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
             for number in _STOP_SIGNALS:
-                self._previous[number] = signal.signal(number, self._handle)
+                if signal.getsignal(number) is not None:  # Python cannot put back a native one.
+                    self._previous[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -48,7 +48,7 @@ def _cores() -> int:
 
 
 def _run(job: Callable[[], Any], folder: str, import_path: list[str]) -> Any:
-    unblock(passing_over=(signal.SIGTERM,))  # `ray.cancel` needs SIGINT's handler.
+    unblock(ignoring=(signal.SIGTERM,))  # `ray.cancel` needs SIGINT's handler.
     StopRequest.echo_seconds = math.inf  # A signal to the group comes again as `ray.cancel`.
     os.chdir(folder)
     sys.path[:] = import_path

@@ -11,10 +11,10 @@ import numpy as np
 import ray
 
 from multi_component.errors import UserError
-from multi_component.harness.worker import Worker, WorkerError
+from multi_component.harness.worker import Closable, Worker, WorkerError
 
 _FAILURES_ALLOWED = 2
-_CALLS_TO_FORGIVE = 1000
+_SUCCESSES_TO_RESET = 1000  # After so many calls in a row, a worker's failures count from 0 again.
 _CLOSE_SECONDS = 10
 
 
@@ -22,8 +22,8 @@ class Workers:
     """Shares a batch among workers. Use it inside `cluster.connected`.
 
     Args:
-      make: Picklable. Makes a worker's object, which has `close()`, from its number of rows.
-      batch_size: Rows in all.
+      make: A picklable function that makes a worker's object from its number of rows.
+      batch_size: The number of rows in the whole batch.
       count: The number of workers.
       log: Tells the user of a replacement.
 
@@ -32,7 +32,11 @@ class Workers:
     """
 
     def __init__(
-        self, make: Callable[[int], Any], batch_size: int, count: int, log: Callable[[str], None]
+        self,
+        make: Callable[[int], Closable],
+        batch_size: int,
+        count: int,
+        log: Callable[[str], None],
     ) -> None:
         if count > batch_size:
             raise UserError(
@@ -42,7 +46,7 @@ class Workers:
         edges = [batch_size * index // count for index in range(count + 1)]
         self.rows = [slice(*pair) for pair in itertools.pairwise(edges)]
         self._make, self._log = make, log
-        self._failures, self._sound_calls = [0] * count, [0] * count
+        self._failures, self._successes = [0] * count, [0] * count
         self._workers = [self._start(index) for index in range(count)]
         try:
             for worker in self._workers:
@@ -68,7 +72,7 @@ class Workers:
         for index, worker in enumerate(self._workers):
             try:
                 answers.append(worker.receive())
-                self._sound_calls[index] += 1
+                self._successes[index] += 1
             except WorkerError as error:
                 retry = restart(index) if restart else (method, arguments[index])
                 answers.append(self._replace(index, error, retry))
@@ -82,9 +86,9 @@ class Workers:
             self._workers.pop().kill()
 
     def _replace(self, index: int, error: WorkerError, retry: tuple[str, tuple]) -> Any:
-        if self._sound_calls[index] >= _CALLS_TO_FORGIVE:
+        if self._successes[index] >= _SUCCESSES_TO_RESET:
             self._failures[index] = 0
-        self._sound_calls[index] = 0
+        self._successes[index] = 0
         while self._failures[index] < _FAILURES_ALLOWED:
             self._failures[index] += 1
             self._log(f"Warning: replacing worker {index}, which failed: {error}")
@@ -104,7 +108,7 @@ class Workers:
 
 
 def seed_globals(seed: Sequence[int]) -> None:
-    """For a worker whose simulator draws from Python's or NumPy's global generator."""
+    """Seeds Python's and NumPy's generators in a worker, whose simulator may draw from them."""
     words = np.random.SeedSequence(seed).generate_state(4)
     random.seed(words.tobytes())
     np.random.seed(words)

@@ -6,17 +6,17 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
+from mixture_agents import train
 from multi_component.errors import UserError
-from multi_component.harness import cluster
+from multi_component.harness import cluster, devices, loopback
 from multi_component.harness.interrupts import StopRequest
+from tests.process_state import process_state
 
 
 def terminated_children():
@@ -54,21 +54,24 @@ def failures():
             return terminated_children()
 
         def clip(self, action):
-            by_socket = any(frame.name == "serve" for frame in traceback.extract_stack())
-            return action.clip(0, 1, out=action).sum().item(), by_socket
+            return action.clip(0, 1, out=action).sum().item()
 
-    seen = {"said": []}
+        def visible_gpus(self):
+            return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    seen = {"log": []}
     with cluster.connected(None):
         from multi_component.harness import sweep
         from multi_component.harness.workers import Workers
 
-        workers = Workers(Share, 5, 2, seen["said"].append)
+        devices.hide_gpus()  # After Ray has started, as on a cluster that is already running.
+        workers = Workers(Share, 5, 2, seen["log"].append)
+        seen["gpus"] = workers.call("visible_gpus", [(), ()])
         seen["before"] = workers.call("answer", [(), ()])
         seen["after"] = workers.call("answer", [("die",), ()], restart=lambda _: ("answer", ()))
         seen["children"] = workers.call("stop_children", [(), ()])
         seen["task's children"] = dict(sweep.run_all({"a": terminated_children}, StopRequest()))
-        read_only = np.frombuffer(np.full(10**6, 2.0).tobytes())  # It overfills a socket.
-        tempfile.tempdir = tempfile.mkdtemp("too_long_for_a_socket" * 6, dir=".")
+        read_only = np.frombuffer(np.full(10**6, 2.0).tobytes())
         workers.call("answer", [("fork and die",), ()], restart=lambda _: ("answer", ()))
         seen["clipped"] = workers.call("clip", [(read_only,)] * 2)
         Path("child").unlink()
@@ -85,10 +88,9 @@ def failures():
 
 def two_nodes():
     """The run's folder and the temporary one are in a mount that only the command itself has."""
-    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    import ray.cluster_utils
+    with loopback.only():
+        import ray.cluster_utils
 
-    with mock.patch("ray._private.node.Node.start_api_server"):
         nodes = ray.cluster_utils.Cluster(enable_token_auth=False)
         for _ in range(2):
             nodes.add_node(num_cpus=1, include_dashboard=False)
@@ -105,5 +107,18 @@ def two_nodes():
         nodes.shutdown()
 
 
+def library():
+    """`train` with seeds and with workers, from a thread, and what it leaves in the process."""
+    before = process_state()
+    counting = ["import tests.multi_component.harness.counting"]
+    counting += ["RunSettings.experiment = @CountingExperiment"]
+    seen = {"seeds": train("seeds", seeds=[4, 7], gin_file="dqn.gin", gin_param=counting, steps=8)}
+    with ThreadPoolExecutor() as thread:
+        flags = {"gin_file": "dqn.gin", "env": "CartPole-v1", "steps": 1100, "workers": 2}
+        seen["workers"] = thread.submit(train, "workers", **flags).result()
+    seen["changed"] = [name for name, value in process_state().items() if value != before[name]]
+    Path("seen.json").write_text(json.dumps(seen))
+
+
 if __name__ == "__main__":
-    {"failures": failures, "two_nodes": two_nodes}[sys.argv[1]]()
+    {"failures": failures, "two_nodes": two_nodes, "library": library}[sys.argv[1]]()

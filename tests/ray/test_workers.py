@@ -9,7 +9,7 @@ import pytest
 from tests import offline
 from tests.ray.sessions import TRAIN, finished, started, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc.")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Reads /proc.")]
 SCENE = [sys.executable, "-m", "tests.ray.scenes"]
 
 
@@ -23,9 +23,10 @@ def test_workers_are_replaced_listen_on_loopback_and_die_with_a_killed_run(tmp_p
     seen = read(tmp_path / "seen.json")
     assert [size for size, _ in seen["after"]] == [2, 3]
     assert [a == b for a, b in zip(seen["before"], seen["after"], strict=True)] == [False, True]
-    assert seen["said"][:2] == ["Warning: replacing worker 0, which failed: its process died."] * 2
+    assert seen["log"][:2] == ["Warning: replacing worker 0, which failed: its process died."] * 2
     assert [*seen["children"], seen["task's children"]["a"]] == [[-signal.SIGTERM] * 2] * 3
-    assert seen["clipped"] == [[10**6, False], [10**6, True]]
+    assert seen["clipped"] == [10**6, 10**6]
+    assert seen["gpus"] == ["-1", "-1"]
     own_error = r"ConnectionError: no licence \(.*scenes.py, line \d+\)"
     assert re.fullmatch(f"Worker 1 keeps failing: {own_error}", seen["error"])
     if offline.is_possible():  # Else other programs' sockets are listed too.
@@ -47,13 +48,24 @@ def test_two_nodes_with_no_shared_folder_and_a_worker_killed(tmp_path):
     assert summary["eval_return"] > 100  # Untrained, it is about 10.
 
 
+def test_train_takes_seeds_and_workers_and_leaves_the_process_as_it_was(tmp_path):
+    status, output = finished(tmp_path, *SCENE, "library")
+    assert status == 0, output
+    seen = read(tmp_path / "seen.json")
+    assert seen["seeds"] == {
+        name: read(tmp_path / "seeds" / name / "summary.json") for name in ("seed_4", "seed_7")
+    }
+    assert seen["workers"]["updates"]["agent"] > 0
+    assert seen["changed"] == []
+
+
 def test_seeds_stop_on_a_signal_to_the_group_and_resume(tmp_path):
     (tmp_path / "count.gin").write_text(
         "import tests.multi_component.harness.counting\n"
         "RunSettings.experiment = @CountingExperiment\n"
     )
     words = [TRAIN, "--root_dir=runs", "--gin_file=count.gin", "--seeds=4,7"]
-    roots = [tmp_path / "runs" / f"seed_{seed}" for seed in (4, 7)][: os.cpu_count()]
+    roots = [tmp_path / "runs" / f"seed_{seed}" for seed in (4, 7)][: len(os.sched_getaffinity(0))]
     with started(tmp_path, *words, "--steps=1000000000") as process:
         logs = [root / "metrics.jsonl" for root in roots]
         wait_until(lambda: process.poll() or all(p.exists() and p.stat().st_size for p in logs))
@@ -65,7 +77,7 @@ def test_seeds_stop_on_a_signal_to_the_group_and_resume(tmp_path):
     assert (status, "already holds a run" in output) == (1, True)
     status, output = finished(tmp_path, *words, "--resume", f"--steps={max(stopped) + 40}")
     assert status == 0, output
-    for root, step in zip(roots, stopped, strict=True):
-        assert f"Resuming runs/{root.name} at step {step:,}." in output
+    for root in roots:
+        assert read(root / "summary.json")["horizon"] == 10**9  # It did not start again.
         assert read(root / "summary.json")["updates"] == {"a": max(stopped) + 40}
         assert f"RunSettings.seed = {root.name[-1]}\n" in (root / "config.gin").read_text()

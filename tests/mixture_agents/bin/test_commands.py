@@ -20,12 +20,24 @@ def call(*words, cwd=None):
     return subprocess.run(words, capture_output=True, text=True, cwd=cwd, env=ENVIRONMENT)
 
 
+def call_without_tensorflow(command, *words, cwd=None):
+    """Importing TensorFlow or matplotlib, which take seconds, would fail."""
+    script = f"""
+import sys
+sys.modules["tensorflow"] = sys.modules["matplotlib"] = None
+from mixture_agents.bin import {command}
+{command}.main()
+"""
+    return call(sys.executable, "-c", script, *words, cwd=cwd)
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("elsewhere")
     return folder / "demo", call(BIN / "mixture-train", "--root_dir=demo", cwd=folder)
 
 
+@pytest.mark.slow
 def test_the_demo_learns_quietly(demo):
     root, done = demo
     assert done.returncode == 0, done.stderr
@@ -39,6 +51,7 @@ def test_the_demo_learns_quietly(demo):
     assert [line.split(":")[0].strip()[:12] for line in chatter] == ["The built-in", "number"]
 
 
+@pytest.mark.slow
 def test_without_workers_ray_is_not_imported(tmp_path):
     words = ["-m", "mixture_agents.bin.train", "--root_dir=r", "--gin_file=dqn.gin", "--steps=1"]
     done = call(
@@ -48,12 +61,14 @@ def test_without_workers_ray_is_not_imported(tmp_path):
     assert (done.returncode, "gymnasium" in imported, "ray" in imported) == (0, True, False)
 
 
+@pytest.mark.slow
 def test_eval_prints_one_json_object(demo):
     done = call(BIN / "mixture-eval", f"--root_dir={demo[0]}", "--episodes=500")
     assert (done.stderr, json.loads(done.stdout)["rows"]) == ("", 500)
     assert json.loads(done.stdout)["mean_reward"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_export_needs_only_tensorflow(demo):
     script = """
 import sys, tensorflow as tf
@@ -67,6 +82,7 @@ assert not {"tf_agents", "tensorflow_probability", "mixture_agents"} & set(sys.m
     assert (done.returncode, done.stdout) == (0, "8\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_exports(tmp_path):
     one = "--gin_param=TableExperiment.sub_agents=[@RidgeBanditAgent]"
     words = [BIN / "mixture-train", f"--root_dir={tmp_path}", "--steps=1000000000", one]
@@ -84,34 +100,63 @@ def test_sigterm_saves_and_exports(tmp_path):
     assert (tmp_path / "policy" / "saved_model.pb").exists()
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "report"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "predict", "play", "report"])
 def test_help_needs_no_tensorflow(command):
-    done = call(sys.executable, "-X", "importtime", "-m", f"mixture_agents.bin.{command}", "--help")
+    done = call_without_tensorflow(command, "--help")
     assert (done.returncode, "--verbosity" in done.stdout) == (0, True)
-    assert "tensorflow" not in done.stderr
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("line", "message"),
     [
-        (["mixture-train"], "--root_dir is required"),
-        (["mixture-train", "--root_dir=r", "--steps=many"], "--steps=many"),
-        (["mixture-train", "--root_dir=r", "--resume", "--force"], "give one of them"),
-        (["mixture-train", "--root_dir=r", "--data=gone.csv", "--label=y"], "No such file"),
-        (["mixture-train", "--root_dir=r", "--seeds=1,two"], "whole numbers"),
-        (["mixture-train", "--root_dir=r", "--ray_address=head:6379"], "without --workers"),
-        (["mixture-train", "--root_dir=r[1]"], "cannot read"),
-        (["mixture-eval", "--root_dir=r"], "holds no run"),
-        (["mixture-report", "--output=page.html", "r"], "holds no run"),
-        (["mixture-report", "--output=r", "s"], "ends in .html"),
+        ("train", "--root_dir is required"),
+        ("train --root_dir=r --steps=many", "--steps=many"),
+        ("train --root_dir=r --resume --force", "give one of them"),
+        ("train --root_dir=r --data=gone.csv --label=y", "No such file"),
+        ("train --root_dir=r --gin_file=gone.gin", "No gin file"),
+        ("train --root_dir=r --init_from=gone", "holds no run"),
+        ("train --root_dir=r --seeds=1,two", "whole numbers"),
+        ("train --root_dir=r --ray_address=head:6379", "without --workers"),
+        ("train --root_dir=r[1]", "cannot read"),
+        ("train --root_dir=done", "already holds a run"),
+        ("evaluate --root_dir=r", "holds no run"),
+        ("evaluate --root_dir=done --log=gone.csv", "No such file"),
+        ("evaluate --root_dir=done --opponent=gone", "none of them"),
+        ("evaluate --root_dir=done --gin_param=a.b=(", "Bad gin"),
+        ("predict --root_dir=done --data=gone.csv --output=o.csv", "No such file"),
+        ("play --root_dir=r", "holds no run"),
+        ("report --output=page.html r", "holds no run"),
+        ("report --output=r s", "ends in .html"),
     ],
 )
-def test_errors_are_one_line_and_leave_nothing(tmp_path, words, message):
-    done = call(BIN / words[0], *words[1:], cwd=tmp_path)
-    [line] = done.stderr.splitlines()
-    assert (done.returncode, message in line, list(tmp_path.iterdir())) == (1, True, [])
+def test_errors_are_one_line_need_no_tensorflow_and_leave_nothing(tmp_path, line, message):
+    (tmp_path / "done" / "policy").mkdir(parents=True)
+    stored = {"format_version": 1, "facts": {"experiment": "TableExperiment"}}
+    (tmp_path / "done" / "run.json").write_text(json.dumps(stored))
+    command, *words = line.split()
+    done = call_without_tensorflow(command, *words, cwd=tmp_path)
+    [error] = done.stderr.splitlines()
+    assert (done.returncode, message in error) == (1, True), error
+    assert [path.name for path in tmp_path.iterdir()] == ["done"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("flag", "visible"), [("--nogpu", "-1"), ("--gpu", "0")])
+def test_a_bug_shows_its_traceback_and_gpus_are_hidden_unless_asked_for(tmp_path, flag, visible):
+    (tmp_path / "buggy.py").write_text(
+        "import os\n"
+        "def agent(*specs): raise ValueError('sees ' + os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "import gin; gin.register(agent)\n"
+    )
+    words = ["--root_dir=r", "--gin_file=ppo.gin", "--env=CartPole-v1", flag]
+    words += ["--gin_param=import buggy", "--gin_param=EpisodicSettings.agent=@buggy.agent"]
+    module = [sys.executable, "-m", "mixture_agents.bin.train"]
+    done = call("env", "CUDA_VISIBLE_DEVICES=0", *module, *words, cwd=tmp_path)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, True)
+    assert f"ValueError: sees {visible}" in done.stderr
+
+
+@pytest.mark.slow
 def test_tensorflow_may_be_imported_first():
     script = """
 import tensorflow as tf
@@ -124,6 +169,7 @@ print(tf.keras.Model.__module__, tensorflow.keras.Model.__module__)
     assert done.stdout.count("keras.src.engine.training") == 2, done.stderr
 
 
+@pytest.mark.slow
 def test_touching_keras_3_first_is_explained():
     script = """
 import tensorflow as tf

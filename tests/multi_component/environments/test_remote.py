@@ -47,7 +47,7 @@ def test_a_lost_step_is_not_counted_and_its_episodes_end_as_at_a_time_limit(batc
     policy = RandomTFPolicy(environment.time_step_spec(), environment.action_spec())
     collector = Collector(environment, policy, stored.append)
     pyenv.set_parameters({"g": 2.0})
-    collector.start(cut_short=False)
+    collector.start(truncate=False)
     for lost in (None, 1, None):
         pyenv._workers.lost = lost
         steps(collector.collect(tf.constant([0, 0])))

@@ -8,6 +8,7 @@ from tf_agents.trajectories import StepType
 
 from multi_component import ComponentPpoAgent, InGraphPendulum
 from multi_component.episodes.evaluation import score_until_interrupted
+from multi_component.errors import UserError
 from multi_component.harness import checkpoints
 from tests.multi_component import tasks
 
@@ -27,7 +28,7 @@ def everything(experiment, folder):
     return {name: reader.get_tensor(name) for name in names}
 
 
-@pytest.mark.parametrize("method", ["ppo", "sac"])
+@pytest.mark.parametrize("method", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
 def test_an_in_graph_resume_is_exact_and_nothing_retraces(method, tmp_path):
     settings = ["ingraph:Pendulum-v1", *LESSONS, "InGraphPendulum.max_episode_steps = 11"]
     whole = tasks.experiment(method, *settings, steps=1200)
@@ -47,9 +48,10 @@ def test_an_in_graph_resume_is_exact_and_nothing_retraces(method, tmp_path):
     assert (metrics["lesson"], metrics["episode_length"]) == (1, 11)
     assert 5 < float(resumed._environment.parameters["g"]) < 9
     assert float(resumed._evaluator._environment.parameters["g"]) == 7
-    assert resumed._stepper._stretch.experimental_get_tracing_count() == 1
+    assert resumed._stepper._run_chunk.experimental_get_tracing_count() == 1
 
 
+@pytest.mark.slow
 def test_an_outside_resume_keeps_the_buffer_and_cuts_its_episodes(tmp_path):
     settings = ["Pendulum-v1", "ComponentSacAgent.actor_interval = 4"]
     first = tasks.experiment("sac", *settings)
@@ -79,7 +81,12 @@ def test_an_outside_resume_keeps_the_buffer_and_cuts_its_episodes(tmp_path):
     "agent, env_id, own_setting",
     [
         ("stock_ppo_agent", "CartPole-v1", "stock_ppo_agent.rollout_steps = 100"),
-        ("stock_sac_agent", "Pendulum-v1", "stock_sac_agent.warmup_steps = 180"),
+        pytest.param(
+            "stock_sac_agent",
+            "Pendulum-v1",
+            "stock_sac_agent.warmup_steps = 180",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_stock_agents_train_and_restore(agent, env_id, own_setting, tmp_path):
@@ -154,7 +161,7 @@ def test_an_environments_own_error_is_one_line():
         tasks.experiment("dqn", broken).advance(10)
 
 
-@pytest.mark.parametrize("method", ["ppo", "dqn"])
+@pytest.mark.parametrize("method", [pytest.param("ppo", marks=pytest.mark.slow), "dqn"])
 def test_nests_inside_nests_are_learnt_from_and_served(method, tmp_path):
     def nested():
         spaces, box = gymnasium.spaces, gymnasium.spaces.Box(-5, 5, (1,))
@@ -185,6 +192,18 @@ def test_an_agent_that_does_not_fit_is_refused_with_both_specs():
         tasks.experiment("sac", "CartPole-v1", "EpisodicSettings.agent = @for_pendulum")
     with pytest.raises(ValueError, match=r"DQN takes one discrete .* float32\[1\] from -2 to 2"):
         tasks.experiment("dqn", "Pendulum-v1")
+
+
+def test_an_agents_own_bug_is_not_called_a_bad_setting():
+    def buggy(time_step_spec, action_spec):
+        raise ValueError("a bug")
+
+    gin.external_configurable(buggy, "buggy")
+    with pytest.raises(ValueError, match="a bug") as caught:
+        tasks.experiment("ppo", "CartPole-v1", "EpisodicSettings.agent = @buggy")
+    assert not isinstance(caught.value, UserError)
+    with pytest.raises(UserError, match="must be a TFAgent"):
+        tasks.experiment("ppo", "CartPole-v1", "EpisodicSettings.agent = @ComponentPolicy")
 
 
 def test_the_export_serves_masks_and_state_at_any_batch_size(tmp_path):

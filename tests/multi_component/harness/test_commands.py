@@ -144,7 +144,7 @@ def test_force_removes_only_the_run_and_only_once_the_new_one_works(tmp_path):
     train(tmp_path, 48)
     (tmp_path / "notes.txt").write_text("mine")
     before = files(tmp_path)
-    with pytest.raises(UserError, match="broken"):
+    with pytest.raises(ValueError, match="broken"):
         train(tmp_path, 8, force=True, fail_at=0)
     assert files(tmp_path) == before
     train(tmp_path, 8, force=True)
@@ -172,6 +172,7 @@ def test_a_newer_format_is_refused(tmp_path):
         ("CountingExperiment.bach = 1", "bach"),
         ("CountingExperiment.batch = (", "Bad gin"),
         ("CountingExperiment.batch = %TYPO", "TYPO"),
+        ("RunSettings.experiment = @RunProblem", "must be a kind of Experiment"),
         ("RunSettings.save_every_steps = 0", "save_every_steps must be"),
         ("RunProblem.env = 'a'\nRunProblem.log = 'b'", "got --env and --log"),
     ],
@@ -186,7 +187,7 @@ def test_a_flag_that_was_not_given_keeps_the_binding(tmp_path):
     assert train(tmp_path, None, "RunSettings.steps = 12")["environment_steps"] == 12
 
 
-def test_judging_writes_nothing(tmp_path):
+def test_evaluating_writes_nothing(tmp_path):
     train(tmp_path, 8)
     before = files(tmp_path)
     assert commands.evaluate(RunDirectory(tmp_path), [], {}, None) == {"steps": "8"}

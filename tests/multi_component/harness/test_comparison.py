@@ -12,6 +12,7 @@ import pytest
 
 from multi_component.errors import UserError
 from multi_component.harness import comparison, report
+from multi_component.harness.discovery import find_runs
 from multi_component.harness.experiment import Curves, HeatMap
 from tests import offline
 from tests.multi_component.harness.test_commands import train
@@ -72,21 +73,22 @@ def test_the_command_groups_seeds_and_lists_only_what_differs(runs, tmp_path):
 @pytest.mark.parametrize("undo", [Path.unlink, lambda path: path.write_text("")])
 def test_a_run_with_no_metrics_is_left_out_and_named_results_are_listed(undo, runs, tmp_path):
     undo(tmp_path / "small" / "seed_2" / "metrics.jsonl")
-    rows = table(comparison.render(comparison.find_runs(runs)))
+    rows = table(comparison.render(find_runs(runs)))
     assert (rows["runs"], rows["updates/a"]) == (["1", "1"], ["40", ""])
 
 
 def test_a_folder_without_runs_is_refused(tmp_path):
     with pytest.raises(UserError, match="holds no run"):
-        comparison.find_runs([str(tmp_path)])
+        find_runs([str(tmp_path)])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BROWSER, reason="Needs Chromium.")
 def test_a_browser_shows_labels_as_text(runs, tmp_path):
     rows = [{"environment_steps": step, f"share/{HOSTILE}": 1} for step in (1, 2)]
     figures = [Curves(HOSTILE, "share"), HeatMap(HOSTILE, [HOSTILE], ["b"], [[0.25]])]
     pages = {
-        "Runs compared": comparison.render(comparison.find_runs(runs)),
+        "Runs compared": comparison.render(find_runs(runs)),
         HOSTILE: report.render(HOSTILE, {"best": HOSTILE}, rows, figures, HOSTILE),
     }
     for title, page in pages.items():

@@ -22,7 +22,7 @@ import json, os, pathlib, subprocess, sys
 from multi_component.errors import UserError
 from tests.multi_component.harness.test_commands import rows, train
 
-disk, said = pathlib.Path(sys.argv[1]), []
+disk, errors = pathlib.Path(sys.argv[1]), []
 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], check=True)
 train(disk / "run", 20)
 for pages in range(0, 24, 4):
@@ -31,21 +31,22 @@ for pages in range(0, 24, 4):
     try:
         train(disk / "run", 60 + 10 * pages, resume=True)
     except UserError as error:
-        said.append(str(error))
+        errors.append(str(error))
     (disk / "filler").unlink()
 train(disk / "run", 400, resume=True)
-print(json.dumps([said, rows(disk / "run")]))
+print(json.dumps([errors, rows(disk / "run")]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not offline.is_possible(), reason="Needs namespaces.")
 def test_a_full_disk_is_explained_and_loses_nothing(tmp_path):
     words = ["unshare", "-rm", sys.executable, "-c", FILL_THE_DISK, tmp_path]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    said, kept = json.loads(done.stdout)
-    assert said[0].endswith("on device). Make room, and --resume goes on from step 20.")
-    assert all("is full" in line for line in said)
+    errors, kept = json.loads(done.stdout)
+    assert errors[0].endswith("on device). Make room, and --resume goes on from step 20.")
+    assert all("is full" in line for line in errors)
     train(tmp_path / "whole", 400)
     assert kept == rows(tmp_path / "whole")
 
