@@ -32,6 +32,7 @@ setup(
         "narwhals>=2",
         "scipy",
         "tensorboard",
+        "threadpoolctl>=3",
         "tqdm",
     ],
     extras_require={

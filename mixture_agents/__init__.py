@@ -11,6 +11,13 @@ __getattr__, __dir__, __all__ = lazy.exports(
         "mixture.agent": ["MixtureAgent", "StaticMixtureAgent"],
         "mixture.exp3": ["Exp3MixtureAgent", "Exp3MixtureVariableCollection"],
         "mixture.adaptive": ["AdaptiveMixtureAgent"],
+        "mixture.predictive": ["PredictiveMixtureAgent"],
+        "bandits.models.agents": [
+            "ContextFreeBanditAgent",
+            "PooledLinearBanditAgent",
+            "BoostedTreesBanditAgent",
+            "KernelBanditAgent",
+        ],
         "bandits.models.ridge_agent": ["RidgeBanditAgent"],
         "self_play.policy": ["SelfPlayPolicy"],
         "self_play.openspiel_policy": ["load_openspiel_policy"],

@@ -1,4 +1,4 @@
-"""The default mixture: it needs no reward scale, horizon or tuning."""
+"""A mixer that compares rewards, and needs no reward scale, horizon or tuning."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from tf_agents.agents import TFAgent
 from tf_agents.trajectories import Trajectory
 
 from mixture_agents.mixture import duels, feedback
-from mixture_agents.mixture.agent import MixtureAgent
+from mixture_agents.mixture.agent import MixtureAgent, compilable_update
 from multi_component.errors import UserError
 
 # A sub-agent that learns only from its own rows cannot improve unless it is given some.
@@ -44,9 +44,9 @@ class AdaptiveMixtureAgent(MixtureAgent):
         if not count:
             raise UserError("A mixture needs at least one sub-agent.")
         self._scalarize = scalarize
-        self._moments = _zeros([len(duels.MEMORIES), count, count, 4])
-        self._decisions = _zeros([])
-        self._origin = _zeros([])
+        self._moments = zeros([len(duels.MEMORIES), count, count, 4])
+        self._decisions = zeros([])
+        self._origin = zeros([])
         self._probabilities = tf.Variable(tf.fill([count], 1 / count), trainable=False)
         super().__init__(
             tfp.distributions.Categorical(probs=self._probabilities),
@@ -57,8 +57,18 @@ class AdaptiveMixtureAgent(MixtureAgent):
             emit_propensity=True,
         )
 
+    @compilable_update
     def _update_mixture_distribution(self, experience: Trajectory) -> None:
         batch = feedback.read(experience, self.mixture_probabilities(), self._scalarize)
+        self._probabilities.assign(tf.cast(self._with_exploration(*self._duel(batch)), tf.float32))
+
+    def _duel(
+        self, batch: feedback.Feedback, asked: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Adds rows to the duels. Returns `duels.win_probabilities`, and the decisions so far.
+
+        A sub-agent takes no part in the rows where the `[N, K]` `asked` is 0.
+        """
         before = self._decisions.read_value()
         added = tf.reduce_sum(tf.sign(batch.weight))
         # Measured from the first reward seen, so that a large offset costs no precision.
@@ -67,16 +77,22 @@ class AdaptiveMixtureAgent(MixtureAgent):
         # An action is played more when others propose it too. This weight undoes that, and
         # unlike 1 / propensity it is at most about 1.
         credit = batch.proposed * batch.probabilities * (batch.weight / batch.propensity)[:, None]
+        proposed = batch.proposed
+        if asked is not None:
+            credit, proposed = credit * asked, tf.maximum(proposed, 1 - asked)
         moments = duels.fading(before, added)[:, None, None, None] * self._moments
-        moments += duels.moments(batch.reward - origin, credit, batch.proposed)
-        sharing = map(self._learns_from_all_rows, range(len(self._agents)))
-        need = tf.constant([_NEED_SHARING if s else _NEED_ALONE for s in sharing], tf.float64)
-        probabilities = duels.with_exploration(duels.chances(moments), need, before + added)
+        moments += duels.moments(batch.reward - origin, credit, proposed)
         self._origin.assign(origin)
         self._moments.assign(moments)
         self._decisions.assign_add(added)
-        self._probabilities.assign(tf.cast(probabilities, tf.float32))
+        return duels.win_probabilities(moments), before + added
+
+    def _with_exploration(self, best: tf.Tensor, decisions: tf.Tensor) -> tf.Tensor:
+        sharing = map(self._learns_from_all_rows, range(len(self._agents)))
+        need = tf.constant([_NEED_SHARING if s else _NEED_ALONE for s in sharing], tf.float64)
+        return duels.with_exploration(best, need, decisions)
 
 
-def _zeros(shape: Any) -> tf.Variable:
+def zeros(shape: Any) -> tf.Variable:
+    """A float64 variable for a mixer's state."""
     return tf.Variable(tf.zeros(shape, tf.float64), trainable=False)

@@ -9,13 +9,12 @@ import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
-from tf_agents.bandits import agents as stock
 from tf_agents.policies import EpsilonGreedyPolicy, TFPolicy
 from tf_agents.policies.greedy_policy import GreedyPolicy
 from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
-from mixture_agents.mixture import routing, rows
+from mixture_agents.mixture import capabilities, routing, rows
 from mixture_agents.mixture.policy import (
     EXPLORED,
     MIXTURE_AGENT_ID,
@@ -25,18 +24,9 @@ from mixture_agents.mixture.policy import (
     UNNAMED,
     MixturePolicy,
 )
-from mixture_agents.mixture.rows import Rows
-from multi_component.agent import is_compilable
+from mixture_agents.mixture.rows import FlatExperience
+from multi_component.agent import Component, is_compilable
 from multi_component.errors import UserError
-
-# These fit a model of the reward, so they can learn from an action that another agent chose.
-_STOCK_OFF_POLICY = (
-    stock.bernoulli_thompson_sampling_agent.BernoulliThompsonSamplingAgent,
-    stock.greedy_multi_objective_neural_agent.GreedyMultiObjectiveNeuralAgent,
-    stock.greedy_reward_prediction_agent.GreedyRewardPredictionAgent,
-    stock.linear_bandit_agent.LinearBanditAgent,
-    stock.neural_linucb_agent.NeuralLinUCBAgent,
-)
 
 
 class SubAgentLoss(NamedTuple):
@@ -44,6 +34,12 @@ class SubAgentLoss(NamedTuple):
 
     loss: tf.Tensor
     rows: tf.Tensor
+
+
+def compilable_update(update: Any) -> Any:
+    """Declares a mixer's update `Compilable`. A subclass that overrides it has promised nothing."""
+    update.compilable = True
+    return update
 
 
 @gin.configurable("RoutedMixtureAgent", module="mixture_agents")
@@ -80,13 +76,14 @@ class MixtureAgent(TFAgent):
         self._mixture_distribution = mixture_distribution
         self._agents = list(agents)
         self._agent_names = _distinct_names(agents)
-        self._is_off_policy = tuple(_is_off_policy(agent) for agent in agents)
+        self._is_off_policy = tuple(map(capabilities.is_off_policy, agents))
         self._share_rows = share_rows
         # Both policies log alike: the stock trainer builds its buffer from `policy`'s spec.
         logs = emit_propensity or exploration_floor > 0
+        alike: dict[str, Any] = {"emit_propensity": logs, "skippable": self._skippable()}
         policy, collect_policy = (
-            MixturePolicy(mixture_distribution, parts, exploration_floor=f, emit_propensity=logs)
-            for parts, f in [
+            MixturePolicy(mixture_distribution, parts, exploration_floor=floor, **alike)
+            for parts, floor in [
                 ([exploiting_policy(agent) for agent in agents], 0.0),
                 ([agent.collect_policy for agent in agents], exploration_floor),
             ]
@@ -107,9 +104,13 @@ class MixtureAgent(TFAgent):
 
     @property
     def compilable(self) -> bool:
-        # A user's mixer has made no promise about shapes or weights, unless it overrides this.
-        ours = type(self)._update_mixture_distribution.__module__.startswith("mixture_agents.")
-        return ours and all(is_compilable(agent) for agent in self._agents)
+        """Whether the mixer's update and every sub-agent declare that they may run under XLA."""
+        return all(map(is_compilable, [type(self)._update_mixture_distribution, *self._agents]))
+
+    @property
+    def components(self) -> dict[Any, Component]:
+        """Empty for a mixture that trains as a whole."""
+        return {}
 
     def mixture_probabilities(self) -> tf.Tensor:
         """Each sub-agent's chance of making the next decision, `[K]`."""
@@ -128,10 +129,21 @@ class MixtureAgent(TFAgent):
         for agent in self._agents:
             agent.initialize()
 
+    def _skippable(self) -> list[int]:
+        """The sub-agents that the policies do not ask while their probability is 0."""
+        return []
+
+    def _before_learning(self, data: FlatExperience) -> None:
+        """Shows the mixer the checked rows while they are still new to the sub-agents."""
+
     def _train(self, experience: Any, weights: Any = None) -> LossInfo:
+        return self._learn(experience, weights, lambda agent, *args: agent.train(*args))
+
+    def _learn(self, experience: Any, weights: Any, train: Callable[..., LossInfo]) -> LossInfo:
         experience = rows.as_trajectory(experience)
         data, refusal = rows.screen(rows.flatten(experience, weights), len(self._agents))
-        info = self._apply(data, weights is not None, lambda agent, *args: agent.train(*args))
+        self._before_learning(data)
+        info = self._apply(data, weights is not None, train)
         if weights is not None:
             weight = tf.reshape(data.weight, tf.shape(experience.step_type))
             logged = {**experience.policy_info, rows.ROW_WEIGHT: weight}
@@ -150,7 +162,9 @@ class MixtureAgent(TFAgent):
             data, weights is not None, lambda agent, *args: agent.loss(*args, training=training)
         )
 
-    def _apply(self, data: Rows, weighted: bool, call: Callable[..., LossInfo]) -> LossInfo:
+    def _apply(
+        self, data: FlatExperience, weighted: bool, call: Callable[..., LossInfo]
+    ) -> LossInfo:
         """Runs `call(agent, experience, weights)` for each sub-agent on its rows."""
         parts, shared = {}, self.collect_policy.shares_info_spec and REPLAYED not in data.info
         for index, (name, agent) in enumerate(self.sub_agents.items()):
@@ -164,7 +178,7 @@ class MixtureAgent(TFAgent):
     def _learns_from_all_rows(self, index: int) -> bool:
         return self._share_rows and self._is_off_policy[index]
 
-    def _rows_of(self, index: int, data: Rows) -> tf.Tensor:
+    def _rows_of(self, index: int, data: FlatExperience) -> tf.Tensor:
         mask, ids = data.weight > 0, data.info[MIXTURE_AGENT_ID]
         if not self._learns_from_all_rows(index):
             mask &= (ids == index) | (ids == UNNAMED) if REPLAYED in data.info else ids == index
@@ -179,6 +193,7 @@ class MixtureAgent(TFAgent):
 class StaticMixtureAgent(MixtureAgent):
     """A mixture whose probabilities never change. It takes `MixtureAgent`'s arguments."""
 
+    @compilable_update
     def _update_mixture_distribution(self, experience: Trajectory) -> None:
         del experience
 
@@ -191,15 +206,19 @@ def exploiting_policy(agent: TFAgent) -> TFPolicy:
 
 
 def _on_rows(
-    agent: TFAgent, data: Rows, mask: tf.Tensor, weighted: bool, call: Callable[..., LossInfo]
+    agent: TFAgent,
+    data: FlatExperience,
+    mask: tf.Tensor,
+    weighted: bool,
+    call: Callable[..., LossInfo],
 ) -> tf.Tensor:
-    def loss(part: Rows, weights: tf.Tensor | None) -> tf.Tensor:
+    def loss(part: FlatExperience, weights: tf.Tensor | None) -> tf.Tensor:
         experience, spec = part.as_single_steps(), agent.training_data_spec
         if isinstance(spec, Trajectory):  # Per-arm agents train without the arms' observations.
             experience = nest_utils.prune_extra_keys(spec, experience)
         return tf.reduce_sum(tf.cast(call(agent, experience, weights).loss, tf.float32))
 
-    if is_compilable(agent):
+    if capabilities.masks_rows(agent):
         return loss(data, tf.where(mask, data.weight, 0.0))
 
     # A weight of 0 does not freeze a stock agent: Adam still moves, and LinUCB still forgets.
@@ -214,10 +233,6 @@ def _categorical(probabilities: Sequence[float]) -> tfp.distributions.Categorica
     if not (min(probabilities, default=-1) >= 0 and abs(sum(probabilities) - 1) < 1e-3):
         raise UserError(f"mixture_distribution must be chances that sum to 1; got {probabilities}.")
     return tfp.distributions.Categorical(probs=list(map(float, probabilities)))
-
-
-def _is_off_policy(agent: TFAgent) -> bool:
-    return getattr(agent, "off_policy", isinstance(agent, _STOCK_OFF_POLICY)) is True
 
 
 def _distinct_names(agents: Sequence[TFAgent]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ _CONTRADICTION = 4.0  # Standard errors.
 _EXPLORATION_RANGE = (0.01, 0.5)
 
 
-class Estimate(NamedTuple):
+class Summary(NamedTuple):
     mean: tf.Tensor
     variance: tf.Tensor
     count: tf.Tensor
@@ -33,25 +33,27 @@ def moments(reward: tf.Tensor, credit: tf.Tensor, proposed: tf.Tensor) -> tf.Ten
 
 
 def fading(before: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
-    """`[L]` factors for `added` decisions after `before`.
-
-    No memory outlasts about half the run, since sub-agents improve and early rows mislead.
-    """
-    by_age = tf.square(tf.math.divide_no_nan(before, before + added))
-    return tf.minimum(tf.exp(-added / tf.constant(MEMORIES, tf.float64)), by_age)
+    """`[L]` factors for `added` decisions after `before`."""
+    by_memory = tf.exp(-added / tf.constant(MEMORIES, tf.float64))
+    return tf.minimum(by_memory, fading_by_age(before, added))
 
 
-def estimate(sums: tf.Tensor) -> Estimate:
+def fading_by_age(before: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
+    """No memory outlasts about half the run, since sub-agents improve and early rows mislead."""
+    return tf.square(tf.math.divide_no_nan(before, before + added))
+
+
+def summarize(sums: tf.Tensor) -> Summary:
     """The weighted mean and variance, and the effective number of rows."""
     weight, weight_squared, total, total_squared = tf.unstack(sums, axis=-1)
     mean = _divide(total, weight)
     variance = tf.maximum(_divide(total_squared, weight) - mean * mean, 0)
-    return Estimate(mean, variance, _divide(weight * weight, weight_squared))
+    return Summary(mean, variance, _divide(weight * weight, weight_squared))
 
 
-def settled(sums: tf.Tensor, variance: tf.Tensor) -> Estimate:
+def settled(sums: tf.Tensor, variance: tf.Tensor) -> Summary:
     """`[K, K]`: each side's estimate from its longest memory that no shorter one contradicts."""
-    each = estimate(sums)
+    each = summarize(sums)
     # Axis 0 is the memory on trial, and axis 1 the witness.
     gap = tf.square(each.mean[:, None] - each.mean[None]) * each.count[None]
     allowed = _CONTRADICTION**2 * tf.maximum(variance, each.variance)[None]
@@ -60,14 +62,14 @@ def settled(sums: tf.Tensor, variance: tf.Tensor) -> Estimate:
     contradicted = tf.reduce_any((gap > allowed) & shorter, axis=1)
     first = tf.reduce_min(tf.where(contradicted, memory[:, None, None], len(MEMORIES)), axis=0)
     kept = tf.cast(memory[:, None, None] == first - 1, tf.float64)
-    return Estimate(*(tf.reduce_sum(kept * value, axis=0) for value in each))
+    return Summary(*(tf.reduce_sum(kept * value, axis=0) for value in each))
 
 
-def chances(sums: tf.Tensor) -> tf.Tensor:
+def win_probabilities(sums: tf.Tensor) -> tf.Tensor:
     """`[K]`, summing to 1: in proportion to each one's chance of winning its hardest duel."""
-    variance = estimate(sums[-1] + tf.transpose(sums[-1], [1, 0, 2])).variance
+    variance = summarize(sums[-1] + tf.transpose(sums[-1], [1, 0, 2])).variance
     side = settled(sums, variance)
-    rival = Estimate(*(tf.transpose(value) for value in side))
+    rival = Summary(*(tf.transpose(value) for value in side))
     count = _divide(side.count * rival.count, side.count + rival.count)
     variance = tf.maximum(variance, tf.maximum(side.variance, rival.variance))
     score = (side.mean - rival.mean) * tf.sqrt(_divide(count, variance))

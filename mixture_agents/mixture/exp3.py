@@ -10,7 +10,7 @@ from tf_agents.bandits.agents.exp3_mixture_agent import Exp3MixtureVariableColle
 from tf_agents.trajectories import Trajectory
 
 from mixture_agents.mixture import feedback
-from mixture_agents.mixture.agent import MixtureAgent
+from mixture_agents.mixture.agent import MixtureAgent, compilable_update
 from multi_component.errors import UserError
 
 _RECENTRE_BEYOND = 1e6
@@ -83,6 +83,7 @@ class Exp3MixtureAgent(MixtureAgent):
             emit_propensity=True,
         )
 
+    @compilable_update
     def _update_mixture_distribution(self, experience: Trajectory) -> None:
         state = self._variable_collection
         batch = feedback.read(experience, self.mixture_probabilities(), self._scalarize)

@@ -13,11 +13,11 @@ from mixture_agents.mixture import policy, rows
 Scalarize = Callable[[Any], tf.Tensor]
 
 # Importance weights divide by logged probabilities; this keeps them finite.
-_LEAST_PROBABILITY = 1e-6
+LEAST_PROBABILITY = 1e-6
 
 
 class Feedback(NamedTuple):
-    """N decisions among K sub-agents, in float64. Rows of weight 0 have reward 0.
+    """N decisions among K sub-agents, in float64. FlatExperience of weight 0 have reward 0.
 
     In a replayed log no sub-agent was drawn. Each that proposes the played action counts as
     chosen `1 / propensity` times, and the probabilities are all 1.
@@ -55,7 +55,7 @@ def read(experience: Trajectory, current: tf.Tensor, scalarize: Scalarize | None
         return tf.cast(data.info.get(key, default), tf.float64)
 
     def probability(value: tf.Tensor) -> tf.Tensor:
-        return tf.where(value >= _LEAST_PROBABILITY, value, tf.cast(_LEAST_PROBABILITY, tf.float64))
+        return tf.where(value >= LEAST_PROBABILITY, value, tf.cast(LEAST_PROBABILITY, tf.float64))
 
     drawn = tf.one_hot(data.info[policy.MIXTURE_AGENT_ID], current.shape[0], dtype=tf.float64)
     probabilities = probability(logged(policy.MIXTURE_PROBABILITIES, current) + 0 * drawn)

@@ -1,5 +1,6 @@
 """A policy that routes each decision to one of several sub-policies."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import tensorflow_probability as tfp
 from tf_agents.bandits.policies.constraints import construct_mask_from_multiple_sources
 from tf_agents.policies import TFPolicy
 from tf_agents.policies.utils import get_num_actions_from_tensor_spec, has_chosen_arm_features
-from tf_agents.specs import BoundedTensorSpec
+from tf_agents.specs import BoundedTensorSpec, zero_spec_nest
 from tf_agents.specs.bandit_spec_utils import PER_ARM_FEATURE_KEY
 from tf_agents.trajectories import PolicyStep, TimeStep
 
@@ -46,6 +47,8 @@ class MixturePolicy(TFPolicy):
       name: The module's name.
       exploration_floor: The chance of playing a uniformly random legal arm instead.
       emit_propensity: Whether to log the entries above. A floor turns it on.
+      skippable: The positions of sub-policies that are not asked while their probability is 0.
+        They then repeat another one's proposal, with an info of zeros.
     """
 
     takes_stateless_seed = True
@@ -58,11 +61,15 @@ class MixturePolicy(TFPolicy):
         *,
         exploration_floor: float = 0.0,
         emit_propensity: bool = False,
+        skippable: Sequence[int] = (),
     ) -> None:
         _check(mixture_distribution, policies, exploration_floor)
         self._mixture_distribution = mixture_distribution
         self._policies = list(policies)
         self._floor = float(exploration_floor)
+        self._skippable = frozenset(skippable)
+        if not self._skippable < set(range(len(policies))):
+            raise UserError(f"skippable must name some sub-policies, not all; got {skippable}.")
         self._emit_propensity = emit_propensity or exploration_floor > 0
         first = policies[0]
         self.shares_info_spec = all(_same_specs(p.info_spec, first.info_spec) for p in policies)
@@ -123,10 +130,24 @@ class MixturePolicy(TFPolicy):
     def _steps(
         self, time_step: TimeStep, policy_state: Any, seed: Any, stateless: tf.Tensor
     ) -> list[PolicyStep]:
-        return [
-            policy.action(time_step, state, seed=_sub_seed(policy, index, seed, stateless))
-            for index, (policy, state) in enumerate(self._with_states(policy_state))
-        ]
+        parts, steps = self._with_states(policy_state), dict[int, PolicyStep]()
+
+        def ask(index: int) -> PolicyStep:
+            policy, state = parts[index]
+            return policy.action(time_step, state, seed=_sub_seed(policy, index, seed, stateless))
+
+        def skip(index: int) -> PolicyStep:
+            policy, state = parts[index]
+            info = zero_spec_nest(policy.info_spec, [self._rows(time_step)])
+            return PolicyStep(next(iter(steps.values())).action, state, info)
+
+        for index in sorted(range(len(parts)), key=self._skippable.__contains__):
+            if index in self._skippable:
+                branches = (functools.partial(branch, index) for branch in (ask, skip))
+                steps[index] = tf.cond(self._probabilities()[index] > 0, *branches)
+            else:
+                steps[index] = ask(index)
+        return [steps[index] for index in range(len(parts))]
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         stateless = seeding.resolve(seed)

@@ -12,7 +12,7 @@ from multi_component.errors import UserError
 ROW_WEIGHT = "row_weight"
 
 
-class Rows(NamedTuple):
+class FlatExperience(NamedTuple):
     """`N = B * T` decisions. A row that must not be learnt from has weight 0."""
 
     observation: Any
@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     info: Any
     weight: tf.Tensor
 
-    def keep(self, mask: tf.Tensor) -> "Rows":
+    def keep(self, mask: tf.Tensor) -> "FlatExperience":
         indices = tf.where(mask)[:, 0]
         return tf.nest.map_structure(lambda leaf: tf.gather(leaf, indices), self)
 
@@ -41,7 +41,7 @@ def as_trajectory(experience: Any) -> Trajectory:
     return experience
 
 
-def flatten(experience: Trajectory, weights: Any = None) -> Rows:
+def flatten(experience: Trajectory, weights: Any = None) -> FlatExperience:
     """Flattens `[B, T]` experience. `weights` may be a scalar, `[B]`, `[B, T]` or `[B * T]`."""
     outer = experience.step_type.shape
     if len(outer) != 2:
@@ -63,7 +63,7 @@ def flatten(experience: Trajectory, weights: Any = None) -> Rows:
     if isinstance(data.policy_info, dict):
         weight *= data.policy_info.get(ROW_WEIGHT, 1.0)
     weight = tf.where(boundary, 0.0, weight)
-    return Rows(data.observation, data.action, data.reward, data.policy_info, weight)
+    return FlatExperience(data.observation, data.action, data.reward, data.policy_info, weight)
 
 
 def _per_row(weights: Any, outer: tf.TensorShape, count: Any) -> tf.Tensor:
@@ -77,8 +77,8 @@ def _per_row(weights: Any, outer: tf.TensorShape, count: Any) -> tf.Tensor:
 
 
 def screen(
-    rows: Rows, agents: int | None = None, arms: int | None = None
-) -> tuple[Rows, tf.Tensor]:
+    rows: FlatExperience, agents: int | None = None, arms: int | None = None
+) -> tuple[FlatExperience, tf.Tensor]:
     """Refuses a batch that would do harm, before anything has learnt from it.
 
     XLA drops assertions. So a refused batch also has all its weights set to 0, and the second

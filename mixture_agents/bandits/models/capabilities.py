@@ -1,17 +1,12 @@
 """What a sub-agent may offer beyond TF-Agents' interface."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
-import tensorflow as tf
 
+from mixture_agents.mixture.capabilities import RewardModel
 
-@runtime_checkable
-class RewardModel(Protocol):
-    """An agent that predicts each arm's reward."""
-
-    def predicted_rewards(self, observation: Any) -> tf.Tensor:
-        """`[B, A]` expected rewards, in the rewards' units."""
+__all__ = ["RewardModel", "SelfScaling"]
 
 
 @runtime_checkable

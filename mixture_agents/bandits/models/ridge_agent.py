@@ -40,6 +40,7 @@ class RidgeBanditAgent(TFAgent):
       emit_policy_info: Any of `predicted_rewards_mean`, `_optimistic` and `_sampled`.
       observation_and_action_constraint_splitter: Splits an observation into context and mask.
       name: The module's name, which a mixture reports it under.
+      seed: For the random features. By default they follow TensorFlow's global seed.
     """
 
     compilable = True
@@ -61,6 +62,7 @@ class RidgeBanditAgent(TFAgent):
         emit_policy_info: Sequence[str] = (),
         observation_and_action_constraint_splitter: Any = None,
         name: str | None = None,
+        seed: int | None = None,
     ) -> None:
         tf.Module.__init__(self, name=name)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -90,6 +92,7 @@ class RidgeBanditAgent(TFAgent):
             length_scale=length_scale,
             splitter=observation_and_action_constraint_splitter,
             arm_features=arm_features,
+            seed=seed,
         )
         policy, collect_policy = (
             RidgePolicy(time_step_spec, action_spec, self._model, each, alpha, emit_policy_info)
@@ -145,7 +148,9 @@ class RidgeBanditAgent(TFAgent):
         self.train_step_counter.assign_add(tf.cast(active, tf.int64))
         return LossInfo(loss + refusal, ())
 
-    def _weighted(self, data: rows.Rows) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _weighted(
+        self, data: rows.FlatExperience
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
         """Features, arms and rewards, scaled by the weights' roots, and which rows count."""
         used, root = data.weight > 0, tf.sqrt(tf.cast(data.weight, tf.float64))
         zero = tf.zeros([], tf.float64)

@@ -37,6 +37,7 @@ class RidgeModel(tf.Module):
         length_scale: float,
         splitter: Any,
         arm_features: Any,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
         self.splitter = splitter
@@ -56,8 +57,14 @@ class RidgeModel(tf.Module):
         self.sums = tf.Variable(tf.zeros_like(prior[:, 0]), trainable=False, name="sums")
         self._frequencies = None
         if pairs:
-            draws = tf.random.normal([sum(self._sizes), pairs], dtype=tf.float64) / length_scale
-            self._frequencies = tf.Variable(draws, trainable=False, name="frequencies")
+            shape = [sum(self._sizes), pairs]
+            if seed is None:
+                draws = tf.random.normal(shape, dtype=tf.float64)
+            else:
+                draws = np.random.default_rng(seed).normal(size=shape)
+            self._frequencies = tf.Variable(
+                draws / length_scale, trainable=False, name="frequencies"
+            )
         self._penalty, self._arm_features = tikhonov_weight, None
         if arm_features is not None:
             z = np.asarray(arm_features, np.float64)

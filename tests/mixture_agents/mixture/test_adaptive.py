@@ -34,7 +34,7 @@ def test_a_duel_keeps_only_the_rows_where_the_two_disagree():
 def test_chances_by_hand():
     # Means 0.6 and 0.4 on 50 rows each, pooled variance 0.25: z = 0.2 / 0.1 = 2.
     sums = f64([[[0] * 4, [50, 50, 30, 30]], [[50, 50, 20, 20], [0] * 4]])
-    chances = duels.chances(tf.stack([sums] * len(duels.MEMORIES)))
+    chances = duels.win_probabilities(tf.stack([sums] * len(duels.MEMORIES)))
     np.testing.assert_allclose(chances, [0.97725, 0.02275], atol=1e-5)
 
 

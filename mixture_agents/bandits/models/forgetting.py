@@ -1,0 +1,80 @@
+"""A pooled regression that chooses how many rows to remember."""
+
+import numpy as np
+
+from mixture_agents.bandits.models.estimator import Batch, padded
+from mixture_agents.bandits.models.pooled_estimator import PooledEstimator
+
+_ALARM = 12.0  # A log likelihood ratio.
+_KEPT_AT_RESTART = 0.005
+_LEAST_MEMORY, _MOST_MEMORY = 200.0, 2.0  # In rows, and as a multiple of the rows seen.
+_MEMORY_STEP = 0.15
+_TREND_ROWS = 0.4  # As a share of the rows remembered.
+
+
+def cusum(start: float, increments: np.ndarray) -> np.ndarray:
+    """Page's statistic after each increment: `S = max(S + increment, 0)`."""
+    totals = start + np.cumsum(increments)
+    return totals - np.minimum(np.minimum.accumulate(totals), 0)
+
+
+class ForgettingEstimator(PooledEstimator):
+    """Rows fade with age, and nearly all are dropped after an abrupt change.
+
+    Both are judged on rows that have not been learnt yet. If their errors go on in the direction
+    in which the coefficients have lately moved, the model lags, and the memory is shortened;
+    otherwise it is lengthened. If the mean over the arms predicts them better than the played
+    arm's model does, what was learnt is worthless, and learning starts again.
+
+    Attributes:
+      memory: The rows over which a row's weight falls by a factor of e.
+      trailing: A moving average of `weights`.
+      lag: The sums of `error * movement` and of `movement^2` since the last fit.
+      alarm: The CUSUM statistic of an abrupt change.
+    """
+
+    def __init__(self, arm_features: np.ndarray | None, seed: int) -> None:
+        super().__init__(arm_features, seed)
+        self.memory, self.seen = _LEAST_MEMORY, 0
+        self.trailing, self.lag, self.alarm = np.zeros((0, 1)), np.zeros(2), 0.0
+
+    def add(self, batch: Batch) -> None:
+        if self.parameters["units"][1]:
+            self._watch(batch)
+        self.seen += len(batch.arm)
+        super().add(batch)
+
+    def refit(self) -> None:
+        added, (along, squares) = self.unfitted, self.lag
+        score = np.clip(along / np.sqrt(squares * self.noise), -4, 4) if squares else 0.0
+        memory = self.memory * np.exp(-_MEMORY_STEP * score) + added
+        self.memory = float(max(min(memory, _MOST_MEMORY * self.seen), _LEAST_MEMORY))
+        self.lag = np.zeros(2)
+        super().refit()
+        step = -np.expm1(-added / (_TREND_ROWS * self.rows)) if self.rows else 1
+        self.trailing = padded(self.trailing, *self.weights.shape)
+        self.trailing += step * (self.weights - self.trailing)
+        self._fade(np.exp(-added / self.memory))
+
+    def _watch(self, batch: Batch) -> None:
+        def played(weights: np.ndarray) -> np.ndarray:
+            return np.einsum("nd,nd->n", batch.features, weights[batch.arm]) / std
+
+        std = self.parameters["units"][1]
+        error = batch.reward / std - played(self.weights)
+        moved = self.weights - padded(self.trailing, *self.weights.shape)
+        movement = played(moved - moved.mean(axis=0))
+        self.lag += [error @ movement, movement @ movement]
+        advantage = played(self.weights - self.weights.mean(axis=0))
+        ratios = (error**2 - (error + advantage) ** 2) / (2 * self.noise)
+        alarms = cusum(self.alarm, np.minimum(ratios, 1))
+        self.alarm = float(alarms[-1])
+        if alarms.max() > _ALARM:
+            self._fade(_KEPT_AT_RESTART)
+            self.alarm, self.lag = 0.0, np.zeros(2)
+
+    def _fade(self, factor: float) -> None:
+        self.gram *= factor
+        self.moment *= factor
+        self.squares *= factor
+        self.rows *= factor

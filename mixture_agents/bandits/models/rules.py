@@ -1,0 +1,107 @@
+"""The nodes of boosted trees, as rules: conjunctions of thresholds on the features."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+DEPTH = 4
+_SIGNIFICANT = 14.0  # The squared error that a split must remove, in variances of the noise.
+_SETTINGS = {
+    "objective": "regression",
+    "learning_rate": 0.7,
+    "num_leaves": 10,
+    "max_depth": DEPTH,
+    "min_gain_to_split": 4.0,
+    "min_data_in_leaf": 3,
+    "min_sum_hessian_in_leaf": 3,
+    "lambda_l2": 0.0,
+    "max_bin": 63,
+    "min_data_in_bin": 1,
+    "bin_construct_sample_cnt": 2000,
+    "feature_pre_filter": False,
+    "force_col_wise": True,
+    "deterministic": True,
+    "num_threads": 1,
+    "verbosity": -1,
+}
+
+
+class Condition(NamedTuple):
+    """Holds where `(x[feature] > threshold) == above`."""
+
+    feature: int
+    threshold: float
+    above: bool
+
+
+class Task(NamedTuple):
+    """One boosted model: its rows, their targets in stds of the noise, and its most trees."""
+
+    rows: np.ndarray
+    target: np.ndarray
+    trees: int
+
+
+Rule = tuple[Condition, ...]
+_ALWAYS = Condition(0, -np.inf, True)
+
+
+def as_arrays(rules: list[Rule]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `[DEPTH, R]` features, thresholds and sides."""
+    table = np.array([[*rule, *[_ALWAYS] * (DEPTH - len(rule))] for rule in rules], np.float64)
+    feature, threshold, above = table.reshape(-1, DEPTH, 3).T
+    return feature.astype(np.int64), threshold.astype(np.float32), above > 0
+
+
+def encode(features: np.ndarray, linear: np.ndarray, rules: list[Rule]) -> np.ndarray:
+    """`[N, L + R]`: the `[L]` `linear` ones of `[N, D]` features, then 1 where each rule holds."""
+    feature, threshold, above = as_arrays(rules)
+    needed, place = np.unique(np.append(feature, linear), return_inverse=True)
+    columns = features.T[needed]
+    tested = columns[place[: feature.size].reshape(feature.shape)]
+    holds = ((tested > threshold[..., None]) == above[..., None]).all(axis=0)
+    return np.concatenate([columns[place[feature.size :]], holds]).T
+
+
+def of_tree(node: dict[str, Any], path: Rule = ()) -> Iterator[tuple[float, Rule]]:
+    """The nodes of a dumped LightGBM tree, each with the largest gain at or below its parent.
+
+    A split that only prepares an interaction so gets the gain of the split that completes it.
+    """
+    if "split_feature" in node:
+        sides = [
+            (child, _joined(path, Condition(node["split_feature"], node["threshold"], above)))
+            for above, child in [(False, node["left_child"]), (True, node["right_child"])]
+        ]
+        below = [found for child, rule in sides for found in of_tree(child, rule)]
+        gain = max([node["split_gain"], *(gain for gain, _ in below)])
+        yield from ((gain, rule) for _, rule in sides[: 2 if path else 1])
+        yield from below
+
+
+def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Rule]:
+    """The significant rules of the tasks' trees, the best first, for `[N, D]` features."""
+    import lightgbm  # Only here: it is slow to import, and acting does not need it.
+
+    data = lightgbm.Dataset(features, np.zeros(len(weight)), params=_SETTINGS).construct()
+    found: list[tuple[float, Rule]] = []
+    for rows, target, trees in tasks:
+        part = data.subset(rows.tolist()).construct().set_label(target).set_weight(weight[rows])
+        booster = lightgbm.Booster(_SETTINGS, part)
+        for index in range(trees):
+            if booster.update():
+                break
+            (tree,) = booster.dump_model(1, index)["tree_info"]
+            nodes = [node for node in of_tree(tree["tree_structure"]) if node[0] > _SIGNIFICANT]
+            found += nodes
+            if not nodes:
+                break
+    return list(dict.fromkeys(rule for _, rule in sorted(found, key=lambda node: -node[0])))
+
+
+def _joined(path: Rule, condition: Condition) -> Rule:
+    """Sorted, and without a condition that the new one tightens, so that equal rules are equal."""
+    side = (condition.feature, condition.above)
+    kept = [other for other in path if (other.feature, other.above) != side]
+    return tuple(sorted([*kept, condition]))

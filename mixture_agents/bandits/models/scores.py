@@ -1,0 +1,85 @@
+"""The TensorFlow side of a sub-agent: each arm's score, from an `Estimator`'s parameters."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Std = Callable[[], tf.Tensor]
+
+
+class Scores(tf.Module):
+    """Holds the parameters in variables of any size, so that they can grow without a new trace.
+
+    Args:
+      parameters: The arrays to start from.
+      arms: The number of arms.
+    """
+
+    def __init__(self, parameters: Mapping[str, np.ndarray], arms: int) -> None:
+        super().__init__()
+        self.arms = arms
+        self.parameters = {
+            name: tf.Variable(value, shape=[None] * value.ndim, trainable=False, name=name)
+            for name, value in parameters.items()
+        }
+
+    def assign(self, parameters: Mapping[str, Any]) -> None:
+        for name, variable in self.parameters.items():
+            variable.assign(parameters[name], read_value=False)
+
+    @abc.abstractmethod
+    def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
+        """`[B, A]` standardised means for `[B, D]` features, and a function that gives stds."""
+
+
+class LinearScores(Scores):
+    """The features that are `used`, after a constant, times `weights`.
+
+    The std is the length of their products with the `[M, U, A]` `roots`.
+    """
+
+    def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
+        x = tf.pad(self._inputs(features), [[0, 0], [1, 0]], constant_values=1)
+
+        def std() -> tf.Tensor:
+            return tf.math.reduce_euclidean_norm(tf.matmul(x, self.parameters["roots"]), axis=0)
+
+        return tf.matmul(x, self.parameters["weights"]), std
+
+    def _inputs(self, features: tf.Tensor) -> tf.Tensor:
+        return _columns(features, self.parameters["used"])
+
+
+class RuleScores(LinearScores):
+    """`LinearScores` with a further feature for each rule, as in `rules.encode`."""
+
+    def _inputs(self, features: tf.Tensor) -> tf.Tensor:
+        rules = self.parameters
+        above = _columns(features, rules["feature"]) > rules["threshold"]
+        holds = tf.reduce_all(tf.equal(above, rules["above"]), axis=1)
+        return tf.concat([super()._inputs(features), tf.cast(holds, tf.float32)], axis=1)
+
+
+class KernelScores(Scores):
+    """The means of `kernel`. The std is that which an arm's nearest point alone would leave."""
+
+    def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
+        known = {name: variable.value() for name, variable in self.parameters.items()}
+        x, points = features[:, : tf.size(known["center"])] - known["center"], known["points"]
+        lengths = tf.reduce_sum(tf.square(points), 1, True) + tf.reduce_sum(tf.square(x), 1)
+        distances = tf.nn.relu(lengths - 2 * tf.matmul(points, x, transpose_b=True))
+        kernel = tf.math.reciprocal(1 + known["sharpness"] * distances)
+        terms = kernel * tf.expand_dims(known["coefficients"], 1)
+
+        def std() -> tf.Tensor:
+            nearest = tf.nn.relu(tf.math.unsorted_segment_max(kernel, known["arm"], self.arms))
+            return tf.transpose(tf.sqrt(1 - tf.square(nearest)))
+
+        return tf.transpose(tf.math.unsorted_segment_sum(terms, known["arm"], self.arms)), std
+
+
+def _columns(features: tf.Tensor, indices: tf.Variable) -> tf.Tensor:
+    return tf.gather(features, indices, axis=1)
