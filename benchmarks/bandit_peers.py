@@ -21,7 +21,8 @@ from tf_agents.bandits.agents import linear_thompson_sampling_agent as thompson_
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import restart, time_step_spec, trajectory
 
-from mixture_agents.data.encoding import Encoder
+from mixture_agents.data import fitting
+from mixture_agents.data.encoder import Encoder
 from mixture_agents.data.table import arms_of, classes_of, read_table
 from mixture_agents.data.table_format import TableFormat
 
@@ -31,9 +32,10 @@ Play = Callable[[int], float]
 def load(path: Path, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The features and the order of rows that a run with this seed sees."""
     table = read_table(path, "label", TableFormat())
-    order = np.random.default_rng(seed).permutation(table.rows)
+    order = np.random.default_rng(seed).permutation(table.contexts.rows)
     arms = arms_of(table.labels, classes_of(table.labels, TableFormat()))
-    return Encoder.fit(table, match_case=False).encode_rows(table, order), arms[order]
+    encoding = fitting.fit(table.contexts, False, fitting.MAX_OPTIONAL_FEATURES).encoding
+    return Encoder(encoding).encode(table.contexts.take(order)), arms[order]
 
 
 def stock_sub_agents(features: np.ndarray, arms: np.ndarray) -> list[TFAgent]:

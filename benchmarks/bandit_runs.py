@@ -5,6 +5,7 @@ from pathlib import Path
 import gin
 
 from mixture_agents.bandits.experiment import TableExperiment
+from mixture_agents.data.table_format import TableFormat
 from multi_component import seeding
 from multi_component.harness import config
 from multi_component.harness.experiment import Setup
@@ -21,4 +22,6 @@ def shipped(table: Path | None, seed: int, *bindings: str) -> TableExperiment:
     config.parse(["mixture.gin"], bindings, {})
     seeding.seed_everything(seed)
     problem = Problem(data=table and str(table), label="label")
-    return TableExperiment(Setup(problem, seed, steps=0, log=lambda _: None))
+    experiment = TableExperiment(Setup(problem, seed, 0, log=lambda _: None), form=TableFormat())
+    experiment.last_step(0)
+    return experiment

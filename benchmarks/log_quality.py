@@ -17,14 +17,13 @@ import vowpalwabbit
 import mixture_agents.configurables  # noqa: F401
 from benchmarks import log_files
 from benchmarks.log_files import Rows
+from mixture_agents.bandits import export
 from mixture_agents.bandits.estimators import Tally
-from mixture_agents.bandits.table_export import Shipped
 from mixture_agents.data.table import read_table
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.mixture import routing
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
-from multi_component.seeding import SeedStream
 
 LOG_ROWS, LOGS, ROWS_PER_LOG, FLOOR = 20_000, 200, 5_000, 0.05
 
@@ -64,18 +63,20 @@ def vowpal_wabbit(log: Rows, played: np.ndarray, held_out: Rows) -> dict[str, fl
 
 def coverage(run: RunDirectory, held_out: Rows, file: Path, generator: np.random.Generator) -> None:
     """Logs are drawn from the held-out rows, so the truth is the accuracy on those."""
-    policy, arms = Shipped(run.policy), len(held_out.classes)
-    table = read_table(file, "label", TableFormat(), policy.encoder.columns)
-    advice = [a for _, a in policy.advise(table, np.ones((table.rows, arms), bool), SeedStream())]
-    greedy, model = (np.concatenate([a[part] for a in advice]) for part in (0, 3))
-    chosen = greedy[np.arange(table.rows), routing.vote(greedy, advice[0].probabilities)]
-    right = policy.arms.indices(held_out.classes, TableFormat())[held_out.right]
+    policy, arms = export.read(run.policy), len(held_out.classes)
+    table = read_table(file, "label", TableFormat(), policy.encoder.encoding.types).contexts
+    features, legal = policy.encoder.encode(table), np.ones((table.rows, arms), bool)
+    proposals = policy.proposer.advise(features, legal, np.zeros(2, np.int32))
+    greedy, model = proposals.greedy.numpy(), proposals.rewards.numpy()
+    chosen = greedy[np.arange(table.rows), routing.vote(greedy, proposals.probabilities)]
+    right = policy.metadata.arms.indices(held_out.classes, TableFormat())[held_out.right]
+    linear = greedy[:, next(n for n, name in enumerate(policy.sub_agents) if "linear" in name)]
     truth, model = np.mean(chosen == right), np.clip(model, 0, 1)
     for logger, floor in {"uniform": 1, "the linear sub-agent, with the floor": FLOOR}.items():
         intervals = []
         for _ in range(LOGS):
             rows = generator.integers(table.rows, size=ROWS_PER_LOG)
-            usual, any_arm = greedy[rows, 0], generator.integers(arms, size=len(rows))
+            usual, any_arm = linear[rows], generator.integers(arms, size=len(rows))
             played = np.where(generator.random(len(rows)) < floor, any_arm, usual)
             chance = floor / arms + (1 - floor) * (played == usual)
             predictions = model[rows, played], model[rows, chosen[rows]]

@@ -5,6 +5,7 @@ from multi_component import lazy
 __getattr__, __dir__, __all__ = lazy.exports(
     __name__,
     {
+        "bandits.bandit": ["Bandit"],
         "api.training": ["train"],
         "api.loading": ["load"],
         "mixture.policy": ["MixturePolicy", "MIXTURE_AGENT_ID", "SUBPOLICY_INFO"],

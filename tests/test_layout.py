@@ -21,11 +21,11 @@ MAY_IMPORT = {
     "multi_component.episodes": ["policies", "environments", "harness"],
     "mixture_agents": [],
     "mixture_agents.mixture": [],
-    "mixture_agents.data": ["bandits", "harness"],
+    "mixture_agents.data": [],
     "mixture_agents.bandits": ["data", "mixture", "harness"],
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],
-    "mixture_agents.api": ["harness"],
-    "mixture_agents.bin": ["api", "bandits", "self_play", "harness"],
+    "mixture_agents.api": ["data", "harness"],
+    "mixture_agents.bin": ["api", "data", "bandits", "self_play", "harness"],
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mixture_agents.api import preflight
 from multi_component.errors import UserError, check_count
 from multi_component.harness import config, settings
 from multi_component.harness.run_directory import RunDirectory
@@ -83,6 +84,9 @@ class TrainFlags:
                 RunDirectory(self.init_from).metadata()
             with run.held(reuse=self.resume or self.force):
                 pass  # Refuses a directory that is taken, before any run starts.
+            reader = run if self.resume and run.config.exists() else None
+            if self.problem.keys() & _FILES:
+                preflight.check_columns(self.problem, reader, [*self.gin_file, *self.gin_param])
 
 
 def parse_problem(flags: Mapping[str, Any]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from multi_component.harness.run_directory import RunDirectory
 
 # Each module has `load(run)`, and is imported only for a run of its own kind.
 _LOADERS = {
-    "TableExperiment": "mixture_agents.bandits.runs",
+    "TableExperiment": "mixture_agents.bandits.bandit",
     "SelfPlayExperiment": "mixture_agents.self_play.exported",
     "EpisodicExperiment": "multi_component.episodes.exported",
 }

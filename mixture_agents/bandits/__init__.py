@@ -1,1 +1,1 @@
-"""Bandit sub-agents, and tables as bandit problems."""
+"""The `Bandit`: arms, a mixture and a ledger, which decide, learn from logs and are judged."""

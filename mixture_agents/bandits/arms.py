@@ -1,19 +1,17 @@
 """A run's arms: their names, their own features, and which of them may be played."""
 
-import collections
 import dataclasses
 import functools
 import json
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.data.columns import CATEGORY, NUMBER, Column
-from mixture_agents.data.encoding import Encoder
+from mixture_agents.bandits import arm_features
+from mixture_agents.data.contexts import Available
+from mixture_agents.data.items import Items
 from mixture_agents.data.records import Record, short_name
-from mixture_agents.data.table import Table
 from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
@@ -21,6 +19,7 @@ from mixture_agents.data.table_format import (
     find_arms,
     fold,
     option,
+    too_many_arms,
     without_point,
 )
 from mixture_agents.data.vowpal.offers import Offer
@@ -44,11 +43,10 @@ class Arms:
     identities: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, metadata: Mapping[str, Any]) -> "Arms":
-        return cls(metadata.get("classes", []), **metadata.get("arms", {}))
+    def from_json(cls, stored: Mapping[str, Any]) -> "Arms":
+        return cls(stored.get("classes", []), **stored.get("arms", {}))
 
-    @property
-    def metadata(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         rest = {"live": self.live, "items": self.items, "identities": self.identities}
         return {"classes": self.names, "arms": rest}
 
@@ -73,8 +71,43 @@ class Arms:
                     f"{option('match_case=False')} if they are one arm, or True if they are two."
                 )
         if len(self.names) + len(new) > MAX_ARMS:
-            raise too_many(source)
+            raise too_many_arms(source)
         return dataclasses.replace(self, names=[*self.names, *new.values()])
+
+    def with_items(self, items: Items, form: TableFormat) -> "Arms":
+        """Adds the items' arms and makes them the live ones. The others keep their features."""
+        if self.names and (self.indices(items.ids, form) < 0).all():
+            raise UserError(
+                f"{items.source} lists none of the log's actions in its column {items.column!r}, "
+                f"which has {items.ids[0]!r} where the log has {self.names[0]!r}."
+            )
+        arms = self.including(items.ids, form, items.source)
+        live = [arms.names[arm] for arm in arms.indices(items.ids, form)]
+        for row in (row for row, arm in enumerate(live) if arm in live[:row]):
+            raise UserError(
+                f"{items.source}, column {items.column!r}, row {row + 1}: the arm "
+                f"{items.ids[row]!r} is listed twice."
+            )
+        described = dict(zip(live, items.features, strict=True))
+        return dataclasses.replace(arms, live=live, items=arms.items | described)
+
+    @property
+    def text_features(self) -> set[str]:
+        """The names of the items' features that hold text."""
+        return {k for item in self.items.values() for k, v in item.items() if isinstance(v, str)}
+
+    def offered(self, available: Available | None, rows: int, form: TableFormat) -> np.ndarray:
+        """`[rows, A]`: the known arms that each row lists as available, or else the live ones."""
+        if available is None:
+            return np.broadcast_to(self.legal, (rows, len(self.names)))
+        names = sorted({name for listed in available.lists for name in listed or ()})
+        index = dict(zip(names, self.indices(names, form), strict=True))
+        masks = np.zeros((len(available.lists), len(self.names) + 1), bool)  # The last: unknown.
+        for mask, listed in zip(masks, available.lists, strict=True):
+            mask[np.flatnonzero(self.legal) if listed is None else [index[n] for n in listed]] = (
+                True
+            )
+        return masks[available.codes, :-1]
 
     def name_offers(self, offers: Mapping[str, Offer]) -> dict[str, str]:
         """The name for each arm of a Vowpal Wabbit file, by its key."""
@@ -103,15 +136,8 @@ class Arms:
 
     @functools.cached_property
     def features(self) -> np.ndarray | None:
-        """`[A, F]`, encoded as a table's rows are; None if no arm has any."""
-        values = collections.defaultdict(list)
-        for name in sorted({name for item in self.items.values() for name in item}):
-            for arm in self.names:  # A number that an arm's features leave out is 0.
-                values[name].append(self.items[arm].get(name, 0.0) if arm in self.items else None)
-        if not (columns := [_column(name, cells) for name, cells in values.items() if any(cells)]):
-            return None
-        table = Table(columns, columns[0], len(self.names), 0)
-        return Encoder.fit(table, match_case=False).encode_rows(table, np.arange(table.rows))
+        """`[A, F]`; None if no arm has any."""
+        return arm_features.encode(self.names, self.items)
 
     def _numbered(self, number: int) -> str:
         """The name of Vowpal Wabbit's action `number`, in a run that may have begun otherwise."""
@@ -119,13 +145,6 @@ class Arms:
         if all(name.isdecimal() for name in named):
             return str(number - 1 if "0" in self.names else number)
         return self.names[number - 1] if number <= len(self.names) else str(number)
-
-
-def too_many(source: object) -> UserError:
-    return UserError(
-        f"{source} would give the run more than {MAX_ARMS:,} arms, which is the limit. Is --action "
-        "the right column?"
-    )
 
 
 def _identity(offer: Offer) -> str:
@@ -141,11 +160,3 @@ def _own_names(features: Record) -> list[str]:
         for name, v in words.items()
     )
     return [name for name in [*ids, spelt] if isinstance(name, str) and name and "|" not in name]
-
-
-def _column(name: str, cells: list[Any]) -> Column:
-    if any(isinstance(cell, str) for cell in cells):
-        texts = np.array([str(cell or "") for cell in cells], object)
-        return Column(name, CATEGORY, *np.unique(texts, return_inverse=True))
-    numbers = [math.nan if cell is None else cell for cell in cells]
-    return Column(name, NUMBER, np.array(numbers, np.float32))

@@ -33,12 +33,12 @@ class Estimate(NamedTuple):
 
 def ips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -> Estimate:
     """Inverse propensity scoring, `mean(w r)`. Unbiased."""
-    return Tally().add(rewards, propensities, probabilities).ips()
+    return RunningSums().add(rewards, propensities, probabilities).ips()
 
 
 def snips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -> Estimate:
     """Self-normalised IPS, `sum(w r) / sum(w)`. Its value is NaN if every weight is 0."""
-    return Tally().add(rewards, propensities, probabilities).snips()
+    return RunningSums().add(rewards, propensities, probabilities).snips()
 
 
 def doubly_robust(
@@ -53,15 +53,17 @@ def doubly_robust(
     `predicted` is the model's reward for the logged action, and `expected` its mean over the
     actions of the policy being judged.
     """
-    return Tally().add(rewards, propensities, probabilities, predicted, expected).doubly_robust()
+    return (
+        RunningSums().add(rewards, propensities, probabilities, predicted, expected).doubly_robust()
+    )
 
 
 def effective_rows(propensities: ArrayLike, probabilities: ArrayLike) -> float:
     """The effective sample size, `sum(w)^2 / sum(w^2)`."""
-    return Tally().add(0, propensities, probabilities).effective_rows
+    return RunningSums().add(0, propensities, probabilities).effective_rows
 
 
-class Tally:
+class RunningSums:
     """The sums behind every estimate, so that a log can be added a part at a time."""
 
     def __init__(self) -> None:
@@ -78,7 +80,7 @@ class Tally:
         probabilities: ArrayLike,
         predicted: ArrayLike = 0,
         expected: ArrayLike = 0,
-    ) -> "Tally":
+    ) -> "RunningSums":
         """Takes the arguments of `doubly_robust`; a single number stands for every row."""
         reward, logged, own, model, mean = _checked(
             rewards, propensities, probabilities, predicted, expected
@@ -151,6 +153,9 @@ class Tally:
             spread = math.sqrt(max(0, (centre - least) * (greatest - centre)))  # At its largest.
             rows += [(heaviest, np.clip(centre + s, least, greatest)) for s in (-spread, spread)]
         return rows
+
+
+Tally = RunningSums  # Its other public name.
 
 
 def _interval(value: float, squares: float, pushes: list[float], total: float) -> Estimate:

@@ -1,30 +1,146 @@
-"""Trains a mixture on a table: one with labels, or a log of decisions."""
+"""A run on a table, one with labels or a log of decisions, as the harness drives it."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import gin
 from tf_agents.agents import TFAgent
 
-from mixture_agents.bandits import labelled, table_export
-from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits import evaluation, export, labelled, logged
+from mixture_agents.bandits.deciding import Seeds
 from mixture_agents.bandits.learner import Learner
-from mixture_agents.bandits.logs import evaluation
-from mixture_agents.bandits.logs.replay import LogReplay
-from mixture_agents.bandits.source import Source
+from mixture_agents.bandits.log_source import LoggedRows
+from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.running_means import RunningMeans
+from mixture_agents.bandits.settings import EVALUATING, BanditSettings, derived_key
+from mixture_agents.data.table_format import LogColumns, TableFormat
 from mixture_agents.mixture.adaptive import AdaptiveMixtureAgent
 from mixture_agents.mixture.agent import MixtureAgent
-from multi_component.errors import UserError, check_count
-from multi_component.harness import export
+from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, Setup
+from multi_component.harness.export import keywords
+from multi_component.harness.settings import Problem
+from multi_component.harness.stepper import Stepper
 
 
-@gin.configurable(module="mixture_agents", denylist=["setup"])
-class TableExperiment(Experiment):
-    """Trains a mixture on `--data` or on `--log`. A run may go from the first to the second.
+class ExperienceSource(Protocol):
+    """Where a learner's rows come from. `state` is restored, then `start` is called, then the rest.
+
+    A log's `state` is a part of a table's, so a run can go from either to the other.
+    """
+
+    learner: Learner
+
+    @property
+    def means(self) -> RunningMeans: ...
+
+    @property
+    def stepper(self) -> Stepper: ...
+
+    @property
+    def state(self) -> dict[str, Any]: ...
+
+    @property
+    def metadata(self) -> BanditMetadata: ...
+
+    def start(self, requested: int | None) -> int:
+        """Makes room for the rows' arms and values, and returns the step at which they end."""
+
+    def advance(self, to_step: int) -> None: ...
+
+    def evaluate(self) -> dict[str, float]: ...
+
+    def results(self) -> dict[str, Any]: ...
+
+
+class BanditRun(Experiment):
+    """The experiment of any source. `Bandit.save` writes a run directory through it too."""
+
+    figures = (
+        Curves("Reward per decision", "reward"),
+        Curves("The mixture's reward, estimated on rows not yet learnt", "estimated_reward"),
+        Curves("Each sub-agent's share of the decisions", "share", stacked=True),
+        Curves("Mean reward so far", "mean_reward"),
+        Curves("Loss", "loss"),
+    )
+    configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {"form": TableFormat}
+
+    def __init__(self, source: ExperienceSource) -> None:
+        self._source, self._learner = source, source.learner
+
+    @property
+    def learner(self) -> dict[str, Any]:  # type: ignore[override]
+        return self._learner.model.parts
+
+    @property
+    def state(self) -> dict[str, Any]:  # type: ignore[override]
+        return self._source.state
+
+    @property
+    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
+        return self._source.metadata.to_json()
+
+    @property
+    def steps(self) -> int:
+        return self._source.stepper.steps
+
+    def restored(self) -> None:
+        self._learner.restored()
+
+    def last_step(self, requested: int | None) -> int:
+        end = self._source.start(requested)
+        words = keywords(list(self._learner.encoder.inputs)).items()
+        if changed := [f"{word} for {name!r}" for name, word in words if word != name]:
+            self._learner.log(f"  in Python, the export's keywords are {', '.join(changed)}")
+        return end
+
+    def advance(self, to_step: int) -> None:
+        self._source.advance(to_step)
+
+    def measure(self) -> dict[str, float]:
+        return self._source.means.measure() | self._source.stepper.measure()
+
+    def evaluate(self) -> dict[str, float]:
+        return self._source.evaluate()
+
+    def export(self, directory: Path) -> None:
+        export.write(directory, self._learner, self._source.metadata, self.steps)
+
+    def results(self) -> dict[str, Any]:
+        agent = self._learner.model.agent
+        probabilities = agent.mixture_probabilities().numpy().tolist()
+        return {
+            "updates": self._source.stepper.update_counts(),
+            **self._source.means.overall.peek(),
+            "mixture_probabilities": dict(zip(agent.sub_agents, probabilities, strict=True)),
+            **self._source.results(),
+        }
+
+    @staticmethod
+    def evaluate_export(
+        directory: Path, setup: Setup, episodes: int | None, form: TableFormat
+    ) -> dict[str, Any]:
+        policy, problem = export.read(directory), setup.problem
+        if not problem.log:
+            if not problem.data and not policy.metadata.plays_table:
+                raise UserError("This run has no table or log of its own: give --log or --data.")
+            return labelled.evaluate(policy, problem, form, setup.seed, episodes)
+        if episodes is not None:
+            raise UserError("--episodes has no use with --log: every row is used.")
+        names, seeds = log_columns(problem), Seeds(derived_key(setup.seed, EVALUATING))
+        source = logged.open_file(Path(problem.log), names, policy.metadata, form)
+        with contextlib.closing(source):
+            scores = evaluation.evaluate(policy, source, names, seeds)
+        for warning in scores["warnings"]:
+            setup.log(f"Warning: {warning}")
+        return scores
+
+
+@gin.configurable(module="mixture_agents", denylist=["setup", "form"])
+class TableExperiment(BanditRun):
+    """Trains a mixture on `--data` or on `--log`, or starts one from `--items` alone.
 
     Args:
       setup: From the harness.
@@ -35,16 +151,9 @@ class TableExperiment(Experiment):
       shuffle: With labels: whether rows come in a seeded random order or in the file's. The
         order repeats.
       max_log_batch_size: A log's batches grow with the run, up to this.
-      serving_floor: The chance that the export's `explore` plays a uniformly random arm.
+      serving_floor: The probability that an exploring decision is a uniformly random arm.
+      form: From the harness.
     """
-
-    figures = (
-        Curves("Reward per decision", "reward"),
-        Curves("The mixture's reward, estimated on rows not yet learnt", "estimated_reward"),
-        Curves("Each sub-agent's share of the decisions", "share", stacked=True),
-        Curves("Mean reward so far", "mean_reward"),
-        Curves("Loss", "loss"),
-    )
 
     def __init__(
         self,
@@ -56,94 +165,28 @@ class TableExperiment(Experiment):
         shuffle: bool = True,
         max_log_batch_size: int = 4096,
         serving_floor: float = 0.05,
+        *,
+        form: TableFormat,
     ) -> None:
-        check_count("TableExperiment.batch_size", batch_size)
-        check_count("TableExperiment.max_log_batch_size", max_log_batch_size)
-        if not 0 <= serving_floor <= 1:
-            raise UserError(f"TableExperiment.serving_floor must be 0 to 1; got {serving_floor}.")
-        self._earlier_metadata, self._serving_floor = setup.metadata or {}, serving_floor
-        is_log = bool(setup.problem.log)
-        if setup.problem.items and not is_log:
-            raise UserError("--items describes the arms of a log: give --log too.")
-        self._source: Source = (
-            LogReplay(setup, batch_size, max_log_batch_size)
-            if is_log
-            else labelled.LabelledRows(setup, batch_size, train_every_steps, shuffle)
-        )
+        problem, stored = setup.problem, BanditMetadata.from_json(setup.metadata)
+        if problem.items and (problem.data or problem.env):
+            raise UserError("--items lists the arms of a log, and has no use with --data or --env.")
+        own = (batch_size, max_log_batch_size, serving_floor)
+        settings = BanditSettings(sub_agents, mixture, setup.seed, form, log_columns(problem), *own)
+        has_no_table = setup.resumed and not (problem.data or problem.env or stored.plays_table)
+        is_log = bool(problem.log or problem.items or has_no_table)
+        learner = Learner(settings, stored, is_log, setup.log)
         with contextlib.ExitStack() as stack:
-            stack.callback(self.close)
-            build = functools.partial(Learner, sub_agents, mixture, self._source.encoder.width)
-            self._learner = self._saved = build(self._source.arms, is_log)
-            # A checkpoint fits the arms that it was saved with, so it is read into their learner.
-            if setup.metadata and (earlier := Arms.of(setup.metadata)) != self._source.arms:
-                self._saved = build(earlier, is_log)
-            self._source.attach(self._learner)
-            stack.pop_all()
-        self.learner, self.state = self._saved.parts, self._source.state
-        self._describe(setup.log)
-
-    @property
-    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        source = self._source
-        own = {"encoding": source.encoder.spec, **source.arms.metadata, **source.metadata}
-        return self._earlier_metadata | own
-
-    def restored(self) -> None:
-        self._saved.check_restored()
-        if self._saved is not self._learner:
-            self._learner.take_over(self._saved)
-            self._saved, self.learner = self._learner, self._learner.parts
-
-    def last_step(self, requested: int | None) -> int:
-        return self._source.last_step(requested)
-
-    @property
-    def steps(self) -> int:
-        return self._source.stepper.steps
-
-    def advance(self, to_step: int) -> None:
-        self._source.advance(to_step)
-
-    def measure(self) -> dict[str, float]:
-        return (
-            self._source.recent.take()
-            | self._source.overall.peek()
-            | self._source.stepper.measure()
-        )
-
-    def evaluate(self) -> dict[str, float]:
-        return self._source.evaluate()
-
-    def export(self, directory: Path) -> None:
-        metadata = self.metadata | {
-            "steps": self.steps,
-            "serving_floor": self._serving_floor,
-            "sub_agents": list(self._learner.agent.sub_agents),
-        }
-        table_export.write(directory, self._learner, self._source.encoder, metadata)
-
-    def results(self) -> dict[str, Any]:
-        agent = self._learner.agent
-        probabilities = agent.mixture_probabilities().numpy().tolist()
-        return {
-            "updates": self._source.stepper.update_counts(),
-            **self._source.overall.peek(),
-            "mixture_probabilities": dict(zip(agent.sub_agents, probabilities, strict=True)),
-            **self._source.results(),
-        }
+            super().__init__(
+                LoggedRows.of_problem(learner, problem, stack)
+                if is_log
+                else labelled.LabelledRows(learner, problem, train_every_steps, shuffle)
+            )
+            self._opened = stack.pop_all()
 
     def close(self) -> None:
-        self._source.close()
+        self._opened.close()
 
-    @staticmethod
-    def evaluate_export(policy: Path, setup: Setup, episodes: int | None) -> dict[str, Any]:
-        judge = evaluation.judge if setup.problem.log else labelled.judge
-        return judge(table_export.Shipped(policy), setup, episodes)
 
-    def _describe(self, say: Callable[[str], None]) -> None:
-        encoder = self._source.encoder
-        for kind, names in encoder.describe().items():
-            say(f"  {kind}: {', '.join(names)}")
-        keywords = export.keywords(list(encoder.columns)).items()
-        if changed := [f"{word} for {name!r}" for name, word in keywords if word != name]:
-            say(f"  in Python, the export's keywords are {', '.join(changed)}")
+def log_columns(problem: Problem) -> LogColumns:
+    return LogColumns(problem.action, problem.reward, problem.propensity)

@@ -1,6 +1,8 @@
 """A labelled table as a bandit: the row is the context, and the right label earns 1."""
 
+import functools
 import importlib.resources
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -8,122 +10,196 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory, trajectory
 
-from mixture_agents.bandits import table_export
+from mixture_agents.bandits import deciding, transfer
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.learner import Learner, VotingPolicy, first_step
-from mixture_agents.bandits.source import Source
-from mixture_agents.data.encoding import Encoder
-from mixture_agents.data.table import Table, arms_of, classes_of, read_table
+from mixture_agents.bandits.export import BanditPolicy
+from mixture_agents.bandits.learner import Learner
+from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.model import first_step
+from mixture_agents.bandits.running_means import RunningMeans
+from mixture_agents.bandits.settings import TRAINING
+from mixture_agents.data.columns import Table
+from mixture_agents.data.table import LabelledTable, arms_of, classes_of, read_table
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.mixture.policy import MIXTURE_AGENT_ID
 from multi_component import feeds
-from multi_component.agent import is_compilable
+from multi_component.agent import Component, is_compilable
 from multi_component.errors import UserError, check_count
-from multi_component.harness.experiment import Setup
+from multi_component.harness.settings import Problem
 from multi_component.harness.stepper import Stepper
-from multi_component.trainer import MultiComponentAgentTrainer
+from multi_component.seeding import SeedStream
 
-_EXAMPLE = (
-    Path(str(importlib.resources.files("mixture_agents.data"))) / "example" / "pendigits.csv.gz"
-)
+_EXAMPLE = Path(str(importlib.resources.files("mixture_agents.data") / "example/pendigits.csv.gz"))
+_EXAMPLE_TITLE = "The built-in pen digits (Alpaydin and Alimoglu, CC BY 4.0)"
 _EVALUATION_ROWS = 1024
 
 
-class LabelledRows(Source):
-    """The mixture plays on each row, and sees only the reward of the arm that it played."""
+class LabelledRows:
+    """An `ExperienceSource`: the mixture plays each row, and sees only that arm's reward."""
 
     def __init__(
-        self, setup: Setup, batch_size: int, train_every_steps: int | None, shuffle: bool
+        self, learner: Learner, problem: Problem, train_every_steps: int | None, shuffle: bool
     ) -> None:
-        self._batch_size = batch_size
-        self._interval = batch_size if train_every_steps is None else train_every_steps
+        self.learner, settings, stored = learner, learner.settings, learner.metadata
+        self._interval = settings.batch_size if train_every_steps is None else train_every_steps
         check_count("TableExperiment.train_every_steps", self._interval)
-        if self._interval < batch_size:
+        if self._interval < settings.batch_size:
             raise UserError("TableExperiment.train_every_steps must be at least batch_size.")
-        form, table = TableFormat(), _read(setup, setup.metadata or {})
-        if setup.metadata:
-            self.encoder, self.arms = Encoder(setup.metadata["encoding"]), Arms.of(setup.metadata)
-        else:
-            self.arms = Arms(classes_of(table.labels, form))
-            self.encoder = Encoder.fit(table, bool(form.match_case))
-        right = arms_of(table.labels, self.arms.names, form.match_case)
-        for label in table.labels.take(np.flatnonzero(right < 0)[:1]):
+        self._table = table = _read(problem, stored, settings.form)
+        if not stored.arms.names:
+            learner.set_arms(Arms(classes_of(table.labels, settings.form)))
+        self._right = arms_of(table.labels, learner.arms.names, settings.form.match_case)
+        for label in table.labels.values[self._right < 0][:1]:
             raise UserError(f"The label {label!r} is not among the earlier run's classes.")
-        self._label = table.labels.name
-        order = np.arange(table.rows)
+        self._order = np.arange(table.contexts.rows)
         if shuffle:
-            np.random.default_rng(setup.seed).shuffle(order)
-        # Variables, so that a compiled stretch takes the table as an argument, not a constant.
-        self._features = tf.Variable(self.encoder.encode_rows(table, order), trainable=False)
-        self._right = tf.Variable(right[order], trainable=False)
-        _describe(setup, table, len(self.arms.names))
+            np.random.default_rng(settings.seed).shuffle(self._order)
+        self._has_place = stored.plays_table
+        learner.update(label=table.labels.name, plays_table=True, window=None)
+        self._describe(problem.data or _EXAMPLE_TITLE)
+        self._player: _Player | None = None
+
+    @functools.cached_property
+    def means(self) -> RunningMeans:
+        return RunningMeans(self.learner.model.agent.sub_agents)
 
     @property
-    def metadata(self) -> dict[str, Any]:
-        return {"label": self._label}
+    def stepper(self) -> Stepper:
+        return self._current_player().stepper
 
-    def _make_stepper(self, learner: Learner) -> Stepper:
-        self._agent, self._policy = learner.agent, VotingPolicy(learner)
-        self._greedy = tf.function(self._greedy_reward, autograph=False)
-        self._cursor = tf.Variable(0, dtype=tf.int64, trainable=False)
-        columns = feeds.Consume().columns(self._interval, self._batch_size, boundaries=False)
-        self._buffer = feeds.ReplayBuffer(self._agent.collect_data_spec, self._batch_size, columns)
-        self.state |= {"buffer": self._buffer, "cursor": self._cursor}
-        trainer = MultiComponentAgentTrainer({"mixture": self._interval})
-        scheduler = trainer.create_training_scheduler(self._agent, self._buffer, fixed_shapes=True)
-        return Stepper(self._collect, scheduler, jit_compile=is_compilable(self._agent))
+    @property
+    def state(self) -> dict[str, Any]:
+        """A run that comes from logs has no buffer and no place in a table to restore."""
+        own = self._current_player().state if self._has_place else {"stepper": self.stepper}
+        return self.means.state | own
+
+    @property
+    def metadata(self) -> BanditMetadata:
+        return self.learner.metadata
+
+    def start(self, requested: int | None) -> int:
+        if requested is None:
+            raise UserError("These settings are for a log: give --log, or --steps for a table.")
+        contexts, self._has_place = self._table.contexts, True
+        if self.learner.metadata.encoding is None:
+            self.learner.fit_encoding(contexts, is_final=True)
+        elif self.learner.metadata.table != _fingerprint(contexts):
+            self.learner.extend_encoding(contexts)
+        self.learner.update(table=_fingerprint(contexts))
+        features = self.learner.encoder.encode(contexts.take(self._order))
+        self._current_player().load(features, self._right[self._order])
+        return requested
+
+    def advance(self, to_step: int) -> None:
+        self.stepper.advance(to_step)
 
     def evaluate(self) -> dict[str, float]:
-        """The exported policy's reward on the rows that training reaches last."""
-        return {"greedy_reward": float(self._greedy())}
+        """The greedy policy's reward on the rows that training reaches last."""
+        player = self._current_player()
+        features, right = (v[-_EVALUATION_ROWS:].numpy() for v in (player.features, player.right))
+        legal = self.learner.arms.offered(None, len(right), self.learner.settings.form)
+        choices = player.model.decider(True)(features, legal, lambda: np.zeros(2, np.int32))
+        return {"greedy_reward": float(np.mean(choices.arm == right))}
+
+    def results(self) -> dict[str, Any]:
+        return {}
+
+    def _current_player(self) -> "_Player":
+        """That of the learner's model, which goes on from where an earlier model's stopped."""
+        earlier = self._player
+        if earlier is not None and earlier.model is self.learner.model:
+            return earlier
+        self._player = _Player(self.learner, self.means, self._interval)
+        if earlier is not None:
+            self._player.go_on_from(earlier)
+        return self._player
+
+    def _describe(self, source: str) -> None:
+        table, log, classes = self._table, self.learner.log, len(self.learner.arms.names)
+        log(f"{source}: {table.contexts.rows:,} rows, {classes} classes of {table.labels.name!r}")
+        if table.unlabelled:
+            log(f"  skipped: {table.unlabelled:,} rows without a label")
+        for name, reason in table.unused.items():
+            log(f"Warning: the column {name!r} is not used: {reason}")
+
+
+class _Player:
+    """Plays one model on the rows, a batch at a time. `load` them before the first step."""
+
+    features: tf.Variable
+    right: tf.Variable
+
+    def __init__(self, learner: Learner, means: RunningMeans, interval: int) -> None:
+        self.model, self._means, self._size = learner.model, means, learner.settings.batch_size
+        agent = self.model.agent
+        self._cursor = tf.Variable(0, dtype=tf.int64, trainable=False)
+        length = feeds.Consume().columns(interval, self._size, boundaries=False)
+        self._buffer = feeds.ReplayBuffer(agent.collect_data_spec, self._size, length)
+        trainer = self.model.trainer(Component(interval, feeds.Consume()))
+        scheduler = trainer.create_training_scheduler(agent, self._buffer, fixed_shapes=True)
+        seeds = SeedStream(learner.settings.key(TRAINING))
+        self.stepper = Stepper(self._collect, scheduler, is_compilable(agent), seeds=seeds)
+        self.state = {"stepper": self.stepper, "buffer": self._buffer, "cursor": self._cursor}
+
+    def load(self, features: np.ndarray, right: np.ndarray) -> None:
+        # Variables, so that a compiled chunk takes the table as an argument, not as a constant.
+        self.features, self.right = (tf.Variable(v, trainable=False) for v in (features, right))
+
+    def go_on_from(self, earlier: "_Player") -> None:
+        for name, part in self.state.items():
+            transfer.copy(earlier.state[name], part, (earlier.model.width, self.model.width))
 
     def _collect(self, seed: tf.Tensor) -> Trajectory:
-        size = self._batch_size
-        rows = (self._cursor.assign_add(size) + np.arange(-size, 0)) % self._right.shape[0]
-        features = tf.gather(self._features, rows)
-        step = self._agent.collect_policy.action(first_step(features), seed=seed)
-        reward = tf.cast(step.action == tf.gather(self._right, rows), tf.float32)
+        size, agent = self._size, self.model.agent
+        rows = (self._cursor.assign_add(size) + np.arange(-size, 0)) % self.right.shape[0]
+        padding = [[0, 0], [0, self.model.width - self.features.shape[1]]]
+        features = tf.pad(tf.gather(self.features, rows), padding)
+        step = agent.collect_policy.action(first_step(features), seed=seed)
+        reward = tf.cast(step.action == tf.gather(self.right, rows), tf.float32)
         decisions = trajectory.single_step(features, step.action, step.info, reward, tf.zeros(size))
         self._buffer.add_batch(decisions)
         ids = step.info[MIXTURE_AGENT_ID]
-        shares = [tf.math.count_nonzero(ids == k) for k in range(len(self._agent.sub_agents))]
-        self._record(tf.reduce_sum(reward), shares, size)
+        shares = [tf.math.count_nonzero(ids == k) for k in range(len(agent.sub_agents))]
+        self._means.add(tf.reduce_sum(reward), shares, size)
         return decisions
 
-    def _greedy_reward(self) -> tf.Tensor:
-        step = self._policy.action(first_step(self._features[-_EVALUATION_ROWS:]))
-        return tf.reduce_mean(tf.cast(step.action == self._right[-_EVALUATION_ROWS:], tf.float64))
 
-
-def judge(policy: table_export.Shipped, setup: Setup, most_rows: int | None) -> dict[str, Any]:
-    """Scores an export by its accuracy on the problem's table."""
-    table, classes = _read(setup, policy.metadata), policy.arms.names
-    rows = np.random.default_rng(setup.seed).permutation(table.rows)[:most_rows]
-    arms = arms_of(table.labels, classes, TableFormat().match_case)[rows]
-    right = np.array([text.encode() for text in classes], object)[arms]
-    earned = (policy.labels(table, rows) == right) & (arms >= 0)
+def evaluate(
+    policy: BanditPolicy, problem: Problem, form: TableFormat, seed: int, most_rows: int | None
+) -> dict[str, Any]:
+    """Scores a policy by its accuracy on the problem's table."""
+    table, arms = _read(problem, policy.metadata, form), policy.metadata.arms
+    rows = np.random.default_rng(seed).permutation(table.contexts.rows)[:most_rows]
+    right = arms_of(table.labels, arms.names, form.match_case)[rows]
+    greedy = deciding.Decider(policy.proposer, len(arms.names), True, 0.0)
+    features = policy.encoder.encode(table.contexts.take(rows))
+    choices = greedy(features, arms.offered(None, len(rows), form), lambda: np.zeros(2, np.int32))
     return {
-        "mean_reward": float(earned.mean()),
+        "mean_reward": float(np.mean(choices.arm == right)),
         "rows": len(rows),
-        "rows_with_unknown_label": int((arms < 0).sum()),
+        "rows_with_unknown_label": int((right < 0).sum()),
         "rows_without_label": table.unlabelled,
     }
 
 
-def _read(setup: Setup, metadata: dict[str, Any]) -> Table:
-    """Reads the problem's table; as the earlier run did, if there are metadata of one."""
-    problem = setup.problem
+def _fingerprint(table: Table) -> int:
+    """Tells the table that was encoded from another, which may have something new."""
+    digest = 0
+    for column in table.columns:
+        values = column.distinct if column.codes is None else column.codes
+        texts = [] if column.codes is None else column.distinct.tolist()
+        digest = zlib.crc32(
+            values.tobytes(), zlib.crc32(repr([column.name, texts]).encode(), digest)
+        )
+    return digest
+
+
+def _read(problem: Problem, stored: BanditMetadata, form: TableFormat) -> LabelledTable:
+    """Reads the problem's table; as the run did before, if it has read one."""
     if problem.env:
         raise UserError("This method learns from a table; for --env, try --gin_file=ppo.gin.")
-    label = problem.label or metadata.get("label") or (None if problem.data else "label")
+    label = problem.label or stored.label or (None if problem.data else "label")
     if not label:
         raise UserError("--data needs --label, the column that holds the right action.")
-    columns = metadata["encoding"]["columns"] if metadata else None
-    return read_table(Path(problem.data or _EXAMPLE), label, TableFormat(), columns)
-
-
-def _describe(setup: Setup, table: Table, classes: int) -> None:
-    source = setup.problem.data or "The built-in pen digits (Alpaydin and Alimoglu, CC BY 4.0)"
-    setup.log(f"{source}: {table.rows:,} rows, {classes} classes of {table.labels.name!r}")
-    if table.unlabelled:
-        setup.log(f"  skipped: {table.unlabelled:,} rows without a label")
+    known = stored.encoding.types if stored.encoding else None
+    return read_table(Path(problem.data or _EXAMPLE), label, form, known)

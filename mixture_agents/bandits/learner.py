@@ -1,181 +1,182 @@
-"""A mixture built for given features and arms, and what it advises for a batch of features."""
+"""The arms, the encoder and the mixture, kept in step as the first two grow."""
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+import collections
+import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-from tf_agents.agents import TFAgent
-from tf_agents.policies import TFPolicy
-from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import PolicyStep, StepType, TimeStep, time_step_spec
-
+from mixture_agents.bandits import transfer
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.models.ridge_agent import RidgeBanditAgent
-from mixture_agents.mixture import routing
-from mixture_agents.mixture.agent import MixtureAgent
+from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.model import MixtureModel, scales_itself
+from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.data import encoding as kinds
+from mixture_agents.data import fitting
+from mixture_agents.data.columns import Table
+from mixture_agents.data.encoder import Encoder
+from mixture_agents.data.encoding import Encoding
 from multi_component.errors import UserError
 
-_SPLITTER = "observation_and_action_constraint_splitter"
-# Sub-agents hold numbers for every row and arm at once, so this bounds their memory.
-_ROWS_TIMES_ARMS = 40_960
+_LEAST_ROOM = 128  # For sub-agents that unused features do not slow.
+_ARMS_TIMES_FEATURES_SQUARED = 25_000_000
+_NAMES_SHOWN = 20
 
 
 class Learner:
-    """`features` are `[B, D]`, and `legal` is `[B, A]` booleans, or None for the live arms.
+    """The mixture is built when it is first needed, and built again when it runs out of room.
 
     Args:
-      sub_agents: Agent classes or functions.
-      mixture: A mixture's class.
-      width: D.
-      arms: The A arms. Their features go to the sub-agents that take `arm_features`.
-      masks: Whether to tell the sub-agents which arms are legal, if all of them can be told.
+      settings: How to make it.
+      metadata: What the run has stored.
+      masks: As in `MixtureModel`.
+      log: Tells the user a line.
+
+    Attributes:
+      metadata: As it is now.
+      encoder: Applies `metadata.encoding`.
     """
 
     def __init__(
         self,
-        sub_agents: Sequence[Callable[..., TFAgent]],
-        mixture: Callable[..., MixtureAgent],
-        width: int,
-        arms: Arms,
+        settings: BanditSettings,
+        metadata: BanditMetadata,
         masks: bool,
+        log: Callable[[str], None],
     ) -> None:
-        self.arms, self.width = arms, width
-        self._masks = masks and all(_accepted(make, {_SPLITTER: None}) for make in sub_agents)
-        observation: Any = tf.TensorSpec([width])
-        offered: dict[str, Any] = {} if arms.features is None else {"arm_features": arms.features}
-        if self._masks:
-            observation = (observation, BoundedTensorSpec([len(arms.names)], tf.int32, 0, 1))
-            offered[_SPLITTER] = tuple
-        specs = {
-            "time_step_spec": time_step_spec(observation),
-            "action_spec": BoundedTensorSpec((), tf.int32, 0, len(arms.names) - 1),
-        }
-        self.agent = mixture(
-            agents=[make(**specs, **_accepted(make, offered)) for make in sub_agents]
-        )
-        if not isinstance(self.agent, MixtureAgent):
-            raise UserError(
-                f"TableExperiment.mixture cannot be {type(self.agent).__name__}: give "
-                "@AdaptiveMixtureAgent, @RoutedExp3MixtureAgent or @RoutedStaticMixtureAgent."
-            )
-        self.agent.initialize()
-        self.rewards = traced_once(self._rewards, tf.TensorSpec([None, width]))
+        self.settings, self.metadata, self.log, self._masks = settings, metadata, log, masks
+        self.encoder = Encoder(metadata.encoding or Encoding())
+        self._model: MixtureModel | None = None
+        self._forget: Callable[[], None] | None = None
+        self._crowded: set[str] = set()
 
     @property
-    def parts(self) -> dict[str, Any]:
-        """The trackables by name. The mixer's state fits only these sub-agents in this order."""
-        mixer = f"{type(self.agent).__name__} of {', '.join(self.agent.sub_agents)}"
-        return {**self.agent.sub_agents, mixer: self.agent}
+    def arms(self) -> Arms:
+        return self.metadata.arms
 
-    def check_restored(self) -> None:
-        for agent in self.agent.sub_agents.values():
-            if isinstance(agent, RidgeBanditAgent):
-                agent.check_restored()
+    @property
+    def model(self) -> MixtureModel:
+        if self._model is None:
+            width = self.metadata.width or self._width_for(self.encoder.encoding)
+            self._install(*self._build(width, self.arms))
+        assert self._model is not None
+        return self._model
 
-    def take_over(self, earlier: "Learner") -> None:
-        """Starts from what a learner with fewer arms knows. New arms keep their initial values."""
-        _copy(earlier.agent, self.agent, set())
-        self.agent.initialize()
+    def update(self, **changes: Any) -> None:
+        self.metadata = dataclasses.replace(self.metadata, **changes)
 
-    def time_step(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> TimeStep:
-        if not self._masks:
-            return first_step(features)
-        mask = tf.cast(self._legal(features, legal), tf.int32)
-        return first_step(features)._replace(observation=(features, mask))
+    def restored(self) -> None:
+        """Call it once a checkpoint has been read into the model."""
+        if self._model is not None:
+            self._model.check_restored()
+            self._describe_features()
 
-    def proposals(
-        self, policy: TFPolicy, features: tf.Tensor, legal: tf.Tensor | None, seed: tf.Tensor
-    ) -> tf.Tensor:
-        """`[B, K]`: each sub-policy's legal arm. `policy` is one of the agent's two."""
-        steps = policy.proposals(self.time_step(features, legal), seed)
-        proposals = tf.stack([step.action for step in steps], axis=1)
-        if self._masks or (legal is None and self.arms.legal.all()):
-            return proposals
-        legal = self._legal(features, legal)
-        allowed = tf.gather(legal, proposals, batch_dims=1)
+    def set_arms(self, arms: Arms) -> None:
+        """New arms start with no rows, and the others keep what they have learnt."""
+        if self._model is not None and arms != self.arms:
+            self._move_to(self._model.width, arms)
+        self.update(arms=arms)
 
-        def mended() -> tf.Tensor:
-            """Sub-agents that cannot be told what is legal fall back on the best arm that is."""
-            scores = tf.where(legal, self.rewards(features), tf.float64.min)
-            return tf.where(allowed, proposals, tf.argmax(scores, 1, tf.int32)[:, None])
+    def fit_encoding(self, table: Table, is_final: bool) -> None:
+        """Replaces the encoding, and forgets all that was learnt under the one before."""
+        before, form = self.metadata.encoding, self.settings.form
+        first = {n for n, column in before.columns.items() if not column.late} if before else None
+        late = frozenset() if first is None else frozenset(table.by_name()) - first
+        growth = fitting.fit(table, bool(form.match_case), self._room(), late)
+        width = self._width_for(growth.encoding, exact=is_final and self._model is None)
+        if self._model is not None and width > self._model.width:
+            self._install(*self._build(width, self.arms))
+        elif self._forget is not None and before is not None:
+            self._forget()
+            self.model.agent.initialize()
+        self.update(width=max(width, self.metadata.width))
+        self._adopt(growth)
+        if before is None or is_final:
+            for title, names in growth.encoding.describe().items():
+                self.log(f"  {title}: {', '.join(names)}")
+        if is_final:
+            self._forget = None
 
-        return tf.cond(tf.reduce_all(allowed), lambda: proposals, mended)
+    def extend_encoding(self, table: Table) -> None:
+        """Appends features for what is new in the rows, and says what that is."""
+        before = self.encoder.encoding
+        growth = fitting.extend(before, table, self._room())
+        if growth.encoding.width > self.model.width:
+            try:
+                self._move_to(self._width_for(growth.encoding), self.arms)
+            except UserError as error:
+                self.log(f"Warning: {len(growth.added):,} new features are not learnt: {error}")
+                return
+        self._adopt(growth)
+        for line in _news(before, growth):
+            self.log(f"  {line}")
 
-    def _rewards(self, features: tf.Tensor) -> tf.Tensor:
-        """`[B, A]` float64 predictions of the most trusted ridge sub-agent; 0 if there is none."""
-        agents, observation = self.agent.sub_agents.values(), self.time_step(features).observation
-        ridges = {i: a for i, a in enumerate(agents) if isinstance(a, RidgeBanditAgent)}
-        if not ridges:
-            return tf.zeros([tf.shape(features)[0], len(self.arms.names)], tf.float64)
-        best = tf.argmax(tf.gather(self.agent.mixture_probabilities(), list(ridges)))
-        return tf.gather(
-            tf.stack([a.predicted_rewards(observation) for a in ridges.values()]), best
-        )
+    def _adopt(self, growth: fitting.Growth) -> None:
+        if growth.encoding is not self.encoder.encoding:
+            self.encoder = Encoder(growth.encoding)
+            self._describe_features()
+        self.update(encoding=growth.encoding)
+        for name in growth.crowded.keys() - self._crowded:
+            count = growth.crowded[name]
+            self.log(f"Warning: {name!r} has no room for {count:,} more of its values or words.")
+            self._crowded.add(name)
 
-    def _legal(self, features: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
-        return (
-            tf.tile(self.arms.legal[None], [tf.shape(features)[0], 1]) if legal is None else legal
-        )
+    def _room(self) -> int:
+        affordable = math.isqrt(_ARMS_TIMES_FEATURES_SQUARED // len(self.arms.names))
+        return min(fitting.MAX_OPTIONAL_FEATURES, affordable)
 
+    def _width_for(self, encoding: Encoding, exact: bool = False) -> int:
+        """Leaves room to grow, since each new mixture takes seconds to trace."""
+        rounded_up = 1 << (encoding.width - 1).bit_length()
+        if scales_itself(self.settings):
+            return max(_LEAST_ROOM, rounded_up)
+        return encoding.width if exact else min(max(8, rounded_up), -(-encoding.width // 32) * 32)
 
-class VotingPolicy(TFPolicy):
-    """Plays the arm whose sub-agents hold the most probability, so equal rows get equal answers."""
+    def _build(self, width: int, arms: Arms) -> tuple[MixtureModel, Callable[[], None] | None]:
+        """A new model and, while the encoding may yet be replaced, a way back to its start."""
+        model = MixtureModel(self.settings, width, arms, self._masks)
+        window = self.metadata.window
+        is_provisional = self.metadata.encoding is None or bool(window and window["is_provisional"])
+        return model, transfer.snapshot(model.agent) if is_provisional else None
 
-    def __init__(self, learner: Learner) -> None:
-        agent = learner.agent
-        super().__init__(time_step_spec(tf.TensorSpec([learner.width])), agent.action_spec)
-        self._policies = [agent.policy, agent.collect_policy]  # Hold the variables for an export.
+    def _move_to(self, width: int, arms: Arms) -> None:
+        old, (new, forget) = self.model, self._build(width, arms)
+        transfer.copy(old.agent, new.agent, (old.width, width))
+        new.agent.initialize()
+        self._install(new, forget)
 
-        def vote(features: tf.Tensor) -> tf.Tensor:
-            proposals = learner.proposals(agent.policy, features, None, tf.zeros([2], tf.int32))
-            winner = routing.vote(proposals, agent.mixture_probabilities())
-            return routing.select(winner, tf.unstack(proposals, axis=1))
+    def _install(self, model: MixtureModel, forget: Callable[[], None] | None) -> None:
+        self._model, self._forget = model, forget
+        self.update(width=model.width)
+        self._describe_features()
 
-        self._vote = traced_once(vote, tf.TensorSpec([None, learner.width]))
-
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        return PolicyStep(self._vote(time_step.observation))
-
-
-def traced_once(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
-    """Saving would trace a `tf.function` again for each of its callers."""
-    concrete = functools.cache(tf.function(function, specs, autograph=False).get_concrete_function)
-    return lambda *tensors: concrete()(*tensors)
-
-
-def first_step(features: tf.Tensor) -> TimeStep:
-    zeros = tf.zeros_like(features[:, 0])
-    return TimeStep(tf.zeros_like(zeros, tf.int32) + StepType.FIRST, zeros, zeros + 1, features)
-
-
-def most_rows(arms: int) -> int:
-    """The largest batch to ask the sub-agents about."""
-    return _ROWS_TIMES_ARMS // max(arms, 10)
-
-
-def _accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
-    """Those of `offered` that the function's signature names."""
-    constructor = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
-    return {key: offered[key] for key in offered.keys() & inspect.signature(constructor).parameters}
+    def _describe_features(self) -> None:
+        if self._model is not None:
+            self._model.describe_features(self.encoder.encoding.groups())
 
 
-def _copy(source: Any, target: Any, seen: set[int]) -> None:
-    """Copies each variable to the one at the same path, as far as their shapes overlap."""
-    if id(target) in seen:
-        return
-    seen.add(id(target))
-    if isinstance(target, tf.Variable):
-        value = target.numpy()[None].copy()
-        overlap = (
-            0,
-            *(slice(min(sizes)) for sizes in zip(source.shape, target.shape, strict=True)),
-        )
-        value[overlap] = source.numpy()[None][overlap]
-        target.assign(value[0])
-        return
-    known = tf.train.TrackableView.children(source)
-    for name, child in tf.train.TrackableView.children(target).items():
-        if name in known:
-            _copy(known[name], child, seen)
+def shortened(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if names[_NAMES_SHOWN:] else "")
+
+
+def _news(before: Encoding, growth: fitting.Growth) -> list[str]:
+    """What has been appended, for people."""
+    after, lists = growth.encoding, collections.defaultdict(list)
+    for feature in growth.added:
+        name = feature.column
+        if not before.by_column.get(name) and after.columns[name].late:
+            lists["new columns, which the export now takes too"].append(name)
+        elif feature.kind in (kinds.VALUE, kinds.EQUALS, kinds.WORD):
+            what = "words" if feature.kind == kinds.WORD else "values"
+            lists[f"new {what} of {name!r}"].append(_spelt(feature.value))
+        elif feature.kind in (kinds.RAMP, kinds.MISSING):
+            what = "leave their earlier range" if feature.kind == kinds.RAMP else "now have gaps"
+            lists[f"columns that {what}"].append(name)
+    for name, column in before.columns.items():
+        if after.columns[name].precise != column.precise:
+            lists["columns that the export now takes as float64"].append(name)
+    return [f"{title}: {shortened(list(dict.fromkeys(names)))}" for title, names in lists.items()]
+
+
+def _spelt(value: Any) -> str:
+    return f"{value:.0f}" if isinstance(value, float) else value or "(empty)"

@@ -10,6 +10,7 @@ import json
 
 from absl import flags
 
+from mixture_agents.api import preflight
 from mixture_agents.bin import launch
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
@@ -26,6 +27,9 @@ _EPISODES = flags.DEFINE_integer(
 def _evaluate() -> int:
     run, problem = launch.existing_run(), launch.problem_flags()
     _check_opponent(problem["RunProblem.opponent"])
+    files = {key.partition(".")[2]: value for key, value in problem.items()}
+    if files["data"] or files["log"]:
+        preflight.check_columns(files, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
     scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, _EPISODES.value)
     print(json.dumps(scores))

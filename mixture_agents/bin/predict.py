@@ -5,34 +5,55 @@
 It explores unless told not to. With a reward column joined on, the output is a log.
 """
 
-import importlib
 from pathlib import Path
 
 from absl import flags
 
+from mixture_agents.api import preflight
 from mixture_agents.bin import launch
+from mixture_agents.data.table_format import TableFormat
 from multi_component.errors import UserError
+from multi_component.harness import config
+from multi_component.harness.settings import Problem
 
 launch.define_problem_flags("data")
 _OUTPUT = flags.DEFINE_string("output", None, "The CSV to write, gzipped if it ends in .gz.")
 _GREEDY = flags.DEFINE_bool("greedy", False, "Play the best arm. Such a log can judge no other.")
 _FLOOR = flags.DEFINE_float(
-    "exploration_floor", None, "The chance of a uniformly random arm. Default: the run's, 0.05."
+    "exploration_floor",
+    None,
+    "The probability of a uniformly random arm. Default: the run's, 0.05.",
 )
 _SEED = flags.DEFINE_integer("seed", None, "Repeats the draws. Default: fresh ones.", lower_bound=0)
 
 
 def _predict() -> int:
-    data = launch.problem_flags()["RunProblem.data"]
-    if not data or not _OUTPUT.value:
+    given = launch.problem_flags()["RunProblem.data"]
+    if not given or not _OUTPUT.value:
         raise UserError("--data and --output are required (see --help)")
-    run, output = launch.existing_run(), Path(_OUTPUT.value).expanduser()
+    run, data, output = launch.existing_run(), Path(given), Path(_OUTPUT.value).expanduser()
+    _check_output(data, output)
+    if _FLOOR.value is not None and (_GREEDY.value or not 0 <= _FLOOR.value <= 1):
+        raise UserError("--exploration_floor is from 0 to 1, and has no use with --greedy.")
+    preflight.check_contexts(data, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
-    decisions = importlib.import_module("mixture_agents.bandits.logs.decisions")
-    request = decisions.Request(Path(data), output, _GREEDY.value, _FLOOR.value, _SEED.value)
-    rows = decisions.decide(run, launch.GIN_PARAMS.value, request)
+    from mixture_agents.bandits import experiment, export, prediction  # They import TensorFlow.
+
+    config.parse([str(run.config)], launch.GIN_PARAMS.value, {})
+    request = prediction.Request(data, output, _GREEDY.value, _FLOOR.value, _SEED.value)
+    policy, names = export.read(run.exported()), experiment.log_columns(Problem())
+    rows = prediction.predict(policy, request, TableFormat(), names, commands.log)
     commands.log(f"Wrote {rows:,} decisions to {output}.")
     return 0
+
+
+def _check_output(data: Path, output: Path) -> None:
+    if output.exists() and not output.is_file():
+        raise UserError(f"--output must be a file, and {output} is not one.")
+    if output.exists() and output.samefile(data):
+        raise UserError("--output is the same file as --data, which it would replace.")
+    if {".parquet", ".pq", ".json", ".jsonl", ".vw", ".xlsx"} & set(output.suffixes[-2:]):
+        raise UserError("--output is written as CSV: end its name with .csv or .csv.gz.")
 
 
 def main() -> None:

@@ -1,9 +1,14 @@
 """Reads dates from text in TensorFlow ops, so that training and the export cannot disagree."""
 
+import functools
+import re
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+ORDERS = ("dmy", "mdy")
 _MONTHS = (
     "jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?",
     "aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?",
@@ -55,6 +60,28 @@ def parse(text: tf.Tensor, order: str) -> Dates:
     length = _days(year + month // 12, month % 12 + 1, 1) - _days(year, month, 1)
     valid = matched & (month >= 1) & (month <= 12) & (day >= 1) & (day <= length)
     return Dates(valid & (hour < 24) & (minute < 60), year, month, day, hour * 60 + minute)
+
+
+def may_be_date(text: str) -> bool:
+    """A quick test that every date passes: it has a day and a year."""
+    return re.search(r"\d\D+\d\d", text) is not None
+
+
+@functools.cache
+def parser(order: str) -> Callable[[tf.Tensor], tuple[Dates, tf.Tensor]]:
+    """`parse` for `[N]` texts, with their ISO spellings. It is traced once for the process."""
+
+    def run(text: tf.Tensor) -> tuple[Dates, tf.Tensor]:
+        dates = parse(text, order)
+        return dates, dates.iso()
+
+    return tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
+
+
+def to_iso(texts: np.ndarray, order: str) -> np.ndarray:
+    """`YYYY-MM-DD HH:MM` for each text, or "" for one that is no date."""
+    spelt = parser(order)(tf.constant(texts, tf.string))[1].numpy()
+    return np.array([text.decode() for text in spelt], object)
 
 
 def _rewrites(order: str) -> list[tuple[str, str]]:

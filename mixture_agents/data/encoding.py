@@ -1,171 +1,155 @@
-"""Turns a table's raw columns into one feature vector, in ops that an export carries.
+"""The record of how columns become features. Features are only ever appended.
 
-A number becomes its rank among the training rows, which tames outliers and any unit. A frequent
-category gets an indicator; rare and unseen ones share none. A date gives its rank, weekday, month
-and time of day. The vector is then centred, and scaled to a mean squared length of 1, so that
-one set of agent settings suits every table.
+So a feature keeps its place and its meaning, and nothing that was learnt about it is lost. One that
+is appended later is 0 for the kind of row that came before it.
 """
 
 import collections
-import math
-from collections.abc import Mapping
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from mixture_agents.data import dates
-from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column
-from mixture_agents.data.table import Table
-from multi_component.errors import UserError
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, ColumnType
 
-MAX_CATEGORIES = 256
-MAX_FEATURE_VALUES = 500_000_000
-_KNOTS = 33
-_CHUNK_ROWS = 4096
-_CENTRING_ROWS = 4 * _CHUNK_ROWS
+# The kinds of feature. `Feature.value` is a number for EQUALS, text for VALUE and WORD, and an
+# index for CYCLE.
+RAMP, MISSING, PRESENT, EQUALS = "ramp", "missing", "present", "equals"
+VALUE, WORD, CYCLE = "value", "word", "cycle"
+CYCLES = 11  # Seven weekdays, and the cosine and sine of the month and of the time of day.
+UNIT_VARIANCE = 12**0.5  # Times a rank that is uniform from 0 to 1.
 
 
-class Encoder:
-    """Applies a fitted encoding. `spec` is plain JSON, which a run stores."""
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    """One entry of the vector. A ramp joins the points `(knots[i], levels[i])`."""
 
-    def __init__(self, spec: dict[str, Any]) -> None:
-        self.spec = spec
-        self.columns: dict[str, dict[str, Any]] = spec["columns"]
-        self.traced = tf.function(self.__call__, input_signature=[self.inputs], autograph=False)
+    column: str
+    kind: str
+    value: Any = None
+    knots: Sequence[float] = ()
+    levels: Sequence[float] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedColumn:
+    """What the encoding knows of a column.
+
+    Attributes:
+      kind: Number, date or category.
+      order: For dates, whether the day or the month comes first.
+      late: Whether it appeared after the first rows. It may then be left out.
+      precise: Whether its numbers need float64. Others are rounded to float32.
+      covered: The lowest and the highest number, or day, that its ramps tell apart.
+      baseline: A frequent category that has no indicator, since the other one's says as much.
+    """
+
+    kind: str
+    order: str = "dmy"
+    late: bool = False
+    precise: bool = False
+    covered: Sequence[float] = ()
+    baseline: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """A vector is `(features - centre) / scale`, where `centre` is padded with zeros."""
+
+    columns: Mapping[str, EncodedColumn] = dataclasses.field(default_factory=dict)
+    features: Sequence[Feature] = ()
+    match_case: bool = False
+    centre: Sequence[float] = ()
+    scale: float = 1.0
 
     @classmethod
-    def fit(cls, table: Table, match_case: bool) -> "Encoder":
-        values = _frequent_values([c for c in table.columns if c.kind == CATEGORY], match_case)
-        columns = {c.name: _fit_column(c, values[c.name]) for c in table.columns}
-        spec = {"columns": columns, "match_case": match_case, "centre": 0.0, "scale": 1.0}
-        spread = np.random.default_rng(0).permutation(table.rows)[:_CENTRING_ROWS]
-        sample = cls(spec).encode_rows(table, spread).astype(np.float64)
-        scale = math.sqrt(sample.var(axis=0).sum()) or 1.0
-        return cls({**spec, "centre": sample.mean(axis=0).tolist(), "scale": scale})
+    def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
+        if "features" not in stored:
+            return _from_format_1(stored)
+        columns = {name: EncodedColumn(**column) for name, column in stored["columns"].items()}
+        features = [Feature(**feature) for feature in stored["features"]]
+        return cls(columns, features, stored["match_case"], stored["centre"], stored["scale"])
 
-    @property
-    def inputs(self) -> dict[str, tf.TensorSpec]:
-        """The raw columns: float32 for numbers (NaN if missing), else text (empty if missing)."""
-        return {
-            name: tf.TensorSpec([None], tf.float32 if column["kind"] == NUMBER else tf.string)
-            for name, column in self.columns.items()
-        }
+    def to_json(self) -> dict[str, Any]:
+        features = [
+            {k: v for k, v in vars(f).items() if v not in (None, ())} for f in self.features
+        ]
+        columns = {name: dict(vars(column)) for name, column in self.columns.items()}
+        scaling = {"match_case": self.match_case, "centre": self.centre, "scale": self.scale}
+        return {"columns": columns, "features": features, **scaling}
 
     @property
     def width(self) -> int:
-        """The number of features."""
-        return self.traced.get_concrete_function().structured_outputs.shape[1]
+        """The vector's length. With no feature it is a single 0."""
+        return max(1, len(self.features))
 
-    def __call__(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """`[B, D]` features."""
-        numbers = {name: raw[name] for name in self._named(NUMBER)}
-        parts = []
-        for name in self._named(DATE):
-            numbers[name], cycles = _date_features(raw[name], self.columns[name]["order"])
-            parts.append(cycles)
-        if numbers:
-            parts.append(self._ranks(numbers))
-        if names := [name for name in self._named(CATEGORY) if self.columns[name]["values"]]:
-            parts.append(self._indicators(names, raw))
-        if not parts:  # With no column at all there is one row, which broadcasts.
-            parts.append(tf.zeros_like(next(iter(raw.values()), [0]), tf.float32)[:, None])
-        return (tf.concat(parts, axis=1) - self.spec["centre"]) / self.spec["scale"]
+    @functools.cached_property
+    def by_column(self) -> Mapping[str, list[Feature]]:
+        grouped: dict[str, list[Feature]] = {name: [] for name in self.columns}
+        for feature in self.features:
+            grouped[feature.column].append(feature)
+        return grouped
 
-    def encode_rows(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        width = self.width
-        if len(rows) * width > MAX_FEATURE_VALUES:
-            raise UserError(
-                f"{len(rows):,} rows of {width:,} features are more than {MAX_FEATURE_VALUES:,} "
-                "values: give a sample of the rows."
-            )
-        features = np.empty((len(rows), width), np.float32)
-        for start in range(0, len(rows), _CHUNK_ROWS):
-            chunk = slice(start, start + _CHUNK_ROWS)
-            features[chunk] = self.traced(table.take(rows[chunk]))
-        return features
+    @functools.cached_property
+    def types(self) -> dict[str, ColumnType]:
+        """How to read a table for this encoding."""
+        return {name: self._type(name, column) for name, column in self.columns.items()}
+
+    def groups(self) -> np.ndarray:
+        """A number for each feature, which those of one column and one kind have in common."""
+        numbers: dict[tuple[str, str], int] = {}
+        keys = [(feature.column, feature.kind) for feature in self.features]
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
 
     def describe(self) -> dict[str, list[str]]:
         """The columns' names by type."""
         groups = collections.defaultdict(list)
         for name, column in self.columns.items():
-            unused = column["kind"] == CATEGORY and not column["values"]
-            groups["unused text (no frequent value)" if unused else column["kind"]].append(name)
+            kinds, title = {feature.kind for feature in self.by_column[name]}, column.kind
+            if column.kind == CATEGORY and kinds != {VALUE}:
+                title = "text, by its words" if kinds else "unused text (no frequent value)"
+            groups[title].append(name)
         return groups
 
-    def _named(self, kind: str) -> list[str]:
-        return [name for name, column in self.columns.items() if column["kind"] == kind]
-
-    def _ranks(self, numbers: dict[str, tf.Tensor]) -> tf.Tensor:
-        """Ranks with unit variance and 0 where missing, then a flag for each column with gaps."""
-        columns = [self.columns[name] for name in numbers]
-        knots, ranks = (
-            np.array([np.pad(c[key], (0, _KNOTS - len(c[key])), "edge") for c in columns])
-            for key in ("knots", "ranks")
+    def _type(self, name: str, column: EncodedColumn) -> ColumnType:
+        features = self.by_column[name]
+        texts = [feature.value for feature in features if feature.kind == VALUE and feature.value]
+        is_wordy = not any(text.strip("+-").replace(".", "")[:1].isdigit() for text in texts)
+        return ColumnType(
+            column.kind,
+            order=column.order if column.kind == DATE else None,
+            required=not column.late and (column.kind != CATEGORY or bool(features)),
+            example=max(texts, default=None) if is_wordy else None,
         )
-        x = tf.cast(tf.stack(list(numbers.values())), tf.float64)
-        widths = np.where(np.diff(knots) > 0, np.diff(knots), 1.0)
-        span = tf.searchsorted(knots[:, 1:-1], x, side="right")
-        start, width, base, rise = (
-            tf.gather(values, span, batch_dims=1)
-            for values in (knots, widths, ranks, np.diff(ranks))
+
+
+def covered_range(knots: Sequence[float]) -> list[float]:
+    """The span of a ramp's knots, less any outlier, towards which the ramp is all but flat."""
+    if len(knots) < 3:
+        return [knots[0], knots[-1]]
+    low, high = (knots[1], knots[-2]) if len(knots) > 3 else (knots[0], knots[1])
+    reach = 2 * (high - low)
+    return [max(knots[0], low - reach), min(knots[-1], high + reach)]
+
+
+def _from_format_1(stored: Mapping[str, Any]) -> Encoding:
+    """That format fixed the order: cycles, ranks, flags for gaps, then categories."""
+    old = stored["columns"]
+    numbers, dates = ([n for n in old if old[n]["kind"] == kind] for kind in (NUMBER, DATE))
+    features = [Feature(name, CYCLE, index) for name in dates for index in range(CYCLES)]
+    for name in (*numbers, *dates):
+        levels = [(rank - 0.5) * UNIT_VARIANCE for rank in old[name]["ranks"]]
+        features.append(Feature(name, RAMP, None, old[name]["knots"], levels))
+    features += [Feature(name, MISSING) for name in (*numbers, *dates) if old[name]["gaps"]]
+    features += [Feature(name, VALUE, text) for name in old for text in old[name].get("values", ())]
+    columns = {
+        name: EncodedColumn(
+            column["kind"],
+            column.get("order", "dmy"),
+            covered=covered_range(column["knots"]) if "knots" in column else (),
         )
-        rank = base + rise * tf.clip_by_value((x - start) / width, 0, 1)
-        rank, missing = tf.transpose(tf.cast(rank, tf.float32)), tf.transpose(tf.math.is_nan(x))
-        gaps = tf.constant([i for i, column in enumerate(columns) if column["gaps"]], tf.int32)
-        flags = tf.cast(tf.gather(missing, gaps, axis=1), tf.float32)
-        return tf.concat([tf.where(missing, 0.0, (rank - 0.5) * 12**0.5), 2 * flags], axis=1)
-
-    def _indicators(self, names: list[str], raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        text = _tidy(tf.stack([raw[name] for name in names], axis=1), self.spec["match_case"])
-        pairs = [(i, value) for i, n in enumerate(names) for value in self.columns[n]["values"]]
-        sources, values = zip(*pairs, strict=True)
-        return tf.cast(tf.gather(text, sources, axis=1) == values, tf.float32) * 2**0.5
-
-
-def _tidy(text: tf.Tensor, match_case: bool) -> tf.Tensor:
-    text = tf.strings.strip(text)
-    return text if match_case else tf.strings.lower(text, encoding="utf-8")
-
-
-def _date_features(text: tf.Tensor, order: str) -> tuple[tf.Tensor, tf.Tensor]:
-    """Days since 1970 (NaN if not a date), and the places in the week, the year and the day."""
-    distinct, places = tf.unique(text)  # A log's rows share few dates, and parsing is slow.
-    date = dates.Dates(*(tf.gather(part, places) for part in dates.parse(distinct, order)))
-    time = tf.cast(date.minute, tf.float32) / (24 * 60)
-    angles = 2 * math.pi * tf.stack([tf.cast(date.month, tf.float32) / 12, time], axis=1)
-    cycles = tf.concat([tf.one_hot(date.days % 7, 7), tf.cos(angles), tf.sin(angles)], axis=1)
-    days = tf.where(date.valid, tf.cast(date.days, tf.float32) + time, math.nan)
-    return days, tf.where(date.valid[:, None], cycles, 0.0)
-
-
-def _fit_column(column: Column, values: list[str]) -> dict[str, Any]:
-    if column.kind == CATEGORY:
-        return {"kind": CATEGORY, "values": values}
-    if column.kind == NUMBER:
-        return {"kind": NUMBER, **_fit_ranks(column.distinct)}
-    days = _date_features(tf.constant(column.distinct, tf.string), column.order)[0].numpy()
-    return {"kind": DATE, "order": column.order, **_fit_ranks(days[column.codes])}
-
-
-def _fit_ranks(values: np.ndarray) -> dict[str, Any]:
-    present = np.sort(values[~np.isnan(values)])
-    knots = np.unique(np.quantile(present, np.linspace(0, 1, _KNOTS), method="nearest"))
-    below, through = (np.searchsorted(present, knots, side) for side in ("left", "right"))
-    ranks = (below + through) / (2 * len(present))
-    return {"knots": knots.tolist(), "ranks": ranks.tolist(), "gaps": len(present) < len(values)}
-
-
-def _frequent_values(columns: list[Column], match_case: bool) -> dict[str, list[str]]:
-    """The table's commonest categories. Each is in two rows and one in 1,000, which ids are not."""
-    candidates = []
-    for position, column in enumerate(columns):
-        assert column.codes is not None
-        values, merged = tf.unique(_tidy(tf.constant(column.distinct, tf.string), match_case))
-        counts, values = np.bincount(merged.numpy()[column.codes]), values.numpy()
-        frequent = np.flatnonzero(counts >= max(2, len(column.codes) / 1000))
-        candidates += [(-counts[i], position, values[i].decode()) for i in frequent]
-    kept = collections.defaultdict(list)
-    for _, position, value in sorted(candidates)[:MAX_CATEGORIES]:
-        kept[columns[position].name].append(value)
-    return kept
+        for name, column in old.items()
+    }
+    return Encoding(columns, features, stored["match_case"], stored["centre"], stored["scale"])

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mixture_agents.data import table_file
-from mixture_agents.data.columns import Column, Reader
+from mixture_agents.data.columns import Column, ColumnType, Table
+from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
@@ -26,42 +27,39 @@ _LONG_FILE_BYTES, _FIRST_ROWS = 1_000_000, 5 * MAX_ARMS
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
-    """The rows that have a label, and how many had none."""
+class LabelledTable:
+    """The rows that have a label, how many had none, and why any new column was not used."""
 
-    columns: list[Column]
+    contexts: Table
     labels: Column
-    rows: int
     unlabelled: int
-
-    def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {column.name: column.take(rows) for column in self.columns}
+    unused: dict[str, str]
 
 
 def read_table(
-    path: Path, label: str, form: TableFormat, expected: Mapping[str, Mapping] | None = None
-) -> Table:
-    """Reads the file. Given a run's `{name: {"kind", ...}}`, it reads just those, as that kind."""
-    if expected is None and path.is_file() and path.stat().st_size > _LONG_FILE_BYTES:
+    path: Path, label: str, form: TableFormat, known: Mapping[str, ColumnType] | None = None
+) -> LabelledTable:
+    """Reads the file. The columns that a run already knows are read as the same kinds."""
+    if known is None and path.is_file() and path.stat().st_size > _LONG_FILE_BYTES:
         _check_first_labels(path, label, form)
     cells = table_file.load(path, [label], form)
     with contextlib.closing(cells.database):
         if cells.offers is not None:
             raise UserError(f"{path} is a Vowpal Wabbit log, not a table: give it as --log.")
-        reader = Reader(path, cells, form)
+        reader = FileReader(path, cells, form)
         target = reader.position(label)
         total = len(cells.database.table("cells"))
         cells.database.execute(f"DELETE FROM cells WHERE c{target} IS NULL")
-        rows = len(cells.database.table("cells"))
-        if not rows:
+        if not reader.rows:
             raise UserError(f"{path} has no rows" + (f" with a {label!r}." if total else "."))
         labels = reader.text(target, cells.names[target])
-        if expected is None:
-            expected = reader.features({target})
-            if not expected:
-                raise UserError(f"{path} has no columns to learn from besides the label.")
-        columns = reader.columns(expected)
-    return Table(columns, labels, rows, total - rows)
+        if known is not None:
+            contexts, unused = reader.with_new_columns(known, {target})
+            return LabelledTable(contexts, labels, total - reader.rows, unused)
+        reader.check_options()
+        if not (types := reader.others({target})):
+            raise UserError(f"{path} has no columns to learn from besides the label.")
+        return LabelledTable(reader.table(types), labels, total - reader.rows, {})
 
 
 def classes_of(labels: Column, form: TableFormat) -> list[str]:

@@ -168,7 +168,9 @@ class _Loader:
         present = Cells(self.database, names, paths=layout.paths)
         absent = {name: kind for name, kind in (numbers or {}).items() if not present.find(name)}
         if absent and absent == numbers:
-            raise no_such_column(self.path, next(iter(absent)), names)
+            error = no_such_column(self.path, next(iter(absent)), names)
+            error.is_certain = self.first_rows is None
+            raise error
         typed |= {len(names) + i for i, is_number in enumerate(absent.values()) if is_number}
         names, paths = [*names, *absent], [*layout.paths, *absent]
         outcomes = (table_format.REWARD, table_format.PROPENSITY)

@@ -1,9 +1,10 @@
 """The options and limits that every reader of a user's file shares."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import Any, Protocol
 
 import gin
 import numpy as np
@@ -17,6 +18,7 @@ MAX_LINE_BYTES = 2_000_000
 # The columns that describe a decision, as `mixture-predict` writes them and a log is read.
 ACTION, REWARD, PROPENSITY = "action", "reward", "propensity"
 AGENT, DECISION, VERSION = "mixture_agent_id", "decision_id", "policy_version"
+DECIDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
 
@@ -65,19 +67,89 @@ class TableFormat:
         if self.thousands_separator == self.decimal_separator:
             raise UserError("TableFormat's decimal and thousands separators must differ.")
 
+    @classmethod
+    def plain(cls) -> "TableFormat":
+        """The defaults, whatever gin has bound."""
+        defaults: dict[str, Any] = {field.name: field.default for field in dataclasses.fields(cls)}
+        return cls(**defaults)
+
+
+class MissingColumnError(UserError):
+    """A column is not there. It `is_certain` unless more rows of the file might have it."""
+
+    is_certain = True
+
+
+class Header(Protocol):
+    """The names of a source's columns."""
+
+    @property
+    def source(self) -> object: ...
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def find(self, name: str) -> list[int]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class LogColumns:
+    """What a log calls its columns of actions, rewards and propensities, if not those words."""
+
+    action: str | None = None
+    reward: str | None = None
+    propensity: str | None = None
+
+    def locate(self, header: Header, or_usual: bool) -> dict[str, int]:
+        """The position of each. With `or_usual`, or in our own decisions, the usual names serve."""
+        or_usual, positions = or_usual or bool(header.find(DECISION)), {}
+        for role, given in vars(self).items():
+            name = given or role
+            found = header.find(name) or (header.find(role) if or_usual else [])
+            if not found:
+                hint = f" Name the column of each {role} with --{role}."
+                error = no_such_column(header.source, name, header.names)
+                raise MissingColumnError(f"{error}{hint * isinstance(header.source, os.PathLike)}")
+            if found[1:]:
+                raise UserError(f"{header.source} has {len(found)} columns named {name!r}.")
+            positions[role] = found[0]
+        if len(set(positions.values())) < len(positions):
+            raise UserError("--action, --reward and --propensity must be different columns.")
+        return positions
+
 
 def option(binding: str) -> str:
     """How to give a `TableFormat` binding, for error messages."""
     return f'--gin_param="TableFormat.{binding}"'
 
 
+def if_missing(text: str) -> str:
+    return f"{option(f'missing={[text]}')} if that means no value"
+
+
+def if_text(name: str) -> str:
+    return f"{option(f'categories={[name]}')} if the column is text"
+
+
 def encoding_remedy() -> str:
     return " Save it as UTF-8, or give " + option("encoding='latin-1'") + " or 'utf-16'."
 
 
-def no_such_column(path: Path, name: str, names: Sequence[str]) -> UserError:
+def no_such_column(source: object, name: str, names: Sequence[str]) -> MissingColumnError:
     shown = ", ".join(repr(each[:40]) for each in names[:30]) + (", ..." if names[30:] else "")
-    return UserError(f"{path} has no column {name!r}; it has {shown}.")
+    return MissingColumnError(f"{source} has no column {name!r}; it has {shown or 'none'}.")
+
+
+def too_many_arms(source: object) -> UserError:
+    return UserError(
+        f"{source} would give the run more than {MAX_ARMS:,} arms, which is the limit. Is --action "
+        "the right column?"
+    )
+
+
+def split_list(cell: str) -> list[str]:
+    """The arms' names in a cell of available actions."""
+    return [name for name in map(str.strip, cell.split(AVAILABLE_SEPARATOR)) if name]
 
 
 def fold(name: str) -> str:

@@ -29,6 +29,13 @@ def newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("step_*"), reverse=True)
 
 
+def drop_after(folder: Path, step: int) -> None:
+    """Removes the checkpoints past the newest sound one, which are damaged."""
+    for path in newest_first(folder):
+        if step_of(path) > step:
+            storage.remove(path)
+
+
 def step_of(path: Path) -> int:
     return int(path.name.removeprefix("step_"))
 

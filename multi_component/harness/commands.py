@@ -170,6 +170,5 @@ def _warn_if_untrained(run: RunDirectory) -> None:
 
 def _reopen(run: RunDirectory, experiment: Experiment) -> None:
     log(f"Resuming {run.root} at step {experiment.steps:,}.")
-    for path in checkpoints.newest_first(run.checkpoints):
-        if checkpoints.step_of(path) > experiment.steps:  # It is damaged, and was skipped.
-            storage.remove(path)
+    run.upgrade()
+    checkpoints.drop_after(run.checkpoints, experiment.steps)

@@ -12,8 +12,8 @@ from multi_component.harness.interrupts import StopRequest
 from multi_component.harness.run_directory import FORMAT_VERSION, RunDirectory
 from multi_component.harness.settings import RunSettings
 
-# A compiled stretch cannot be interrupted, so stretches are sized to last about this long.
-_STRETCH_SECONDS = 0.5
+# A compiled chunk cannot be interrupted, so chunks are sized to last about this long.
+_CHUNK_SECONDS = 0.5
 
 
 def run_loop(
@@ -26,10 +26,6 @@ def run_loop(
     """Trains to step `end` or a signal, writes the run's outputs and returns its summary."""
     curves = metrics.MetricsLog(run, notes.get("metrics"))
     with contextlib.closing(curves), StopRequest() as stop:
-
-        def save() -> None:
-            checkpoints.save(run.checkpoints, experiment, {"metrics": curves.mark()})
-
         step, stride, scores = experiment.steps, 1, {}
         with _progress_bar(step, end) as bar:
             while step < end and not stop.signal:
@@ -42,25 +38,40 @@ def run_loop(
                 if scores or step >= log_at:
                     curves.append(step, experiment.measure() | scores)
                 if step >= save_at and step < end:
-                    save()
+                    _save(run, experiment, curves)
                 bar.update(min(step, end) - bar.n)
+        return finish(run, experiment, curves, scores, stop)
 
-        # Saved before the closing row, which a resumed run then drops and measures afresh.
-        save()
-        with storage.committing(run.policy) as partial:
-            experiment.export(partial)
-        scores = scores or _evaluate(experiment, stop)
-        curves.append(step, experiment.measure() | scores)
-        return _summarise(run, experiment, scores, stop)
+
+def finish(
+    run: RunDirectory,
+    experiment: Experiment,
+    curves: metrics.MetricsLog,
+    scores: dict[str, float] | None = None,
+    stop: StopRequest | None = None,
+) -> dict[str, Any]:
+    """Saves, exports and reports, and returns the summary. `scores` are this step's, if any."""
+    stop = stop or StopRequest()
+    # Saved before the closing row, which a resumed run then drops and measures afresh.
+    _save(run, experiment, curves)
+    with storage.committing(run.policy) as partial:
+        experiment.export(partial)
+    scores = scores or _evaluate(experiment, stop)
+    curves.append(experiment.steps, experiment.measure() | scores)
+    return _summarise(run, experiment, scores, stop)
+
+
+def _save(run: RunDirectory, experiment: Experiment, curves: metrics.MetricsLog) -> None:
+    checkpoints.save(run.checkpoints, experiment, {"metrics": curves.mark()})
 
 
 def _advance(experiment: Experiment, target: int) -> int:
-    """Advances, and returns how many steps the next stretch may take."""
+    """Advances, and returns how many steps the next chunk may take."""
     before, started = experiment.steps, time.perf_counter()
     experiment.advance(target)
     taken = experiment.steps - before
     # The cap is for a run that is about to slow down, as when training begins after a warm-up.
-    return max(1, min(4 * taken, int(taken * _STRETCH_SECONDS / (time.perf_counter() - started))))
+    return max(1, min(4 * taken, int(taken * _CHUNK_SECONDS / (time.perf_counter() - started))))
 
 
 def _evaluate(experiment: Experiment, stop: StopRequest) -> dict[str, float]:

@@ -11,7 +11,7 @@ import filelock
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class RunDirectory:
@@ -88,6 +88,12 @@ class RunDirectory:
         for path in [self.config, *self._outputs]:
             storage.discard(path)
         storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": metadata})
+
+    def upgrade(self) -> None:
+        """Marks a run that is about to be written to, so that an older release refuses it."""
+        stored = storage.read_json(self.marker)
+        if stored["format_version"] < FORMAT_VERSION:
+            storage.write_json(self.marker, stored | {"format_version": FORMAT_VERSION})
 
     def _check_free(self, reuse: bool) -> None:
         if self.is_run:

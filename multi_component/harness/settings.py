@@ -84,11 +84,7 @@ class RunSettings:
         return self.experiment(setup, **self.experiment_settings())
 
     def next_log(self, step: int) -> int:
-        """Depends on the step alone, so a resumed run logs where an uninterrupted one does."""
-        period = self.log_every_steps or _FIRST_LOG_PERIOD
-        while not self.log_every_steps and step >= 2 * _LOG_ROWS_PER_DOUBLING * period:
-            period *= 2
-        return _next_multiple(step, period)
+        return next_log_step(step, self.log_every_steps)
 
     def next_eval(self, step: int) -> float:
         period = self.eval_every_steps
@@ -96,6 +92,14 @@ class RunSettings:
 
     def next_save(self, step: int) -> int:
         return _next_multiple(step, self.save_every_steps)
+
+
+def next_log_step(step: int, every: int | None) -> int:
+    """Depends on the step alone, so a resumed run logs where an uninterrupted one does."""
+    period = every or _FIRST_LOG_PERIOD
+    while not every and step >= 2 * _LOG_ROWS_PER_DOUBLING * period:
+        period *= 2
+    return _next_multiple(step, period)
 
 
 def _next_multiple(step: int, period: int) -> int:

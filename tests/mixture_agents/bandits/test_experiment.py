@@ -10,6 +10,8 @@ from tf_agents.trajectories import restart
 
 import mixture_agents.configurables  # noqa: F401
 from mixture_agents.bandits.experiment import TableExperiment
+from mixture_agents.bandits.models.ridge_agent import RidgeBanditAgent
+from mixture_agents.data.table_format import TableFormat
 from multi_component.errors import UserError
 from multi_component.harness import commands, config
 from multi_component.harness.experiment import Setup
@@ -127,7 +129,8 @@ def test_judging_another_file(run, tmp_path):
 
 def test_a_stretch_is_one_xla_program_whatever_the_state(data):
     config.parse(["mixture.gin"], [TWO.replace(", @linear_thompson/RidgeBanditAgent", "")], {})
-    experiment = TableExperiment(Setup(Problem(str(data), "answer"), 0, 64))
+    experiment = TableExperiment(Setup(Problem(str(data), "answer"), 0, 64), form=TableFormat())
+    experiment.last_step(64)
     stretch = experiment._source.stepper._stretch
 
     def constants():
@@ -150,4 +153,4 @@ def test_a_stretch_is_one_xla_program_whatever_the_state(data):
 )
 def test_a_problem_that_does_not_fit(problem, message):
     with pytest.raises(UserError, match=message):
-        TableExperiment(Setup(problem, 0, 1), sub_agents=[])
+        TableExperiment(Setup(problem, 0, 1), sub_agents=[RidgeBanditAgent], form=TableFormat())

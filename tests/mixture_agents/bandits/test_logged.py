@@ -1,18 +1,21 @@
 import contextlib
 import gzip
 import json
+from types import SimpleNamespace
 
 import duckdb
 import gin
 import numpy as np
 import pytest
 
+from mixture_agents.bandits import intake, logged
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.logs import intake
-from mixture_agents.data import stream
-from mixture_agents.data.log_file import Log
+from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.data import items as item_files
+from mixture_agents.data import source
+from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
+from mixture_agents.data.table_format import LogColumns, TableFormat
 from multi_component.errors import UserError
-from multi_component.harness.settings import Problem
 
 ROWS = [(1.5, "red", 2, 1, 0.25), (0, "blue", 1, None, 0.5), (-3, "red", 1, -0.5, 0.75)]
 NAMES = ["size", "colour", "action", "reward", "propensity"]
@@ -28,29 +31,37 @@ DSJSON = "".join(
     + "\n"
     for size, colour, a, r, p in ROWS
 )
-KNOWN = {"size": {"kind": "number"}, "colour": {"kind": "category", "values": ["red"]}}
+KNOWN = Encoding(
+    {"size": EncodedColumn("number"), "colour": EncodedColumn("category")},
+    [Feature("colour", "value", "red")],
+)
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="log.csv", columns=None, arms=None, items=None, **flags):
-        path, arms = tmp_path / name, arms or Arms()
+        path, names, form = tmp_path / name, LogColumns(**flags), TableFormat()
+        stored = BanditMetadata(arms or Arms(), columns)
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        if items:
-            flags["items"] = str(tmp_path / "items.csv")
-            (tmp_path / "items.csv").write_text(items)
-        problem = Problem(log=str(path), **flags)
-        with contextlib.closing(Log(problem, columns, arms)) as log:
-            arms = intake.arms_after(arms, log, problem)
-            return arms, list(log.decisions(arms))
+        with contextlib.closing(logged.open_file(path, names, stored, form)) as file:
+            log = logged.read(file, names, stored)
+            arms = intake.arms_after(stored.arms, log, retires=True)
+            if items:
+                (tmp_path / "items.csv").write_text(items)
+                listed = item_files.read_file(
+                    tmp_path / "items.csv", None, form, arms.text_features
+                )
+                arms = arms.with_items(listed, form)
+            chunks = logged.LoggedDecisions(log, arms, stored)
+            return arms, [SimpleNamespace(**vars(rows), keys=keys) for rows, keys in chunks]
 
     return read
 
 
 def rewarded_rows(arms, chunks):
     return [
-        (*(c.take(i) for c in log.contexts.columns), arms.names[log.arm[i]], r, log.propensity[i])
+        (*(c.values[i] for c in log.contexts.columns), arms.names[log.arm[i]], r, log.propensity[i])
         for log in chunks
         for i, r in enumerate(log.reward)
         if not np.isnan(r)
@@ -86,7 +97,10 @@ EXPECTED = [(1.5, "red", "2", 1, 0.25), (-3, "red", "1", -0.5, 0.75)]
 def test_every_format_gives_the_same_rows(read, name, content):
     arms, [log] = read(content, name)
     assert rewarded_rows(arms, [log]) == EXPECTED
-    assert (log.contexts.columns[0].take(1), log.keys.rewarded.tolist()) == (0, [True, False, True])
+    assert (log.contexts.columns[0].values[1], log.keys.rewarded.tolist()) == (
+        0,
+        [True, False, True],
+    )
     assert log.keys.hashes[0] == read(CLEAN)[1][0].keys.hashes[0]
 
 
@@ -94,7 +108,7 @@ def test_parquet_with_other_names_in_another_order_and_in_chunks(read, tmp_path,
     (tmp_path / "a.csv").write_text(CLEAN)
     columns = "propensity p, reward click, size, action::DOUBLE item, colour"
     duckdb.read_csv(str(tmp_path / "a.csv")).select(columns).write_parquet(f"{tmp_path}/a.parquet")
-    monkeypatch.setattr(stream, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(source, "_CHUNK_ROWS", 2)
     flags = {"action": "item", "reward": "click", "propensity": "P"}
     assert rewarded_rows(*read(None, "a.parquet", **flags)) == EXPECTED
     with pytest.raises(UserError, match="'propensity', row 3: the propensity 75 is outside"):
@@ -153,7 +167,7 @@ def test_available_actions_limit_a_row_and_say_which_arms_are_live(read):
     )
     arms, [log] = read(content, arms=Arms(["a", "b"]))
     assert (arms.names, arms.live) == (["a", "b", "c"], ["b", "c"])
-    assert log.offered.astype(int).tolist() == [[0, 1, 1], [0, 1, 1], [0, 1, 0]]
+    assert log.legal.astype(int).tolist() == [[0, 1, 1], [0, 1, 1], [0, 1, 0]]
     with pytest.raises(UserError, match="row 3: 'c' is not an available action"):
         read(content.replace("3,b,b", "3,b,c"), arms=arms)
 

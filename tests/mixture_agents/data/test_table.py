@@ -1,10 +1,10 @@
 import gzip
 
 import duckdb
-import numpy as np
 import pytest
 
 from mixture_agents.data import table_file
+from mixture_agents.data.columns import ColumnType
 from mixture_agents.data.table import arms_of, classes_of, read_table
 from mixture_agents.data.table_format import TableFormat
 from multi_component.errors import UserError
@@ -13,7 +13,7 @@ CLEAN = "size,colour,day,label\n1.5,red,2024-01-31,007\n,blue,,b\n-2000,,2024-02
 EXPECTED = {
     "size": ["1.5", "nan", "-2000.0"],
     "colour": ["red", "blue", ""],
-    "day": [b"2024-01-31 00:00", b"", b"2024-02-01 00:00"],
+    "day": ["2024-01-31 00:00", "", "2024-02-01 00:00"],
     "label": ["007", "b", "007"],
 }
 
@@ -29,10 +29,8 @@ def read(tmp_path):
 
 
 def contents(table):
-    columns = {
-        c.name.lower(): c.take(np.arange(table.rows)) for c in [*table.columns, table.labels]
-    }
-    return {n: list(map(str, v) if v.dtype == np.float32 else v) for n, v in columns.items()}
+    columns = {c.name.lower(): c.values for c in [*table.contexts.columns, table.labels]}
+    return {name: list(map(str, values)) for name, values in columns.items()}
 
 
 @pytest.mark.parametrize(
@@ -154,19 +152,24 @@ def test_a_log_is_loaded_in_order_by_one_thread_and_then_read_by_two(tmp_path, m
 
 def test_options_choose_columns_and_rows_without_a_label_are_counted(read):
     table = read(CLEAN + "4,red,2024-01-01,\n", categories=["SIZE"], ignore=["day"])
-    assert [(c.name, c.kind) for c in table.columns] == [
+    assert [(c.name, c.kind) for c in table.contexts.columns] == [
         ("size", "category"),
         ("colour", "category"),
     ]
-    assert (table.rows, table.unlabelled) == (3, 1)
+    assert (table.contexts.rows, table.unlabelled) == (3, 1)
 
 
 def test_a_run_s_types_hold_for_a_later_file(read):
-    expected = {"a": {"kind": "category"}, "day": {"kind": "date", "order": "mdy"}}
+    expected = {"a": ColumnType("category"), "day": ColumnType("date", "mdy")}
     table = read("DAY,label,extra,a\n01/02/2024,x,9,1\n", expected=expected)
-    assert contents(table) == {"a": ["1"], "day": [b"2024-01-02 00:00"], "label": ["x"]}
+    assert contents(table) == {
+        "a": ["1"],
+        "day": ["2024-01-02 00:00"],
+        "extra": ["9.0"],
+        "label": ["x"],
+    }
     with pytest.raises(UserError, match="'red' is not a number"):
-        read("a,label\nred,x\n", expected={"a": {"kind": "number"}})
+        read("a,label\nred,x\n", expected={"a": ColumnType("number")})
 
 
 def test_classes(read):

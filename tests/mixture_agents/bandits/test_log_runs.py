@@ -12,10 +12,11 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-import mixture_agents.configurables  # noqa: F401
-from mixture_agents.bandits.logs import decisions
-from mixture_agents.bandits.logs.replay import LogReplay
-from mixture_agents.data import stream
+import mixture_agents
+from mixture_agents.bandits import export, prediction
+from mixture_agents.bandits.log_training import LogTrainer
+from mixture_agents.data import source
+from mixture_agents.data.table_format import LogColumns, TableFormat
 from multi_component.errors import UserError
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
@@ -58,11 +59,8 @@ def uniform_log(path, count, arms=ARMS, seed=0, late=0):
 
 
 def train(root, files=(), bindings=(), steps=None, **problem):
-    gin.clear_config()
-    run, flags = RunDirectory(root), {f"RunProblem.{k}": str(v) for k, v in problem.items()}
-    with run.held(reuse=True):
-        flags["RunSettings.steps"] = steps
-        return commands.train(run, files, bindings, flags, resume=run.is_run)
+    flags = {"gin_file": files, "gin_param": bindings, "steps": steps, "resume": True}
+    return mixture_agents.train(root, **flags, **problem)
 
 
 def evaluate(root, log):
@@ -71,16 +69,15 @@ def evaluate(root, log):
 
 
 def decide(root, folder, rows, **options):
-    gin.clear_config()
-    request = decisions.Request(write(folder / "in.csv", rows), folder / "out.csv", **options)
-    decisions.decide(RunDirectory(root), [], request)
+    request = prediction.Request(write(folder / "in.csv", rows), folder / "out.csv", **options)
+    prediction.predict(export.read(root / "policy"), request, TableFormat(), LogColumns(), print)
     return read(request.output)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _several_chunks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "_CHUNK_ROWS", 700)
+        patch.setattr(source, "_CHUNK_ROWS", 700)
         yield
 
 
@@ -109,13 +106,13 @@ def test_late_rows_are_counted_and_the_better_proposer_is_trusted(run):
 
 
 def test_a_crash_mid_file_resumes_to_the_same_run(run, monday, tmp_path, monkeypatch):
-    def crash(source, to_step):
-        advance(source, to_step)
-        assert source.stepper.steps < 900, "crash"
+    def crash(trainer, to_step):
+        advance(trainer, to_step)
+        assert trainer.stepper.steps < 900, "crash"
 
-    advance = LogReplay.advance
+    advance = LogTrainer.advance
     with monkeypatch.context() as patch, pytest.raises(AssertionError, match="crash"):
-        patch.setattr(LogReplay, "advance", crash)
+        patch.setattr(LogTrainer, "advance", crash)
         train(tmp_path, FILES, TWO, log=monday)
     assert 500 <= train(tmp_path)["rows_already_learnt"] < 600
     assert (tmp_path / "metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()
@@ -153,6 +150,7 @@ def test_decisions_explore_with_the_propensities_that_they_log(run, tmp_path):
     assert decide(run, tmp_path, contexts(3000, ["hat"]), floor=0.3, seed=1) == rows
 
 
+@pytest.mark.slow
 def test_the_command_is_greedy_on_request_and_drops_an_earlier_decision(run, tmp_path):
     rows = [{"reward": 5, "@note": "+x", "SIZE (cm)": 1, "need": need} for need in ARMS]
     words = [f"--root_dir={run}", f"--data={write(tmp_path / 'in.csv', rows)}", "--greedy"]
@@ -170,8 +168,11 @@ def test_bad_contexts_leave_an_earlier_output_alone(run, tmp_path):
     with pytest.raises(UserError, match="row 2: 'big' is not a number"):
         decide(run, tmp_path, [*contexts(1), {"need": "hat", "size (cm)": "big"}])
     assert (tmp_path / "out.csv").read_text() == "kept"
-    with pytest.raises(UserError, match="same file"):
-        decisions.decide(RunDirectory(run), [], decisions.Request(*[tmp_path / "in.csv"] * 2))
+    words = [f"--root_dir={run}", "--data=in.csv", "--output=in.csv"]
+    command = [sys.executable, "-m", "mixture_agents.bin.predict", *words]
+    assert (
+        "same file" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    )
 
 
 def test_the_export_explores_afresh_on_each_load(run):
@@ -238,7 +239,8 @@ def test_a_run_on_a_table_goes_on_with_its_own_decisions_and_a_new_arm(tmp_path)
     joined = [row | {"reward": int(row["action"] == row["need"])} for row in rows[::-1]]
     trial = {"available_actions": "|".join(needs), "need": "scarf", "decision_id": ""}
     for arm in ("cap", "scarf"):
-        joined += [joined[0] | trial | {"action": arm, "reward": int(arm == "scarf")}] * 150
+        outcome = {"action": arm, "reward": int(arm == "scarf")}
+        joined += [joined[n % 7] | trial | outcome for n in range(150)]
     summary = train(root, log=write(tmp_path / "log.csv", joined))
     assert (summary["environment_steps"], summary["arms"]) == (660, 4)
     rows = decide(root, tmp_path, contexts(4, needs), greedy=True)

@@ -1,0 +1,114 @@
+"""Refuses a file that lacks a column, from its header alone and before TensorFlow is waited for.
+
+It raises only what it is sure of. Every other fault is left to the reading of the whole file.
+"""
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from mixture_agents.data import table_file
+from mixture_agents.data.columns import NUMBER, ColumnType
+from mixture_agents.data.encoding import Encoding
+from mixture_agents.data.table_format import (
+    ACTION,
+    DECISION,
+    LogColumns,
+    MissingColumnError,
+    TableFormat,
+    no_such_column,
+)
+from multi_component.errors import UserError
+from multi_component.harness import config, storage
+from multi_component.harness.run_directory import RunDirectory
+
+_FIRST_ROWS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Header:
+    source: Path
+    cells: table_file.Cells
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.cells.names
+
+    def find(self, name: str) -> list[int]:
+        return self.cells.find(name)
+
+
+def check_columns(
+    problem: Mapping[str, str | None], run: RunDirectory | None, gin: Sequence[str]
+) -> None:
+    """Checks the table or the log that `problem` names.
+
+    Args:
+      problem: The flags that were given, by name.
+      run: The run that will read it, if there is one.
+      gin: The gin files and parameters that were given.
+    """
+    if any(_may_name_columns(setting) for setting in gin):
+        return
+    names = {**(_stored_problem(run) if run else {}), **{k: v for k, v in problem.items() if v}}
+    known = _stored_columns(run) if run else {}
+    if log := problem.get("log"):
+        columns = LogColumns(*map(names.get, ("action", "reward", "propensity")))
+        for header in _header(Path(log), [columns.action or ACTION, DECISION], known, True):
+            columns.locate(header, or_usual=header.cells.offers is not None)
+    elif (data := problem.get("data")) and (label := names.get("label")):
+        for header in _header(Path(data), [label], known, False):
+            _require(header, [label])
+
+
+def check_contexts(path: Path, run: RunDirectory, gin: Sequence[str]) -> None:
+    """Checks the file that `mixture-predict` is to decide for."""
+    if not any(_may_name_columns(setting) for setting in gin):
+        known = _stored_columns(run)
+        list(_header(path, [name for name in known if known[name].required], known, True))
+
+
+def _header(
+    path: Path, anchors: Sequence[str], known: Mapping[str, ColumnType], fills_gaps: bool
+) -> Iterator[_Header]:
+    """Yields it, if it can be read and is certain: later records might bring more columns."""
+    numbers = {name: column.kind == NUMBER for name, column in known.items() if fills_gaps}
+    try:
+        cells = table_file.load(
+            path, anchors, TableFormat.plain(), numbers=numbers, first_rows=_FIRST_ROWS
+        )
+    except UserError as error:
+        if isinstance(error, MissingColumnError) and error.is_certain:
+            raise
+        return
+    with contextlib.closing(cells.database):
+        is_certain = not cells.paths or len(cells.database.table("cells")) < _FIRST_ROWS // 2
+    if is_certain and (fills_gaps or cells.offers is None):
+        yield (header := _Header(path, cells))
+        _require(header, [name for name, column in known.items() if column.required])
+
+
+def _require(header: _Header, names: Sequence[str]) -> None:
+    for name in (name for name in names if not header.find(name)):
+        raise no_such_column(header.source, name, header.names)
+
+
+def _may_name_columns(setting: str) -> bool:
+    """Whether a gin file or parameter might rename a column or change how the header is read."""
+    is_own_file = "=" not in setting and Path(setting).expanduser().is_file()
+    return is_own_file or any(w in setting for w in ("RunProblem", "encoding", "include", "import"))
+
+
+def _stored_problem(run: RunDirectory) -> dict[str, str]:
+    stored = config.bindings(run.config.read_text(encoding="utf-8")) if run.config.exists() else {}
+    texts = {key.partition(".")[2]: v for key, v in stored.items() if key.startswith("RunProblem.")}
+    return {name: ast.literal_eval(text) for name, text in texts.items() if text[0] in "'\""}
+
+
+def _stored_columns(run: RunDirectory) -> Mapping[str, ColumnType]:
+    """Those of the export. A column that it requires stays required."""
+    path = run.policy / "assets.extra" / "facts.json"
+    encoding = storage.read_json(path)["encoding"] if path.is_file() else None
+    return Encoding.from_json(encoding).types if encoding else {}

@@ -1,0 +1,339 @@
+"""The object that a program decides with, and teaches."""
+
+import contextlib
+import logging
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mixture_agents.bandits import (
+    deciding,
+    evaluation,
+    export,
+    gin_text,
+    given_arms,
+    intake,
+    logged,
+    prediction,
+    runs,
+)
+from mixture_agents.bandits.keys import DecisionIds
+from mixture_agents.bandits.learner import Learner
+from mixture_agents.bandits.log_source import LoggedRows
+from mixture_agents.bandits.models import defaults
+from mixture_agents.bandits.settings import DECIDING, EVALUATING, BanditSettings, check_floor
+from mixture_agents.data import frames
+from mixture_agents.data.memory import MemoryReader, MemorySource
+from mixture_agents.data.source import Source
+from mixture_agents.data.table_format import ACTION, DECIDED, REWARD, TableFormat
+from multi_component.errors import UserError
+from multi_component.harness import config
+from multi_component.harness.run_directory import RunDirectory
+from multi_component.harness.settings import next_log_step
+
+_LOGGER = logging.getLogger("mixture_agents")
+_ROWS_PER_TURN = 1024  # That `learn` takes before `decide` may have its turn.
+
+
+class Bandit:
+    """A contextual bandit that mixes several learners, and finds out which to trust.
+
+    It starts with no data, and learns the context's columns from the rows that it is taught. Any
+    number of threads may use it at once. It reports what is new in a log at level INFO, and what
+    it cannot learn from at level WARNING, on the logger `mixture_agents`.
+
+    Args:
+      arms: A list of names, or a table of items with the id first. An item's other columns are
+        features, through which similar arms learn from each other. Arms that are given as numbers
+        come back as numbers.
+      seed: Repeats the decisions, given the same calls. By default they differ each time.
+      exploration_floor: The probability that a decision is a uniformly random arm, so that its log
+        can judge other policies.
+      sub_agents: Classes or functions that make bandit agents, ours or TF-Agents', from
+        `time_step_spec` and `action_spec`. Give their other arguments with `functools.partial`.
+      mixture: A mixture's class, which is called with `agents`.
+
+    Raises:
+      ValueError: There are fewer than two arms, or over 1,000; an arm is listed twice; or another
+        argument is out of its range.
+
+    Example:
+      >>> from mixture_agents import Bandit
+      >>> bandit = Bandit(["coat", "shirt"], seed=0)
+      >>> for degrees in [5, 25] * 100:
+      ...     decision = bandit.decide({"degrees": degrees})
+      ...     right = "coat" if degrees < 15 else "shirt"
+      ...     _ = bandit.learn(decision | {"reward": decision["action"] == right})
+      >>> bandit.decide({"degrees": 25}, greedy=True)["action"]
+      'shirt'
+    """
+
+    def __init__(
+        self,
+        arms: Any,
+        *,
+        seed: int | None = None,
+        exploration_floor: float = 0.05,
+        sub_agents: Sequence[Callable[..., Any]] | None = None,
+        mixture: Callable[..., Any] | None = None,
+    ) -> None:
+        check_floor("exploration_floor", exploration_floor)
+        is_default = sub_agents is None and mixture is None
+        settings = BanditSettings(
+            defaults.SUB_AGENTS if sub_agents is None else sub_agents,
+            mixture or defaults.MIXTURE,
+            secrets.randbits(31) if seed is None else seed,
+            TableFormat.plain(),
+            serving_floor=float(exploration_floor),
+            bindings=config.isolated if is_default else contextlib.nullcontext,
+        )
+        learner = Learner(settings, given_arms.starting_metadata(arms, settings.form), True, _log)
+        learner.update(draws=None if seed is None else 0)
+        self._start(LoggedRows(learner), gin_text.write(settings) if is_default else None, set())
+
+    @classmethod
+    def _from_run(cls, run: RunDirectory) -> "Bandit":
+        bandit, restored = cls.__new__(cls), runs.restore(run, _log)
+        bandit._start(restored.rows, restored.config, {restored.fingerprint})
+        return bandit
+
+    def _start(self, rows: LoggedRows, gin_config: str | None, checkpoints: set[str]) -> None:
+        self._rows, self._learner, self._settings = rows, rows.learner, rows.learner.settings
+        self._config, self._checkpoints = gin_config, checkpoints
+        draws = self._learner.metadata.draws
+        key = secrets.randbits(31) if draws is None else self._settings.key(DECIDING)
+        self._seeds, self._ids = deciding.Seeds(key, draws or 0), DecisionIds()
+        self._curve: list[tuple[int, dict[str, float]]] = []
+        self._version: str | None = None
+        # `_learning` keeps the state from changing. It changes only while `_deciding` is held too.
+        self._learning, self._deciding = threading.Lock(), threading.Lock()
+        self._steps = rows.stepper.steps
+
+    @property
+    def arms(self) -> list[Any]:
+        """The arms that may be played."""
+        metadata = self._learner.metadata
+        return given_arms.values(metadata)[metadata.arms.legal].tolist()
+
+    def decide(self, contexts: Any = None, *, greedy: bool = False) -> Any:
+        """Chooses an arm for each context.
+
+        Args:
+          contexts: One mapping of scalars, or a table: a dict of columns, a list of dicts, or a
+            pandas, Polars or Arrow table. None is one decision with no context. A column
+            `available_actions` lists the arms that may be played in its row.
+          greedy: Whether to play the arm that seems best, and not explore.
+
+        Returns:
+          A copy of the same kind, with five more columns: `action`; `propensity`, the probability
+          with which it was played; `mixture_agent_id`, the sub-agent that was drawn; a unique
+          `decision_id`; and `policy_version`. An earlier decision's columns and its `reward` are
+          left out. Add a `reward`, and it is a log for `learn`.
+
+        Raises:
+          ValueError: A column that the bandit has learnt is missing or has a value of the wrong
+            type, or a row lists no arm that the bandit knows.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["a", "b", "c"])
+          >>> bandit.decide({"age": [31, 58], "available_actions": [["a"], ["c"]]})["action"]
+          ['a', 'c']
+        """
+        with self._deciding:
+            learner, (frame, reader, features) = self._learner, self._encode(contexts)
+            known = learner.encoder.encoding.columns
+            stale = prediction.stale_columns(reader, known, self._settings.log_columns)
+            legal = deciding.legal_arms(reader, learner.arms, {})
+            arm, propensity, agent = learner.model.decider(greedy)(features, legal, self._seeds)
+            self._version = self._version or export.version(learner.model, self._steps)
+            ids, versions = self._ids.take(len(arm)), [self._version] * len(arm)
+            action = given_arms.values(learner.metadata)[arm]
+        # Rounded as in a file, since float32's last digits mean nothing.
+        propensity = np.array([float(f"{value:.6g}") for value in propensity.tolist()])
+        added = (action, propensity, agent, np.array(ids, object), np.array(versions, object))
+        kept = [index for index in range(len(frame.names)) if index not in stale]
+        return frame.rebuild(dict(zip(DECIDED, added, strict=True)), kept)
+
+    def learn(self, log: Any) -> dict[str, int]:
+        """Learns from decisions and their rewards, any number at a time.
+
+        The whole log is checked first, so one that is refused changes nothing. A new action becomes
+        a new arm. Every other column is a part of the context, so leave out what is not known at
+        the time of a decision. A column that the first log lacked may be left out later too.
+
+        Args:
+          log: What `decide` takes, or the path of a file, with the columns `action`, `propensity`
+            and `reward`. A row with no reward yet is skipped, and can be given again later. Each
+            `decision_id` counts once. Rows in memory that have none count each time.
+
+        Returns:
+          The counts `rows_learnt`, `rows_without_reward`, `rows_already_learnt` and
+          `rows_with_wild_reward`. A wild reward is far beyond all others, and is not learnt.
+
+        Raises:
+          ValueError: A column is missing, a value has the wrong type, or a propensity is outside
+            (0, 1]. The message names the column and the row.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["a", "b"])
+          >>> log = bandit.decide({"age": 31}) | {"reward": 1}
+          >>> [bandit.learn(log)["rows_learnt"] for _ in range(2)]
+          [1, 0]
+        """
+        with self._learning, self._opened(log) as source:
+            if not source.rows and not source.is_file:
+                return dict.fromkeys(["rows_learnt", *intake.SKIPPED], 0)
+            rows = logged.read(source, self._settings.log_columns, self._learner.metadata)
+            arms = intake.arms_after(self._learner.arms, rows, retires=False)
+            checked = self._rows.check(rows, arms)
+            with self._changing():
+                self._rows.begin(checked)
+            while self._rows.left:
+                self._learn_a_turn()
+        return {"rows_learnt": checked.intake.fresh, **checked.intake.skipped()}
+
+    def evaluate(self, log: Any) -> dict[str, Any]:
+        """Estimates what the bandit would have earned on a log that it has not learnt from.
+
+        Args:
+          log: As in `learn`.
+
+        Returns:
+          What `mixture-eval --log` prints. `estimates[policy][estimator]` has a `value`, and `low`
+          and `high` for its 95% interval. `warnings` says when the log supports no conclusion.
+
+        Raises:
+          ValueError: As in `learn`, or no row has a reward.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> log = {"action": ["a", "b"] * 200, "reward": [1, 0] * 200, "propensity": 0.5}
+          >>> bandit = Bandit(["a", "b"], seed=0)
+          >>> _ = bandit.learn(log)
+          >>> bandit.evaluate(log)["estimates"]["mixture"]["snips"]["value"]
+          1.0
+        """
+        with self._learning, self._opened(log) as source:
+            if not source.rows and not source.is_file:
+                raise UserError("The log has no rows.")
+            policy = export.live_policy(self._learner, self._rows.metadata, self._steps)
+            seeds = deciding.Seeds(self._settings.key(EVALUATING))
+            return evaluation.evaluate(policy, source, self._settings.log_columns, seeds)
+
+    def scores(self, contexts: Any = None) -> Any:
+        """Predicts each arm's reward, by the most trusted sub-agent that models it.
+
+        Args:
+          contexts: As in `decide`.
+
+        Returns:
+          A table of the same kind, or one mapping, with a column for each arm that may be played.
+          The values are in the rewards' own units.
+
+        Raises:
+          ValueError: As in `decide`, or no sub-agent predicts rewards.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["a", "b"], seed=0)
+          >>> log = {"action": ["a", "b"] * 200, "reward": [9, 5] * 200, "propensity": 0.5}
+          >>> _ = bandit.learn(log)
+          >>> {arm: round(score) for arm, score in bandit.scores().items()}
+          {'a': 9, 'b': 5}
+        """
+        with self._deciding:
+            model, metadata = self._learner.model, self._learner.metadata
+            if not model.predicts_rewards:
+                raise UserError("None of the bandit's sub-agents predicts rewards.")
+            frame, _, features = self._encode(contexts)
+            rewards = np.empty((len(features), len(metadata.arms.names)))
+            for rows in deciding.batches(*rewards.shape):
+                rewards[rows] = model.rewards(tf.constant(features[rows]))
+        live, names = metadata.arms.legal, given_arms.values(metadata)
+        columns = metadata.in_users_units(rewards[:, live]).T
+        return frame.rebuild(dict(zip(names[live].tolist(), columns, strict=True)), [])
+
+    def save(self, root_dir: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Writes an ordinary run directory, with a checkpoint, an export and a report.
+
+        `mixture_agents.load` and the commands can go on with it. It may be saved there again.
+
+        Args:
+          root_dir: The folder, which is made if need be.
+          force: Whether to replace a run there that this bandit did not come from.
+
+        Raises:
+          ValueError: The folder holds another run, or is in use. Or a sub-agent or the mixture is
+            made by something that gin cannot name, such as a lambda.
+
+        Example:
+          >>> import mixture_agents
+          >>> mixture_agents.Bandit(["a", "b"]).save("runs/offers")
+          >>> mixture_agents.load("runs/offers").arms
+          ['a', 'b']
+        """
+        with self._learning:
+            self._config = self._config or gin_text.write(self._settings)
+            if self._learner.metadata.draws is not None:
+                self._learner.update(draws=self._seeds.used)
+            run, state = RunDirectory(os.fspath(root_dir)), (self._rows, self._config, self._curve)
+            self._checkpoints.add(runs.save(run, *state, self._checkpoints, force))
+
+    def __repr__(self) -> str:
+        return f"<Bandit of {len(self.arms):,} arms, with {self._steps:,} rows learnt>"
+
+    def _learn_a_turn(self) -> None:
+        """The turns, like the curves' points, end at steps that do not depend on the calls."""
+        log_at = next_log_step(self._steps, None)
+        with self._changing():
+            self._rows.advance(min(log_at, self._steps + _ROWS_PER_TURN))
+        if self._steps >= log_at:
+            self._curve.append(
+                (self._steps, self._rows.means.measure() | self._rows.stepper.measure())
+            )
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._deciding:
+            try:
+                yield
+            finally:
+                self._steps, self._version = self._rows.stepper.steps, None
+
+    def _encode(self, contexts: Any) -> tuple[frames.Frame, MemoryReader, np.ndarray]:
+        encoder = self._learner.encoder
+        frame = frames.as_frame(contexts, encoder.encoding.columns)
+        reader = MemoryReader(frame, "The context", self._settings.form)
+        types = encoder.encoding.types if frame.rows else {}
+        table = reader.table(types)
+        reader.check_still_text(types)
+        return frame, reader, encoder.encode(table)
+
+    def _opened(self, log: Any) -> contextlib.AbstractContextManager[Source]:
+        settings, metadata = self._settings, self._learner.metadata
+        if isinstance(log, str | os.PathLike):
+            path = Path(os.path.abspath(Path(log).expanduser()))
+            return contextlib.closing(
+                logged.open_file(path, settings.log_columns, metadata, settings.form)
+            )
+        outcomes = [ACTION, REWARD, *filter(None, vars(settings.log_columns).values())]
+        return contextlib.closing(
+            MemorySource(frames.as_frame(log, outcomes), "The log", settings.form)
+        )
+
+
+def load(run: RunDirectory) -> Bandit:
+    return Bandit._from_run(run)
+
+
+def _log(line: str) -> None:
+    level = logging.WARNING if line.startswith("Warning: ") else logging.INFO
+    _LOGGER.log(level, "%s", line.strip().removeprefix("Warning: "))

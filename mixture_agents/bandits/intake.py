@@ -1,0 +1,164 @@
+"""The first pass over a log: it checks every row, and sorts out those to learn from."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from mixture_agents.bandits import wild_rewards
+from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.bitset import Bitset
+from mixture_agents.bandits.learner import shortened
+from mixture_agents.bandits.ledger import Ledger, Survey
+from mixture_agents.bandits.logged import LoggedDecisions
+from mixture_agents.data.log import Log
+
+SKIPPED = ("rows_without_reward", "rows_already_learnt", "rows_with_wild_reward")
+_REWARDS_KEPT = 50_000
+_OUTLYING_SHARE = 0.001
+_WILD_SHOWN = 5
+
+
+@dataclasses.dataclass
+class Intake:
+    """What a log holds. Each of its rows is in one of the five counts.
+
+    Attributes:
+      survey: What the ledger knows of it.
+      magnitudes: The run's, with this log's new rewards.
+      rewards: A spread of its rewards that are not wild.
+      to_learn: The places of the fresh rows.
+      wild_rows: A few of the wild rewards, by row number.
+    """
+
+    survey: Survey
+    magnitudes: dict[str, int]
+    rewards: np.ndarray
+    to_learn: Bitset = dataclasses.field(default_factory=Bitset)
+    wild_rows: dict[int, float] = dataclasses.field(default_factory=dict)
+    fresh: int = 0
+    pending: int = 0
+    learnt: int = 0
+    repeated: int = 0
+    wild: int = 0
+
+    def skipped(self) -> dict[str, int]:
+        return dict(
+            zip(SKIPPED, (self.pending, self.learnt + self.repeated, self.wild), strict=True)
+        )
+
+
+def arms_after(arms: Arms, log: Log, retires: bool) -> Arms:
+    """The run's arms with the log's. If the log `retires` arms, those that it offers are live."""
+    played, offered = log.played(), log.ever_offered()
+    after = arms.including([*played, *offered], log.form, log.name)
+    after = after.describing(log.source.offers or {}, log.aliases)
+    if retires and (offered or arms.live is not None):
+        live = set(after.indices([*played, *(offered or arms.live or ())], log.form))
+        return dataclasses.replace(after, live=[after.names[arm] for arm in sorted(live)])
+    if arms.live is not None:
+        return dataclasses.replace(after, live=[*arms.live, *after.names[len(arms.names) :]])
+    return after
+
+
+def take_in(
+    log: LoggedDecisions, ledger: Ledger, magnitudes: Mapping[str, int], is_counted: bool = False
+) -> Intake:
+    """Reads every row and changes nothing. `is_counted`: whether `magnitudes` has these already."""
+    survey, rows = Survey(ledger, log.log.source.is_file), log.log.source.rows
+    rewarded, levels, spreads = [], [], []
+    largest: dict[int, float] = {}
+    for decisions, keys in log:
+        survey.add(keys)
+        rewarded.append(keys.rewarded)
+        levels.append(wild_rewards.levels(decisions.reward))
+        spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
+        top = np.argsort(-np.abs(decisions.reward), kind="stable")[:_WILD_SHOWN]
+        largest.update(zip(keys.places[top].tolist(), decisions.reward[top].tolist(), strict=True))
+    survey.finish()
+    intake, new = Intake(survey, dict(magnitudes), np.concatenate(spreads)), []
+    for places, has_reward in zip(_places(rewarded), rewarded, strict=True):
+        learnt, repeated = survey.learnt(places) & has_reward, survey.repeated(places)
+        new.append(has_reward & ~learnt & ~repeated)
+        intake.pending += int((~has_reward).sum())
+        intake.learnt += int((learnt & ~repeated).sum())
+        intake.repeated += int(repeated.sum())
+    if not is_counted:
+        new_levels = np.concatenate(levels)[np.concatenate(new)]
+        intake.magnitudes = wild_rewards.counted(magnitudes, new_levels)
+    _set_wild_aside(intake, new, levels, largest)
+    if log.log.source.is_file and not intake.fresh:  # Or giving it again would tame its wild rows.
+        intake.magnitudes = dict(magnitudes)
+    return intake
+
+
+def reward_range(rewards: np.ndarray) -> list[float]:
+    """Their span, less outliers. It is mapped onto 0 to 1 for sub-agents that assume as much."""
+    for share in (_OUTLYING_SHARE, 0):
+        low, high = np.quantile(rewards, [share, 1 - share], method="nearest").tolist()
+        if low < high:
+            return [low, high]
+    return sorted([0.0, low or 1.0])
+
+
+def describe(
+    intake: Intake, log: Log, before: Arms, after: Arms, log_line: Callable[[str], None]
+) -> None:
+    rows = log.source.rows
+    log_line(f"{log.name}: {rows:,} rows, {intake.fresh:,} to learn from, {after.legal.sum()} arms")
+    for count, reason in [
+        (intake.pending, "whose reward has not arrived"),
+        (intake.learnt, "that the run has already learnt from"),
+        (intake.repeated, "that repeat a decision_id"),
+    ]:
+        if count:
+            log_line(f"  skipped: {count:,} rows {reason}")
+    if intake.wild:
+        log_line(f"Warning: {describe_wild(intake, log)}, and are not learnt from.")
+    for name, reason in log.unused.items():
+        log_line(f"Warning: the column {name!r} is not used: {reason}")
+    played = set(after.indices(log.played(), log.form)) if log.source.is_file else None
+    was_live = {name for name, live in zip(before.names, before.legal, strict=True) if live}
+    retired = [name for name, live in zip(after.names, after.legal, strict=True) if not live]
+    for title, names in {
+        "new arms": after.names[len(before.names) :] if before.names else [],
+        "arms no longer played": [n for n in retired if n in was_live or n not in before.names],
+        "arms with no row in this log": [
+            after.names[arm] for arm in np.flatnonzero(after.legal) if played and arm not in played
+        ],
+    }.items():
+        if names:
+            log_line(f"  {title}: {shortened(names)}")
+
+
+def describe_wild(intake: Intake, log: Log) -> str:
+    shown = [f"row {row}: {reward:g}" for row, reward in sorted(intake.wild_rows.items())]
+    listed = "; ".join(shown[:_WILD_SHOWN]) + "; ..." * (intake.wild > len(shown[:_WILD_SHOWN]))
+    return f"{intake.wild:,} rewards of {log.name} are far beyond all others ({listed})"
+
+
+def _set_wild_aside(
+    intake: Intake, new: list[np.ndarray], levels: list[np.ndarray], largest: dict[int, float]
+) -> None:
+    limit = wild_rewards.lowest_wild_level(intake.magnitudes)
+    for places, is_new, level in zip(_places(new), new, levels, strict=True):
+        fresh, wild = places[is_new & (level < limit)], places[is_new & (level >= limit)]
+        intake.to_learn.add(fresh)
+        intake.fresh += len(fresh)
+        intake.wild += len(wild)
+        intake.wild_rows |= {
+            place + 1: largest[place] for place in wild.tolist() if place in largest
+        }
+    intake.rewards = intake.rewards[wild_rewards.levels(intake.rewards) < limit]
+
+
+def _spread(rewards: np.ndarray, share: float) -> np.ndarray:
+    """Some of the rewards, evenly by rank, with the least and the greatest."""
+    count = min(2 + int(share * _REWARDS_KEPT), len(rewards))
+    return np.sort(rewards)[np.round(np.linspace(0, len(rewards) - 1, count)).astype(int)]
+
+
+def _places(chunks: list[np.ndarray]) -> Iterator[np.ndarray]:
+    start = 0
+    for chunk in chunks:
+        yield np.arange(start, start := start + len(chunk))

@@ -1,0 +1,66 @@
+"""What a run on a table or a log stores about itself, beside its weights."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from mixture_agents.bandits.arms import Arms
+from mixture_agents.data.encoding import Encoding
+
+
+@dataclasses.dataclass(frozen=True)
+class BanditMetadata:
+    """The names of the fields are the stored keys.
+
+    Attributes:
+      arms: Every arm that the run has had.
+      encoding: None until the first rows are learnt.
+      width: The features that the sub-agents have room for; 0 until they are first built.
+      label: The column of labels, if the run has learnt from a table.
+      table: A checksum of the last table that was encoded.
+      plays_table: Whether it last learnt from a table, and so has a place in one to go on from.
+      reward_range: The rewards that the sub-agents see as 0 and 1; None if they see them raw.
+      magnitudes: The rewards so far, as `wild_rewards` counts them.
+      ledger: Which rows have been learnt, as `Ledger` stores it.
+      unfinished: The `log` that the run stopped in, and its `rows` that were not reached.
+      window: The latest rows, as `Window` stores them.
+      arm_type: "int" or "float", if the arms were given as such numbers.
+      draws: The decisions' seeds used so far, if the caller gave a seed.
+    """
+
+    arms: Arms = dataclasses.field(default_factory=Arms)
+    encoding: Encoding | None = None
+    width: int = 0
+    label: str | None = None
+    table: int | None = None
+    plays_table: bool = False
+    reward_range: list[float] | None = None
+    magnitudes: dict[str, int] = dataclasses.field(default_factory=dict)
+    ledger: dict[str, Any] | None = None
+    unfinished: dict[str, Any] | None = None
+    window: dict[str, Any] | None = None
+    arm_type: str | None = None
+    draws: int | None = None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> "BanditMetadata":
+        if not stored:
+            return cls()
+        encoding = Encoding.from_json(stored["encoding"]) if stored["encoding"] else None
+        fields = {f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored}
+        if "width" not in stored and encoding:  # Format 1.
+            fields |= {"width": encoding.width, "plays_table": "ledger" not in stored}
+        fields |= {"arms": Arms.from_json(stored), "encoding": encoding}
+        return cls(**fields)
+
+    def to_json(self) -> dict[str, Any]:
+        return (
+            vars(self)
+            | self.arms.to_json()
+            | {"encoding": self.encoding and self.encoding.to_json()}
+        )
+
+    def in_users_units(self, rewards: Any) -> Any:
+        """Undoes `reward_range`."""
+        low, high = self.reward_range or (0, 1)
+        return low + (high - low) * rewards

@@ -1,0 +1,194 @@
+"""Applies an `Encoding`, in TensorFlow ops, so that training and the export cannot disagree."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from mixture_agents.data import dates
+from mixture_agents.data import encoding as kinds
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Table
+from mixture_agents.data.encoding import Encoding, Feature
+from multi_component.errors import UserError
+from multi_component.tracing import traced
+
+MAX_FEATURE_VALUES = 500_000_000
+_CHUNK_ROWS = 4096
+_HASHES = 2**62
+_HEIGHTS = {kinds.MISSING: 2.0, kinds.PRESENT: 2.0, kinds.EQUALS: 2**0.5, kinds.VALUE: 2**0.5}
+
+
+class Encoder:
+    """Turns raw columns into `[B, encoding.width]` float32 features."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding = encoding
+        used = {n: column for n, column in encoding.columns.items() if encoding.by_column[n]}
+        self._numbers, self._dates, self._texts = (
+            [name for name, column in used.items() if column.kind == kind]
+            for kind in (NUMBER, DATE, CATEGORY)
+        )
+        self._graph = traced(
+            self._encode,
+            tf.TensorSpec([len(self._numbers), None], tf.float64),
+            tf.TensorSpec([len(self._dates) + len(self._texts), None], tf.string),
+        )
+
+    @property
+    def inputs(self) -> dict[str, tf.TensorSpec]:
+        """The export's raw columns: numbers, with NaN if missing, and text, empty if missing."""
+        specs = {}
+        for name, column in self.encoding.columns.items():
+            if not column.late or self.encoding.by_column[name]:
+                number = tf.float64 if column.precise else tf.float32
+                specs[name] = tf.TensorSpec([None], number if column.kind == NUMBER else tf.string)
+        return specs
+
+    def __call__(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """The features of `inputs`. With no column at all there is one row."""
+        rows = tf.size(next(iter(raw.values()))) if raw else 1
+
+        def stacked(columns: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+            return tf.stack(columns) if columns else tf.zeros([0, rows], dtype)
+
+        return self._graph(
+            stacked([tf.cast(raw[name], tf.float64) for name in self._numbers], tf.float64),
+            stacked([raw[name] for name in (*self._dates, *self._texts)], tf.string),
+        )
+
+    def encode(self, table: Table) -> np.ndarray:
+        """The features of every row. A column that the table lacks counts as missing."""
+        width, columns = self.encoding.width, table.by_name()
+        if table.rows * width > MAX_FEATURE_VALUES:
+            raise UserError(
+                f"{table.rows:,} rows of {width:,} features are more than {MAX_FEATURE_VALUES:,} "
+                "values: give a sample of the rows."
+            )
+        features = np.empty((table.rows, width), np.float32)
+        for start in range(0, table.rows, _CHUNK_ROWS):
+            rows = slice(start, min(start + _CHUNK_ROWS, table.rows))
+            numbers = np.full((len(self._numbers), rows.stop - start), np.nan)
+            texts = np.full((len(self._dates) + len(self._texts), rows.stop - start), "", object)
+            for block, names in ((numbers, self._numbers), (texts, [*self._dates, *self._texts])):
+                for index, column in enumerate(map(columns.get, names)):
+                    if column is not None:
+                        block[index] = column.distinct[
+                            rows if column.codes is None else column.codes[rows]
+                        ]
+            features[rows] = self._graph(tf.constant(numbers), tf.constant(texts, tf.string))
+        return features
+
+    def _encode(self, numbers: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
+        """`[columns, B]` in. Each kind's features are made together, then put in their places."""
+        encoding = self.encoding
+        if not encoding.features:
+            return tf.zeros([tf.shape(numbers)[1], 1])
+        blocks, places = [], []
+        for kind, make in self._makers(numbers, texts).items():
+            if own := [i for i, feature in enumerate(encoding.features) if feature.kind == kind]:
+                block = tf.cast(make([encoding.features[i] for i in own]), tf.float32)
+                blocks.append(block * _HEIGHTS.get(kind, 1.0))
+                places += own
+        features = tf.transpose(tf.gather(tf.concat(blocks, 0), np.argsort(places)))
+        centre = np.pad(encoding.centre, (0, encoding.width - len(encoding.centre)))
+        return (features - centre.astype(np.float32)) / encoding.scale
+
+    def _makers(
+        self, numbers: tf.Tensor, texts: tf.Tensor
+    ) -> dict[str, Callable[[list[Feature]], tf.Tensor]]:
+        """For each kind, a function from some features to their `[F, B]` values."""
+        columns = self.encoding.columns
+        parsed = {n: date_features(texts[i], columns[n].order) for i, n in enumerate(self._dates)}
+        numeric = [*self._numbers, *self._dates]
+        numbers = tf.concat([numbers, *(days[None] for days, _ in parsed.values())], 0)
+        precise = np.array([columns[name].precise for name in numeric], bool)[:, None]
+        numbers = tf.where(precise, numbers, tf.cast(tf.cast(numbers, tf.float32), tf.float64))
+        texts = texts[len(self._dates) :]
+
+        def numbers_of(features: list[Feature]) -> tf.Tensor:
+            return _rows_for(numbers, numeric, features)
+
+        def values(features: list[Feature]) -> tf.Tensor:
+            hashes = _hashed(tidy(texts, self.encoding.match_case))
+            return _rows_for(hashes, self._texts, features) == _hashes_of(features)[:, None]
+
+        return {
+            kinds.RAMP: lambda own: _ramps(numbers_of(own), own),
+            kinds.MISSING: lambda own: tf.math.is_nan(numbers_of(own)),
+            kinds.PRESENT: lambda own: ~tf.math.is_nan(numbers_of(own)),
+            kinds.EQUALS: lambda own: numbers_of(own) == np.array([[f.value] for f in own], float),
+            kinds.CYCLE: lambda own: tf.stack([parsed[f.column][1][:, f.value] for f in own]),
+            kinds.VALUE: values,
+            kinds.WORD: functools.partial(_word_indicators, texts, self._texts),
+        }
+
+
+def tidy(text: tf.Tensor, match_case: bool) -> tf.Tensor:
+    text = tf.strings.strip(text)
+    return text if match_case else tf.strings.lower(text, encoding="utf-8")
+
+
+def words(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Every word of `[N]` texts, in lower case, with the index of its text."""
+    spaced = tf.strings.regex_replace(tidy(text, False), r"[^\pL\pM\pN]+", " ")
+    places, found, _ = tf.raw_ops.StringSplitV2(input=spaced, sep="")
+    return found, places[:, 0]
+
+
+def date_features(text: tf.Tensor, order: str) -> tuple[tf.Tensor, tf.Tensor]:
+    """Days since 1970 (NaN if not a date), and the places in the week, the year and the day."""
+    distinct, places = tf.unique(text)  # A log's rows share few dates, and parsing is slow.
+    date = dates.Dates(*(tf.gather(part, places) for part in dates.parser(order)(distinct)[0]))
+    time = tf.cast(date.minute, tf.float32) / (24 * 60)
+    angles = 2 * math.pi * tf.stack([tf.cast(date.month, tf.float32) / 12, time], axis=1)
+    cycles = tf.concat([tf.one_hot(date.days % 7, 7), tf.cos(angles), tf.sin(angles)], axis=1)
+    days = tf.cast(date.days, tf.float64) + tf.cast(time, tf.float64)
+    days = tf.where(date.valid, days, tf.constant(math.nan, tf.float64))
+    return days, tf.where(date.valid[:, None], cycles, 0.0)
+
+
+def _ramps(x: tf.Tensor, features: list[Feature]) -> tf.Tensor:
+    """Piecewise linear functions of `[F, B]` numbers; 0 for a missing one."""
+    size = max(3, *(len(feature.knots) for feature in features))
+    knots = np.array([np.pad(f.knots, (0, size - len(f.knots)), "edge") for f in features], float)
+    levels = np.array(
+        [np.pad(f.levels, (0, size - len(f.levels)), "edge") for f in features], float
+    )
+    widths = np.where(np.diff(knots) > 0, np.diff(knots), 1.0)
+    spans = np.stack([knots[:, :-1], widths, levels[:, :-1], np.diff(levels)], axis=-1)
+    offsets = np.arange(len(features), dtype=np.int32)[:, None] * (size - 1)
+    span = tf.searchsorted(knots[:, 1:-1], x, side="right") + offsets
+    start, width, level, rise = tf.unstack(tf.gather(spans.reshape(-1, 4), span), axis=-1)
+    value = level + rise * tf.clip_by_value((x - start) / width, 0, 1)
+    return tf.where(tf.math.is_nan(x), tf.zeros_like(value), value)
+
+
+def _word_indicators(texts: tf.Tensor, names: list[str], features: list[Feature]) -> tf.Tensor:
+    """`[F, B]`. A word's key is its hash plus the position of its column."""
+    used = sorted({feature.column for feature in features})
+    rows = tf.shape(texts, tf.int64)[1]
+    found, cells = words(tf.reshape(tf.gather(texts, [names.index(n) for n in used]), [-1]))
+    keys = _hashed(found) + cells // rows
+    vocabulary = _hashes_of(features) + [used.index(feature.column) for feature in features]
+    order = np.argsort(vocabulary)
+    nearest = tf.minimum(tf.searchsorted(vocabulary[order], keys), len(features) - 1)
+    feature = tf.gather(order, nearest)
+    is_known = tf.cast(tf.gather(vocabulary, feature) == keys, tf.float32)
+    counts = tf.scatter_nd(tf.stack([feature, cells % rows], 1), is_known, [len(features), rows])
+    return tf.minimum(counts, 1.0)
+
+
+def _rows_for(block: tf.Tensor, names: Sequence[str], features: list[Feature]) -> tf.Tensor:
+    positions = {name: index for index, name in enumerate(names)}
+    return tf.gather(block, [positions[feature.column] for feature in features])
+
+
+def _hashed(text: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(text, _HASHES)
+
+
+def _hashes_of(features: list[Feature]) -> np.ndarray:
+    with tf.init_scope():
+        return _hashed(tf.constant([feature.value for feature in features])).numpy()

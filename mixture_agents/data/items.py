@@ -1,0 +1,69 @@
+"""A table of items: one row for each arm that may be played, with its features."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mixture_agents.data import dates, table_file
+from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType
+from mixture_agents.data.file_reader import FileReader
+from mixture_agents.data.reader import Reader
+from mixture_agents.data.records import Record
+from mixture_agents.data.table_format import ACTION, MAX_ARMS, TableFormat
+from multi_component.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Items:
+    """The arms' ids, which are in `column` of `source`, and each one's features as JSON values."""
+
+    source: object
+    column: str
+    ids: list[str]
+    features: list[Record]
+
+
+def read_file(path: Path, action: str | None, form: TableFormat, texts: Collection[str]) -> Items:
+    """The ids are in the column named as the log's actions are, or else in the first named one.
+
+    `texts` names the features that are known to be categories.
+    """
+    cells = table_file.load(path, [], form)
+    with contextlib.closing(cells.database):
+        return read(FileReader(path, cells, form), [action or ACTION, ACTION], texts)
+
+
+def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> Items:
+    """The ids are in the first of `id_names` that is there, or else in the first named column."""
+    candidates = [*filter(reader.find, id_names), *reader.others(set())]
+    if not 0 < reader.rows <= MAX_ARMS or not candidates:
+        raise UserError(
+            f"{reader.source} lists {reader.rows:,} arms; it may list 1 to {MAX_ARMS:,}."
+        )
+    index = reader.position(candidates[0])
+    ids = reader.text(index)
+    reader.refuse(index, ~ids.filled, lambda _: "the arm has no id")
+    types = {
+        k: ColumnType(CATEGORY) if k in texts else t for k, t in reader.others({index}).items()
+    }
+    values = {column.name: _plain(column) for column in reader.table(types).columns}
+    features = [{key: cells[row] for key, cells in values.items()} for row in range(reader.rows)]
+    return Items(reader.source, candidates[0], ids.values.tolist(), features)
+
+
+def _plain(column: Column) -> list[Any]:
+    """Text, numbers, dates as days, and None for what is missing."""
+    if column.kind == CATEGORY:
+        return [cell or None for cell in column.values]
+    if column.kind == DATE:
+        date, _ = dates.parser(column.order)(tf.constant(column.values, tf.string))
+        numbers = np.where(date.valid, date.days, math.nan)
+    else:
+        numbers = column.values.astype(np.float32)
+    return [None if math.isnan(cell) else cell for cell in numbers.tolist()]

@@ -1,0 +1,153 @@
+"""A log: contexts, each with the action that was played, its propensity and its reward."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+import numpy as np
+
+from mixture_agents.data import contexts
+from mixture_agents.data.columns import Column, ColumnType, Table
+from mixture_agents.data.contexts import Available
+from mixture_agents.data.reader import Reader
+from mixture_agents.data.source import Result, Source
+from mixture_agents.data.table_format import (
+    ACTION,
+    AGENT,
+    AVAILABLE,
+    DECISION,
+    MAX_ARMS,
+    PROPENSITY,
+    REWARD,
+    VERSION,
+    LogColumns,
+    too_many_arms,
+)
+from multi_component.errors import UserError
+
+_NEVER_FEATURES = (AGENT, DECISION, VERSION, AVAILABLE)
+_MOST_SPELLINGS = 4 * MAX_ARMS  # One arm may be spelt in a few ways.
+
+
+@dataclasses.dataclass(frozen=True)
+class LogChunk:
+    """N checked rows. One whose reward has not arrived has NaN for it, and may lack the rest.
+
+    Attributes:
+      places: Each row's position in the source.
+      contexts: The columns to learn from.
+      action: The name of the played arm.
+      reward: In the user's units.
+      propensity: The probability with which the action was played.
+      available: The arms that could have been played, if the log says.
+      agent: The sub-agent that the log names, or NaN.
+      ids: Each `decision_id`, if the log has them.
+      refuse_action: `Reader.refuse` for the column of actions.
+    """
+
+    places: np.ndarray
+    contexts: Table
+    action: Column
+    reward: np.ndarray
+    propensity: np.ndarray
+    available: Available | None
+    agent: np.ndarray
+    ids: np.ndarray | None
+    refuse_action: Callable[[np.ndarray, Callable[[str], str]], None]
+
+
+class Log:
+    """Finds a log's columns in a source, and checks its rows as they are read.
+
+    Args:
+      source: The rows. The caller closes it.
+      names: The user's names for the action, the reward and the propensity.
+      known: The columns of the run that will read it; None if it has learnt nothing yet.
+      aliases: The arms' names, for the keys in Vowpal Wabbit's formats.
+      never_features: More columns that are no part of a context.
+
+    Attributes:
+      sample: The contexts of an even spread of the rows, with any columns that are new.
+      unused: For each new column that cannot be read, the reason.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        names: LogColumns,
+        known: Mapping[str, ColumnType] | None,
+        aliases: Mapping[str, str],
+        never_features: Collection[str] = (),
+    ) -> None:
+        self.source, self.aliases, reader = source, aliases, source.sample
+        self.name, self.form = reader.source, reader.form
+        self._at = names.locate(reader, or_usual=source.offers is not None or not source.is_file)
+        if not source.rows and source.is_file:
+            raise UserError(f"{self.name} has no rows.")
+        taken = {*self._at.values(), *map(reader.optional, _NEVER_FEATURES)}
+        if known is None and source.is_file:
+            reader.check_options()
+            self.sample, self.unused = reader.table(reader.others(taken)), dict[str, str]()
+        else:
+            outcomes = (ACTION, REWARD, PROPENSITY, *never_features)
+            taken |= {index for name in outcomes for index in reader.find(name)}
+            self.sample, self.unused = reader.with_new_columns(known or {}, taken)
+            reader.check_still_text(known or {})
+        self._types = contexts.fixed_types(self.sample, known or {})
+
+    def played(self) -> list[str]:
+        """The different actions."""
+        return self._distinct(self._at[ACTION], in_lists=False)
+
+    def ever_offered(self) -> list[str]:
+        """The different names among the available actions."""
+        index = self.source.sample.optional(AVAILABLE)
+        return [] if index is None else self._distinct(index, in_lists=True)
+
+    def map(self, function: Callable[[LogChunk], Result], width: int) -> Iterator[Result]:
+        """The function's result for each chunk, in order. `width` is as in `Source.map`."""
+        return self.source.map(lambda reader, start: function(self._read(reader, start)), width)
+
+    def _read(self, reader: Reader, start: int) -> LogChunk:
+        reward, propensity = self._outcomes(reader)
+        action = reader.text(self._at[ACTION])
+        refuse_action = functools.partial(reader.refuse, self._at[ACTION])
+        refuse_action(
+            ~np.isnan(reward) & ~action.filled, lambda _: "there is a reward but no action"
+        )
+        named = np.array([self.aliases.get(text) or text for text in action.distinct], object)
+        agent, ids = reader.optional(AGENT), reader.optional(DECISION)
+        return LogChunk(
+            places=start + np.arange(len(reward)),
+            contexts=self.sample if reader is self.source.sample else reader.table(self._types),
+            action=dataclasses.replace(action, distinct=named),
+            reward=reward,
+            propensity=propensity,
+            available=contexts.available(reader, self.aliases),
+            agent=np.full(len(reward), np.nan) if agent is None else reader.numbers([agent])[0],
+            ids=None if ids is None else reader.text(ids).values,
+            refuse_action=refuse_action,
+        )
+
+    def _distinct(self, index: int, in_lists: bool) -> list[str]:
+        texts = self.source.distinct(index, in_lists, _MOST_SPELLINGS)
+        if len(texts) == _MOST_SPELLINGS:
+            raise too_many_arms(self.name)
+        return [self.aliases.get(text, text) for text in texts]
+
+    def _outcomes(self, reader: Reader) -> tuple[np.ndarray, np.ndarray]:
+        at_reward, at_propensity = self._at[REWARD], self._at[PROPENSITY]
+        reward, propensity = reader.numbers([at_reward, at_propensity])
+        if np.isinf(reward).any():  # A click may be logged as true or false.
+            words = reader.text(at_reward)
+            lowered = np.array([word.lower() for word in words.distinct], object)
+            for word, value in (("false", 0), ("true", 1)):
+                reward = np.where((lowered == word)[words.codes], value, reward)
+        for index, values in ((at_reward, reward), (at_propensity, propensity)):
+            fault = functools.partial(reader.number_fault, reader.names[index], may_be_text=False)
+            reader.refuse(index, np.isinf(values), fault)
+        outside = (propensity.astype(np.float32) <= 0) | (propensity > 1)
+        reader.refuse(at_propensity, outside, "the propensity {} is outside (0, 1]".format)
+        lacking = np.isnan(propensity) & ~np.isnan(reward)
+        reader.refuse(at_propensity, lacking, lambda _: "there is a reward but no propensity")
+        return reward, propensity

@@ -1,0 +1,111 @@
+"""Where rows come from: a file of any length, or a table in memory."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from mixture_agents.data import table_file
+from mixture_agents.data.columns import NUMBER, ColumnType
+from mixture_agents.data.file_reader import FileReader
+from mixture_agents.data.reader import Reader
+from mixture_agents.data.table_format import AVAILABLE_SEPARATOR, TableFormat
+from mixture_agents.data.vowpal.offers import Offer
+
+_CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
+_SAMPLE_ROWS = 32_768
+
+Result = TypeVar("Result")
+
+
+class Source(Protocol):
+    """Rows that can be read any number of times, a chunk at a time. Call `close` last."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def sample(self) -> Reader:
+        """An even spread of the rows."""
+
+    @property
+    def offers(self) -> Mapping[str, Offer] | None:
+        """In Vowpal Wabbit's formats, what each key in the columns of actions stands for."""
+
+    @property
+    def is_file(self) -> bool: ...
+
+    def map(self, function: Callable[[Reader, int], Result], width: int) -> Iterator[Result]:
+        """`function(chunk, its first row's place)` for each chunk, in order.
+
+        `width` is how many numbers the caller will hold for a row.
+        """
+
+    def distinct(self, index: int, in_lists: bool, most: int) -> list[str]:
+        """Up to `most` of a column's different texts, or of the names in its lists."""
+
+    def close(self) -> None: ...
+
+
+class FileSource:
+    """The rows wait in a temporary file, so memory does not grow with their number.
+
+    Args:
+      path: The file.
+      anchors: Names by which to find a CSV's header.
+      known: The columns of the run that will read it.
+      form: The user's options.
+    """
+
+    is_file = True
+
+    def __init__(
+        self, path: Path, anchors: Sequence[str], known: Mapping[str, ColumnType], form: TableFormat
+    ) -> None:
+        self._path, self._form = path, form
+        numbers = {name: column.kind == NUMBER for name, column in known.items()}
+        self.cells = table_file.load(path, anchors, form, on_disk=True, numbers=numbers)
+        self.rows, self.offers = len(self.cells.database.table("cells")), self.cells.offers
+        # A multiplicative hash spreads the sample evenly, whatever period the rows have.
+        share = min(_SAMPLE_ROWS, _CHUNK_CELLS // len(self.cells.names)) / max(self.rows, 1)
+        self.cells.database.execute(
+            "CREATE TEMP TABLE sample AS SELECT rowid AS rowid, * FROM cells "
+            f"WHERE rowid::HUGEINT * 2654435761 % 4294967296 < {share * 2**32}"
+        )
+        self.sample = FileReader(path, self.cells, form, "sample")
+        self._threads = futures.ThreadPoolExecutor(2)
+
+    def map(self, function: Callable[[Reader, int], Result], width: int) -> Iterator[Result]:
+        """Threads work a little ahead of the caller."""
+        size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(width, len(self.cells.names)))
+
+        def work(start: int) -> Result:
+            rows = (
+                f"(SELECT rowid, * FROM cells WHERE rowid BETWEEN {start} AND {start + size - 1})"
+            )
+            with self.cells.database.cursor() as own:
+                cells = dataclasses.replace(self.cells, database=own)
+                return function(FileReader(self._path, cells, self._form, rows), start)
+
+        ahead: collections.deque[futures.Future] = collections.deque()
+        for start in range(0, self.rows, size):
+            ahead.append(self._threads.submit(work, start))
+            if len(ahead) > 1:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+    def distinct(self, index: int, in_lists: bool, most: int) -> list[str]:
+        """The sample goes first, so that a column of ids is cut short before it fills memory."""
+        listed = f"trim(unnest(string_split(c{index}, '{AVAILABLE_SEPARATOR}')))"
+        for table in ("sample", "cells"):
+            cells = f"SELECT {listed if in_lists else f'c{index}'} v FROM {table}"
+            query = self.cells.database.sql(f"SELECT DISTINCT v FROM ({cells}) WHERE v != ''")
+            if len(found := query.limit(most).fetchall()) == most:
+                break
+        return [text for (text,) in found]
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self.cells.database.close()
