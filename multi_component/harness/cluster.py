@@ -26,7 +26,8 @@ def connected(address: str | None, show_output: bool = False) -> Iterator[None]:
     """Inside the block Ray can be used. What it starts ends with the block, or with this process.
 
     Args:
-      address: A cluster's, of which this machine is a node. None starts Ray here, on loopback.
+      address: The address of a cluster that has this machine as a node. With None, Ray starts
+        here, on loopback.
       show_output: Whether what tasks and actors print is shown.
     """
     if importlib.util.find_spec("ray") is None:

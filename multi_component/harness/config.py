@@ -129,8 +129,8 @@ def _scopes(text: str) -> list[str]:
 
 
 def in_effect() -> str:
-    """Every binding that was given, and every default that has been used."""
-    # A default is written without its scope, where it would hide a later unscoped binding.
+    """Returns, as a gin file, every binding that was given and every default that was used."""
+    # A default is written without its scope. With it, it would hide a later unscoped binding.
     for statement in _statements(gin.operative_config_str()):
         key, _, value = statement.partition(" = ")
         configurable, _, parameter = key.rpartition(".")
@@ -140,7 +140,7 @@ def in_effect() -> str:
 
 
 def bindings(text: str) -> dict[str, str]:
-    """`{key: value}` of a text that gin wrote, each value on one line."""
+    """Reads a text that gin wrote as `{key: value}`, with each value on one line."""
     pairs = (statement.partition(" = ") for statement in _statements(text))
     return {key: " ".join(value.split()) for key, _, value in pairs}
 

@@ -1,14 +1,12 @@
-"""The frame and the plots that the reports share. All text that is passed in stays text."""
+"""The frame and the plots that the reports share. Titles and labels are escaped."""
 
 import html
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Labels are the user's text, never TeX. The salt makes equal runs give equal pages.
 _PLOT_STYLE: Any = {
@@ -52,8 +50,12 @@ def captioned(title: str, body: str) -> str:
     return f"<figure><figcaption>{html.escape(title)}</figcaption>{body}</figure>"
 
 
-def plot(title: str, draw: Callable[[Axes], dict[str, Any]]) -> str:
+def plot(title: str, draw: Callable[["Axes"], dict[str, Any]]) -> str:
     """A figure over environment steps. `draw` returns the legend, as `{label: artist}`."""
+    import matplotlib  # It takes half a second, which a command that draws nothing is spared.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
     text = io.StringIO()
     with matplotlib.rc_context(_PLOT_STYLE):
         figure = Figure(figsize=(6.4, 3.4))

@@ -1,4 +1,4 @@
-"""What the loop drives."""
+"""The interface of an experiment, which the loop drives, and the values that it exchanges."""
 
 import abc
 import dataclasses
@@ -17,11 +17,12 @@ class Setup:
     Attributes:
       problem: The table or environment.
       seed: The run's seed. Global generators are already seeded with it.
-      steps: The run's total; 0 if the run goes to the end of its data.
+      steps: The run's total environment steps, or 0 if it goes to the end of its data.
       metadata: `Experiment.metadata` of the run being resumed or started from, else None.
       resumed: Whether `metadata` are this run's own.
       log: Prints a line for the user.
-      workers: Ray actors to step the training environments in; Ray is then connected.
+      workers: The number of Ray actors that step the training environments. If it is not 0, Ray
+        is connected.
     """
 
     problem: Problem
@@ -34,7 +35,7 @@ class Setup:
 
     @property
     def horizon(self) -> int:
-        """What annealing spans: the total that the run first started with. Store it."""
+        """The steps that annealing spans: the run's first total. Experiments put it in metadata."""
         return self.metadata["horizon"] if self.metadata and self.resumed else self.steps
 
 
@@ -58,15 +59,15 @@ class HeatMap:
 
 
 class Experiment(abc.ABC):
-    """A method at work on a problem. Its constructor takes a `Setup`, and the rest from gin.
+    """A learning method applied to a problem. Its constructor takes a `Setup`, and its settings.
 
     The loop builds it, restores `state` or `learner`, then calls `advance`, `measure` and
     `evaluate` on their periods; at the end `export` and `results`; and `close` exactly once. A
     constructor that fails closes what it has opened.
 
     Attributes:
-      state: Trackables by name: with `learner`, everything needed to go on.
-      learner: Trackables by name: what `--init_from` carries into a new run.
+      state: Trackables by name. With `learner`, they are all that a resume needs.
+      learner: Trackables by name, which `--init_from` carries into a new run.
       metadata: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
         checkpoint holds them as they were when it was saved.
       figures: The curves of the report.
@@ -89,11 +90,11 @@ class Experiment(abc.ABC):
 
     @abc.abstractmethod
     def advance(self, to_step: int) -> None:
-        """Collects and trains until `to_step`. How a span is cut into calls changes nothing."""
+        """Collects and trains until `to_step`. The result does not depend on the chunk sizes."""
 
     @abc.abstractmethod
     def measure(self) -> dict[str, float]:
-        """The metrics since the last call. What it resets is part of `state`."""
+        """Returns the metrics since the last call. The sums that it resets are in `state`."""
 
     @abc.abstractmethod
     def evaluate(self) -> dict[str, float]:
@@ -108,10 +109,10 @@ class Experiment(abc.ABC):
         """The entries of `summary.json`, `updates` among them."""
 
     def restored(self) -> None:  # noqa: B027 - most experiments have nothing to do.
-        """Called once before `last_step`, when all there is to restore is in place."""
+        """Is called once, after any checkpoint is restored and before `last_step`."""
 
     def last_step(self, requested: int | None) -> int:
-        """Where the run ends, given `RunSettings.steps`. Asked once, after restoring."""
+        """Returns the step at which the run ends, given `RunSettings.steps`. It is called once."""
         if requested is None:
             raise UserError("This method has no end of its own: give --steps.")
         return requested

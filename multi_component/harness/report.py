@@ -4,15 +4,14 @@ import functools
 import html
 import math
 from collections.abc import Sequence
-from typing import Any
-
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
+from typing import TYPE_CHECKING, Any
 
 from multi_component.harness import drawing, summaries
 from multi_component.harness.experiment import Curves, HeatMap
 from multi_component.harness.metrics import STEP
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def render(
@@ -45,10 +44,12 @@ def _figure(curves: Curves, rows: list[dict[str, Any]]) -> str:
 
 
 def _heat_map(table: HeatMap) -> str:
+    from matplotlib import colormaps, colors
+
     def cell(value: float) -> str:
         if math.isnan(value):
             return "<td></td>"
-        colour = to_hex(matplotlib.colormaps["RdBu"](0.2 + 0.6 * value))  # Pale enough to read on.
+        colour = colors.to_hex(colormaps["RdBu"](0.2 + 0.6 * value))  # Pale, under black text.
         return f'<td style="background: {colour}">{value:.2f}</td>'
 
     lines = ["".join(f"<th>{html.escape(name)}</th>" for name in ["", *table.columns])]
@@ -58,7 +59,9 @@ def _heat_map(table: HeatMap) -> str:
     return drawing.captioned(table.title, f'<table class="heat">{body}</table>')
 
 
-def _draw(keys: list[str], rows: list[dict[str, Any]], stacked: bool, axes: Axes) -> dict[str, Any]:
+def _draw(
+    keys: list[str], rows: list[dict[str, Any]], stacked: bool, axes: "Axes"
+) -> dict[str, Any]:
     handles: list[Any] = []
     if stacked and len(rows) > 1:
         bands = [[row.get(key, 0.0) for row in rows] for key in keys]

@@ -35,7 +35,7 @@ class Problem:
 def check_one_source(problem: Mapping[str, Any]) -> None:
     """Refuses a problem that names more than one of a table, an environment and a log."""
     if len(given := [f"--{name}" for name in SOURCES if problem.get(name)]) > 1:
-        raise UserError(f"Give one thing to learn from or judge by; got {' and '.join(given)}.")
+        raise UserError(f"Give one thing to learn from or evaluate on; got {' and '.join(given)}.")
 
 
 @gin.configurable(module="multi_component")
@@ -48,9 +48,9 @@ class RunSettings:
       steps: The run's total. It ends with the first whole batch that reaches it. None runs to
         the end of the data, for an experiment whose data has an end.
       seed: Seeds Python, NumPy, TensorFlow and the environment.
-      log_every_steps: Between rows of metrics. By default the period grows with the run.
-      eval_every_steps: Between evaluations; None evaluates only at the end.
-      save_every_steps: Between checkpoints.
+      log_every_steps: The period between rows of metrics. By default it grows with the run.
+      eval_every_steps: The period between evaluations. None evaluates only at the end.
+      save_every_steps: The period between checkpoints.
     """
 
     experiment: Any = None
@@ -95,7 +95,7 @@ class RunSettings:
 
 
 def next_log_step(step: int, every: int | None) -> int:
-    """Depends on the step alone, so a resumed run logs where an uninterrupted one does."""
+    """The next step to log at. It depends on `step` alone, so a resume does not shift it."""
     period = every or _FIRST_LOG_PERIOD
     while not every and step >= 2 * _LOG_ROWS_PER_DOUBLING * period:
         period *= 2

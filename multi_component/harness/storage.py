@@ -13,7 +13,7 @@ from multi_component.errors import UserError
 
 PARTIAL = ".{}.partial"
 REPLACED = ".{}.replaced"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Of Linux's renameat2.
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # These are arguments of Linux's renameat2.
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def committing(target: Path) -> Iterator[Path]:
 
 
 def recover(target: Path) -> None:
-    """Puts back a folder that a crash caught between two renames, where there is no exchange."""
+    """Puts back a folder that a crash caught between two renames, on a system that cannot swap."""
     replaced = target.with_name(REPLACED.format(target.name))
     if replaced.is_dir() and not target.exists():
         replaced.rename(target)
@@ -79,7 +79,7 @@ def discard(target: Path) -> None:
 
 
 def _exchange(one: Path, other: Path) -> bool:
-    """Swaps two folders at once; False where the system or the file system cannot."""
+    """Swaps two folders atomically. Returns False if the system or the file system cannot."""
     rename = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)
     return rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0
 
