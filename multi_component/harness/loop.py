@@ -105,4 +105,4 @@ def _summarise(
         run.config.read_text(encoding="utf-8"),
     )
     storage.write_text(run.report, page)
-    return summary
+    return summary | ({"stopped_by": stop.signal.name} if stop.signal else {})  # It may be late.

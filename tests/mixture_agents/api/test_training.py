@@ -15,6 +15,7 @@ import tensorflow as tf
 import mixture_agents
 from multi_component import seeding
 from multi_component.errors import UserError
+from multi_component.harness import report
 from tests.multi_component.harness.counting import CountingExperiment
 from tests.process_state import process_state
 
@@ -22,6 +23,17 @@ from tests.process_state import process_state
 def train(root, *bindings, steps=8, **flags):
     given = ["RunSettings.experiment = @CountingExperiment", *bindings]
     return mixture_agents.train(root, gin_file="dqn.gin", gin_param=given, steps=steps, **flags)
+
+
+@pytest.fixture
+def interruptible():
+    """Both signals raise KeyboardInterrupt, even if the tests were started in the background."""
+    before = {
+        n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)
+    }
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 def test_it_returns_the_summary_and_takes_lone_values_and_paths(tmp_path):
@@ -88,16 +100,25 @@ def test_threads_train_with_their_own_settings(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.usefixtures("interruptible")
 def test_a_signal_saves_and_then_reaches_the_caller(tmp_path, number):
     stop = ["CountingExperiment.signal_at = 32", f"CountingExperiment.signal = {int(number)}"]
     stop += ["RunSettings.log_every_steps = 16"]  # A chunk ends there, however fast it runs.
-    before = signal.signal(number, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            train(tmp_path, *stop, steps=10**9)
-    finally:
-        signal.signal(number, before)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, *stop, steps=10**9)
     assert (tmp_path / "policy" / "steps").read_text() == "32"
+
+
+@pytest.mark.usefixtures("interruptible")
+def test_ctrl_c_while_the_report_is_drawn_is_not_lost(tmp_path, mocker):
+    def interrupted(*_):
+        signal.raise_signal(signal.SIGINT)
+        return "page"
+
+    mocker.patch.object(report, "render", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path)
+    assert (tmp_path / "report.html").read_text() == "page"
 
 
 @pytest.mark.parametrize(
