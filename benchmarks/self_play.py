@@ -1,4 +1,4 @@
-"""Benchmarks of self-play. OpenSpiel's own code judges each run's export.
+"""Benchmarks of self-play. OpenSpiel's own code evaluates each run's export.
 
   python -m benchmarks.self_play kuhn|leduc|tic_tac_toe|connect_four --root_dir=DIR
       [--seeds 0 1 2] [--steps=N] [--ml_agents] [--gin_param=BINDING]...

@@ -174,8 +174,10 @@ class MultiComponentAgent(TFAgent):
         if isinstance(component_id, enum.Enum):
             if component_id in members:
                 return component_id
-        elif 0 <= (position := int(tf.get_static_value(component_id))) < len(members):
-            return members[position]
+        else:
+            position = int(tf.get_static_value(component_id))  # AutoGraph warns about a `:=` here.
+            if 0 <= position < len(members):
+                return members[position]
         raise UserError(f"No component {component_id!r}: give one of {members}, or its position.")
 
     def _train_by_position(self, train: Any, position: tf.Tensor) -> LossInfo:

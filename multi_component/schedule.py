@@ -185,6 +185,7 @@ class TFTrainingScheduler(tf.Module):
         """
         return any(entry.gives_loss for entry in self._entries if entry.name == name)
 
+    @tf.autograph.experimental.do_not_convert
     def maybe_train(self, environment_steps: Any) -> dict[Any, LossInfo]:
         """Runs every update that is due.
 

@@ -58,8 +58,8 @@ def _announced(bot: Player, games: GameBatch) -> Player:
 def _ask(games: GameBatch, request: MoveRequest, row: int) -> Any:
     player = int(request.players[row])
     space = games.roster.behaviours[request.behaviour].action_space
-    seen, mask = split_mask(map_arrays(lambda array: array[row], request.observation))
-    print(f"\n{games.view(0, player) or _format(seen)}".rstrip())
+    observation, mask = split_mask(map_arrays(lambda array: array[row], request.observation))
+    print(f"\n{games.view(0, player) or _format(observation)}".rstrip())
     names = {}
     if isinstance(space, spaces.Discrete):
         legal = np.flatnonzero(np.ones(space.n) if mask is None else mask) + space.start
@@ -99,11 +99,13 @@ def _numbers(typed: str, space: Any, mask: Any) -> np.ndarray | None:
     return action if all(f[c] for f, c in zip(flags, choices, strict=False)) else None
 
 
-def _format(seen: Any) -> str:
+def _format(observation: Any) -> str:
     """Formats the arrays of a game that cannot render itself, a board plane by plane."""
-    if isinstance(seen, dict):
-        return "\n".join(f"{key}:\n{_format(part)}" for key, part in seen.items())
-    if isinstance(seen, tuple):
-        return "\n".join(map(_format, seen))
-    is_board = np.ndim(seen) == 3 and seen.shape[-1] <= min(seen.shape)
-    return np.array2string(np.moveaxis(seen, -1, 0) if is_board else np.asarray(seen), precision=3)
+    if isinstance(observation, dict):
+        return "\n".join(f"{key}:\n{_format(part)}" for key, part in observation.items())
+    if isinstance(observation, tuple):
+        return "\n".join(map(_format, observation))
+    is_board = np.ndim(observation) == 3 and observation.shape[-1] <= min(observation.shape)
+    return np.array2string(
+        np.moveaxis(observation, -1, 0) if is_board else np.asarray(observation), precision=3
+    )

@@ -10,7 +10,12 @@ import tensorflow as tf
 from multi_component.agent import Component, MultiComponentAgent
 from multi_component.agents.optimizers import Minimizer, OptimizerFactory, component_optimizer
 from multi_component.agents.rewards import ComponentRewards, Curiosity
-from multi_component.agents.transitions import Rows, Transitions, check_specs, read_transitions
+from multi_component.agents.transitions import (
+    PolicyInputs,
+    Transitions,
+    check_specs,
+    read_transitions,
+)
 from multi_component.annealing import RunClock, check_number
 from multi_component.errors import check_count
 from multi_component.policies.networks import Network
@@ -23,7 +28,7 @@ from multi_component.seeding import SeedStream
 class ActorCriticAgent(MultiComponentAgent):
     """Subclasses name their components in an enum that has CRITIC, ACTOR and CURIOSITY.
 
-    `collect_policy` samples, and `policy` is its greedy twin. The arguments are documented with
+    `collect_policy` samples, and `policy` is its greedy version. The arguments are documented with
     `ComponentPpoAgent`.
     """
 
@@ -74,10 +79,10 @@ class ActorCriticAgent(MultiComponentAgent):
         recurrent = bool(self.collect_policy.architecture.memory_size)
         return read_transitions(experience, weights, recurrent)
 
-    def _rewards(self, moves: Transitions) -> tf.Tensor:
-        rewards = self._extrinsic() * moves.reward
+    def _rewards(self, transitions: Transitions) -> tf.Tensor:
+        rewards = self._extrinsic() * transitions.reward
         if self._curiosity:
-            rewards += self._intrinsic() * self._curiosity.bonus(moves)
+            rewards += self._intrinsic() * self._curiosity.bonus(transitions)
         return rewards
 
     def _new_critic(
@@ -93,10 +98,12 @@ class ActorCriticAgent(MultiComponentAgent):
         shapes = shapes._replace(vector=shapes.vector + actor.memory_size)
         return Network(shapes, architecture, outputs, late_inputs=late_inputs)
 
-    def _critic_inputs(self, rows: Rows) -> Inputs:
+    def _critic_inputs(self, steps: PolicyInputs) -> Inputs:
         """The observation, and what the actor remembered when it acted there."""
-        inputs = self.collect_policy.reader(rows.observation)
-        return inputs._replace(vector=tf.concat([inputs.vector, *tf.nest.flatten(rows.memory)], -1))
+        inputs = self.collect_policy.reader(steps.observation)
+        return inputs._replace(
+            vector=tf.concat([inputs.vector, *tf.nest.flatten(steps.memory)], -1)
+        )
 
     def _train_curiosity(self, examples: Any, weights: tf.Tensor, seed: Any = None) -> tf.Tensor:
         curiosity: Any = self._curiosity
@@ -106,7 +113,7 @@ class ActorCriticAgent(MultiComponentAgent):
 def _with_curiosity(
     components: Mapping[Any, Component], rewards: ComponentRewards
 ) -> dict[enum.Enum, Component]:
-    """Curiosity reads the critic's data. It trains last, so a new move is first seen as new."""
+    """Adds curiosity, on the critic's data. It trains last, after the bonuses are computed."""
     members = type(next(iter(components)))
     stated = dict(components)
     if rewards.curiosity:

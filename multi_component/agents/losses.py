@@ -6,7 +6,7 @@ _LARGEST_LOG_RATIO = 20.0
 
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """0 if all the weights are."""
+    """Returns 0 if all the weights are 0."""
     return tf.reduce_sum(values * tf.math.divide_no_nan(weights, tf.reduce_sum(weights)))
 
 
@@ -16,15 +16,19 @@ def standardized(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def generalized_advantages(
-    rewards: tf.Tensor, discounts: tf.Tensor, values: tf.Tensor, is_move: tf.Tensor, lambda_: float
+    rewards: tf.Tensor,
+    discounts: tf.Tensor,
+    values: tf.Tensor,
+    is_transition: tf.Tensor,
+    lambda_: float,
 ) -> tf.Tensor:
     """A_t = r_t + d_t V_{t+1} - V_t + lambda d_t A_{t+1} (Schulman et al. 2016).
 
-    `values` is `[B, T + 1]`. A_t is 0 where `is_move` is false, so nothing crosses a boundary,
-    and the move before one still bootstraps from the boundary's value.
+    `values` is `[B, T + 1]`. A_t is 0 where `is_transition` is false, so nothing crosses a
+    boundary, and the transition before one still bootstraps from the boundary's value.
     """
-    errors = tf.where(is_move, rewards + discounts * values[:, 1:] - values[:, :-1], 0.0)
-    carried = tf.where(is_move, lambda_ * discounts, 0.0)
+    errors = tf.where(is_transition, rewards + discounts * values[:, 1:] - values[:, :-1], 0.0)
+    carried = tf.where(is_transition, lambda_ * discounts, 0.0)
     advantages = tf.scan(
         lambda later, now: now[0] + now[1] * later,
         (tf.transpose(errors), tf.transpose(carried)),

@@ -9,7 +9,7 @@ import tensorflow as tf
 from multi_component import seeding
 from multi_component.errors import check_count
 
-# i -> (prime * i + offset) mod n visits each of n places once. XLA's sort, which a full shuffle
+# i -> (prime * i + offset) mod n visits each of n positions once. XLA's sort, which a full shuffle
 # needs, takes about as long as the epoch itself.
 _PRIMES = [n for n in range(2**24 + 1, 2**25, 10_006) if pow(2, n - 1, n) == pow(3, n - 1, n) == 1]
 
@@ -19,9 +19,9 @@ class Minibatches:
     """An epoch is the nearest whole number of minibatches, so none is a noisy remnant.
 
     Attributes:
-      epochs: Passes over the rows.
-      size: Rows in a minibatch.
-      sequence_length: Consecutive rows that stay together.
+      epochs: The passes over the rows.
+      size: The rows in a minibatch.
+      sequence_length: The consecutive rows that stay together.
     """
 
     epochs: int
@@ -43,7 +43,7 @@ class Minibatches:
         """Calls `step(data, weights, seed)` on each minibatch, and returns its mean loss.
 
         Args:
-          step: Gets `[size / sequence_length, sequence_length, ...]` of the data.
+          step: A function that gets `[size / sequence_length, sequence_length, ...]` of the data.
           data: A nest of `[B, T, ...]`.
           weights: `[B, T]`. If all are 0, `step` is not called.
           seed: A stateless seed.
@@ -52,17 +52,19 @@ class Minibatches:
         rows, row_weights, count = self._sequences(weights)
         size = self.size // self.sequence_length
         per_epoch = tf.maximum((count + size // 2) // size, tf.sign(count))
-        draws = tf.random.stateless_uniform([self.epochs, 2], seed, 0, 2**31, tf.int64)
-        strides = tf.gather(tf.constant(_PRIMES, tf.int64), draws[:, 0] % len(_PRIMES))
+        shuffles = tf.random.stateless_uniform([self.epochs, 2], seed, 0, 2**31, tf.int64)
+        strides = tf.gather(tf.constant(_PRIMES, tf.int64), shuffles[:, 0] % len(_PRIMES))
 
         def once(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             epoch = index // per_epoch
-            places = (index % per_epoch) * size + tf.range(size, dtype=tf.int64)
-            picks = (tf.gather(strides, epoch) * places + tf.gather(draws[:, 1], epoch)) % count
-            chosen = tf.gather(rows, picks)
+            positions = (index % per_epoch) * size + tf.range(size, dtype=tf.int64)
+            indices = (
+                tf.gather(strides, epoch) * positions + tf.gather(shuffles[:, 1], epoch)
+            ) % count
+            chosen = tf.gather(rows, indices)
             loss = step(
                 tf.nest.map_structure(lambda value: tf.gather(value, chosen), flat),
-                tf.where((places < count)[:, None], tf.gather(row_weights, picks), 0.0),
+                tf.where((positions < count)[:, None], tf.gather(row_weights, indices), 0.0),
                 seeding.derive(seed, tf.cast(index, tf.int32)),
             )
             return index + 1, total + loss
@@ -76,15 +78,18 @@ class Minibatches:
         return tf.math.divide_no_nan(total, tf.cast(updates, tf.float32))
 
     def _sequences(self, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """`[N, sequence_length]` flat rows and weights, and how many at the front have weight."""
+        """Returns `[N, sequence_length]` row numbers and weights, and how many have weight."""
+        # Those that have weight come first.
         padding = [[0, 0], [0, -tf.shape(weights)[1] % self.sequence_length]]
         rows = tf.reshape(tf.range(tf.size(weights)), tf.shape(weights))
         rows, weights = (
             tf.reshape(tf.pad(value, padding), [-1, self.sequence_length])
             for value in (rows, weights)
         )
-        live = tf.cast(tf.reduce_any(weights > 0, 1), tf.int32)
-        places = tf.cumsum(live, exclusive=True)
-        order = tf.scatter_nd(places[:, None], live * tf.range(tf.size(live)), tf.shape(live))
-        count = tf.cast(tf.reduce_sum(live), tf.int64)
+        has_weight = tf.cast(tf.reduce_any(weights > 0, 1), tf.int32)
+        positions = tf.cumsum(has_weight, exclusive=True)
+        order = tf.scatter_nd(
+            positions[:, None], has_weight * tf.range(tf.size(has_weight)), tf.shape(has_weight)
+        )
+        count = tf.cast(tf.reduce_sum(has_weight), tf.int64)
         return tf.gather(rows, order), tf.gather(weights, order), count

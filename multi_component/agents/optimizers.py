@@ -20,16 +20,30 @@ def component_optimizer(
     clip_norm: float | None = None,
     optimizer_class: Callable[..., Any] | None = None,
 ) -> Any:
-    """Returns a Keras optimiser that is already built, so that a checkpoint can restore it.
+    """Makes the optimiser of one component.
 
     Agents call it in the gin scope of each component: `critic/component_optimizer.clip_norm = 1`.
+    From Python, give an agent a `functools.partial` of it.
 
     Args:
-      variables: What it will train.
-      clock: What an annealed learning rate follows.
+      variables: The variables that it will train.
+      clock: What an annealed learning rate follows. The agent supplies it.
       learning_rate: A number or an `AnnealedValue`.
-      clip_norm: The largest norm of all the gradients together; None does not clip.
-      optimizer_class: One of `tf.keras.optimizers`; Adam by default.
+      clip_norm: The largest global norm of the gradients. None does not clip.
+      optimizer_class: One of `tf.keras.optimizers`. The default is Adam.
+
+    Returns:
+      A Keras optimiser that is already built, so that a checkpoint can restore it.
+
+    Raises:
+      ValueError: If `learning_rate` is negative, or `clip_norm` is not positive.
+
+    Example:
+      >>> import functools
+      >>> from multi_component import ComponentSacAgent, InGraphPendulum, component_optimizer
+      >>> env = InGraphPendulum()
+      >>> optimizer = functools.partial(component_optimizer, learning_rate=3e-4, clip_norm=1.0)
+      >>> agent = ComponentSacAgent(env.time_step_spec(), env.action_spec(), optimizer=optimizer)
     """
     if clip_norm is not None:
         check_number("clip_norm", clip_norm, lowest=1e-12)
@@ -69,7 +83,10 @@ class Minimizer(tf.Module):
 
 
 class _FollowedRate(tf.keras.optimizers.schedules.LearningRateSchedule):
-    """Keras would count updates, and would let a checkpoint overrule a new constant rate."""
+    """A learning rate that follows the run's clock.
+
+    Keras's own schedules count updates, and a checkpoint would overrule a new constant rate.
+    """
 
     def __init__(self, rate: Callable[[], tf.Tensor]) -> None:
         self._rate = rate

@@ -14,7 +14,7 @@ from multi_component.agents.actor_critic import ActorCriticAgent
 from multi_component.agents.minibatches import Minibatches
 from multi_component.agents.optimizers import OptimizerFactory
 from multi_component.agents.rewards import ComponentRewards
-from multi_component.agents.transitions import Rows, Transitions
+from multi_component.agents.transitions import PolicyInputs, Transitions
 from multi_component.annealing import AnnealedValue, RunClock, check_number
 from multi_component.feeds import Consume
 from multi_component.policies.normalizer import RunningMoments
@@ -29,26 +29,42 @@ class PpoComponent(enum.Enum):
 
 @gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec"])
 class ComponentPpoAgent(ActorCriticAgent):
-    """PPO whose actor and critic are components. A turn is every epoch over one rollout.
+    """PPO whose actor and critic are components. One update is every epoch over one rollout.
+
+    `train` takes `[B, T]` experience from `collect_policy`. `policy` is the greedy policy.
 
     Args:
-      time_step_spec: The environment's.
-      action_spec: The environment's.
-      policy: The policy to train; by default a new `ComponentPolicy`.
-      rollout_steps: Environment steps between turns, over all environments together.
-      epochs: Passes over each rollout.
-      minibatch_size: Rows in each gradient step.
-      sequence_length: Steps that a recurrent policy's gradient reaches back.
+      time_step_spec: The environment's time step spec.
+      action_spec: The environment's action spec.
+      policy: The policy to train. The default is a new `ComponentPolicy`.
+      rollout_steps: The environment steps between updates, over all environments together.
+      epochs: The passes over each rollout.
+      minibatch_size: The transitions in each gradient step.
+      sequence_length: The steps that a recurrent policy's gradient reaches back.
       gamma: The discount for each step.
-      gae_lambda: 0 trusts the critic, 1 trusts the observed returns.
+      gae_lambda: GAE's decay. 0 trusts the critic, and 1 the observed returns.
       clip: How far an action's probability ratio may move and still be rewarded.
-      entropy_bonus: The weight of the entropy, a number or an `AnnealedValue`.
+      entropy_bonus: The weight of the entropy: a number or an `AnnealedValue`.
       normalize_advantages: Whether each rollout's advantages are standardised.
-      critic_sizes: The critic's hidden layers; by default the policy's.
-      rewards: The reward signals; by default `ComponentRewards()`.
-      optimizer: Makes each component's optimiser; by default `component_optimizer`.
-      clock: What annealed values follow; by default the moves that the actor has learnt from.
-      train_step_counter: Counts calls of `train`.
+      critic_sizes: The critic's hidden layers. The default is the policy's.
+      rewards: The reward signals. The default is `ComponentRewards()`.
+      optimizer: The function that makes each component's optimiser, like `component_optimizer`.
+      clock: What annealed values follow. The default counts the transitions learnt from.
+      train_step_counter: A variable that counts calls of `train`.
+
+    Raises:
+      ValueError: If a setting is out of range, the specs are not supported, or `policy` has others.
+
+    Example:
+      >>> from multi_component import ComponentPpoAgent, InGraphCartPole
+      >>> from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+      >>> from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+      >>> env = InGraphCartPole(batch_size=4)
+      >>> agent = ComponentPpoAgent(env.time_step_spec(), env.action_spec(), epochs=1)
+      >>> buffer = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size)
+      >>> _ = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=16).run()
+      >>> list(agent.train(buffer.gather_all()).extra)
+      ['actor', 'critic']
     """
 
     def __init__(
@@ -88,9 +104,9 @@ class ComponentPpoAgent(ActorCriticAgent):
             clock,
             train_step_counter,
         )
-        self._rows = Minibatches(epochs, minibatch_size)
+        self._minibatches = Minibatches(epochs, minibatch_size)
         length = sequence_length if policy.architecture.memory_size else 1
-        self._sequences = Minibatches(epochs, minibatch_size, length)
+        self._actor_minibatches = Minibatches(epochs, minibatch_size, length)
         self._gae_lambda = gae_lambda
         self._clip = clip
         self._entropy_bonus = self._clock.follow("entropy_bonus", entropy_bonus)
@@ -100,65 +116,79 @@ class ComponentPpoAgent(ActorCriticAgent):
         self._critic = self._new_critic(critic_sizes, 1, recurrent=False)
         self._minimize_critic = self._minimizer("critic", self._critic.trainable_variables)
 
+    @tf.autograph.experimental.do_not_convert
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:
-        moves = self._transitions(experience, weights)
+        transitions = self._transitions(experience, weights)
         if component is PpoComponent.ACTOR:
-            return LossInfo(self._train_actor(moves), ())
+            return LossInfo(self._train_actor(transitions), ())
         if component is PpoComponent.CRITIC:
-            return LossInfo(self._train_critic(moves), ())
+            return LossInfo(self._train_critic(transitions), ())
         curiosity: Any = self._curiosity
-        examples = curiosity.examples(moves)
-        loss = self._rows.run(self._train_curiosity, examples, moves.weights, self._seeds())
+        examples = curiosity.examples(transitions)
+        loss = self._minibatches.run(
+            self._train_curiosity, examples, transitions.weights, self._seeds()
+        )
         return LossInfo(loss, ())
 
-    def _train_actor(self, moves: Transitions) -> tf.Tensor:
-        # First, so that the policy which goes on to act is the very one that was optimised.
-        self.collect_policy.reader.update(moves.before.observation, moves.weights)
-        self._clock.advance(tf.math.count_nonzero(moves.weights))
-        advantages, _ = self._advantages_and_returns(moves)
+    def _train_actor(self, transitions: Transitions) -> tf.Tensor:
+        # The normaliser moves first, so that the policy which goes on to act is the optimised one.
+        self.collect_policy.reader.update(transitions.before.observation, transitions.weights)
+        self._clock.advance(tf.math.count_nonzero(transitions.weights))
+        advantages, _ = self._advantages_and_returns(transitions)
         if self._normalize_advantages:
-            advantages = losses.standardized(advantages, moves.weights)
-        data = (moves.before, moves.info["draw"], moves.info["log_probability"], advantages)
-        return self._sequences.run(self._actor_step, data, moves.weights, self._seeds())
+            advantages = losses.standardized(advantages, transitions.weights)
+        data = (
+            transitions.before,
+            transitions.info["draw"],
+            transitions.info["log_probability"],
+            advantages,
+        )
+        return self._actor_minibatches.run(
+            self._actor_step, data, transitions.weights, self._seeds()
+        )
 
     def _actor_step(self, data: Any, weights: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        rows, draws, old_log_probabilities, advantages = data
+        steps, samples, old_log_probabilities, advantages = data
 
         def loss() -> tf.Tensor:
             policy, _ = self.collect_policy.unroll(
-                rows.observation, rows.first, rows.starting_memory
+                steps.observation, steps.first, steps.starting_memory
             )
-            log_ratios = policy.log_prob(draws) - old_log_probabilities
+            log_ratios = policy.log_prob(samples) - old_log_probabilities
             surrogate = losses.clipped_surrogate_loss(log_ratios, advantages, self._clip)
             _, entropy = policy.expectation(seed)
             return losses.weighted_mean(surrogate - self._entropy_bonus() * entropy, weights)
 
         return self._minimize_actor(loss)
 
-    def _train_critic(self, moves: Transitions) -> tf.Tensor:
-        _, returns = self._advantages_and_returns(moves)
-        self._returns.update(returns, moves.weights)
-        data = (moves.before, (returns - self._returns.mean) / self._returns.deviation)
-        return self._rows.run(self._critic_step, data, moves.weights, self._seeds())
+    def _train_critic(self, transitions: Transitions) -> tf.Tensor:
+        _, returns = self._advantages_and_returns(transitions)
+        self._returns.update(returns, transitions.weights)
+        data = (transitions.before, (returns - self._returns.mean) / self._returns.std)
+        return self._minibatches.run(self._critic_step, data, transitions.weights, self._seeds())
 
     def _critic_step(self, data: Any, weights: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        rows, targets = data
+        steps, targets = data
         return self._minimize_critic(
-            lambda: losses.weighted_mean(0.5 * tf.square(self._scores(rows) - targets), weights)
+            lambda: losses.weighted_mean(
+                0.5 * tf.square(self._standardized_values(steps) - targets), weights
+            )
         )
 
-    def _advantages_and_returns(self, moves: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
-        values = self._scores(moves.rows) * self._returns.deviation + self._returns.mean
+    def _advantages_and_returns(self, transitions: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
+        values = (
+            self._standardized_values(transitions.inputs) * self._returns.std + self._returns.mean
+        )
         advantages = losses.generalized_advantages(
-            self._rewards(moves),
-            self._gamma * moves.discount,
+            self._rewards(transitions),
+            self._gamma * transitions.discount,
             values,
-            moves.weights > 0,
+            transitions.weights > 0,
             self._gae_lambda,
         )
         return advantages, advantages + values[:, :-1]
 
-    def _scores(self, rows: Rows) -> tf.Tensor:
-        return self._critic(self._critic_inputs(rows), rows.first)[0][..., 0]
+    def _standardized_values(self, steps: PolicyInputs) -> tf.Tensor:
+        return self._critic(self._critic_inputs(steps), steps.first)[0][..., 0]

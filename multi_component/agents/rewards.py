@@ -19,13 +19,24 @@ _LAYERS = Architecture((64, 64))
 @gin.configurable(module="multi_component")
 @dataclasses.dataclass(frozen=True)
 class ComponentRewards:
-    """Each signal's strength: a number or an `AnnealedValue`.
+    """The strengths of the rewards that PPO or SAC learns from.
 
-    Attributes:
-      extrinsic: Multiplies the environment's reward.
-      curiosity: The bonus for a move as surprising as the average so far. Unless it is 0, the
-        agent has a component `curiosity`.
-      curiosity_interval: Environment steps between that component's turns; None for the critic's.
+    Each strength is a number or an `AnnealedValue`. The agent checks them when it is built.
+
+    Args:
+      extrinsic: The factor on the environment's reward.
+      curiosity: The intrinsic reward for a transition whose prediction error is the average so
+        far. Unless it is 0, the agent has a component `curiosity`.
+      curiosity_interval: The environment steps between that component's updates. The default is
+        the critic's interval.
+
+    Example:
+      >>> from multi_component import ComponentPpoAgent, ComponentRewards, InGraphCartPole
+      >>> env = InGraphCartPole()
+      >>> rewards = ComponentRewards(curiosity=0.1)
+      >>> agent = ComponentPpoAgent(env.time_step_spec(), env.action_spec(), rewards=rewards)
+      >>> [member.name for member in agent.components]
+      ['ACTOR', 'CRITIC', 'CURIOSITY']
     """
 
     extrinsic: float | AnnealedValue = 1.0
@@ -34,7 +45,7 @@ class ComponentRewards:
 
 
 class Curiosity(tf.Module):
-    """Surprise: the error in predicting fixed random features of the next observation.
+    """An intrinsic reward: the error in predicting fixed random features of the next observation.
 
     This is the forward model on random features of Burda et al. 2018. Features that are never
     trained cannot collapse, and need no inverse model.
@@ -49,22 +60,27 @@ class Curiosity(tf.Module):
         self.model = Network(shapes, _LAYERS, _FEATURES, late_inputs=policy.actions.code_size)
         self._past_errors = RunningMoments([])
 
-    def examples(self, moves: Transitions) -> tuple[tf.Tensor, ...]:
-        """The model's `[B, T - 1]` inputs and targets."""
-        before, after = moves.before, moves.after
+    def examples(self, transitions: Transitions) -> tuple[tf.Tensor, ...]:
+        """Returns the model's `[B, T - 1]` inputs and targets."""
+        before, after = transitions.before, transitions.after
         targets, _ = self._features(self._reader(after.observation), after.first)
-        return self._reader(before.observation), before.first, self._code(moves.action), targets
+        return (
+            self._reader(before.observation),
+            before.first,
+            self._code(transitions.action),
+            targets,
+        )
 
-    def bonus(self, moves: Transitions) -> tf.Tensor:
-        """Each move's error over the mean error so far, which takes the place of a reward scale."""
-        errors = self._errors(self.examples(moves))
+    def bonus(self, transitions: Transitions) -> tf.Tensor:
+        """Returns each prediction error divided by the mean so far, which fixes the scale."""
+        errors = self._errors(self.examples(transitions))
         past = self._past_errors.mean
         return tf.math.divide_no_nan(
-            errors, tf.where(past > 0, past, weighted_mean(errors, moves.weights))
+            errors, tf.where(past > 0, past, weighted_mean(errors, transitions.weights))
         )
 
     def training_loss(self, examples: tuple[tf.Tensor, ...], weights: tf.Tensor) -> tf.Tensor:
-        """The mean error, which also joins the mean so far."""
+        """Returns the mean error, and adds it to the running mean."""
         errors = self._errors(examples)
         self._past_errors.update(tf.stop_gradient(errors), weights)
         return weighted_mean(errors, weights)

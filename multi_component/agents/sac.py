@@ -15,7 +15,7 @@ from multi_component.agents import losses
 from multi_component.agents.actor_critic import ActorCriticAgent
 from multi_component.agents.optimizers import OptimizerFactory
 from multi_component.agents.rewards import ComponentRewards
-from multi_component.agents.transitions import Rows, Transitions
+from multi_component.agents.transitions import PolicyInputs, Transitions
 from multi_component.annealing import RunClock, check_number
 from multi_component.errors import check_count
 from multi_component.feeds import Sample
@@ -36,28 +36,45 @@ class SacComponent(enum.Enum):
 class ComponentSacAgent(ActorCriticAgent):
     """SAC whose critic, actor, temperature and target update are components.
 
+    `train` takes `[B, train_sequence_length]` experience. `policy` is the greedy policy.
+
     Args:
-      time_step_spec: The environment's.
-      action_spec: The environment's.
-      policy: The policy to train; by default a new `ComponentPolicy`.
-      critic_interval: Environment steps between the critic's updates.
-      actor_interval: Between the actor's.
-      temperature_interval: Between the temperature's. It answers the actor's latest entropy.
-      target_interval: Between moves of the target critics.
-      updates_per_turn: Updates that each component makes when its turn comes.
-      warmup_steps: Environment steps before the first update.
-      batch_size: Moves in each update.
-      sequence_length: Consecutive moves that a recurrent policy trains on.
+      time_step_spec: The environment's time step spec.
+      action_spec: The environment's action spec.
+      policy: The policy to train. The default is a new `ComponentPolicy`.
+      critic_interval: The environment steps between the critic's updates.
+      actor_interval: The environment steps between the actor's updates.
+      temperature_interval: The environment steps between the temperature's updates. Each uses the
+        entropy of the actor's latest batch.
+      target_interval: The environment steps between updates of the target critics.
+      updates_per_turn: The training steps that a component takes each time it falls due.
+      warmup_steps: The environment steps before the first update.
+      batch_size: The transitions in each training step.
+      sequence_length: The consecutive transitions that a recurrent policy trains on.
       gamma: The discount for each step.
-      tau: The share of the way to the critics that the targets move.
-      initial_temperature: The first weight of the entropy.
-      target_entropy: In nats. By default -1 for each dimension of an action scaled to [-1, 1], or
-        0.3 of the most that the legal choices allow.
-      critic_sizes: The critics' hidden layers; by default the policy's.
-      rewards: The reward signals; by default `ComponentRewards()`.
-      optimizer: Makes each component's optimiser; by default `component_optimizer`.
-      clock: What annealed values follow; by default `critic_interval` steps an update.
-      train_step_counter: Counts calls of `train`.
+      tau: The Polyak coefficient: the share of the way to the critics that the targets move.
+      initial_temperature: The initial weight of the entropy.
+      target_entropy: The entropy to hold, in nats. The default is -1 for each dimension of an
+        action scaled to [-1, 1], or 0.3 of the most that the legal choices allow.
+      critic_sizes: The critics' hidden layers. The default is the policy's.
+      rewards: The reward signals. The default is `ComponentRewards()`.
+      optimizer: The function that makes each component's optimiser, like `component_optimizer`.
+      clock: What annealed values follow. The default adds `critic_interval` at each critic step.
+      train_step_counter: A variable that counts calls of `train`.
+
+    Raises:
+      ValueError: If a setting is out of range, the specs are not supported, or `policy` has others.
+
+    Example:
+      >>> from multi_component import ComponentSacAgent, InGraphPendulum
+      >>> from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+      >>> from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+      >>> env = InGraphPendulum(batch_size=4)
+      >>> agent = ComponentSacAgent(env.time_step_spec(), env.action_spec())
+      >>> buffer = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size, max_length=2)
+      >>> _ = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=8).run()
+      >>> list(agent.train(buffer.gather_all()).extra)
+      ['critic', 'actor', 'temperature', 'target']
     """
 
     def __init__(
@@ -94,12 +111,12 @@ class ComponentSacAgent(ActorCriticAgent):
         if target_entropy is not None:
             check_number("target_entropy", target_entropy, lowest=-math.inf)
         sample = Sample(batch_size // length, length + 1)
-        turns: dict[str, Any] = {"repeats": updates_per_turn, "first_step": max(warmup_steps, 1)}
+        schedule: dict[str, Any] = {"repeats": updates_per_turn, "first_step": max(warmup_steps, 1)}
         components = {
-            SacComponent.CRITIC: Component(critic_interval, sample, **turns),
-            SacComponent.ACTOR: Component(actor_interval, sample, **turns),
-            SacComponent.TEMPERATURE: Component(temperature_interval, **turns),
-            SacComponent.TARGET: Component(target_interval, **turns),
+            SacComponent.CRITIC: Component(critic_interval, sample, **schedule),
+            SacComponent.ACTOR: Component(actor_interval, sample, **schedule),
+            SacComponent.TEMPERATURE: Component(temperature_interval, **schedule),
+            SacComponent.TARGET: Component(target_interval, **schedule),
         }
         super().__init__(
             time_step_spec,
@@ -127,8 +144,10 @@ class ComponentSacAgent(ActorCriticAgent):
 
     @property
     def temperature(self) -> tf.Tensor:
+        """The present weight of the entropy, as a scalar."""
         return tf.exp(self._log_temperature)
 
+    @tf.autograph.experimental.do_not_convert
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:
@@ -151,52 +170,58 @@ class ComponentSacAgent(ActorCriticAgent):
             return self._minimize_temperature(
                 lambda: losses.temperature_loss(self._log_temperature, self._excess_entropy)
             )
-        moves = self._transitions(experience, weights)
+        transitions = self._transitions(experience, weights)
         if component is SacComponent.CRITIC:
-            return self._train_critic(moves)
+            return self._train_critic(transitions)
         if component is SacComponent.ACTOR:
-            return self._minimize_actor(lambda: self._actor_loss(moves))
+            return self._minimize_actor(lambda: self._actor_loss(transitions))
         curiosity: Any = self._curiosity
-        return self._train_curiosity(curiosity.examples(moves), moves.weights)
+        return self._train_curiosity(curiosity.examples(transitions), transitions.weights)
 
-    def _train_critic(self, moves: Transitions) -> tf.Tensor:
+    def _train_critic(self, transitions: Transitions) -> tf.Tensor:
         policy = self.collect_policy
-        policy.reader.update(moves.before.observation, moves.weights)
+        policy.reader.update(transitions.before.observation, transitions.weights)
         self._clock.advance(self.components[SacComponent.CRITIC].interval)
         if policy.architecture.memory_size:  # Memories are built up from the first row.
-            next_values = self._soft_values(self._targets, moves.rows)[0][:, 1:]
+            next_values = self._soft_values(self._targets, transitions.inputs)[0][:, 1:]
         else:
-            next_values = self._soft_values(self._targets, moves.after)[0]
-        rewards, discounts = self._rewards(moves), self._gamma * moves.discount
+            next_values = self._soft_values(self._targets, transitions.after)[0]
+        rewards, discounts = self._rewards(transitions), self._gamma * transitions.discount
 
         def loss() -> tf.Tensor:
             q_values = self._q_values(
-                self._critics, moves.before, policy.actions.code(moves.action)
+                self._critics, transitions.before, policy.actions.code(transitions.action)
             )
             errors = losses.soft_critic_loss(q_values, rewards, discounts, next_values)
-            return losses.weighted_mean(errors, moves.weights)
+            return losses.weighted_mean(errors, transitions.weights)
 
         return self._minimize_critic(loss)
 
-    def _actor_loss(self, moves: Transitions) -> tf.Tensor:
-        values, excess_entropy = self._soft_values(self._critics, moves.before)
-        self._excess_entropy.assign(losses.weighted_mean(excess_entropy, moves.weights))
-        return -losses.weighted_mean(values, moves.weights)
+    def _actor_loss(self, transitions: Transitions) -> tf.Tensor:
+        values, excess_entropy = self._soft_values(self._critics, transitions.before)
+        self._excess_entropy.assign(losses.weighted_mean(excess_entropy, transitions.weights))
+        return -losses.weighted_mean(values, transitions.weights)
 
-    def _soft_values(self, critics: list[Network], rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
-        """The policy's value at each row, and its entropy there less the target."""
-        policy, _ = self.collect_policy.unroll(rows.observation, rows.first, rows.starting_memory)
+    def _soft_values(
+        self, critics: list[Network], steps: PolicyInputs
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the policy's value at each step, and its entropy there less the target."""
+        policy, _ = self.collect_policy.unroll(
+            steps.observation, steps.first, steps.starting_memory
+        )
         code, entropy = policy.expectation(self._seeds())
-        values = losses.soft_values(self._q_values(critics, rows, code), entropy, self.temperature)
+        values = losses.soft_values(self._q_values(critics, steps, code), entropy, self.temperature)
         target = self._target_entropy
         return values, entropy - (policy.default_target_entropy() if target is None else target)
 
-    def _q_values(self, critics: list[Network], rows: Rows, code: tf.Tensor) -> list[tf.Tensor]:
+    def _q_values(
+        self, critics: list[Network], steps: PolicyInputs, code: tf.Tensor
+    ) -> list[tf.Tensor]:
         """A discrete Q is linear in the code, a sum over branches, so its expectation is exact."""
-        inputs = self._critic_inputs(rows)
+        inputs = self._critic_inputs(steps)
         if self._is_discrete:
-            return [tf.reduce_sum(critic(inputs, rows.first)[0] * code, -1) for critic in critics]
-        return [critic(inputs, rows.first, late=code)[0][..., 0] for critic in critics]
+            return [tf.reduce_sum(critic(inputs, steps.first)[0] * code, -1) for critic in critics]
+        return [critic(inputs, steps.first, late=code)[0][..., 0] for critic in critics]
 
 
 def _variables(networks: list[Network]) -> list[tf.Variable]:

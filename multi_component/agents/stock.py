@@ -45,16 +45,16 @@ def stock_dqn_agent(
     """A `DqnAgent` that trains every `interval` environment steps, and obeys a mask."""
     if not _is_array(action_spec) or not action_spec.dtype.is_integer or action_spec.shape.rank:
         raise UserError("DQN takes one discrete action.")
-    seen_spec, mask_spec = split_mask(time_step_spec.observation)
+    observed_spec, mask_spec = split_mask(time_step_spec.observation)
 
-    def features(seen: Any) -> tf.Tensor:
-        return _features(seen, seen_spec)
+    def features(observed: Any) -> tf.Tensor:
+        return _features(observed, observed_spec)
 
     def network() -> Sequential:
         layers = [tf.keras.layers.Dense(size, "relu") for size in hidden_sizes]
         choices = tf.keras.layers.Dense(int(action_spec.maximum) + 1)
         built = Sequential([tf.keras.layers.Lambda(features), *layers, choices])
-        built.create_variables(tf.nest.map_structure(_safe_to_sample, seen_spec))
+        built.create_variables(tf.nest.map_structure(_safe_to_sample, observed_spec))
         return built
 
     q_network = network()
@@ -165,15 +165,15 @@ def _safe_to_sample(spec: tf.TensorSpec) -> BoundedTensorSpec:
     return BoundedTensorSpec(spec.shape, spec.dtype, 0, 1) if spec.dtype == tf.uint8 else spec
 
 
-def _features(seen: Any, spec: Any) -> tf.Tensor:
-    return tf.concat(tf.nest.flatten(tf.nest.map_structure(as_vector, seen, spec)), -1)
+def _features(observed: Any, spec: Any) -> tf.Tensor:
+    return tf.concat(tf.nest.flatten(tf.nest.map_structure(as_vector, observed, spec)), -1)
 
 
 def _features_and_mask(observation_spec: Any, observation: Any) -> tuple[Any, Any]:
     """Stock networks call it with specs as well as with tensors."""
-    (seen, mask), spec = split_mask(observation), split_mask(observation_spec)[0]
-    if not _is_array(tf.nest.flatten(seen)[0]):
-        return _features(seen, spec), mask
+    (observed, mask), spec = split_mask(observation), split_mask(observation_spec)[0]
+    if not _is_array(tf.nest.flatten(observed)[0]):
+        return _features(observed, spec), mask
     return tf.TensorSpec(_features(zero_spec_nest(spec), spec).shape), mask
 
 

@@ -1,8 +1,8 @@
-"""Which pairs of rows in experience can be learnt from.
+"""Finds the transitions in experience: the pairs of consecutive rows that can be learnt from.
 
 Row t holds an observation, the action taken there, and the reward and discount that followed. An
-episode's true last observation is a row of its own, a boundary. Its action leads nowhere. The row
-before it has discount 0 after a termination and 1 after a time limit, which so bootstraps.
+episode's true last observation is a boundary row, whose action leads nowhere. The row before it
+has discount 0 after a termination, and 1 after a time limit, so that it bootstraps.
 """
 
 from typing import Any, NamedTuple
@@ -14,14 +14,14 @@ from tf_agents.trajectories import StepType, Trajectory
 from multi_component.errors import UserError
 
 
-class Rows(NamedTuple):
+class PolicyInputs(NamedTuple):
     """What a network needs of `[B, T]` rows. `memory` is `()` unless the policy is recurrent."""
 
     observation: Any
     first: tf.Tensor
     memory: Any
 
-    def during(self, times: slice) -> "Rows":
+    def during(self, times: slice) -> "PolicyInputs":
         return tf.nest.map_structure(lambda value: value[:, times], self)
 
     @property
@@ -30,9 +30,9 @@ class Rows(NamedTuple):
 
 
 class Transitions(NamedTuple):
-    """`[B, T]` rows and the `[B, T - 1]` moves between them. A move of weight 0 is not one."""
+    """`[B, T]` inputs, and the `[B, T - 1]` transitions between them. Invalid ones weigh 0."""
 
-    rows: Rows
+    inputs: PolicyInputs
     action: tf.Tensor
     info: Any
     reward: tf.Tensor
@@ -40,36 +40,38 @@ class Transitions(NamedTuple):
     weights: tf.Tensor
 
     @property
-    def before(self) -> Rows:
-        return self.rows.during(slice(None, -1))
+    def before(self) -> PolicyInputs:
+        return self.inputs.during(slice(None, -1))
 
     @property
-    def after(self) -> Rows:
-        return self.rows.during(slice(1, None))
+    def after(self) -> PolicyInputs:
+        return self.inputs.during(slice(1, None))
 
 
 def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> Transitions:
     """Checks `[B, T]` experience. `weights` is None, a scalar, `[B]` or `[B, T]`."""
     experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
-    kinds = experience.step_type
-    if kinds.shape.rank != 2 or kinds.shape[1] in (0, 1):
-        raise UserError(f"Experience must be [B, T] with T of 2 or more; got {kinds.shape}.")
+    step_types = experience.step_type
+    if step_types.shape.rank != 2 or step_types.shape[1] in (0, 1):
+        raise UserError(f"Experience must be [B, T] with T of 2 or more; got {step_types.shape}.")
     weights = tf.cast(1.0 if weights is None else weights, tf.float32)
     weights = weights[:, None] if weights.shape.rank == 1 else weights
-    weights = tf.broadcast_to(weights, tf.shape(kinds))
+    weights = tf.broadcast_to(weights, tf.shape(step_types))
     # A row of weight 0 is not a successor either, unless it is only there to end the episode.
-    leads_on = (kinds[:, 1:] == StepType.MID) & (weights[:, 1:] > 0)
-    is_move = (kinds[:, :-1] != StepType.LAST) & (leads_on | (kinds[:, 1:] == StepType.LAST))
+    has_successor = (step_types[:, 1:] == StepType.MID) & (weights[:, 1:] > 0)
+    is_transition = (step_types[:, :-1] != StepType.LAST) & (
+        has_successor | (step_types[:, 1:] == StepType.LAST)
+    )
     memory = experience.policy_info["memory"] if recurrent else ()
-    moves = (experience.action, experience.policy_info, experience.reward, experience.discount)
-    action, info, reward, discount = tf.nest.map_structure(lambda value: value[:, :-1], moves)
+    fields = (experience.action, experience.policy_info, experience.reward, experience.discount)
+    action, info, reward, discount = tf.nest.map_structure(lambda value: value[:, :-1], fields)
     return Transitions(
-        Rows(experience.observation, kinds == StepType.FIRST, memory),
+        PolicyInputs(experience.observation, step_types == StepType.FIRST, memory),
         action,
         info,
         tf.cast(reward, tf.float32),
         tf.cast(discount, tf.float32),
-        tf.where(is_move, weights[:, :-1], 0.0),
+        tf.where(is_transition, weights[:, :-1], 0.0),
     )
 
 

@@ -25,9 +25,9 @@ class EnvironmentCurriculum:
       lessons: Dicts. `parameters` maps a name to a number or a `(low, high)` range; a name keeps
         its setting in later lessons that omit it. Each lesson but the last has `until_return`, a
         mean training return, or `until_progress`, a share of the run; the first one met ends it.
-      check_every_steps: Environment steps between looks at the thresholds.
-      min_episodes: The fewest episodes that a mean return is judged on.
-      resample_every_steps: Environment steps between draws from the ranges.
+      check_every_steps: Environment steps between checks of the thresholds.
+      min_episodes: The fewest episodes that a mean return is computed from.
+      resample_every_steps: Environment steps between samples from the ranges.
     """
 
     lessons: Sequence[Mapping[str, Any]] = ()
@@ -53,8 +53,8 @@ class EnvironmentCurriculum:
         return {k: sum(v) / 2 if _is_range(v) else v for k, v in settings.items()}
 
 
-class Course(tf.Module):
-    """One run's place in a curriculum. Draws depend on the step alone, so a resume repeats them.
+class CurriculumState(tf.Module):
+    """A run's place in a curriculum. Samples depend only on the step, so a resume repeats them.
 
     Attributes:
       returns: The collector adds each finished episode's return here, as "return".
@@ -90,9 +90,11 @@ class Course(tf.Module):
                 self._lesson.assign_add(1)
 
     def parameters(self, step: int) -> dict[str, float]:
-        draws = np.random.default_rng([self._seed, step // self._curriculum.resample_every_steps])
+        generator = np.random.default_rng(
+            [self._seed, step // self._curriculum.resample_every_steps]
+        )
         settings = sorted(self._curriculum.settings(self.lesson).items())
-        return {k: float(draws.uniform(*v)) if _is_range(v) else v for k, v in settings}
+        return {k: float(generator.uniform(*v)) if _is_range(v) else v for k, v in settings}
 
 
 def _is_range(setting: Any) -> bool:

@@ -21,7 +21,7 @@ _NEXT_STEP = gymnasium.vector.AutoresetMode.NEXT_STEP
 
 @gin.configurable(module="multi_component", denylist=["env", "batch_size"])
 class GymnasiumEnvironment(PyEnvironment):
-    """`batch_size` copies of a Gymnasium environment.
+    """A batched `PyEnvironment` of `batch_size` copies of a Gymnasium environment.
 
     A time limit ends an episode with discount 1 and a termination with discount 0; both show the
     true last observation. The step after that starts a new episode, and ignores its action. If
@@ -33,6 +33,18 @@ class GymnasiumEnvironment(PyEnvironment):
       vectorization_mode: "sync" steps the copies in turn, and "async" gives each a process. None
         takes the id's own vector implementation if it has one that fits, and else "sync".
       make_arguments: Keywords for `gymnasium.make`, such as `max_episode_steps`.
+
+    Raises:
+      ValueError: If Gymnasium cannot make the id, a space has no fixed numeric shape, or
+        `batch_size` or `vectorization_mode` is not valid.
+
+    Example:
+      >>> from multi_component import GymnasiumEnvironment
+      >>> env = GymnasiumEnvironment("CartPole-v1", batch_size=2)
+      >>> _ = env.reset()
+      >>> env.step([0, 1]).reward.tolist()
+      [1.0, 1.0]
+      >>> env.close()
     """
 
     def __init__(
@@ -62,24 +74,39 @@ class GymnasiumEnvironment(PyEnvironment):
 
     @property
     def batched(self) -> bool:
+        """Always True, even for one copy."""
         return True
 
     @property
     def batch_size(self) -> int:
+        """The number of copies."""
         return self._envs.num_envs
 
     def observation_spec(self) -> Any:
+        """Returns the spec of one observation, with its mask if it has one."""
         return self._observation_spec
 
     def action_spec(self) -> Any:
+        """Returns the spec of one action."""
         return self._action_spec
 
     def seed(self, seed: int) -> None:
-        """Seeds the next reset."""
+        """Seeds the next reset.
+
+        Args:
+          seed: A whole number.
+        """
         self._seed = seed
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
-        """Sets attributes that the environment or one of its wrappers already has."""
+        """Sets attributes that the environment or one of its wrappers already has.
+
+        Args:
+          parameters: The new values, by name.
+
+        Raises:
+          ValueError: If the environment has no attribute of that name.
+        """
         for name, value in parameters.items():
             is_copies = hasattr(self._envs, "set_attr")
             if is_copies and all(self._envs.call("has_wrapper_attr", name)):
@@ -90,24 +117,25 @@ class GymnasiumEnvironment(PyEnvironment):
                 raise UserError(f"The environment has no parameter {name!r}.")
 
     def close(self) -> None:
+        """Closes every copy, and ends any processes that they ran in."""
         self._envs.close()
 
     def _reset(self) -> TimeStep:
         observation, info = self._envs.reset(seed=self._seed)
         self._seed = None
         zeros = np.zeros(self.batch_size, np.float32)
-        kinds = np.full(self.batch_size, StepType.FIRST)
-        return TimeStep(kinds, zeros, zeros + 1, self._observe(observation, info))
+        step_types = np.full(self.batch_size, StepType.FIRST)
+        return TimeStep(step_types, zeros, zeros + 1, self._observe(observation, info))
 
     def _step(self, action: Any) -> TimeStep:
         if self._action_dtype is not None:
             action = np.asarray(action, self._action_dtype)
         observation, reward, terminated, truncated, info = self._envs.step(action)
-        kinds = np.where(terminated | truncated, StepType.LAST, StepType.MID)
-        kinds[self._current_time_step.step_type == StepType.LAST] = StepType.FIRST
+        step_types = np.where(terminated | truncated, StepType.LAST, StepType.MID)
+        step_types[self._current_time_step.step_type == StepType.LAST] = StepType.FIRST
         discount = (~terminated).astype(np.float32)
         return TimeStep(
-            kinds, reward.astype(np.float32), discount, self._observe(observation, info)
+            step_types, reward.astype(np.float32), discount, self._observe(observation, info)
         )
 
     def _observe(self, observation: Any, info: dict[str, Any]) -> Any:
@@ -137,7 +165,7 @@ def _flags(mask: Any) -> np.ndarray:
     return mask if isinstance(mask, np.ndarray) and mask.ndim == 1 else np.hstack(mask)
 
 
-def _apart(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
+def _make_in_own_group(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
     """A child leaves the process group, so that Ctrl-C reaches only the run, which must save."""
     if os.getpid() != parent:
         os.setpgid(0, 0)
@@ -158,7 +186,7 @@ def _copies(make: Callable[[], gymnasium.Env], count: int, mode: str) -> gymnasi
         raise UserError(f"vectorization_mode must be 'sync', 'async' or None; got {mode!r}.")
     # A forked copy of a process that has started TensorFlow's threads can deadlock.
     return gymnasium.vector.AsyncVectorEnv(
-        [functools.partial(_apart, make, os.getpid())] * count,
+        [functools.partial(_make_in_own_group, make, os.getpid())] * count,
         context="spawn",
         autoreset_mode=_NEXT_STEP,
     )

@@ -19,11 +19,28 @@ class InGraphEnvironment(TFEnvironment, tf.Module):
     `_move` and `_observe`. Episodes end and restart as those of `GymnasiumEnvironment` do.
 
     Args:
-      observation_spec: Of one observation.
-      action_spec: Of one action.
+      observation_spec: The spec of one observation.
+      action_spec: The spec of one action.
       batch_size: The number of episodes that run side by side.
       max_episode_steps: The time limit.
       parameters: Numbers that a curriculum may change, read as `self.parameters[name]`.
+
+    Raises:
+      ValueError: If `batch_size` or `max_episode_steps` is not a positive whole number.
+
+    Example:
+      >>> import tensorflow as tf
+      >>> from multi_component import InGraphEnvironment
+      >>> class Homing(InGraphEnvironment):
+      ...     def _start(self, seed):
+      ...         return tf.ones([self.batch_size])
+      ...     def _move(self, state, action):
+      ...         return state + action, -tf.abs(state + action), state + action == 0
+      ...     def _observe(self, state):
+      ...         return state
+      >>> env = Homing(tf.TensorSpec([]), tf.TensorSpec([]), batch_size=2, max_episode_steps=10)
+      >>> env.step(tf.constant([-1.0, 1.0])).is_last().numpy().tolist()
+      [True, False]
     """
 
     compilable = True
@@ -44,6 +61,7 @@ class InGraphEnvironment(TFEnvironment, tf.Module):
         self.parameters = {name: _variable(float(v)) for name, v in (parameters or {}).items()}
         self._seeds = seeding.SeedStream()
         self.state = _variable(self._start(self._seeds()))
+        # Checkpoints are keyed by these attributes' names. `_kind` is the step type.
         self._age = _variable(tf.zeros([batch_size], tf.int32))
         self._kind = _variable(tf.fill([batch_size], StepType.FIRST))
         self._reward = _variable(tf.zeros([batch_size]))
@@ -51,20 +69,33 @@ class InGraphEnvironment(TFEnvironment, tf.Module):
 
     @abc.abstractmethod
     def _start(self, seed: tf.Tensor) -> tf.Tensor:
-        """`batch_size` first states, drawn with stateless ops."""
+        """Returns `batch_size` initial states, sampled with stateless ops."""
 
     @abc.abstractmethod
     def _move(self, state: tf.Tensor, action: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The next states, the `[B]` rewards, and whether each episode has terminated."""
+        """Returns the next states, the `[B]` rewards, and whether each episode has terminated."""
 
     @abc.abstractmethod
     def _observe(self, state: tf.Tensor) -> Any:
-        """The observations."""
+        """Returns the observations of the states."""
 
     def seed(self, seed: int) -> None:
+        """Seeds the episodes that start from now on.
+
+        Args:
+          seed: A whole number.
+        """
         self._seeds.restart(seed)
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        """Changes parameters at once, in the episodes under way too.
+
+        Args:
+          parameters: The new values, by name.
+
+        Raises:
+          ValueError: If the environment has no parameter of that name.
+        """
         for name, value in parameters.items():
             if name not in self.parameters:
                 known = ", ".join(self.parameters) or "none"
@@ -77,14 +108,16 @@ class InGraphEnvironment(TFEnvironment, tf.Module):
         return TimeStep(kind, reward, discount, self._observe(state))
 
     def _reset(self) -> TimeStep:
-        nobody = tf.zeros([self.batch_size], tf.bool)
-        return self._settle(~nobody, self.state.read_value(), self._reward.read_value(), nobody)
+        none_ended = tf.zeros([self.batch_size], tf.bool)
+        return self._enter(
+            ~none_ended, self.state.read_value(), self._reward.read_value(), none_ended
+        )
 
     def _step(self, action: Any) -> TimeStep:
         moved = self._move(self.state.read_value(), action)
-        return self._settle(self._kind == StepType.LAST, *moved)
+        return self._enter(self._kind == StepType.LAST, *moved)
 
-    def _settle(
+    def _enter(
         self, restart: tf.Tensor, state: tf.Tensor, reward: tf.Tensor, terminated: tf.Tensor
     ) -> TimeStep:
         rows = tf.reshape(restart, [-1] + [1] * (state.shape.rank - 1))

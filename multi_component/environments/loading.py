@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import numpy as np
@@ -16,6 +16,27 @@ from multi_component.errors import UserError
 from multi_component.signatures import call_with_accepted
 
 _IN_GRAPH = {"ingraph:CartPole-v1": InGraphCartPole, "ingraph:Pendulum-v1": InGraphPendulum}
+
+
+@runtime_checkable
+class Seedable(Protocol):
+    """An environment whose episodes can be made repeatable."""
+
+    def seed(self, seed: int) -> Any: ...
+
+
+@runtime_checkable
+class Parameterized(Protocol):
+    """An environment that a curriculum can change."""
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None: ...
+
+
+@runtime_checkable
+class Closeable(Protocol):
+    """An environment that holds something open."""
+
+    def close(self) -> None: ...
 
 
 def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int) -> TFEnvironment:
@@ -45,13 +66,14 @@ def seed(environment: TFEnvironment, *keys: int) -> None:
     members = _members(environment)
     seeds = np.random.SeedSequence(keys).generate_state(len(members)) >> 1
     for member, own in zip(members, seeds, strict=True):
-        with contextlib.suppress(NotImplementedError):
-            getattr(member, "seed", lambda _: None)(int(own))
+        if isinstance(member, Seedable):
+            with contextlib.suppress(NotImplementedError):  # `PyEnvironment.seed` only raises this.
+                member.seed(int(own))
 
 
 def set_parameters(environment: TFEnvironment, parameters: Mapping[str, float]) -> None:
     for member in _members(environment) if parameters else ():
-        if not hasattr(member, "set_parameters"):
+        if not isinstance(member, Parameterized):
             name = type(member).__name__
             raise UserError(
                 f"A curriculum needs a method set_parameters(dict), which {name} lacks."
@@ -60,7 +82,8 @@ def set_parameters(environment: TFEnvironment, parameters: Mapping[str, float]) 
 
 
 def close(environment: TFEnvironment) -> None:
-    getattr(environment, "close", lambda: None)()
+    if isinstance(environment, Closeable):
+        environment.close()
 
 
 def _members(environment: TFEnvironment) -> list[Any]:

@@ -18,7 +18,7 @@ from tf_agents.metrics.tf_metrics import EnvironmentSteps
 from multi_component.agent import is_compilable
 from multi_component.annealing import RunClock
 from multi_component.environments import loading
-from multi_component.environments.curriculum import Course, EnvironmentCurriculum
+from multi_component.environments.curriculum import CurriculumState, EnvironmentCurriculum
 from multi_component.episodes import assembly, serving
 from multi_component.episodes.collector import Collector
 from multi_component.episodes.evaluation import Evaluator, score_until_interrupted
@@ -152,7 +152,7 @@ class EpisodicExperiment(Experiment):
         compiled = is_compilable(self.agent)
         whole = compiled and is_compilable(environment)
         scheduler = trainer.create_training_scheduler(self.agent, buffer, fixed_shapes=compiled)
-        self._course = Course(self._curriculum, self._setup.seed, horizon)
+        self._course = CurriculumState(self._curriculum, self._setup.seed, horizon)
         self._collector = Collector(
             environment,
             self.agent.collect_policy,

@@ -15,7 +15,7 @@ from multi_component.policies.distributions import Categoricals, Gaussian
 
 # Finite, so that 0 * log p is 0, and a row with no legal action (an episode's last) is uniform.
 _ILLEGAL_LOGIT = -1e9
-_LOG_DEVIATION_RANGE = (-10.0, 2.0)
+_LOG_STD_RANGE = (-10.0, 2.0)
 _LARGEST_BOUND = 1e30
 
 
@@ -30,7 +30,7 @@ class DiscreteActions(tf.Module):
         self._sizes = tuple(sizes)
         self.outputs = sum(sizes)
         self.code_size = len(sizes) * max(sizes)
-        self.draw_spec = tf.TensorSpec([len(sizes)], tf.int32)
+        self.sample_spec = tf.TensorSpec([len(sizes)], tf.int32)
         shapes = [leaf.shape for leaf in tf.nest.flatten(mask_spec) if leaf is not None]
         if shapes and (any(s.rank != 1 for s in shapes) or sum(s[0] for s in shapes) != sum(sizes)):
             raise UserError(f"The legal-action mask needs {sum(sizes)} flags, one for each choice.")
@@ -43,12 +43,12 @@ class DiscreteActions(tf.Module):
         logits = self._by_branch(outputs, 2 * _ILLEGAL_LOGIT)
         return Categoricals(tf.nn.log_softmax(logits), self._by_branch(legal, False))
 
-    def action(self, draw: tf.Tensor) -> tf.Tensor:
-        return _shaped(tf.cast(draw, self._spec.dtype) + self._lowest, self._spec)
+    def action(self, sample: tf.Tensor) -> tf.Tensor:
+        return _shaped(tf.cast(sample, self._spec.dtype) + self._lowest, self._spec)
 
     def code(self, action: tf.Tensor) -> tf.Tensor:
-        draw = tf.cast(_flat(action, self._spec) - self._lowest, tf.int32)
-        return tf.concat(tf.unstack(tf.one_hot(draw, max(self._sizes)), axis=-2), -1)
+        sample = tf.cast(_flat(action, self._spec) - self._lowest, tf.int32)
+        return tf.concat(tf.unstack(tf.one_hot(sample, max(self._sizes)), axis=-2), -1)
 
     def as_tfp(self, distribution: Categoricals) -> Any:
         if self._lowest.any() or self._spec.shape.rank > 1:
@@ -69,7 +69,7 @@ class DiscreteActions(tf.Module):
 
 
 class ContinuousActions(tf.Module):
-    """A box, reached through tanh. If any bound is infinite, draws are clipped and not squashed."""
+    """A box, into which tanh squashes samples. If any bound is infinite, they are clipped."""
 
     def __init__(self, spec: Any, state_dependent_deviation: bool) -> None:
         super().__init__()
@@ -82,19 +82,18 @@ class ContinuousActions(tf.Module):
         self._radius = np.maximum((high - low) / 2, 1e-12).astype(np.float32)
         self.code_size = size = len(low)
         self.outputs = 2 * size if state_dependent_deviation else size
-        self.draw_spec = tf.TensorSpec([size], tf.float32)
+        self.sample_spec = tf.TensorSpec([size], tf.float32)
+        # Checkpoints are keyed by this attribute's name.
         self._log_deviation = None if state_dependent_deviation else tf.Variable(tf.zeros([size]))
 
     def distribution(self, outputs: tf.Tensor, mask: Any) -> Gaussian:
         is_shared = self._log_deviation is not None
-        mean, log_deviation = (
-            (outputs, self._log_deviation) if is_shared else tf.split(outputs, 2, -1)
-        )
-        log_deviation = tf.clip_by_value(log_deviation, *_LOG_DEVIATION_RANGE)
-        return Gaussian(mean, log_deviation, self._squashed, float(np.log(self._radius).sum()))
+        mean, log_std = (outputs, self._log_deviation) if is_shared else tf.split(outputs, 2, -1)
+        log_std = tf.clip_by_value(log_std, *_LOG_STD_RANGE)
+        return Gaussian(mean, log_std, self._squashed, float(np.log(self._radius).sum()))
 
-    def action(self, draw: tf.Tensor) -> tf.Tensor:
-        code = tf.tanh(draw) if self._squashed else draw
+    def action(self, sample: tf.Tensor) -> tf.Tensor:
+        code = tf.tanh(sample) if self._squashed else sample
         return _shaped(tf.cast(code * self._radius + self._centre, self._spec.dtype), self._spec)
 
     def code(self, action: tf.Tensor) -> tf.Tensor:
@@ -109,14 +108,14 @@ class ContinuousActions(tf.Module):
                 bijectors.Scale(self._radius),
                 bijectors.Tanh(),
             ]
-        normal = tfp.distributions.Normal(distribution.mean, tf.exp(distribution.log_deviation))
+        normal = tfp.distributions.Normal(distribution.mean, tf.exp(distribution.log_std))
         return bijectors.Chain(steps)(tfp.distributions.Independent(normal, 1))
 
 
 def actions_for(
     spec: Any, mask_spec: Any, state_dependent_deviation: bool
 ) -> DiscreteActions | ContinuousActions:
-    """The kind of action that `spec` describes."""
+    """Returns the kind of action that `spec` describes."""
     if isinstance(spec, tf.TensorSpec) and spec.dtype.is_integer and hasattr(spec, "minimum"):
         return DiscreteActions(spec, mask_spec)
     if not isinstance(spec, tf.TensorSpec) or not spec.dtype.is_floating:

@@ -82,22 +82,25 @@ class Gru(tf.Module):
         self._from_memory = Dense(size, 3 * size)
 
     def __call__(self, rows: tf.Tensor, memory: tf.Tensor | None, first: tf.Tensor) -> tf.Tensor:
-        """The memory after each of `[B * T]` rows. It is wiped where `first`, `[B, T]`, is true."""
-        drives = tf.reshape(self._from_input(rows), [-1, first.shape[1], 3 * self._size])
-        memory = tf.zeros_like(drives[:, 0, : self._size]) if memory is None else memory
+        """Returns the memory after each of `[B * T]` rows. `[B, T]` `first` resets it."""
+        inputs = tf.reshape(self._from_input(rows), [-1, first.shape[1], 3 * self._size])
+        memory = tf.zeros_like(inputs[:, 0, : self._size]) if memory is None else memory
         memories = []
-        for drive, wipe in zip(tf.unstack(drives, axis=1), tf.unstack(first, axis=1), strict=True):
-            memory = self._step(drive, tf.where(wipe[:, None], 0.0, memory))
+        for projected, is_first in zip(
+            tf.unstack(inputs, axis=1), tf.unstack(first, axis=1), strict=True
+        ):
+            memory = self._step(projected, tf.where(is_first[:, None], 0.0, memory))
             memories.append(memory)
         return tf.reshape(tf.stack(memories, 1), [-1, self._size])
 
-    def _step(self, drive: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+    def _step(self, projected: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
         sizes = [2 * self._size, self._size]
-        gates, news = tf.split(drive, sizes, -1)
-        recalled_gates, recalled = tf.split(self._from_memory(memory), sizes, -1)
-        # The 1 starts the gates open, so early gradients reach further back.
-        keep, consult = tf.split(tf.sigmoid(gates + recalled_gates + 1.0), 2, -1)
-        return keep * memory + (1 - keep) * tf.tanh(news + consult * recalled)
+        input_gates, input_part = tf.split(projected, sizes, -1)
+        memory_gates, memory_part = tf.split(self._from_memory(memory), sizes, -1)
+        # The bias of 1 starts the gates open, so early gradients reach further back.
+        update_gate, reset_gate = tf.split(tf.sigmoid(input_gates + memory_gates + 1.0), 2, -1)
+        candidate = tf.tanh(input_part + reset_gate * memory_part)
+        return update_gate * memory + (1 - update_gate) * candidate
 
 
 class Network(tf.Module):
@@ -105,10 +108,10 @@ class Network(tf.Module):
 
     Args:
       shapes: The shapes of one row of inputs.
-      architecture: The layers.
+      architecture: The hidden layers.
       outputs: The size of the last layer, which is linear.
-      gain: Scales the last layer's first weights.
-      late_inputs: Features of a row that the memory must not see, such as an action to be judged.
+      gain: The scale of the last layer's initial weights.
+      late_inputs: Features of a row that the memory must not see, such as a critic's action.
     """
 
     def __init__(

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-_CLIP_DEVIATIONS = 10.0
+_CLIP_STDS = 10.0
 _SMALLEST_VARIANCE = 1e-8
 
 
 class RunningMoments(tf.Module):
-    """Mean 0 and variance 1 until the first update. Only `update` changes it."""
+    """Starts with mean 0 and variance 1, and changes only in `update`."""
 
     def __init__(self, shape: list[int]) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class RunningMoments(tf.Module):
         return tf.cast(self._mean, tf.float32)
 
     @property
-    def deviation(self) -> tf.Tensor:
+    def std(self) -> tf.Tensor:
         return tf.sqrt(tf.cast(self._variance, tf.float32) + _SMALLEST_VARIANCE)
 
     def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
@@ -41,6 +41,6 @@ class RunningMoments(tf.Module):
         self._count.assign_add(count)
 
     def normalize(self, values: tf.Tensor) -> tf.Tensor:
-        """Standard scores, clipped so that a feature which never moved before cannot swamp."""
-        scores = (values - self.mean) / self.deviation
-        return tf.clip_by_value(scores, -_CLIP_DEVIATIONS, _CLIP_DEVIATIONS)
+        """Returns standard scores, clipped so that a feature that never varied cannot dominate."""
+        scores = (values - self.mean) / self.std
+        return tf.clip_by_value(scores, -_CLIP_STDS, _CLIP_STDS)

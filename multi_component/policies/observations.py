@@ -14,7 +14,7 @@ from multi_component.errors import UserError
 from multi_component.policies.normalizer import RunningMoments
 
 MASK_KEYS = ("legal_actions", "action_mask")
-_MOST_ONE_HOT_FEATURES = 4096
+_MAX_ONE_HOT_FEATURES = 4096
 _SMALLEST_IMAGE_SIDE = 8
 
 
@@ -93,7 +93,7 @@ def _categories(spec: Any) -> int:
     if not spec.dtype.is_integer or spec.dtype == tf.uint8 or not hasattr(spec, "minimum"):
         return 0
     count = int(np.max(spec.maximum)) - int(np.min(spec.minimum)) + 1
-    small = count * spec.shape.num_elements() <= _MOST_ONE_HOT_FEATURES
+    small = count * spec.shape.num_elements() <= _MAX_ONE_HOT_FEATURES
     return count if small and (count > 2 or not spec.shape.rank) else 0
 
 

@@ -24,22 +24,35 @@ _FIRST_OUTPUT_GAIN = 0.01  # A new policy is close to uniform.
 class ComponentPolicy(TFPolicy):
     """A stochastic neural policy. It needs no agent, and acting changes none of its variables.
 
-    Its info holds the `draw` behind the action, the action's `log_probability` and, if it is
-    recurrent, the `memory` that the step began with.
+    Its info holds the action's `log_probability`; `draw`, which is the pre-tanh sample or the
+    choice's index; and, if it is recurrent, the `memory` that the step began with.
 
     Args:
-      time_step_spec: Observations may be vectors, categories, images, or any nest of them. A
-        dict's entry `legal_actions` or `action_mask` is a mask.
-      action_spec: One array: continuous, discrete or multi-discrete.
+      time_step_spec: The environment's time step spec. Observations may be vectors, categories,
+        images, or any nest of them. A dict's entry `legal_actions` or `action_mask` is a mask.
+      action_spec: The spec of one array: continuous, discrete or multi-discrete.
       hidden_sizes: The units of each hidden layer.
       activation: "relu", "tanh", "elu" or "swish".
-      memory_size: The units of a GRU that is wiped when an episode starts; 0 for none.
+      memory_size: The units of a GRU that is reset when an episode starts. 0 means no GRU.
       normalize_observations: Whether to standardise by running statistics, which agents update.
-      state_dependent_deviation: Whether a continuous action's spread depends on the observation.
+      state_dependent_deviation: Whether a continuous action's standard deviation depends on the
+        observation.
+
+    Raises:
+      ValueError: If the observations are not numeric, the action is not one array, the mask does
+        not fit the action, or a size or the activation is not valid.
+
+    Example:
+      >>> from multi_component import ComponentPolicy, InGraphPendulum
+      >>> env = InGraphPendulum(batch_size=3)
+      >>> policy = ComponentPolicy(env.time_step_spec(), env.action_spec(), hidden_sizes=(32,))
+      >>> step = policy.action(env.reset())
+      >>> step.action.shape, sorted(step.info)
+      (TensorShape([3, 1]), ['draw', 'log_probability'])
     """
 
     takes_stateless_seed = True
-    # Else `action` calls a closure over this object, and a deep copy acts with the original.
+    # Otherwise `action` calls a closure over this object, and a deep copy acts with the original.
     _enable_functions = False
 
     def __init__(
@@ -59,7 +72,7 @@ class ComponentPolicy(TFPolicy):
             split_mask(observation_spec)[1],
             state_dependent_deviation,
         )
-        info_spec = {"draw": actions.draw_spec, "log_probability": tf.TensorSpec([])}
+        info_spec = {"draw": actions.sample_spec, "log_probability": tf.TensorSpec([])}
         if memory_size:
             info_spec["memory"] = tf.TensorSpec([memory_size])
         super().__init__(time_step_spec, action_spec, info_spec.get("memory", ()), info_spec)
@@ -73,35 +86,46 @@ class ComponentPolicy(TFPolicy):
         )
 
     def greedy(self) -> "ComponentPolicy":
-        """A policy on the same variables that takes the likeliest choice, or the mean draw."""
+        """Makes the deterministic version of this policy.
+
+        Returns:
+          A policy on the same variables that takes the likeliest choice, or the Gaussian's mean.
+        """
         shared = {id(part): part for part in (self.actions, self.reader, self.network)}
         twin = copy.deepcopy(self, shared)
         twin._is_greedy = True
         return twin
 
+    @tf.autograph.experimental.do_not_convert
     def unroll(
         self, observation: Any, first: tf.Tensor, memory: tf.Tensor | None = None
     ) -> tuple[Categoricals | Gaussian, tf.Tensor | None]:
-        """The distributions at `[B, T]` observations, and the memory after the last.
+        """Runs the policy over sequences of observations, as training does.
 
         Args:
-          observation: `[B, T, ...]`, as the environment gave it.
-          first: `[B, T]`, true where an episode starts.
-          memory: `[B, memory_size]` before the first step.
+          observation: `[B, T, ...]` observations, as the environment gave them.
+          first: `[B, T]` booleans, true where an episode starts.
+          memory: The `[B, memory_size]` state before the first step. The default is zeros.
+
+        Returns:
+          The `[B, T]` distributions, whose `log_prob` takes the info's `draw`, and the memory after
+          the last step.
         """
         outputs, memory = self.network(self.reader(observation), first, memory)
         return self.actions.distribution(outputs, split_mask(observation)[1]), memory
 
+    @tf.autograph.experimental.do_not_convert
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         distribution, state = self._one_step(time_step, policy_state)
-        draw = (
+        sample = (
             distribution.mode() if self._is_greedy else distribution.sample(seeding.resolve(seed))
         )
-        info = self._info(distribution, draw, policy_state)
-        return PolicyStep(self.actions.action(draw), state, info)
+        info = self._info(distribution, sample, policy_state)
+        return PolicyStep(self.actions.action(sample), state, info)
 
+    @tf.autograph.experimental.do_not_convert
     def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
-        """The info describes the mode, for no action has been drawn."""
+        """The info describes the mode, because no action has been sampled."""
         distribution, state = self._one_step(time_step, policy_state)
         mode = distribution.mode()
         if self._is_greedy:
@@ -129,6 +153,6 @@ class ComponentPolicy(TFPolicy):
         mask = split_mask(time_step.observation)[1]
         return self.actions.distribution(as_given(outputs), mask), as_given(memory) if size else ()
 
-    def _info(self, distribution: Any, draw: tf.Tensor, state: Any) -> dict[str, tf.Tensor]:
-        info = {"draw": draw, "log_probability": distribution.log_prob(draw)}
+    def _info(self, distribution: Any, sample: tf.Tensor, state: Any) -> dict[str, tf.Tensor]:
+        info = {"draw": sample, "log_probability": distribution.log_prob(sample)}
         return info | {"memory": state} if self.architecture.memory_size else info

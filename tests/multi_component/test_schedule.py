@@ -44,7 +44,7 @@ def in_graph(clocks):
     return TFTrainingScheduler(definitions), lambda: trace.numpy()[: int(cursor)].tolist()
 
 
-def test_missed_turns_run_in_the_order_they_fell_due():
+def test_missed_updates_run_in_the_order_they_fell_due():
     scheduler, calls = recording({"a": 2, "b": 3})
     assert {k: v.extra for k, v in scheduler.maybe_train(6).items()} == {"a": "a", "b": "b"}
     assert "".join(calls) == "abaab"

@@ -32,7 +32,7 @@ def play(games: GameBatch, player: Player, opponent: Player, sides: Sequence[int
     """
     filler = players.random_player(games, np.random.default_rng(0))
     results: dict[int, Result] = {}
-    numbers = np.arange(games.size)  # Of the game in each slot.
+    numbers = np.arange(games.size)  # The number of the game in each slot.
     stated = np.append(sides, np.full(games.size, -1))
     time_step = games.reset()
     first, moves = np.ones_like(time_step.to_move), np.zeros(games.size, int)

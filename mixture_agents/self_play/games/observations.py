@@ -1,4 +1,4 @@
-"""MoveRequest OpenSpiel's states into observations."""
+"""Turns OpenSpiel's states into observations."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""MoveRequest the interleaved moves of a game into each player's own trajectory."""
+"""Turns the interleaved moves of a game into each player's own trajectory."""
 
 from collections.abc import Callable
 from typing import Any

@@ -57,5 +57,9 @@ class ModelBasedAgent(MultiComponentAgent):
         self._clock = clock
 
     def measure(self) -> dict[str, float]:
-        """The metrics that a run records beside the losses."""
+        """Reports the metrics that a run records beside the losses.
+
+        Returns:
+          The model's held-out errors, as `model_error/NAME`.
+        """
         return {f"model_error/{k}": error for k, error in self._trainer.held_out_errors().items()}

@@ -8,50 +8,72 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from multi_component import seeding
+from multi_component.agents.model_based.batches import Subset, TransitionBatch, flatten_transitions
 from multi_component.agents.model_based.ensemble import DynamicsEnsemble
-from multi_component.agents.model_based.moves import Moves, Subset, read_moves
 from multi_component.agents.model_based.vectors import fingerprint
 from multi_component.agents.optimizers import Minimizer, OptimizerFactory, component_optimizer
 from multi_component.annealing import RunClock, check_number
 from multi_component.errors import check_count
 
 _UPDATES_PER_CHECK = 50
-_CHECKED_MOVES = 1024
-_LEAST_GAIN = 0.01
+_MAX_HELD_OUT = 1024
+_MIN_IMPROVEMENT = 0.01
 
 
-def gaussian_loss(miss: tf.Tensor, deviation: tf.Tensor) -> tf.Tensor:
-    """The negative log-likelihood, times a deviation that has no gradient (Seitzer et al. 2022).
+def gaussian_loss(residual: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
+    """The negative log-likelihood, times a std that has no gradient (Seitzer et al. 2022).
 
-    Unweighted, it would give up on whatever it once found hard to predict.
+    Without that weight, the model would give up on whatever it once found hard to predict.
     """
-    likelihood = 0.5 * tf.square(miss / deviation) + tf.math.log(deviation)
-    return likelihood * tf.stop_gradient(deviation)
+    likelihood = 0.5 * tf.square(residual / std) + tf.math.log(std)
+    return likelihood * tf.stop_gradient(std)
 
 
-def ranked_probability_score(miss: tf.Tensor, deviation: tf.Tensor) -> tf.Tensor:
-    """The CRPS of a Gaussian: E|X - y| - E|X - X'| / 2. It is |miss| if the deviation is 0.
+def ranked_probability_score(residual: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
+    """The CRPS of a Gaussian: E|X - y| - E|X - X'| / 2. It is |residual| if the std is 0.
 
-    It rewards the right deviation, as likelihood does, but one outlier cannot swamp it.
+    It rewards a calibrated std, as the likelihood does, but one outlier cannot dominate it.
     """
-    z = miss / (math.sqrt(2) * deviation)
+    z = residual / (math.sqrt(2) * std)
     spread = (math.sqrt(2) * tf.exp(-z * z) - 1) / math.sqrt(math.pi)
-    return miss * tf.math.erf(z) + deviation * spread
+    return residual * tf.math.erf(z) + std * spread
 
 
 @gin.configurable(module="multi_component", denylist=["model", "clock"])
 class DynamicsTrainer(tf.Module):
-    """Each fit starts from the last one's weights, and leaves each member at its best.
+    """Fits a `DynamicsEnsemble`, with a held-out set and early stopping.
+
+    Each fit starts from the last one's weights, and leaves each member at its best.
 
     Args:
-      model: What to fit.
-      batch_size: Moves in each member's update. Each member draws its own.
-      held_out_share: Of the moves. A hash of a move's observation and action decides, so a move
-        that is held out once always is.
-      patience: A fit stops after this many updates in which no member's held-out score gains 1%.
-      max_updates: Or after this many in all. Both are rounded up to a multiple of 50.
-      optimizer: Makes the optimiser, in the gin scope `model`; by default `component_optimizer`.
+      model: The ensemble to fit.
+      batch_size: The transitions in each gradient step. Each member samples its own.
+      held_out_share: The share of the transitions that is held out. A hash of the observation and
+        the action decides, so a transition that is held out once always is.
+      patience: A fit stops after this many gradient steps in which no member's held-out score
+        gains 1%. It is rounded up to a multiple of 50.
+      max_updates: The most gradient steps in one fit, also rounded up to a multiple of 50.
+      optimizer: The function that makes the optimiser, in the gin scope `model`. The default is
+        `component_optimizer`.
       clock: What an annealed learning rate follows.
+
+    Raises:
+      ValueError: If a count is not positive, or `held_out_share` is not from 0 to 0.9.
+
+    Example:
+      >>> from multi_component import DynamicsEnsemble, DynamicsTrainer, InGraphPendulum
+      >>> from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+      >>> from tf_agents.policies.random_tf_policy import RandomTFPolicy
+      >>> from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+      >>> env = InGraphPendulum(batch_size=50)
+      >>> policy = RandomTFPolicy(env.time_step_spec(), env.action_spec())
+      >>> buffer = TFUniformReplayBuffer(policy.trajectory_spec, env.batch_size)
+      >>> _ = DynamicStepDriver(env, policy, [buffer.add_batch], num_steps=200).run()
+      >>> model = DynamicsEnsemble(env.observation_spec(), env.action_spec(), hidden_sizes=(16,))
+      >>> trainer = DynamicsTrainer(model, max_updates=50)
+      >>> _ = trainer.fit(buffer.gather_all())
+      >>> sorted(trainer.held_out_errors())
+      ['reward', 'state', 'termination']
     """
 
     def __init__(
@@ -84,19 +106,32 @@ class DynamicsTrainer(tf.Module):
 
     @tf.function(autograph=False, reduce_retracing=True)
     def fit(self, experience: Trajectory, weights: Any = None) -> tf.Tensor:
-        """Fits the moves in `[B, T]` experience, but for those of weight 0.
+        """Fits the model, and chooses its elites.
+
+        Args:
+          experience: A `[B, T]` trajectory.
+          weights: None, a scalar, `[B]` or `[B, T]`. Rows of weight 0 are left out.
 
         Returns:
-          The elites' held-out score: 0 if there was no move, and NaN if training diverged.
+          The elites' held-out CRPS: 0 if there was no transition, and NaN if training diverged.
+
+        Raises:
+          ValueError: If the experience is not `[B, T]` with T of 2 or more.
         """
-        moves, weights = read_moves(experience, weights, self.model.states, self.model.actions)
-        is_move = weights > 0
-        return tf.cond(tf.reduce_any(is_move), lambda: self._fit(moves, is_move), lambda: 0.0)
+        transitions, weights = flatten_transitions(
+            experience, weights, self.model.states, self.model.actions
+        )
+        is_transition = weights > 0
+        return tf.cond(
+            tf.reduce_any(is_transition), lambda: self._fit(transitions, is_transition), lambda: 0.0
+        )
 
     def held_out_errors(self) -> dict[str, float]:
-        """The elites' mean squared errors at the last fit, for each thing that is learned.
+        """Reports the elites' mean squared errors at the last fit.
 
-        Those of `state` and `reward` are shares of the data's variance.
+        Returns:
+          The errors of those of `state`, `reward` and `termination` that are learnt. The first two
+          are shares of the data's variance. The dict is empty before the first fit.
         """
         model = self.model
         is_learned = {"state": True, "reward": model.learns_reward}
@@ -104,39 +139,41 @@ class DynamicsTrainer(tf.Module):
         errors = zip(is_learned, self._errors.numpy().tolist(), strict=True)
         return {name: error for name, error in errors if is_learned[name] and model.is_fitted}
 
-    def _fit(self, moves: Moves, is_move: tf.Tensor) -> tf.Tensor:
+    def _fit(self, transitions: TransitionBatch, is_transition: tf.Tensor) -> tf.Tensor:
         model = self.model
-        is_training, is_held_out = self._split(moves, is_move)
-        model.adapt(moves, tf.cast(is_move, tf.float32))
-        rows = Subset.where(is_held_out).spread(_CHECKED_MOVES)
-        held_out = moves.take(tf.stack([rows] * model.members))
-        scores, is_finite = self._train_to_plateau(moves, Subset.where(is_training), held_out)
+        is_training, is_held_out = self._split(transitions, is_transition)
+        model.adapt(transitions, tf.cast(is_transition, tf.float32))
+        rows = Subset.where(is_held_out).spread(_MAX_HELD_OUT)
+        held_out = transitions.take(tf.stack([rows] * model.members))
+        scores, is_finite = self._train_to_plateau(transitions, Subset.where(is_training), held_out)
         best, elites = tf.math.top_k(-scores, model.elites.shape[0])
         model.elites.assign(elites)
         model.is_fitted.assign(True)
         self._errors.assign(tf.reduce_mean(tf.gather(self._squared_errors(held_out), elites), 0))
         return tf.where(is_finite, -tf.reduce_mean(best), math.nan)
 
-    def _split(self, moves: Moves, is_move: tf.Tensor) -> list[tf.Tensor]:
-        """With too few moves for two sets, one serves as both."""
-        lots = fingerprint(tf.concat([moves.state, moves.action], -1)) % 1000
-        is_held_out = lots < round(1000 * self._held_out_share)
-        sets = is_move & ~is_held_out, is_move & is_held_out
-        return [tf.where(tf.reduce_any(chosen), chosen, is_move) for chosen in sets]
+    def _split(self, transitions: TransitionBatch, is_transition: tf.Tensor) -> list[tf.Tensor]:
+        """Returns the training and held-out flags. If either set is empty, it is all the data."""
+        buckets = fingerprint(tf.concat([transitions.state, transitions.action], -1)) % 1000
+        is_held_out = buckets < round(1000 * self._held_out_share)
+        sets = is_transition & ~is_held_out, is_transition & is_held_out
+        return [tf.where(tf.reduce_any(chosen), chosen, is_transition) for chosen in sets]
 
     def _train_to_plateau(
-        self, moves: Moves, training: Subset, held_out: Moves
+        self, transitions: TransitionBatch, training: Subset, held_out: TransitionBatch
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each member's best score, and whether every loss was finite."""
         variables = self.model.trainable_variables
 
-        def go_on(done: tf.Tensor, idle: tf.Tensor, total: tf.Tensor, *_: Any) -> tf.Tensor:
+        def should_continue(
+            done: tf.Tensor, idle: tf.Tensor, total: tf.Tensor, *_: Any
+        ) -> tf.Tensor:
             return (done < self._max_updates) & (idle < self._patience) & tf.math.is_finite(total)
 
         def train_and_check(done: Any, idle: Any, total: Any, best: Any, kept: Any) -> Any:
-            total += self._train(moves, training)
+            total += self._train(transitions, training)
             scores = self._scores(held_out)
-            gained = scores < (1 - _LEAST_GAIN) * best
+            gained = scores < (1 - _MIN_IMPROVEMENT) * best
             pairs = zip(variables, kept, strict=True)
             kept = [tf.where(gained[:, None, None], now, before) for now, before in pairs]
             idle = tf.where(tf.reduce_any(gained), 0, idle + _UPDATES_PER_CHECK)
@@ -144,47 +181,47 @@ class DynamicsTrainer(tf.Module):
 
         start = (0, 0, 0.0, self._scores(held_out), [v.read_value() for v in variables])
         done, _, total, best, kept = tf.while_loop(
-            go_on, train_and_check, start, parallel_iterations=1
+            should_continue, train_and_check, start, parallel_iterations=1
         )
         for variable, weights in zip(variables, kept, strict=True):
             variable.assign(weights)
         self.updates.assign_add(tf.cast(done, tf.int64))
         return best, tf.math.is_finite(total)
 
-    def _train(self, moves: Moves, training: Subset) -> tf.Tensor:
+    def _train(self, transitions: TransitionBatch, training: Subset) -> tf.Tensor:
         """Makes the updates between two checks, and returns the sum of their losses."""
         shape = [self.model.members, self._batch_size]
 
         def update(done: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            batch = moves.take(training.sample(shape, self._seeds()))
+            batch = transitions.take(training.sample(shape, self._seeds()))
             return done + 1, total + self._minimize(lambda: self._loss(batch))
 
         return tf.while_loop(
             lambda done, _: done < _UPDATES_PER_CHECK, update, (0, 0.0), parallel_iterations=1
         )[1]
 
-    def _loss(self, batch: Moves) -> tf.Tensor:
-        miss, deviation, logit = self.model.misses(batch)
-        losses = tf.reduce_sum(gaussian_loss(miss, deviation), -1)
+    def _loss(self, batch: TransitionBatch) -> tf.Tensor:
+        residual, std, logit = self.model.residuals(batch)
+        losses = tf.reduce_sum(gaussian_loss(residual, std), -1)
         if self.model.learns_termination:
             losses += tf.nn.sigmoid_cross_entropy_with_logits(1 - batch.discount, logit)
         return tf.reduce_mean(losses)
 
-    def _scores(self, held_out: Moves) -> tf.Tensor:
-        """`[members]`: the CRPS, averaged over outcomes. For a termination it is Brier's score."""
-        miss, deviation, logit = self.model.misses(held_out)
-        scores = [ranked_probability_score(miss, deviation)]
+    def _scores(self, held_out: TransitionBatch) -> tf.Tensor:
+        """Returns each member's CRPS, averaged over outcomes, with Brier's for termination."""
+        residual, std, logit = self.model.residuals(held_out)
+        scores = [ranked_probability_score(residual, std)]
         if self.model.learns_termination:
             scores.append(_brier_score(logit, held_out)[..., None])
         return tf.reduce_mean(tf.concat(scores, -1), [1, 2])
 
-    def _squared_errors(self, held_out: Moves) -> tf.Tensor:
-        """`[members, 3]`: of the state, the reward and the termination."""
-        miss, _, logit = self.model.misses(held_out)
-        squares, size = tf.square(miss), self.model.states.size
+    def _squared_errors(self, held_out: TransitionBatch) -> tf.Tensor:
+        """Returns `[members, 3]` errors: of the state, the reward and the termination."""
+        residual, _, logit = self.model.residuals(held_out)
+        squares, size = tf.square(residual), self.model.states.size
         state, reward = tf.reduce_mean(squares[..., :size], -1), squares[..., -1]
         return tf.reduce_mean(tf.stack([state, reward, _brier_score(logit, held_out)], -1), 1)
 
 
-def _brier_score(logit: tf.Tensor, moves: Moves) -> tf.Tensor:
-    return tf.square(tf.sigmoid(logit) - (1 - moves.discount))
+def _brier_score(logit: tf.Tensor, transitions: TransitionBatch) -> tf.Tensor:
+    return tf.square(tf.sigmoid(logit) - (1 - transitions.discount))

@@ -11,10 +11,14 @@ from tf_agents.agents.tf_agent import LossInfo
 from multi_component import seeding
 from multi_component.agent import Component
 from multi_component.agents.model_based.agent import ModelBasedAgent, ModelComponent
+from multi_component.agents.model_based.batches import (
+    TransitionBatch,
+    as_experience,
+    flatten_transitions,
+)
 from multi_component.agents.model_based.ensemble import DynamicsEnsemble
 from multi_component.agents.model_based.environment import DynamicsEnvironment
 from multi_component.agents.model_based.imagined import ImaginedBuffer
-from multi_component.agents.model_based.moves import Moves, as_experience, read_moves
 from multi_component.agents.sac import ComponentSacAgent, SacComponent
 from multi_component.annealing import AnnealedValue, RunClock, check_number
 from multi_component.errors import UserError, check_count
@@ -23,27 +27,39 @@ from multi_component.feeds import Sample
 
 @gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec"])
 class ComponentMbpoAgent(ModelBasedAgent):
-    """Adds the components `model` and `rollout` to those of a `ComponentSacAgent`.
+    """MBPO: adds the components `model` and `rollout` to those of a `ComponentSacAgent`.
 
     Args:
-      time_step_spec: The environment's.
-      action_spec: The environment's.
-      sac: The learner; by default a new `ComponentSacAgent`. Its settings give the policy, the
-        batch size, its components' schedules and the warm-up of all.
-      model: By default a new `DynamicsEnsemble`.
-      model_interval: Environment steps between fits of the model.
-      rollout_interval: Between turns of `rollout`.
-      rollouts: The imagined episodes of one turn. Each starts at a real observation.
-      rollout_length: Their steps: a number or an `AnnealedValue`, which is rounded.
-      retain_steps: The environment steps for which imagined moves are kept.
-      real_share: The share of real moves in each of SAC's updates.
-      clock: What annealed values follow; by default `rollout_interval` steps a rollout.
-      train_step_counter: Counts calls of `train`.
+      time_step_spec: The environment's time step spec.
+      action_spec: The environment's action spec.
+      sac: The learner. The default is a new `ComponentSacAgent`. Its settings give the policy, the
+        batch size, its own components' schedules, and the warm-up of all components.
+      model: The dynamics model. The default is a new `DynamicsEnsemble`.
+      model_interval: The environment steps between fits of the model.
+      rollout_interval: The environment steps between batches of rollouts.
+      rollouts: The imagined episodes in each batch. Each starts at a real observation.
+      rollout_length: The steps of a rollout: a number or an `AnnealedValue`, which is rounded.
+      retain_steps: The environment steps for which imagined transitions are kept.
+      real_share: The share of real transitions in each of SAC's batches.
+      clock: What annealed values follow. The default adds `rollout_interval` at each batch of
+        rollouts.
+      train_step_counter: A variable that counts calls of `train`.
+
+    Raises:
+      ValueError: If a spec is discrete or an image, the policy is recurrent, a setting is out of
+        range, or the imagined transitions would take more than 4 GiB.
+
+    Example:
+      >>> from multi_component import ComponentMbpoAgent, InGraphPendulum
+      >>> env = InGraphPendulum()
+      >>> agent = ComponentMbpoAgent(env.time_step_spec(), env.action_spec(), rollouts=100)
+      >>> [member.name for member in agent.components]
+      ['MODEL', 'ROLLOUT', 'CRITIC', 'ACTOR', 'TEMPERATURE', 'TARGET']
     """
 
     figures: ClassVar = ModelBasedAgent.figures | {
         "rollout_length": "Rollout length",
-        "imagined_moves": "Imagined moves held",
+        "imagined_moves": "Imagined transitions held",
     }
 
     def __init__(
@@ -101,11 +117,18 @@ class ComponentMbpoAgent(ModelBasedAgent):
         self._seeds = seeding.SeedStream()
 
     def measure(self) -> dict[str, float]:
+        """Reports the metrics that a run records beside the losses.
+
+        Returns:
+          The model's held-out errors, the present `rollout_length`, and the number of imagined
+          transitions held, as `imagined_moves`.
+        """
         return super().measure() | {
             "rollout_length": int(self._length_now()),
             "imagined_moves": int(self._imagined.size),
         }
 
+    @tf.autograph.experimental.do_not_convert
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:
@@ -113,7 +136,9 @@ class ComponentMbpoAgent(ModelBasedAgent):
             return LossInfo(self._trainer.fit(experience, weights), ())
         if self.components[component].data is None:
             return self._sac.train(experience, weights, component_id=component)
-        real, weights = read_moves(experience, weights, self.model.states, self.model.actions)
+        real, weights = flatten_transitions(
+            experience, weights, self.model.states, self.model.actions
+        )
         if component is ModelComponent.ROLLOUT:
             self._roll_out(real.state, weights)
             return LossInfo(None, ())
@@ -130,8 +155,10 @@ class ComponentMbpoAgent(ModelBasedAgent):
             action = self.collect_policy.action(now, seed=self._seeds()).action
             after = environment.step(action)
             before = states.flatten(now.observation), actions.flatten(action)
-            moves = Moves(*before, after.reward, after.discount, states.flatten(after.observation))
-            self._imagined.add(moves, is_alive)
+            transitions = TransitionBatch(
+                *before, after.reward, after.discount, states.flatten(after.observation)
+            )
+            self._imagined.add(transitions, is_alive)
             return done + 1, is_alive & ~after.is_last()
 
         self._clock.advance(self.components[ModelComponent.ROLLOUT].interval)
@@ -140,18 +167,20 @@ class ComponentMbpoAgent(ModelBasedAgent):
         environment.reset()
         can_imagine = self.model.is_fitted & tf.reduce_any(weights > 0)
         length = tf.where(can_imagine, self._length_now(), 0)
-        everyone = tf.ones([environment.batch_size], tf.bool)
-        tf.while_loop(lambda done, _: done < length, step, (0, everyone), parallel_iterations=1)
+        all_alive = tf.ones([environment.batch_size], tf.bool)
+        tf.while_loop(lambda done, _: done < length, step, (0, all_alive), parallel_iterations=1)
 
-    def _mixed(self, real: Moves, weights: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        """Real and imagined moves, weighted so that the real ones have exactly their share."""
+    def _mixed(self, real: TransitionBatch, weights: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """Joins real and imagined transitions, weighted so that the real ones have their share."""
         count = self._imagined_count
         imagined = self._imagined.sample(count, self._seeds())
         share = tf.where(self._imagined.size > 0, float(self._real_share), 1.0)
         weights = tf.math.divide_no_nan(share * weights, tf.reduce_sum(weights))
         weights = tf.concat([weights, tf.fill([count], (1 - share) / count)], 0)
-        moves = Moves(*(tf.concat(parts, 0) for parts in zip(real, imagined, strict=True)))
-        return as_experience(moves, self.model.states, self.model.actions), weights
+        transitions = TransitionBatch(
+            *(tf.concat(parts, 0) for parts in zip(real, imagined, strict=True))
+        )
+        return as_experience(transitions, self.model.states, self.model.actions), weights
 
 
 def _longest(length: int | AnnealedValue) -> int:

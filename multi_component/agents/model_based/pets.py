@@ -15,16 +15,28 @@ from multi_component.errors import check_count
 
 @gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec"])
 class ComponentPetsAgent(ModelBasedAgent):
-    """Its one component is `model`. Both its policies plan in that, at every step.
+    """PETS: its one component fits the model, and both its policies plan in it at every step.
 
     Args:
-      time_step_spec: The environment's.
-      action_spec: The environment's.
-      policy: The planner, with its model; by default a new `PlanningPolicy` and `DynamicsEnsemble`.
-      model_interval: Environment steps between fits of the model.
-      warmup_steps: Environment steps before the first fit. They are taken at random.
-      clock: What annealed values follow; by default `model_interval` steps a fit.
-      train_step_counter: Counts calls of `train`.
+      time_step_spec: The environment's time step spec.
+      action_spec: The environment's action spec.
+      policy: The planner, with its model. The default is a new `PlanningPolicy` over a new
+        `DynamicsEnsemble`.
+      model_interval: The environment steps between fits of the model.
+      warmup_steps: The environment steps before the first fit. Their actions are random.
+      clock: What annealed values follow. The default adds `model_interval` at each fit.
+      train_step_counter: A variable that counts calls of `train`.
+
+    Raises:
+      ValueError: If a spec is discrete or an image, `policy` has other specs, or a count is not
+        valid.
+
+    Example:
+      >>> from multi_component import ComponentPetsAgent, InGraphPendulum
+      >>> env = InGraphPendulum()
+      >>> agent = ComponentPetsAgent(env.time_step_spec(), env.action_spec(), model_interval=50)
+      >>> {member.name: part.interval for member, part in agent.components.items()}
+      {'MODEL': 50}
     """
 
     def __init__(
@@ -54,6 +66,7 @@ class ComponentPetsAgent(ModelBasedAgent):
             train_step_counter,
         )
 
+    @tf.autograph.experimental.do_not_convert
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:

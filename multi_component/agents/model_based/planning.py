@@ -16,7 +16,7 @@ from multi_component.agents.model_based.vectors import fingerprint
 from multi_component.annealing import check_number
 from multi_component.errors import check_count
 
-_FIRST_DEVIATION = 0.7
+_INITIAL_STD = 0.7
 _MOMENTUM = 0.1
 _LARGEST_BOUND = 1e30
 
@@ -32,42 +32,56 @@ def cross_entropy_method(
 ) -> tf.Tensor:
     """Maximises `score`, which maps `[candidates, *mean.shape]` to `[candidates]`, from `mean`.
 
-    Each iteration draws from a diagonal Gaussian, clips to `bounds`, and refits the Gaussian to the
-    best draws. A score of NaN is the worst. Returns the last mean.
+    Each iteration samples from a diagonal Gaussian, clips to `bounds`, and refits the Gaussian to
+    the best samples. A score of NaN is the worst. Returns the last mean.
     """
 
     def refine(done: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, ...]:
         noise = _normal([candidates, *mean.shape], seeding.derive(seed, done))
-        draws = tf.clip_by_value(mean + tf.sqrt(variance) * noise, *bounds)
-        scores = score(draws)
+        samples = tf.clip_by_value(mean + tf.sqrt(variance) * noise, *bounds)
+        scores = score(samples)
         best = tf.math.top_k(tf.where(tf.math.is_nan(scores), -np.inf, scores), survivors).indices
-        pairs = zip((mean, variance), tf.nn.moments(tf.gather(draws, best), [0]), strict=True)
+        pairs = zip((mean, variance), tf.nn.moments(tf.gather(samples, best), [0]), strict=True)
         return done + 1, *(_MOMENTUM * old + (1 - _MOMENTUM) * new for old, new in pairs)
 
-    start = 0, mean, tf.fill(mean.shape, _FIRST_DEVIATION**2)
+    start = 0, mean, tf.fill(mean.shape, _INITIAL_STD**2)
     return tf.while_loop(lambda done, *_: done < iterations, refine, start)[1]
 
 
 @gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec", "model"])
 class PlanningPolicy(TFPolicy):
-    """Takes the first action of the best plan it finds; until the model is fitted, a random one.
+    """Model-predictive control: takes the first action of the best plan that it finds.
 
-    Its state is the rest of that plan, scaled into [-1, 1], from which the next search starts.
+    Until the model is fitted it acts at random. Its state is the rest of the plan, scaled into
+    [-1, 1], from which the next search starts.
 
     Args:
-      time_step_spec: The environment's.
-      action_spec: The environment's. An unbounded action is searched from 0, on a scale of 1.
-      model: What to plan in.
+      time_step_spec: The environment's time step spec.
+      action_spec: The environment's action spec. An unbounded action is searched for around 0, on
+        a scale of 1.
+      model: The ensemble to plan in.
       horizon: The steps of a plan.
       candidates: The plans tried in each iteration.
-      iterations: Of the cross-entropy method.
-      survivor_share: Of the candidates, the share that the next iteration is fitted to.
-      particles: The imagined episodes that score a plan. They are dealt out among the elites, and
-        each stays with its own.
+      iterations: The iterations of the cross-entropy method.
+      survivor_share: The share of the candidates that the next iteration is fitted to.
+      particles: The imagined episodes that score a plan. They are divided among the elites, and
+        each keeps its elite for the whole plan.
+
+    Raises:
+      ValueError: If a setting is out of range, or the model has other specs.
+
+    Example:
+      >>> from multi_component import DynamicsEnsemble, InGraphPendulum, PlanningPolicy
+      >>> env = InGraphPendulum()
+      >>> model = DynamicsEnsemble(env.observation_spec(), env.action_spec(), hidden_sizes=(16,))
+      >>> policy = PlanningPolicy(env.time_step_spec(), env.action_spec(), model, horizon=5)
+      >>> step = policy.action(env.reset(), policy.get_initial_state(1))
+      >>> step.action.shape, step.state.shape
+      (TensorShape([1, 1]), TensorShape([1, 5, 1]))
     """
 
     takes_stateless_seed = True
-    _enable_functions = False  # Else a copy would act through the original.
+    _enable_functions = False  # Otherwise a copy would act through the original.
 
     def __init__(
         self,
@@ -92,14 +106,26 @@ class PlanningPolicy(TFPolicy):
         self._search = candidates, max(round(survivor_share * candidates), 1), iterations
         self._centre, self._radius = _box(model.actions.low, model.actions.high)
         self._is_repeatable = False
-        self._compiled_plan = tf.function(self._plan, jit_compile=True, autograph=False)
+        self._compiled_plan = _compiled(self._plan)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PlanningPolicy":
+        """Gives the copy a compiled search of its own, because a traced one cannot be copied."""
+        twin = memo[id(self)] = copy.copy(self)
+        memo[id(self._compiled_plan)] = _compiled(twin._plan)
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def repeatable(self) -> "PlanningPolicy":
-        """A policy on the same model that takes no seed: the same input gives the same action."""
+        """Makes the deterministic version of this policy.
+
+        Returns:
+          A policy on the same model that ignores seeds: equal inputs give equal actions.
+        """
         twin = copy.copy(self)
         twin._is_repeatable = True
         return twin
 
+    @tf.autograph.experimental.do_not_convert
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         model, shape = self.model, self.policy_state_spec.shape.as_list()
         states = model.states.flatten(time_step.observation)
@@ -133,13 +159,13 @@ class PlanningPolicy(TFPolicy):
             own_seed = seeding.derive(seed, 1)
             return cross_entropy_method(score, start, (low, high), own_seed, *self._search)
 
-        def guess() -> tf.Tensor:
+        def random_plan() -> tf.Tensor:
             return tf.random.stateless_uniform(start.shape, seed, -1.0, 1.0)
 
-        return tf.cond(model.is_fitted, search, guess)
+        return tf.cond(model.is_fitted, search, random_plan)
 
     def _scorer(self, state: tf.Tensor, seed: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
-        """Gives plans their mean returns. All meet the same noise, so luck does not rank them."""
+        """Returns a function that scores plans by mean return, with common random numbers."""
         model, particles = self.model, self._particles
         simulate = model.simulator(
             tf.gather(model.elites, np.arange(particles) % model.elites.shape[0])
@@ -152,9 +178,9 @@ class PlanningPolicy(TFPolicy):
 
             def step(time: Any, states: Any, survival: Any, returns: Any) -> tuple[Any, ...]:
                 action = tf.broadcast_to(tf.gather(actions, time), [*rows, model.actions.size])
-                states, reward, risk = simulate(states, action, tf.gather(noise, time))
+                states, reward, p_terminal = simulate(states, action, tf.gather(noise, time))
                 returns += tf.math.multiply_no_nan(reward, survival)
-                return time + 1, states, survival * (1 - risk), returns
+                return time + 1, states, survival * (1 - p_terminal), returns
 
             start = 0, tf.tile(state[None, None], [*rows, 1]), tf.ones(rows), tf.zeros(rows)
             returns = tf.while_loop(lambda time, *_: time < self._horizon, step, start)[-1]
@@ -164,6 +190,10 @@ class PlanningPolicy(TFPolicy):
 
     def _unscaled(self, plans: tf.Tensor) -> tf.Tensor:
         return self._centre + self._radius * plans
+
+
+def _compiled(function: Callable[..., tf.Tensor]) -> Any:
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
 def _box(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -50,7 +50,7 @@ class Vectors:
 
 
 def fingerprint(vectors: tf.Tensor) -> tf.Tensor:
-    """An int32 hash of each of `[..., size]` vectors: 24 bits that look random and never change."""
+    """Hashes each of `[..., size]` vectors to 24 bits of an int32, the same in every run."""
     mixed = tf.bitcast(vectors, tf.uint32)
     mixed += tf.constant(np.arange(1, vectors.shape[-1] + 1, dtype=np.uint32) * np.uint32(40503))
     for _ in range(3):

@@ -79,7 +79,7 @@ def test_learns_in_a_plain_tf_agents_loop(kind):
         ("FMM", [3], [3, 3]),
     ],
 )
-def test_which_rows_are_moves(kinds, weights, expected):
+def test_which_rows_are_transitions(kinds, weights, expected):
     rows = experience(ComponentPpoAgent(*SPECS), kinds)
     weights = None if weights is None else tf.constant(weights)
     assert read_transitions(rows, weights, False).weights.numpy().tolist() == [expected]
@@ -140,12 +140,12 @@ def test_a_component_has_its_own_optimizer_in_gin():
     assert values(agent._critic.variables) != critic
 
 
-def test_entropy_bonus_follows_the_moves_learnt_from():
+def test_entropy_bonus_follows_the_transitions_learnt_from():
     bonus = AnnealedValue(1.0, 0.0, steps=4)
     frozen = functools.partial(component_optimizer, learning_rate=0.0)
     agent = ComponentPpoAgent(*SPECS, epochs=1, entropy_bonus=bonus, optimizer=frozen)
     set_outputs(agent.collect_policy.network, [0.0, 0.0])
-    # A lone move's standardised advantage is 0, which leaves the entropy term.
+    # A lone transition's standardised advantage is 0, which leaves the entropy term.
     found = [float(agent.train(experience(agent, "FL"), component_id=0).loss) for _ in range(5)]
     np.testing.assert_allclose(found, -math.log(2) * np.array([0.75, 0.5, 0.25, 0, 0]), atol=1e-6)
 

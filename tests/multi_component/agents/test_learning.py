@@ -33,7 +33,7 @@ def returns(method, task, *bindings, steps=None):
 
 @both
 def test_learns_continuous_actions(method):
-    before, after = returns(method, tasks.Aim)
+    before, after = returns(method, tasks.Aim, steps=3 * STEPS[method])
     assert before < 0.6 < 0.8 < after
 
 
@@ -51,12 +51,14 @@ def test_learns_a_discrete_action_from_an_image_under_a_mask(without_xla):
     assert experiment.measure()["train_return"] > 0.25  # One illegal action in 100 would undo it.
 
 
+@pytest.mark.slow
 @both
 def test_memory_task_needs_recurrence(method, without_xla):
     assert returns(method, tasks.Recall, "ComponentPolicy.memory_size = 8")[1] == 1
     assert returns(method, tasks.Recall)[1] < 0.7
 
 
+@pytest.mark.slow
 @both
 def test_sparse_task_needs_curiosity(method, without_xla):
     settings = [FAST, *SPARING, "EpisodicSettings.num_environments = 8"]

@@ -7,10 +7,10 @@ import tensorflow as tf
 from multi_component.agents import losses
 
 
-def advantages(discounts, is_move):
+def advantages(discounts, is_transition):
     rewards, values = tf.constant([[1.0, 2, 3]]), tf.constant([[1.0, 2, 4, 8]])
     found = losses.generalized_advantages(
-        rewards, tf.constant([discounts]), values, tf.constant([is_move]), 0.5
+        rewards, tf.constant([discounts]), values, tf.constant([is_transition]), 0.5
     )
     return found[0].numpy().tolist()
 

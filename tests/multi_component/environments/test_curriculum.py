@@ -1,6 +1,6 @@
 import pytest
 
-from multi_component.environments.curriculum import Course, EnvironmentCurriculum
+from multi_component.environments.curriculum import CurriculumState, EnvironmentCurriculum
 
 LESSONS = [
     {"parameters": {"g": 1.0, "m": 2.0}, "until_return": 5.0},
@@ -11,7 +11,7 @@ CURRICULUM = EnvironmentCurriculum(LESSONS, 10, min_episodes=2, resample_every_s
 
 
 def test_lessons_end_on_return_and_on_progress():
-    course, lessons = Course(CURRICULUM, seed=0, horizon=100), []
+    course, lessons = CurriculumState(CURRICULUM, seed=0, horizon=100), []
     # One good episode is too few, and with the next it is too low. Then two good ones suffice.
     for step, total, count in [(10, 9, 1), (20, 0, 1), (25, 10, 2), (30, 0, 0), (40, 99, 9)]:
         course.returns.add("return", total, count)
@@ -24,7 +24,7 @@ def test_lessons_end_on_return_and_on_progress():
 
 
 def test_ranges_are_resampled_on_their_period():
-    course = Course(EnvironmentCurriculum(LESSONS[2:], resample_every_steps=25), 0, 100)
+    course = CurriculumState(EnvironmentCurriculum(LESSONS[2:], resample_every_steps=25), 0, 100)
     first, same, second = (course.parameters(step)["g"] for step in (25, 49, 50))
     assert first == same != second
     assert 3 <= min(first, second) < max(first, second) <= 5

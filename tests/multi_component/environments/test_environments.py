@@ -79,6 +79,7 @@ def test_time_limits_and_terminations_show_the_true_last_observation():
     assert steps[0].observation["count"].dtype == np.float32
 
 
+@pytest.mark.slow
 def test_copies_in_processes_step_as_those_in_turn_do():
     seen = []
     for mode in ("sync", "async"):

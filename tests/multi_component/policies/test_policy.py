@@ -112,7 +112,7 @@ def test_running_moments_pool_batches_and_skip_weight_zero():
     moments.update(tf.constant([[7.0]]), tf.zeros([1, 1]))
     moments.update(tf.constant([[8.0]]), tf.ones([1, 1]))
     assert float(moments.mean) == 4
-    assert float(moments.deviation) == pytest.approx(math.sqrt(26 / 3))
+    assert float(moments.std) == pytest.approx(math.sqrt(26 / 3))
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_mbpo_learns_in_imagination_counts_exactly_and_resumes_exactly(without_x
     checkpoints.save(tmp_path / "part", whole, {})
     whole.advance(320)
     assert whole.evaluate()["eval_return"] > -1.8
-    # Turns at 100, 100 + interval, ... up to 320.
+    # Updates at 100, 100 + interval, ... up to 320.
     assert whole.results()["updates"] == {
         "model": 3,
         "rollout": 5,
@@ -164,7 +164,7 @@ def test_rollouts_follow_their_schedule_stop_at_terminations_and_expire():
     assert [held_after_a_rollout() for _ in range(2)] == [40 + 10, 10 + 10]
 
 
-def test_real_moves_have_their_share_of_each_update(mocker):
+def test_real_transitions_have_their_share_of_each_update(mocker):
     rule = {"reward_fn": lambda before, action, after: 7 + 0 * action[:, 0]}
     agent, buffer = mbpo_with_experience(rule, real_share=0.25)
     sample = agent.components[SacComponent.CRITIC].data

@@ -9,10 +9,10 @@ from tf_agents.trajectories import StepType, Trajectory
 
 from multi_component import seeding
 from multi_component.agents.model_based import fitting
+from multi_component.agents.model_based.batches import flatten_transitions
 from multi_component.agents.model_based.ensemble import DynamicsEnsemble
 from multi_component.agents.model_based.environment import DynamicsEnvironment
 from multi_component.agents.model_based.fitting import DynamicsTrainer
-from multi_component.agents.model_based.moves import read_moves
 
 SPECS = tf.TensorSpec([2]), BoundedTensorSpec([1], tf.float32, -1, 1)
 # A linear system whose second number is on an awkward scale.
@@ -29,7 +29,7 @@ def draw(count, seed, reach=1.0):
 
 
 def episodes(count=3000):
-    """Episodes of one move, end to end, so every other pair of rows crosses a boundary.
+    """Episodes of one transition, end to end, so every other pair of rows crosses a boundary.
 
     One terminates if its action is above 0.5. The others meet a time limit.
     """
@@ -61,10 +61,10 @@ def trainer():
 
 def test_recovers_a_linear_system_and_its_noise(trainer):
     state, action, after, reward = draw(500, 2, reach=0.9)
-    mean, deviation, logit = map(np.array, trainer.model.predict(state, action))
+    mean, std, logit = map(np.array, trainer.model.predict(state, action))
     assert np.all(np.abs(state + mean[..., :2] - after).mean(1) < 0.3 * UNIT * NOISE)
-    np.testing.assert_allclose(deviation[..., :2].mean(1) / (UNIT * NOISE), 1, atol=0.15)
-    assert np.abs(mean[..., 2] - reward).mean() < 0.06 > deviation[..., 2].mean()
+    np.testing.assert_allclose(std[..., :2].mean(1) / (UNIT * NOISE), 1, atol=0.15)
+    assert np.abs(mean[..., 2] - reward).mean() < 0.06 > std[..., 2].mean()
     assert np.mean((logit > 0) == (action[:, 0] > 0.5)) > 0.97
 
     noise_share = np.mean(NOISE**2 / (NOISE**2 + ((after - state) / UNIT).var(0)))
@@ -83,23 +83,25 @@ def test_members_disagree_away_from_the_data(trainer):
 def test_stops_early_and_picks_the_best_members(trainer):
     assert 200 <= trainer.updates < 5000
     model = trainer.model
-    moves, weights = read_moves(episodes(), None, model.states, model.actions)
-    rows = np.flatnonzero(trainer._split(moves, weights > 0)[1])
+    transitions, weights = flatten_transitions(episodes(), None, model.states, model.actions)
+    rows = np.flatnonzero(trainer._split(transitions, weights > 0)[1])
     rows = rows[np.arange(1024) * len(rows) // 1024]
-    ranked = np.argsort(trainer._scores(moves.take(np.stack([rows] * 4))))
+    ranked = np.argsort(trainer._scores(transitions.take(np.stack([rows] * 4))))
     assert model.elites.numpy().tolist() == ranked[:3].tolist()
 
 
-def test_a_move_that_is_held_out_stays_so_as_data_comes_and_goes(trainer):
-    moves, weights = read_moves(episodes(), None, trainer.model.states, trainer.model.actions)
-    training, held_out = map(np.array, trainer._split(moves, weights > 0))
+def test_a_transition_that_is_held_out_stays_so_as_data_comes_and_goes(trainer):
+    transitions, weights = flatten_transitions(
+        episodes(), None, trainer.model.states, trainer.model.actions
+    )
+    training, held_out = map(np.array, trainer._split(transitions, weights > 0))
     assert not np.any(training & held_out)
     assert (training | held_out).sum() == 3000
     assert held_out.sum() == pytest.approx(300, rel=0.15)
     later = np.arange(1000, 5000, 2)[::-1]
-    _, still = trainer._split(moves.take(later), tf.ones(len(later), tf.bool))
+    _, still = trainer._split(transitions.take(later), tf.ones(len(later), tf.bool))
     np.testing.assert_array_equal(still, held_out[later])
-    assert np.all(trainer._split(moves.take([0]), tf.constant([True])))
+    assert np.all(trainer._split(transitions.take([0]), tf.constant([True])))
 
 
 def test_a_stock_driver_rolls_out_in_it(trainer):

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -68,6 +70,15 @@ def test_the_repeatable_twin_ignores_seeds_and_its_neighbours(policy):
     alone = twin.action(at(2.0), state, seed=1).action[0]
     assert twin.action(at(0.0, 2.0), twin.get_initial_state(2), seed=2).action[1] == alone
     assert policy.action(at(2.0), state, seed=1).action != policy.action(at(2.0), state, 2).action
+
+
+def test_a_deep_copy_plans_in_a_model_of_its_own(policy):
+    policy.model.is_fitted.assign(True)
+    policy.action(at(0.0), policy.get_initial_state(1))
+    snapshot = copy.deepcopy(policy)
+    policy.model.is_fitted.assign(False)
+    step = snapshot.action(at(0.0, 2.0), snapshot.get_initial_state(2))
+    np.testing.assert_allclose(step.action, [2, 1], atol=0.02)
 
 
 def test_a_search_starts_from_the_rest_of_the_last_plan():

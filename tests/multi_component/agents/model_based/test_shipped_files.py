@@ -25,6 +25,7 @@ def check_curves(root):
     assert "<figcaption>Held-out error of the model" in (root / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_mbpo(tmp_path):
     summary = train(tmp_path, "mbpo.gin", "Pendulum-v1", 252, *BRIEF)
     sac = dict.fromkeys(["critic", "actor", "temperature", "target"], 30)
@@ -34,6 +35,7 @@ def test_mbpo(tmp_path):
     assert served(observation=tf.zeros([7, 3]))["action"].shape == (7, 1)
 
 
+@pytest.mark.slow
 def test_pets_and_its_export_plans(tmp_path):
     summary = train(tmp_path, "pets.gin", "Pendulum-v1", 202, *BRIEF)
     assert summary["updates"] == {"model": 1}

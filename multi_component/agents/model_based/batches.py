@@ -1,4 +1,4 @@
-"""Experience as a flat list of moves, none of which crosses from one episode to the next."""
+"""Experience as a flat batch of transitions, none of which crosses an episode boundary."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from multi_component.agents.model_based.vectors import Vectors
 from multi_component.agents.transitions import read_transitions
 
 
-class Moves(NamedTuple):
+class TransitionBatch(NamedTuple):
     """`[N, size]` vectors and `[N]` numbers. A discount of 0 is a termination."""
 
     state: tf.Tensor
@@ -18,31 +18,33 @@ class Moves(NamedTuple):
     discount: tf.Tensor
     next_state: tf.Tensor
 
-    def take(self, rows: tf.Tensor) -> "Moves":
-        return Moves(*(tf.gather(part, rows) for part in self))
+    def take(self, rows: tf.Tensor) -> "TransitionBatch":
+        return TransitionBatch(*(tf.gather(part, rows) for part in self))
 
 
-def read_moves(
+def flatten_transitions(
     experience: Trajectory, weights: Any, states: Vectors, actions: Vectors
-) -> tuple[Moves, tf.Tensor]:
-    """Every pair of rows in `[B, T]` experience, and its weight: 0 if the pair is not a move."""
+) -> tuple[TransitionBatch, tf.Tensor]:
+    """Returns every pair of rows in `[B, T]` experience, and its weight: 0 if it is invalid."""
     read = read_transitions(experience, weights, recurrent=False)
-    moves = Moves(
+    transitions = TransitionBatch(
         states.flatten(read.before.observation),
         actions.flatten(read.action),
         tf.reshape(read.reward, [-1]),
         tf.reshape(read.discount, [-1]),
         states.flatten(read.after.observation),
     )
-    return moves, tf.reshape(read.weights, [-1])
+    return transitions, tf.reshape(read.weights, [-1])
 
 
-def as_experience(moves: Moves, states: Vectors, actions: Vectors) -> Trajectory:
-    """`[N, 2]` experience, in which each move is a stretch of its own."""
-    action, reward, discount = (tf.stack([part, part], 1) for part in moves[1:4])
-    observation = states.unflatten(tf.stack([moves.state, moves.next_state], 1))
-    kinds = tf.fill(tf.shape(reward), StepType.MID)
-    return Trajectory(kinds, observation, actions.unflatten(action), (), kinds, reward, discount)
+def as_experience(transitions: TransitionBatch, states: Vectors, actions: Vectors) -> Trajectory:
+    """Returns `[N, 2]` experience, with one transition in each sequence."""
+    action, reward, discount = (tf.stack([part, part], 1) for part in transitions[1:4])
+    observation = states.unflatten(tf.stack([transitions.state, transitions.next_state], 1))
+    step_types = tf.fill(tf.shape(reward), StepType.MID)
+    return Trajectory(
+        step_types, observation, actions.unflatten(action), (), step_types, reward, discount
+    )
 
 
 class Subset(NamedTuple):
@@ -58,10 +60,10 @@ class Subset(NamedTuple):
         return cls(tf.math.top_k(flags, tf.size(flags)).indices, tf.reduce_sum(flags))
 
     def sample(self, shape: list[int], seed: tf.Tensor) -> tf.Tensor:
-        places = tf.random.stateless_uniform(shape, seed, 0, tf.maximum(self.size, 1), tf.int32)
-        return tf.gather(self.rows, places)
+        positions = tf.random.stateless_uniform(shape, seed, 0, tf.maximum(self.size, 1), tf.int32)
+        return tf.gather(self.rows, positions)
 
     def spread(self, count: int) -> tf.Tensor:
         """`count` rows at even spacing. If there are fewer, each comes about equally often."""
-        places = tf.range(count, dtype=tf.int64) * tf.cast(self.size, tf.int64) // count
-        return tf.gather(self.rows, places)
+        positions = tf.range(count, dtype=tf.int64) * tf.cast(self.size, tf.int64) // count
+        return tf.gather(self.rows, positions)
