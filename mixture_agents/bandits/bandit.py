@@ -324,9 +324,10 @@ class Bandit:
             return contextlib.closing(
                 logged.open_file(path, settings.log_columns, metadata, settings.form)
             )
-        outcomes = [ACTION, REWARD, *filter(None, vars(settings.log_columns).values())]
+        known = [ACTION, REWARD, *filter(None, vars(settings.log_columns).values())]
+        known += self._learner.encoder.encoding.columns
         return contextlib.closing(
-            MemorySource(frames.as_frame(log, outcomes), "The log", settings.form)
+            MemorySource(frames.as_frame(log, known), "The log", settings.form)
         )
 
 

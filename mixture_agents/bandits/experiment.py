@@ -155,6 +155,8 @@ class TableExperiment(BanditRun):
       form: From the harness.
     """
 
+    default_parts = ("mixture.gin", ("TableExperiment.sub_agents", "TableExperiment.mixture"))
+
     def __init__(
         self,
         setup: Setup,

@@ -44,13 +44,16 @@ def train(
     Nothing in the directory changes until the experiment is built, restored and compiled.
     """
     before = _configure(run if resume else None, gin_files, bindings, flags or {})
+    if source := run if resume else init_from:
+        with diagnosis.settings_blamed():
+            _keep_parts(source, _run_settings().experiment)
     for key, value in config.bindings(gin.config_str()).items() if resume else ():
         if value != before.get(key):
             log(f"Changed: {key} = {value} (was {before.get(key, 'not set')})")
     with contextlib.ExitStack() as stack:
         with diagnosis.settings_blamed():
             settings = _run_settings()
-            metadata, saved = _starting_point(run if resume else init_from, resume, settings)
+            metadata, saved = _starting_point(source, resume, settings)
             if workers and not settings.experiment.takes_workers:
                 raise UserError("--workers steps environments or games, and this method has none.")
             if workers:
@@ -142,6 +145,30 @@ def _configure(
     config.parse(gin_files, bindings, flags)
     config.check_macros()
     return stored
+
+
+def _keep_parts(source: RunDirectory, experiment: type[Experiment]) -> None:
+    """A shipped default never replaces the parts that a stored run was made with.
+
+    So the command that made a run still goes on with it in a release that has other defaults.
+    """
+    if not experiment.default_parts or not source.config.exists():
+        return
+    file, keys = experiment.default_parts
+    with config.isolated():
+        config.parse([file], [], {})
+        shipped = config.bindings(gin.config_str())
+    text, now = source.config.read_text(encoding="utf-8"), config.bindings(gin.config_str())
+    stored = config.bindings(text)
+    if kept := [
+        key for key in keys if now.get(key) == shipped[key] != stored.get(key, shipped[key])
+    ]:
+        settings: list[Any] = [RunSettings, experiment, *experiment.configured_by.values()]
+        of_the_run = ("RunProblem.", *(f"{each.__name__}." for each in settings))
+        needed = [key for key in stored if key not in now and not key.startswith(of_the_run)]
+        imports = [line for line in text.splitlines() if line.startswith("import ")]
+        config.parse([], [*imports, *(f"{key} = {stored[key]}" for key in [*needed, *kept])], {})
+        log(f"Keeping {' and '.join(kept)} as {source.root} has them.")
 
 
 def _starting_point(

@@ -72,6 +72,7 @@ class Experiment(abc.ABC):
         checkpoint holds them as they were when it was saved.
       figures: The curves of the report.
       takes_workers: Whether it makes use of `Setup.workers`.
+      default_parts: A shipped gin file, and its bindings that choose the learner's parts.
       configured_by: Settings classes by keyword. The harness builds each from gin, and passes it
         to the constructor and to `evaluate_export`.
     """
@@ -81,6 +82,7 @@ class Experiment(abc.ABC):
     metadata: dict[str, Any]
     figures: Sequence[Curves]
     takes_workers = False
+    default_parts: ClassVar[tuple[str, Sequence[str]] | None] = None
     configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {}
 
     @property

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import gin
 import numpy as np
+import pandas
 import pytest
 import tensorflow as tf
 
-from multi_component.harness import commands, comparison
+import mixture_agents
+from multi_component.harness import commands, comparison, config
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions
 
@@ -106,3 +108,22 @@ def test_mixture_predict_decides_as_it_did(run):
     expected = decided(run)["predict"]
     assert len(set(expected)) > 1
     assert decisions.of_predict(run) == expected
+
+
+@pytest.mark.parametrize("kind", ["kernel", "table"])
+@pytest.mark.parametrize("how", ["resume", "init_from"])
+def test_the_shipped_default_does_not_replace_a_stored_mixture(run, how):
+    before = read_json(run / "summary.json")
+    problem = config.bindings((run / "config.gin").read_text())
+    flags = {name: problem[f"RunProblem.{name}"].strip("'") for name in ("data", "label")}
+    root, start = (run, {"resume": True}) if how == "resume" else ("new", {"init_from": run})
+    after = mixture_agents.train(root, gin_file="mixture.gin", steps=32, **start, **flags)
+    assert list(after["mixture_probabilities"]) == list(before["mixture_probabilities"])
+    assert after["greedy_reward"] == pytest.approx(before["greedy_reward"], abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ["kernel", "items"])
+def test_a_stored_run_loads_as_a_bandit_that_decides_as_it_did(run):
+    contexts = pandas.read_csv("contexts.csv", dtype=str, keep_default_na=False)
+    actions = mixture_agents.load(run).decide(contexts, greedy=True)["action"]
+    assert list(actions) == decided(run)["predict"]

@@ -127,14 +127,14 @@ def test_judging_another_file(run, tmp_path):
     }
 
 
-def test_a_stretch_is_one_xla_program_whatever_the_state(data):
+def test_a_chunk_is_one_xla_program_whatever_the_state(data):
     config.parse(["mixture.gin"], [TWO.replace(", @linear_thompson/RidgeBanditAgent", "")], {})
     experiment = TableExperiment(Setup(Problem(str(data), "answer"), 0, 64), form=TableFormat())
     experiment.last_step(64)
-    stretch = experiment._source.stepper._stretch
+    chunk = experiment._source.stepper._run_chunk
 
     def constants():
-        text = stretch.experimental_get_compiler_ir(tf.constant(64, tf.int64))("hlo")
+        text = chunk.experimental_get_compiler_ir(tf.constant(64, tf.int64))("hlo")
         return sorted(
             line.split(" = ")[1].split(", metadata")[0]
             for line in text.splitlines()
@@ -144,7 +144,7 @@ def test_a_stretch_is_one_xla_program_whatever_the_state(data):
     before = constants()
     experiment.advance(64)
     assert constants() == before
-    assert stretch.experimental_get_tracing_count() == 1
+    assert chunk.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize(

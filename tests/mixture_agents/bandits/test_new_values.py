@@ -1,0 +1,115 @@
+"""An encoding that keeps learning, and rewards that are wild."""
+
+import functools
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mixture_agents
+from mixture_agents import Bandit, RidgeBanditAgent
+from mixture_agents.bandits import transfer, wild_rewards
+
+CASES = Path(__file__).with_name("cases")
+DAY_2 = {"city": ["Bern", "Nice", "Bern", "Faro"], "sale": [0, 0, 1, 1]}
+KERNEL = [functools.partial(RidgeBanditAgent, add_bias=True, random_features=8)]
+
+
+@pytest.mark.parametrize("sub_agents", [None, KERNEL], ids=["default", "ridge"])
+def test_new_values_and_columns_are_learnt_and_said(sub_agents, caplog):
+    day_1 = pandas.read_csv(CASES / "new_values_day1.csv.gz")
+    bandit = Bandit(sorted(set(day_1["action"])), seed=0, sub_agents=sub_agents)
+    bandit.learn(pandas.concat([day_1] * 4))
+    old = {"city": sorted(set(day_1["city"])), "sale": 0}
+    before = bandit.decide(old, greedy=True)["action"]
+    caplog.set_level(logging.INFO, "mixture_agents")
+    bandit.learn(CASES / "new_values_day2.csv.gz")
+    assert bandit.decide(DAY_2, greedy=True)["action"] == ["hike", "surf", "shop", "shop"]
+    assert bandit.decide(old, greedy=True)["action"] == before
+    assert "new values of 'city': " in caplog.text
+    assert "leave their earlier range: sale" in caplog.text
+
+    log = pandas.read_csv(CASES / "new_values_day2.csv.gz").query("sale == 0")
+    note = np.where(np.arange(len(log)) % 2, "snow", "sun")
+    log = log.assign(
+        note=note, reward=np.where(note == "snow", 2 * (log["action"] == "ski"), log["reward"])
+    )
+    bandit.learn(log)
+    rows = [{"city": "Bern", "sale": 0, "note": note} for note in ("snow", "sun")]
+    assert [row["action"] for row in bandit.decide(rows, greedy=True)] == ["ski", "hike"]
+    assert bandit.decide({"city": "Bern", "sale": 0})["action"] in bandit.arms
+    assert "new columns, which the export now takes too: note" in caplog.text
+
+
+@pytest.mark.parametrize("wild", [1e6, 1e25])
+def test_a_wild_reward_is_named_and_does_no_harm(wild, tmp_path, caplog):
+    log = pandas.read_csv(CASES / "one_wild_reward.csv.gz")
+    row = int(log["reward"].argmax())
+    log.assign(reward=log["reward"].astype(float).replace(1e6, wild)).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    bandit = Bandit(["k0", "k1", "k2"], seed=0)
+    assert bandit.learn(tmp_path / "log.csv")["rows_with_wild_reward"] == 1
+    assert f"log.csv are far beyond all others (row {row + 1}: {wild:g})" in caplog.text
+    assert bandit.decide({"x": [0.15, 0.5, 0.85]}, greedy=True)["action"] == ["k0", "k1", "k2"]
+
+
+def test_a_wild_first_reward_is_dropped_once_it_stands_out(caplog):
+    bandit = Bandit(["a", "b"], seed=0, sub_agents=KERNEL)
+    bandit.learn({"action": "a", "reward": 1e6, "propensity": 0.5})
+    bandit.learn({"action": ["a", "b"] * 50, "reward": [0, 1] * 50, "propensity": 0.5})
+    assert bandit.scores() == pytest.approx({"a": 0, "b": 1}, abs=0.05)
+    assert "up to 1e+06" in caplog.text
+
+
+def wild_among(rewards):
+    levels = wild_rewards.levels(np.array(rewards, float))
+    limit = wild_rewards.lowest_wild_level(wild_rewards.counted({}, levels))
+    return np.array(rewards)[levels >= limit].tolist()
+
+
+@pytest.mark.parametrize(
+    ("rewards", "wild"),
+    [
+        ([0, 1] * 5 + [1e6, -1e6], [1e6, -1e6]),
+        ([0] * 5000 + [1] * 100 + [1e6] * 20, [1e6] * 20),
+        ([100, 110] * 50 + [1e6], [1e6]),
+        ([0, 1e25], [1e25]),
+        ([0] * 100 + [1e6], []),
+        ([0, 1] * 500 + [500], []),
+        ([0, 1] * 5000 + [2000] * 4, []),
+        ([-0.0001] * 1000 + [1] * 20, []),
+    ],
+)
+def test_what_is_wild(rewards, wild):
+    assert wild_among(rewards) == wild
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1, 1e6]), st.sampled_from([20, 5000]))
+def test_an_honest_heavy_tail_is_not_wild(seed, unit, rows):
+    assert wild_among(unit * np.random.default_rng(seed).lognormal(0, 2, rows)) == []
+
+
+def test_new_features_go_before_a_bias():
+    old, new = (tf.train.Checkpoint(v=tf.Variable(v)) for v in ([[1.0, 2.0, 9.0]], [[-1.0] * 5]))
+    transfer.copy(old, new, (2, 4))
+    assert new.v.numpy().tolist() == [[1, 2, -1, -1, 9]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["crowded_out", "long_ids"])
+def test_the_column_that_matters_is_learnt_and_exported(case, tmp_path):
+    summary = mixture_agents.train(
+        tmp_path, data=CASES / f"{case}.csv.gz", label="label", steps=2000
+    )
+    assert summary["greedy_reward"] > 0.98
+    rows = pandas.read_csv(CASES / f"{case}.csv.gz")[:200]
+    serve = tf.saved_model.load(str(tmp_path / "policy")).signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    answer = serve(**{k: tf.constant(rows[k].tolist(), spec.dtype) for k, spec in specs.items()})
+    assert np.mean(answer["action"].numpy().astype(str) == rows["label"].astype(str)) > 0.98
