@@ -263,6 +263,7 @@ class KernelBanditAgent(EstimatorAgent):
     """
 
     costly = True
+    masks_rows = False  # So that a mixture does not call it at all while it rests.
 
     def __init__(
         self,

@@ -95,7 +95,7 @@ class EstimatorAgent(TFAgent):
 
     def _loss(self, experience: Any, weights: Any = None, training: bool = False) -> LossInfo:
         data = rows.flatten(rows.as_trajectory(experience), weights)
-        return LossInfo(self._squared_error(data.keep(data.weight > 0)), ())
+        return LossInfo(self._squared_error(data), ())
 
     def _train(self, experience: Any, weights: Any = None) -> LossInfo:
         info, count = self._learn(experience, weights)
@@ -106,18 +106,18 @@ class EstimatorAgent(TFAgent):
         """The loss, and the number of rows that were learnt."""
         data = rows.flatten(rows.as_trajectory(experience), weights)
         data, refusal = rows.screen(data._replace(info=()), arms=self._scores.arms)
-        data = data.keep(data.weight > 0)
         loss = self._squared_error(data) + refusal
         features = self.policy.features(data.observation)
         self._run(self._learn_arrays, features, data.action, data.reward, data.weight)
-        return LossInfo(loss, ()), tf.size(data.weight, tf.int64)
+        return LossInfo(loss, ()), tf.math.count_nonzero(data.weight)
 
     def _learn_arrays(
         self, features: np.ndarray, arm: np.ndarray, reward: np.ndarray, weight: np.ndarray
     ) -> None:
-        if len(arm):
+        if weight.any():
             columns = (arm.astype(np.int32), reward.astype(np.float64), weight.astype(np.float64))
-            self._estimator.learn(Batch(features, *columns))
+            batch = Batch(features, *columns)
+            self._estimator.learn(batch if weight.all() else batch.take(weight > 0))
 
     def _run(self, change: Callable[..., None], *tensors: tf.Tensor) -> None:
         """Calls `change` with NumPy arrays, eagerly or in a graph, and then updates the scores."""
@@ -136,13 +136,13 @@ class EstimatorAgent(TFAgent):
         self._scores.assign(dict(zip(names, values, strict=True)))
 
     def _squared_error(self, data: rows.FlatExperience) -> tf.Tensor:
-        played = tf.gather(self.predicted_rewards(data.observation), data.action, batch_dims=1)
+        arm = tf.one_hot(data.action, self._scores.arms, dtype=tf.float64)
+        played = tf.reduce_sum(self.predicted_rewards(data.observation) * arm, axis=1)
         scale = tf.gather(self._scores.parameters["units"], 1)
         error = tf.math.divide_no_nan(tf.cast(data.reward, tf.float64) - played, scale)
         squares = tf.cast(tf.minimum(tf.square(error), _MOST_SQUARED_ERROR), tf.float32)
-        return tf.math.divide_no_nan(
-            tf.reduce_sum(data.weight * squares), tf.reduce_sum(data.weight)
-        )
+        total = tf.reduce_sum(tf.math.multiply_no_nan(squares, data.weight))
+        return tf.math.divide_no_nan(total, tf.reduce_sum(data.weight))
 
 
 def count_arms(action_spec: Any) -> int:

@@ -6,17 +6,36 @@ from scipy import linalg
 from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, rows_by_arm
 
 _SURPRISE = 0.3  # In stds of the kept rewards.
-_NOISE_RANGE = (0.05, 10.0)  # Relative to the variance of the signal.
+_NOISES = (0.05, 1.0, 10.0)  # Relative to the variance of the signal.
 _MOST_POINTS_PER_ARM, _LEAST_POINTS, _MOST_FEATURE_VALUES = 512, 1024, 200_000
 _RESCALE_GROWTH = 0.5
-_ERROR_MEMORY = 1000.0  # In rows.
 _LS = 1.0
+_PRIOR_QUANTILES = (0.02, 0.98)  # The prior mean lies between them, so untried arms look fair.
+
+# One arm's kernel matrix, standardised rewards and weights.
+System = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def similarity(one: np.ndarray, other: np.ndarray, sharpness: float) -> np.ndarray:
     """The `[N, M]` rational quadratic kernel `1 / (1 + sharpness * |x - y|^2)`."""
     distances = np.sum(one**2, axis=1)[:, None] + np.sum(other**2, axis=1) - 2 * one @ other.T
     return 1 / (1 + sharpness * np.maximum(distances, 0))
+
+
+def solve(
+    kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, noise: float
+) -> tuple[np.ndarray, float]:
+    """The coefficients `C^-1 targets` and `log det C`, for `C = kernel + noise / weights`."""
+    root = linalg.cho_factor(kernel + np.diag(noise / weights + 1e-6), check_finite=False)
+    return linalg.cho_solve(root, targets, check_finite=False), 2 * np.log(root[0].diagonal()).sum()
+
+
+def log_evidence(systems: list[System], noise: float) -> float:
+    """Of the arms' targets, up to a constant, at the signal's variance that suits them best."""
+    fits = [(system[1], *solve(*system, noise)) for system in systems]
+    count = sum(len(targets) for targets, _, _ in fits)
+    squares = sum(targets @ coefficients for targets, coefficients, _ in fits)
+    return -0.5 * float(count * np.log(squares / count) + sum(fit[2] for fit in fits))
 
 
 def newest(arm: np.ndarray, most: int, most_per_arm: int) -> np.ndarray:
@@ -42,7 +61,7 @@ class KernelEstimator(Estimator):
         super().__init__()
         self._max_points = max_points
         self.rewards, self.weights = np.zeros(0), np.zeros(0)
-        self.noise, self.errors = _NOISE_RANGE[0], np.zeros(2)
+        self.noise = _NOISES[0]
         self.scaled_points, self.new_points = 0, 0
         self.parameters = {
             "units": np.zeros(2),
@@ -65,9 +84,6 @@ class KernelEstimator(Estimator):
         batch = batch._replace(features=batch.features - self.parameters["center"])
         mean, std = self.parameters["units"]
         error = batch.reward - mean - std * self._predict(batch)
-        if std:
-            self.errors = self.errors * np.exp(-len(error) / _ERROR_MEMORY)
-            self.errors += [error @ error, len(error)]
         # Choosing rows by their rewards would bias a fit to noisy ones, so then all are kept.
         surprising = batch.take(np.abs(error) >= _SURPRISE * std * (self.noise < 1))
         if len(surprising.arm):
@@ -98,30 +114,28 @@ class KernelEstimator(Estimator):
             changed = set(arm.tolist())
         for index, rows in rows_by_arm(arm):
             if index in changed:
-                coefficients[rows] = self._solve(rows)
+                coefficients[rows] = solve(*self._system(rows), self.noise)[0]
 
     def _rescale(self) -> None:
         points = self.parameters["points"]
         shift, spread = points.mean(axis=0), points.var(axis=0, dtype=np.float64).sum()
         std = self.rewards.std() if np.ptp(self.rewards) else 0.0
-        if std and self.errors[1]:
-            unexplained = min(self.errors[0] / self.errors[1] / std**2, 0.999)
-            self.noise = float(np.clip(unexplained**2 / (1 - unexplained), *_NOISE_RANGE))
         self._update(
-            units=np.array([self.rewards.mean(), std]),
+            units=np.array([np.quantile(self.rewards, _PRIOR_QUANTILES).mean(), std]),
             sharpness=np.array([_LS * 0.5 / spread if spread > 1e-30 else 1], np.float32),
             center=self.parameters["center"] + shift,
             points=points - shift,
         )
         self.scaled_points, self.new_points = len(points), 0
+        if std:
+            systems = [self._system(rows) for _, rows in rows_by_arm(self.parameters["arm"])]
+            self.noise = max(_NOISES, key=lambda noise: log_evidence(systems, noise))
 
-    def _solve(self, rows: np.ndarray) -> np.ndarray:
+    def _system(self, rows: np.ndarray) -> System:
         points = self.parameters["points"][rows].astype(np.float64)
         mean, std = self.parameters["units"]
         kernel = similarity(points, points, self.parameters["sharpness"][0])
-        kernel[np.diag_indices(len(rows))] += self.noise / self.weights[rows] + 1e-6
-        root = linalg.cho_factor(kernel, overwrite_a=True, check_finite=False)
-        return linalg.cho_solve(root, (self.rewards[rows] - mean) / (std or 1), check_finite=False)
+        return kernel, (self.rewards[rows] - mean) / (std or 1), self.weights[rows]
 
     def _update(self, **parameters: np.ndarray) -> None:
         self.parameters = self.parameters | parameters

@@ -7,11 +7,11 @@ import numpy as np
 from mixture_agents.bandits.models import pooled, relevance
 from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, rows_by_arm
 
-_REFIT_GROWTH, _MOST_ROWS_UNFITTED = 1 / 24, 4096
+_REFIT_GROWTH, _MOST_ROWS_UNFITTED = 1 / 20, 4096
 _LEAST_NOISE = 1e-3  # As a share of the rewards' variance.
-_LEAST_EFFECT = 0.02  # A group that would move by less of its least-squares fit is left out.
+_LEAST_EFFECT = 0.1  # A group that would move by less of its least-squares fit is left out.
 _DAMPING = 0.5
-_ROOT_RANK = 12
+_ROOT_RANK = 8
 _OWN, _SHARED, _BY_ARM_FEATURES = range(3)
 
 
@@ -140,13 +140,13 @@ class PooledEstimator(Estimator):
             rng = np.random.default_rng([self.seed, self.fits])
             root = root @ (rng.choice([-1, 1], (len(own), _ROOT_RANK)) / np.sqrt(_ROOT_RANK))
         used = np.flatnonzero(variances.any(axis=0))
-        roots = np.zeros((root.shape[2], len(used), len(root)), np.float32)
-        roots[:, np.searchsorted(used, own)] = root.T
+        roots = np.zeros((root.shape[2], len(root), len(used)), np.float32)
+        roots[..., np.searchsorted(used, own)] = root.transpose(2, 0, 1)
         self.parameters = {
             "units": np.array([(self.origin or 0) + mean, std]),
             "used": used[1:] - 1,
             "weights": np.ascontiguousarray(fit.weights.T[used], np.float32),
-            "roots": roots,
+            "roots": roots.reshape(-1, len(used)),
         }
 
     def _pad(self) -> None:

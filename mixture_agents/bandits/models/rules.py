@@ -1,5 +1,6 @@
 """The nodes of boosted trees, as rules: conjunctions of thresholds on the features."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,11 +29,11 @@ _SETTINGS = {
 
 
 class Condition(NamedTuple):
-    """Holds where `(x[feature] > threshold) == above`."""
+    """Holds where `sign * (x[feature] - threshold) > 0`."""
 
     feature: int
     threshold: float
-    above: bool
+    sign: int
 
 
 class Task(NamedTuple):
@@ -44,24 +45,32 @@ class Task(NamedTuple):
 
 
 Rule = tuple[Condition, ...]
-_ALWAYS = Condition(0, -np.inf, True)
 
 
-def as_arrays(rules: list[Rule]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `[DEPTH, R]` features, thresholds and sides."""
-    table = np.array([[*rule, *[_ALWAYS] * (DEPTH - len(rule))] for rule in rules], np.float64)
-    feature, threshold, above = table.reshape(-1, DEPTH, 3).T
-    return feature.astype(np.int64), threshold.astype(np.float32), above > 0
+def as_arrays(rules: list[Rule]) -> dict[str, np.ndarray]:
+    """The `[DEPTH, R]` features, and the `[DEPTH, R, 1]` thresholds and signs."""
+    table = np.array([[*rule, *rule[:1] * (DEPTH - len(rule))] for rule in rules], np.float32)
+    feature, threshold, sign = np.ascontiguousarray(table.reshape(-1, DEPTH, 3).T)
+    return {
+        "feature": feature.astype(np.int64),
+        "threshold": threshold[..., None],
+        "sign": sign[..., None],
+    }
 
 
 def encode(features: np.ndarray, linear: np.ndarray, rules: list[Rule]) -> np.ndarray:
     """`[N, L + R]`: the `[L]` `linear` ones of `[N, D]` features, then 1 where each rule holds."""
-    feature, threshold, above = as_arrays(rules)
-    needed, place = np.unique(np.append(feature, linear), return_inverse=True)
-    columns = features.T[needed]
-    tested = columns[place[: feature.size].reshape(feature.shape)]
-    holds = ((tested > threshold[..., None]) == above[..., None]).all(axis=0)
-    return np.concatenate([columns[place[feature.size :]], holds]).T
+    holds = {
+        (feature, threshold, sign): (np.greater if sign > 0 else np.less)(
+            features[:, feature], np.float32(threshold)
+        )
+        for feature, threshold, sign in set().union(*rules)
+    }
+    encoded = np.empty((len(linear) + len(rules), len(features)), np.float32)
+    encoded[: len(linear)] = features.T[linear]
+    for row, rule in zip(encoded[len(linear) :], rules, strict=True):
+        row[:] = functools.reduce(np.logical_and, map(holds.__getitem__, rule))
+    return encoded.T
 
 
 def of_tree(node: dict[str, Any], path: Rule = ()) -> Iterator[tuple[float, Rule]]:
@@ -71,8 +80,8 @@ def of_tree(node: dict[str, Any], path: Rule = ()) -> Iterator[tuple[float, Rule
     """
     if "split_feature" in node:
         sides = [
-            (child, _joined(path, Condition(node["split_feature"], node["threshold"], above)))
-            for above, child in [(False, node["left_child"]), (True, node["right_child"])]
+            (child, _joined(path, Condition(node["split_feature"], node["threshold"], sign)))
+            for sign, child in [(-1, node["left_child"]), (1, node["right_child"])]
         ]
         below = [found for child, rule in sides for found in of_tree(child, rule)]
         gain = max([node["split_gain"], *(gain for gain, _ in below)])
@@ -102,6 +111,6 @@ def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Ru
 
 def _joined(path: Rule, condition: Condition) -> Rule:
     """Sorted, and without a condition that the new one tightens, so that equal rules are equal."""
-    side = (condition.feature, condition.above)
-    kept = [other for other in path if (other.feature, other.above) != side]
+    side = (condition.feature, condition.sign)
+    kept = [other for other in path if (other.feature, other.sign) != side]
     return tuple(sorted([*kept, condition]))

@@ -36,31 +36,36 @@ class Scores(tf.Module):
 
 
 class LinearScores(Scores):
-    """The features that are `used`, after a constant, times `weights`.
+    """A constant and the features that are `used`, times the `[U, A]` `weights`.
 
-    The std is the length of their products with the `[M, U, A]` `roots`.
+    The std is the length of their products with M vectors, which are the `[M * A, U]` `roots`.
     """
 
     def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
-        x = tf.pad(self._inputs(features), [[0, 0], [1, 0]], constant_values=1)
+        # Gathering the rows of a matrix is many times faster than gathering its columns.
+        x = tf.pad(self._inputs(tf.transpose(features)), [[1, 0], [0, 0]], constant_values=1)
 
         def std() -> tf.Tensor:
-            return tf.math.reduce_euclidean_norm(tf.matmul(x, self.parameters["roots"]), axis=0)
+            products = tf.matmul(self.parameters["roots"], x)
+            size = tf.shape(products)
+            products = tf.reshape(products, [size[0] // self.arms, self.arms, size[1]])
+            return tf.transpose(tf.math.reduce_euclidean_norm(products, axis=0))
 
-        return tf.matmul(x, self.parameters["weights"]), std
+        return tf.matmul(x, self.parameters["weights"], transpose_a=True), std
 
-    def _inputs(self, features: tf.Tensor) -> tf.Tensor:
-        return _columns(features, self.parameters["used"])
+    def _inputs(self, columns: tf.Tensor) -> tf.Tensor:
+        """`[U - 1, B]`, from `[D, B]` features."""
+        return tf.gather(columns, self.parameters["used"])
 
 
 class RuleScores(LinearScores):
     """`LinearScores` with a further feature for each rule, as in `rules.encode`."""
 
-    def _inputs(self, features: tf.Tensor) -> tf.Tensor:
+    def _inputs(self, columns: tf.Tensor) -> tf.Tensor:
         rules = self.parameters
-        above = _columns(features, rules["feature"]) > rules["threshold"]
-        holds = tf.reduce_all(tf.equal(above, rules["above"]), axis=1)
-        return tf.concat([super()._inputs(features), tf.cast(holds, tf.float32)], axis=1)
+        margins = tf.gather(columns, rules["feature"]) - rules["threshold"]
+        holds = tf.reduce_min(margins * rules["sign"], axis=0) > 0
+        return tf.concat([super()._inputs(columns), tf.cast(holds, tf.float32)], axis=0)
 
 
 class KernelScores(Scores):
@@ -79,7 +84,3 @@ class KernelScores(Scores):
             return tf.transpose(tf.sqrt(1 - tf.square(nearest)))
 
         return tf.transpose(tf.math.unsorted_segment_sum(terms, known["arm"], self.arms)), std
-
-
-def _columns(features: tf.Tensor, indices: tf.Variable) -> tf.Tensor:
-    return tf.gather(features, indices, axis=1)

@@ -13,10 +13,10 @@ from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, ro
 from mixture_agents.bandits.models.pooled_estimator import PooledEstimator
 from mixture_agents.bandits.models.row_store import RowStore
 
-_FIRST_FIT_ROWS, _REFIT_GROWTH = 64, 0.4
+_FIRST_FIT_ROWS, _REFIT_GROWTH = 64, 0.5
 _SAMPLE_ROWS = 12_000
-_SHARED_TREES, _TREES_PER_ARM, _ARMS_WITH_TREES, _LEAST_ARM_ROWS = 4, 3, 12, 8
-_MOST_RULES, _MOST_KEPT_RULES, _MOST_LINEAR_FEATURES = 56, 24, 32
+_SHARED_TREES, _TREES_PER_ARM, _ARMS_WITH_TREES, _LEAST_ARM_ROWS = 4, 3, 10, 8
+_MOST_RULES, _MOST_KEPT_RULES, _MOST_LINEAR_FEATURES = 48, 24, 32
 _KEPT_EVIDENCE = 20.0  # The squared error that a rule must explain, in variances of the rewards.
 _CHUNK_ROWS = 8192
 
@@ -133,9 +133,8 @@ class TreesEstimator(Estimator):
         """Keeps only the features and rules that the regression uses."""
         used, count = self._regression.parameters["used"], len(self.linear)
         kept = rules.as_arrays([self.rules[index - count] for index in used[used >= count]])
-        structure = dict(zip(("feature", "threshold", "above"), kept, strict=True))
         linear = {"used": self.linear[used[used < count]]}
-        self.parameters = self._regression.parameters | structure | linear
+        self.parameters = self._regression.parameters | kept | linear
 
     def get_state(self) -> Any:
         parts = {"store": self._store.get_state(), "regression": self._regression.get_state()}
