@@ -154,7 +154,7 @@ class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):
     """Thompson sampling on the interactions and thresholds that LightGBM's trees find.
 
     The component "store" keeps new rows, and updates what the trees' nodes are worth to each arm.
-    The component "refit" grows new trees, if the stored rows have been added to by 40%.
+    The component "refit" grows new trees, if the stored rows have been added to by half.
 
     Args:
       time_step_spec: Observations may be any nest of numbers; rewards are scalars of any scale.
@@ -270,7 +270,7 @@ class KernelBanditAgent(EstimatorAgent):
         time_step_spec: TimeStep,
         action_spec: Any,
         *,
-        alpha: float = 0.2,
+        alpha: float = 0.35,
         max_points: int = 4096,
         observation_and_action_constraint_splitter: Any = None,
         name: str | None = None,

@@ -6,10 +6,10 @@ from scipy import linalg
 from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, rows_by_arm
 
 _SURPRISE = 0.3  # In stds of the kept rewards.
-_NOISES = (0.05, 1.0, 10.0)  # Relative to the variance of the signal.
+_NOISES = (0.08, 3.0)  # Relative to the variance of the signal.
+_SHARPNESS = 1.2  # Over the points' mean squared distance from their centre.
 _MOST_POINTS_PER_ARM, _LEAST_POINTS, _MOST_FEATURE_VALUES = 512, 1024, 200_000
 _RESCALE_GROWTH = 0.5
-_LS = 1.0
 _PRIOR_QUANTILES = (0.02, 0.98)  # The prior mean lies between them, so untried arms look fair.
 
 # One arm's kernel matrix, standardised rewards and weights.
@@ -122,7 +122,7 @@ class KernelEstimator(Estimator):
         std = self.rewards.std() if np.ptp(self.rewards) else 0.0
         self._update(
             units=np.array([np.quantile(self.rewards, _PRIOR_QUANTILES).mean(), std]),
-            sharpness=np.array([_LS * 0.5 / spread if spread > 1e-30 else 1], np.float32),
+            sharpness=np.array([_SHARPNESS / spread if spread > 1e-30 else 1], np.float32),
             center=self.parameters["center"] + shift,
             points=points - shift,
         )
