@@ -48,6 +48,7 @@ setup(
             "pytest",
             "pytest-mock",
             "pytest-xdist",
+            "vowpalwabbit",
         ],
     },
     entry_points={
