@@ -110,6 +110,8 @@ def _require(condition: tf.Tensor, fault: str) -> tf.Tensor:
         if not condition:
             raise UserError(message)
         return condition
+    if tf.__internal__.get_enclosing_xla_context():  # XLA ignores an assertion, with a warning.
+        return condition
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
         return tf.identity(condition)
 
