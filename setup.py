@@ -29,6 +29,7 @@ setup(
         "gymnasium>=1.1,<1.4",
         "lightgbm>=4.3",
         "matplotlib>=3.8",
+        "ml-dtypes<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
         "narwhals>=2",
         "scipy",
         "tensorboard",
@@ -38,7 +39,7 @@ setup(
     extras_require={
         "mujoco": ["mujoco", "imageio"],
         "games": ["open-spiel", "pettingzoo"],
-        "ray": ["ray>=2.61,<2.62"],  # harness/cluster.py relies on two private names.
+        "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
         "benchmarks": ["vowpalwabbit"],
         "test": [
             "hypothesis",
