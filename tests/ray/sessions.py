@@ -46,7 +46,7 @@ def started(folder, *words):
     try:
         yield process
         process.wait(400)
-        wait_until(lambda: not members(process.pid), 20)
+        wait_until(lambda: not members(process.pid), 50)  # Left alone, Ray's agents take a minute.
     finally:
         for pid in members(process.pid):
             with contextlib.suppress(ProcessLookupError):

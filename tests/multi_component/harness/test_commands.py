@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from multi_component.errors import UserError
 from multi_component.harness import commands, metrics
-from multi_component.harness.run_directory import RunDirectory
+from multi_component.harness.run_directory import FORMAT_VERSION, RunDirectory
 from multi_component.harness.settings import RunSettings
 from tests.multi_component.harness.counting import CountingExperiment
 
@@ -45,11 +45,8 @@ def test_periods_are_absolute_steps_and_the_run_directory_is_complete(tmp_path):
     ]  # fmt: skip
     assert CALLS == [("evaluate", 32), ("evaluate", 48), "close"]
     assert json.loads((tmp_path / "summary.json").read_text()) == summary
-    assert (summary["format_version"], summary["environment_steps"], summary["score"]) == (
-        1,
-        48,
-        48,
-    )
+    assert summary["format_version"] == FORMAT_VERSION
+    assert (summary["environment_steps"], summary["score"]) == (48, 48)
     assert sorted(int(p.name[5:]) for p in (tmp_path / "checkpoints").iterdir()) == [40, 48]
     assert (tmp_path / "policy" / "steps").read_text() == "48"
     assert "CountingExperiment.batch = 4" in (tmp_path / "config.gin").read_text()
@@ -160,8 +157,8 @@ def test_force_spares_a_folder_that_is_not_a_run(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format_version": 2, "facts": {}}')
-    with pytest.raises(UserError, match="format version 2"):
+    (tmp_path / "run.json").write_text('{"format_version": 99, "facts": {}}')
+    with pytest.raises(UserError, match="format version 99"):
         train(tmp_path, 8, resume=True)
 
 
