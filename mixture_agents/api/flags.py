@@ -1,5 +1,6 @@
 """The flags of a run as a checked record. It needs no TensorFlow, so a refusal is quick."""
 
+import csv
 import dataclasses
 import difflib
 import os
@@ -12,6 +13,7 @@ from multi_component.errors import UserError, check_count
 from multi_component.harness import config, settings
 from multi_component.harness.run_directory import RunDirectory
 
+IGNORED = "TableFormat.ignore"
 _FILES = ("data", "log", "items")
 _PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity")
 
@@ -29,6 +31,7 @@ class TrainFlags:
     problem: Mapping[str, str] = dataclasses.field(default_factory=dict)
     gin_file: tuple[str, ...] = ()
     gin_param: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
     steps: int | None = None
     seed: int | None = None
     seeds: tuple[int, ...] | None = None
@@ -55,7 +58,7 @@ class TrainFlags:
     def bindings(self) -> dict[str, Any]:
         """The flags that override gin settings, by gin key."""
         own = {"RunSettings.steps": self.steps, "RunSettings.seed": self.seed}
-        return problem_bindings(self.problem) | own
+        return problem_bindings(self.problem) | own | {IGNORED: list(self.ignore) or None}
 
     def by_seed(self) -> dict[str, "TrainFlags"]:
         """One run for each of `seeds`, by the name of its folder."""
@@ -86,7 +89,9 @@ class TrainFlags:
                 pass  # Refuses a directory that is taken, before any run starts.
             reader = run if self.resume and run.config.exists() else None
             if self.problem.keys() & _FILES:
-                preflight.check_columns(self.problem, reader, [*self.gin_file, *self.gin_param])
+                preflight.check_columns(
+                    self.problem, reader, [*self.gin_file, *self.gin_param], self.ignore
+                )
 
 
 def parse_problem(flags: Mapping[str, Any]) -> dict[str, str]:
@@ -160,6 +165,12 @@ def _gin_params(flag: str, value: Any) -> tuple[str, ...]:
     return tuple(lines)
 
 
+def _column_names(flag: str, value: Any) -> tuple[str, ...]:
+    """Each value is a line of a CSV, so a name with a comma goes in quotes."""
+    lines = csv.reader((_text(flag, line) for line in _listed(value)), skipinitialspace=True)
+    return tuple(name for names in lines for name in names if name)
+
+
 def _seeds(flag: str, value: Any) -> tuple[int, ...]:
     words = value.split(",") if isinstance(value, str) else list(map(str, _listed(value)))
     if not words or not all(word.strip().isdecimal() for word in words):
@@ -170,6 +181,7 @@ def _seeds(flag: str, value: Any) -> tuple[int, ...]:
 _PARSERS: dict[str, Any] = {
     "gin_file": lambda flag, value: tuple(_path(flag, name) for name in _listed(value)),
     "gin_param": _gin_params,
+    "ignore": _column_names,
     "steps": lambda flag, value: _count(flag, value, minimum=1),
     "seed": _count,
     "seeds": _seeds,

@@ -18,6 +18,7 @@ from mixture_agents.data.table_format import (
     LogColumns,
     MissingColumnError,
     TableFormat,
+    fold,
     no_such_column,
 )
 from multi_component.errors import UserError
@@ -41,7 +42,10 @@ class _Header:
 
 
 def check_columns(
-    problem: Mapping[str, str | None], run: RunDirectory | None, gin: Sequence[str]
+    problem: Mapping[str, str | None],
+    run: RunDirectory | None,
+    gin: Sequence[str],
+    ignored: Sequence[str] = (),
 ) -> None:
     """Checks the table or the log that `problem` names.
 
@@ -49,18 +53,25 @@ def check_columns(
       problem: The flags that were given, by name.
       run: The run that will read it, if there is one.
       gin: The gin files and parameters that were given.
+      ignored: The columns of `--ignore`.
     """
     if any(_may_name_columns(setting) for setting in gin):
         return
     names = {**(_stored_problem(run) if run else {}), **{k: v for k, v in problem.items() if v}}
     known = _stored_columns(run) if run else {}
+    for name in (name for name in known if fold(name) in map(fold, ignored)):
+        raise UserError(
+            f"The run has learnt from the column {name!r}: start a new one, with --force."
+        )
+    ignored = () if run else ignored
     if log := problem.get("log"):
         columns = LogColumns(*map(names.get, ("action", "reward", "propensity")))
         for header in _header(Path(log), [columns.action or ACTION, DECISION], known, True):
             columns.locate(header, or_usual=header.cells.offers is not None)
+            _require(header, ignored)
     elif (data := problem.get("data")) and (label := names.get("label")):
         for header in _header(Path(data), [label], known, False):
-            _require(header, [label])
+            _require(header, [label, *ignored])
 
 
 def check_contexts(path: Path, run: RunDirectory, gin: Sequence[str]) -> None:

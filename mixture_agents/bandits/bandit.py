@@ -1,6 +1,7 @@
 """The object that a program decides with, and teaches."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import secrets
@@ -31,7 +32,14 @@ from mixture_agents.bandits.settings import DECIDING, EVALUATING, BanditSettings
 from mixture_agents.data import frames
 from mixture_agents.data.memory import MemoryReader, MemorySource
 from mixture_agents.data.source import Source
-from mixture_agents.data.table_format import ACTION, DECIDED, REWARD, TableFormat
+from mixture_agents.data.table_format import (
+    ACTION,
+    DECIDED,
+    REWARD,
+    STAND_INS,
+    LogColumns,
+    TableFormat,
+)
 from multi_component.errors import UserError
 from multi_component.harness import config
 from multi_component.harness.run_directory import RunDirectory
@@ -161,7 +169,7 @@ class Bandit:
         kept = [index for index in range(len(frame.names)) if index not in stale]
         return frame.rebuild(dict(zip(DECIDED, added, strict=True)), kept)
 
-    def learn(self, log: Any) -> dict[str, int]:
+    def learn(self, log: Any, *, propensity: str | None = None) -> dict[str, int]:
         """Learns from decisions and their rewards, any number at a time.
 
         The whole log is checked first, so one that is refused changes nothing. A new action becomes
@@ -172,6 +180,8 @@ class Bandit:
           log: What `decide` takes, or the path of a file, with the columns `action`, `propensity`
             and `reward`. A row with no reward yet is skipped, and can be given again later. Each
             `decision_id` counts once. Rows in memory that have none count each time.
+          propensity: For a log that has no such column. "shares" takes each arm's share of its
+            rows, which assumes random assignment, as in an A/B test. "none" is for other history.
 
         Returns:
           The counts `rows_learnt`, `rows_without_reward`, `rows_already_learnt` and
@@ -191,7 +201,7 @@ class Bandit:
         with self._learning, self._opened(log) as source:
             if not source.rows and not source.is_file:
                 return dict.fromkeys(["rows_learnt", *intake.SKIPPED], 0)
-            rows = logged.read(source, self._settings.log_columns, self._learner.metadata)
+            rows = logged.read(source, self._log_columns(propensity), self._learner.metadata)
             arms = intake.arms_after(self._learner.arms, rows, retires=False)
             checked = self._rows.check(rows, arms)
             with self._changing():
@@ -200,11 +210,12 @@ class Bandit:
                 self._learn_a_turn()
         return {"rows_learnt": checked.intake.fresh, **checked.intake.skipped()}
 
-    def evaluate(self, log: Any) -> dict[str, Any]:
+    def evaluate(self, log: Any, *, propensity: str | None = None) -> dict[str, Any]:
         """Estimates what the bandit would have earned on a log that it has not learnt from.
 
         Args:
           log: As in `learn`.
+          propensity: As in `learn`, but "none" supports no estimate.
 
         Returns:
           What `mixture-eval --log` prints. `estimates[policy][estimator]` has a `value`, and `low`
@@ -226,7 +237,7 @@ class Bandit:
                 raise UserError("The log has no rows.")
             policy = export.live_policy(self._learner, self._rows.metadata, self._steps)
             seeds = deciding.Seeds(self._settings.key(EVALUATING))
-            return evaluation.evaluate(policy, source, self._settings.log_columns, seeds)
+            return evaluation.evaluate(policy, source, self._log_columns(propensity), seeds)
 
     def scores(self, contexts: Any = None) -> Any:
         """Predicts each arm's reward, by the most trusted sub-agent that models it.
@@ -316,6 +327,12 @@ class Bandit:
         table = reader.table(types)
         reader.check_still_text(types)
         return frame, reader, encoder.encode(table)
+
+    def _log_columns(self, propensity: str | None) -> LogColumns:
+        """A stand-in that the run's first log needed is not assumed of every later one."""
+        stored = self._settings.log_columns
+        usual = None if stored.propensity in STAND_INS else stored.propensity
+        return dataclasses.replace(stored, propensity=propensity or usual)
 
     def _opened(self, log: Any) -> contextlib.AbstractContextManager[Source]:
         settings, metadata = self._settings, self._learner.metadata

@@ -1,10 +1,6 @@
 """What a policy would have earned, estimated from the decisions that another one logged.
 
-Every argument has one entry for each logged row:
-
-  rewards: what the logged action earned.
-  propensities: the chance with which the logging policy played it.
-  probabilities: the chance with which the policy being judged would have played it.
+Every argument has one entry for each logged row, or is one number that stands for them all.
 
 The importance weight is `w = probability / propensity`. A 95% interval is the normal one after
 adding one more row: the least favourable plausible one for `low`, the most for `high`. Without
@@ -24,7 +20,19 @@ _Z = 1.959964
 
 
 class Estimate(NamedTuple):
-    """The mean reward per decision, and its 95% confidence interval."""
+    """The mean reward per decision, and its 95% confidence interval.
+
+    Attributes:
+      value: The estimate.
+      low: The interval's lower end.
+      high: Its upper end.
+
+    Example:
+      >>> from mixture_agents.bandits import estimators
+      >>> value, low, high = estimators.ips([1, 0], [0.5, 0.5], [1, 0])
+      >>> low < value < high
+      True
+    """
 
     value: float
     low: float
@@ -32,12 +40,46 @@ class Estimate(NamedTuple):
 
 
 def ips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -> Estimate:
-    """Inverse propensity scoring, `mean(w r)`. Unbiased."""
+    """Inverse propensity scoring, `mean(w r)`. Unbiased.
+
+    Args:
+      rewards: What each logged action earned.
+      propensities: The probability with which the logging policy played it.
+      probabilities: The probability with which the policy being judged would have played it.
+
+    Returns:
+      An `Estimate`.
+
+    Raises:
+      ValueError: The lengths differ, or a number is not finite or is out of its range.
+
+    Example:
+      >>> from mixture_agents.bandits import estimators
+      >>> estimators.ips([1, 0], [0.5, 0.5], [1, 0]).value
+      1.0
+    """
     return RunningSums().add(rewards, propensities, probabilities).ips()
 
 
 def snips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -> Estimate:
-    """Self-normalised IPS, `sum(w r) / sum(w)`. Its value is NaN if every weight is 0."""
+    """Self-normalised IPS, `sum(w r) / sum(w)`. It stays within the rewards' range.
+
+    Args:
+      rewards: What each logged action earned.
+      propensities: The probability with which the logging policy played it.
+      probabilities: The probability with which the policy being judged would have played it.
+
+    Returns:
+      An `Estimate`, whose value is NaN if every weight is 0.
+
+    Raises:
+      ValueError: The lengths differ, or a number is not finite or is out of its range.
+
+    Example:
+      >>> from mixture_agents.bandits import estimators
+      >>> estimators.snips([1, 0, 0], [0.25, 0.5, 0.5], [1, 1, 1]).value
+      0.5
+    """
     return RunningSums().add(rewards, propensities, probabilities).snips()
 
 
@@ -50,8 +92,23 @@ def doubly_robust(
 ) -> Estimate:
     """`mean(expected + w (r - predicted))`, with a model of the reward fitted on other rows.
 
-    `predicted` is the model's reward for the logged action, and `expected` its mean over the
-    actions of the policy being judged.
+    Args:
+      rewards: What each logged action earned.
+      propensities: The probability with which the logging policy played it.
+      probabilities: The probability with which the policy being judged would have played it.
+      predicted: The model's reward for the logged action.
+      expected: Its mean over the actions of the policy being judged.
+
+    Returns:
+      An `Estimate`.
+
+    Raises:
+      ValueError: The lengths differ, or a number is not finite or is out of its range.
+
+    Example:
+      >>> from mixture_agents.bandits import estimators
+      >>> estimators.doubly_robust([1, 0], 0.5, [1, 0], [0.75, 0.25], 0.75).value
+      1.0
     """
     return (
         RunningSums().add(rewards, propensities, probabilities, predicted, expected).doubly_robust()
@@ -59,12 +116,37 @@ def doubly_robust(
 
 
 def effective_rows(propensities: ArrayLike, probabilities: ArrayLike) -> float:
-    """The effective sample size, `sum(w)^2 / sum(w^2)`."""
+    """The effective sample size, `sum(w)^2 / sum(w^2)`.
+
+    Args:
+      propensities: The probability with which the logging policy played each action.
+      probabilities: The probability with which the policy being judged would have played it.
+
+    Returns:
+      The number of rows of equal weight that would tell as much.
+
+    Raises:
+      ValueError: The lengths differ, or a number is not finite or is out of its range.
+
+    Example:
+      >>> from mixture_agents.bandits import estimators
+      >>> estimators.effective_rows([0.5, 0.5], [1, 0])
+      1.0
+    """
     return RunningSums().add(0, propensities, probabilities).effective_rows
 
 
 class RunningSums:
-    """The sums behind every estimate, so that a log can be added a part at a time."""
+    """The sums behind every estimate, so that a log can be added a part at a time.
+
+    `Tally` is another name for this class.
+
+    Example:
+      >>> from mixture_agents.bandits import estimators
+      >>> sums = estimators.RunningSums().add([1], [0.5], [1]).add([0], [0.5], [0])
+      >>> sums.rows, sums.ips().value
+      (2, 1.0)
+    """
 
     def __init__(self) -> None:
         self._products = np.zeros((4, 4))  # Of 1, w, w r and the doubly robust term.
@@ -81,7 +163,7 @@ class RunningSums:
         predicted: ArrayLike = 0,
         expected: ArrayLike = 0,
     ) -> "RunningSums":
-        """Takes the arguments of `doubly_robust`; a single number stands for every row."""
+        """Adds rows, and returns itself. The arguments and errors are those of `doubly_robust`."""
         reward, logged, own, model, mean = _checked(
             rewards, propensities, probabilities, predicted, expected
         )
@@ -101,10 +183,12 @@ class RunningSums:
 
     @property
     def rows(self) -> int:
+        """The rows added so far."""
         return int(self._products[0, 0])
 
     @property
     def effective_rows(self) -> float:
+        """As the function of this name."""
         return float(self._products[0, 1] ** 2 / (self._products[1, 1] or 1))
 
     @property
@@ -115,11 +199,13 @@ class RunningSums:
         return Estimate(mean, mean - margin, mean + margin)
 
     def ips(self) -> Estimate:
+        """As the function of this name."""
         value, squares = self._mean(2, over=0)
         pushes = [weight * reward - value for weight, reward in self._unseen_rows()]
         return _interval(value, squares, pushes, self.rows)
 
     def snips(self) -> Estimate:
+        """As the function of this name."""
         if not self._products[0, 1]:
             return Estimate(math.nan, self.least_reward, self.greatest_reward)
         value, squares = self._mean(2, over=1)
@@ -127,6 +213,7 @@ class RunningSums:
         return _interval(value, squares, pushes, self._products[0, 1])
 
     def doubly_robust(self) -> Estimate:
+        """As the function of this name."""
         rows = itertools.product(self._unseen_rows(), self._predictions)
         pushes = [weight * (reward - predicted) for (weight, reward), predicted in rows]
         return _interval(*self._mean(3, over=0), pushes, self.rows)
@@ -155,7 +242,8 @@ class RunningSums:
         return rows
 
 
-Tally = RunningSums  # Its other public name.
+Tally = RunningSums
+__all__ = ["Estimate", "RunningSums", "Tally", "doubly_robust", "effective_rows", "ips", "snips"]
 
 
 def _interval(value: float, squares: float, pushes: list[float], total: float) -> Estimate:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.bandits import deciding, intake, logged
+from mixture_agents.bandits import deciding, intake, leakage, logged
 from mixture_agents.bandits.deciding import Proposals
 from mixture_agents.bandits.estimators import RunningSums
 from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.ledger import Ledger
 from mixture_agents.bandits.logged import Decisions, LoggedDecisions
 from mixture_agents.data.source import Source
-from mixture_agents.data.table_format import LogColumns
+from mixture_agents.data.table_format import NO_PROPENSITY, LogColumns
 from mixture_agents.mixture import routing
 from multi_component.errors import UserError
 
@@ -31,6 +31,11 @@ def evaluate(
     """The JSON of `mixture-eval --log`."""
     metadata = policy.metadata
     log = LoggedDecisions(logged.read(source, names, metadata), metadata.arms, metadata)
+    if log.log.stand_in == NO_PROPENSITY:
+        raise UserError(
+            f"Every estimate needs propensities, and {log.log.name} has none. If its arms were "
+            "assigned at random, give --propensity=shares; otherwise, log exploring decisions."
+        )
     found = intake.take_in(log, Ledger(metadata.ledger), metadata.magnitudes)
     if found.pending == source.rows:
         raise UserError(f"No row of {log.log.name} has a reward yet.")
@@ -45,6 +50,11 @@ def evaluate(
         unknown += int((used.arm < 0).sum())
         _add(sums, policy, used, (low, high), seeds)
     warnings = list(_warnings(sums, found.learnt, unknown))
+    if log.log.stand_in:
+        assumption = intake.ASSUMPTIONS[log.log.stand_in].format(log.log.name)
+        warnings.append(assumption.replace("Warning: the", "The"))
+    used_columns = policy.encoder.encoding.by_column
+    warnings += [text for name, text in leakage.warnings(log.sample()) if used_columns.get(name)]
     if found.wild:
         warnings.append(f"{intake.describe_wild(found, log.log)}, and sway the estimates.")
     return {

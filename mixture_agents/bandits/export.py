@@ -85,6 +85,10 @@ def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: in
 
 def read(directory: Path) -> BanditPolicy:
     """An export, with the metadata of its run as it was when it was written."""
+    return storage.read_whole(directory, _read)
+
+
+def _read(directory: Path) -> BanditPolicy:
     if not (directory / _METADATA).is_file():
         raise UserError(f"{directory} is not the policy of a run on a table or a log.")
     stored = storage.read_json(directory / _METADATA)

@@ -12,8 +12,16 @@ from mixture_agents.bandits.learner import shortened
 from mixture_agents.bandits.ledger import Ledger, Survey
 from mixture_agents.bandits.logged import LoggedDecisions
 from mixture_agents.data.log import Log
+from mixture_agents.data.table_format import NO_PROPENSITY, SHARES
 
 SKIPPED = ("rows_without_reward", "rows_already_learnt", "rows_with_wild_reward")
+ASSUMPTIONS = {
+    SHARES: "Warning: the propensities of {} are taken to be each arm's share of its rows. That "
+    "assumes that arms were assigned at random, with the same odds for every row.",
+    NO_PROPENSITY: "Warning: {} is learnt without propensities. If its actions were chosen by "
+    "anything that the columns do not show, the models take that for the arms' own effect, and "
+    "they know nothing of an arm where it was never tried. Explore before you trust them.",
+}
 _REWARDS_KEPT = 50_000
 _OUTLYING_SHARE = 0.001
 _WILD_SHOWN = 5
@@ -113,6 +121,8 @@ def describe(
     ]:
         if count:
             log_line(f"  skipped: {count:,} rows {reason}")
+    if log.stand_in:
+        log_line(ASSUMPTIONS[log.stand_in].format(log.name))
     if intake.wild:
         log_line(f"Warning: {describe_wild(intake, log)}, and are not learnt from.")
     for name, reason in log.unused.items():

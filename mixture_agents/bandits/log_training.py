@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits import intake, transfer, wild_rewards, window
+from mixture_agents.bandits import intake, leakage, transfer, wild_rewards, window
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.intake import Intake
 from mixture_agents.bandits.keys import Keys
@@ -20,6 +20,7 @@ from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.window import Window
 from mixture_agents.data.columns import Table
 from mixture_agents.data.log import Log
+from mixture_agents.data.table_format import NO_PROPENSITY
 from mixture_agents.mixture.policy import UNNAMED
 from multi_component.harness.stepper import Stepper
 
@@ -56,6 +57,9 @@ class LogTrainer:
         self._means: RunningMeans | None = None
         self._parts: Iterator[tuple[EncodedDecisions, Keys]] = iter(())
         self._loaded: Keys | None = None
+        self._name, self._has_propensities = "", True
+        self._suspects: set[str] = set()
+        self._examined: tuple[int, int] = (0, 0)
 
     @property
     def means(self) -> RunningMeans:
@@ -98,7 +102,9 @@ class LogTrainer:
                 learner.log(f"Warning: {rows:,} rows of {name} were not reached; give it again.")
         if found.fresh and not checked.is_resumed:
             self._adapt_encoding(checked)
+        self._warn_of_outcomes(checked)
         self.ledger.begin(found.survey)
+        self._has_propensities = log.stand_in != NO_PROPENSITY
         self._name, self._loaded, self._parts = str(log.name), None, self._fresh_parts(checked)
         self._set_left(found.fresh)
 
@@ -115,6 +121,21 @@ class LogTrainer:
             self.ledger.add(self._loaded.take(slice(taken)))
             self._loaded = self._loaded.take(slice(taken, None))
             self._set_left(self.left - taken)
+
+    def _warn_of_outcomes(self, checked: CheckedLog) -> None:
+        """Rows in memory are examined only if they are more than any before, or bring a column."""
+        learner, log = self.learner, checked.decisions.log
+        size = log.source.rows, len(learner.encoder.encoding.columns)
+        is_new = log.source.is_file or size[0] > self._examined[0] or size[1] > self._examined[1]
+        if checked.intake.fresh and is_new:
+            self._examined = max(size[0], self._examined[0]), size[1]
+            rows = checked.decisions.sample()
+            if log.stand_in == NO_PROPENSITY:  # Its actions may well depend on its columns.
+                rows = dataclasses.replace(rows, propensity=np.ones(len(rows.arm)))
+            for name, text in leakage.warnings(rows):
+                if log.source.is_file or name not in self._suspects:
+                    learner.log(f"Warning: {text}")
+                self._suspects.add(name)
 
     def _set_left(self, rows: int) -> None:
         self.left = rows
@@ -198,6 +219,7 @@ class LogTrainer:
             rows.reward,
             (rows.reward - low) / (high - low),
             rows.propensity,
+            (1 / rows.propensity) * self._has_propensities,
             np.where(is_named, rows.agent, UNNAMED),
         )
 

@@ -74,6 +74,12 @@ class LoggedDecisions:
     def __iter__(self) -> Iterator[tuple[Decisions, Keys]]:
         return self.map(lambda *chunk: chunk)
 
+    def sample(self) -> Decisions:
+        """An even spread of the rows that have a reward and an arm that the run knows."""
+        is_file = self.log.source.is_file
+        rows, _ = self._resolve(self.log.read_sample()) if is_file else self._in_memory[0]
+        return rows.take(np.flatnonzero(~np.isnan(rows.reward) & (rows.arm >= 0)))
+
     @functools.cached_property
     def _in_memory(self) -> list[tuple[Decisions, Keys]]:
         return list(self.log.map(self._resolve, 1))
@@ -88,7 +94,9 @@ class LoggedDecisions:
             unlisted &= ~legal[np.arange(rows), arm]
             chunk.refuse_action(unlisted, "{!r} is not an available action".format)
         decision = [*comparable(chunk.contexts.by_name(), self._keyed, rows), arm]
-        keys = Keys.of(chunk.places, decision, chunk.reward, chunk.propensity, chunk.ids)
+        # A share changes as the file grows, and so must not identify a row.
+        propensity = np.ones(rows) if self.log.stand_in else chunk.propensity
+        keys = Keys.of(chunk.places, decision, chunk.reward, propensity, chunk.ids)
         return Decisions(
             chunk.contexts, arm, chunk.reward, chunk.propensity, legal, chunk.agent
         ), keys

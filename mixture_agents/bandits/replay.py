@@ -23,7 +23,10 @@ _STEPS_PER_BATCH_ROW = 16
 
 
 class EncodedDecisions(NamedTuple):
-    """N rows. `reward` is in the user's units, and `target` in the sub-agents'."""
+    """N rows. `reward` is in the user's units, and `target` in the sub-agents'.
+
+    `importance` is `1 / propensity`, or 0 where the propensity is only a stand-in.
+    """
 
     features: Any
     legal: Any
@@ -31,6 +34,7 @@ class EncodedDecisions(NamedTuple):
     reward: Any
     target: Any
     propensity: Any
+    importance: Any
     agent: Any
 
 
@@ -47,7 +51,7 @@ class Replay:
         self._rows = EncodedDecisions(
             _variable(tf.float32, None),
             _variable(tf.bool, len(model.arms.names)),
-            *map(_variable, (tf.int32, tf.float64, tf.float32, tf.float32, tf.int32)),
+            *map(_variable, (tf.int32, tf.float64, tf.float32, tf.float32, tf.float64, tf.int32)),
         )
         self._span, self._seed = (tf.Variable([0, 0], trainable=False) for _ in range(2))
         trainer = model.trainer(Component(1, Consume(), catch_up=False))
@@ -91,7 +95,7 @@ class Replay:
         shares = tf.unstack(mixture * tf.cast(size, tf.float32))
         self._means.add(tf.reduce_sum(batch.reward), shares, size)
         backing = tf.reduce_sum(tf.where(proposed, mixture, 0.0), axis=1)
-        weight = tf.cast(backing, tf.float64) / tf.cast(batch.propensity, tf.float64)
+        weight = tf.cast(backing, tf.float64) * batch.importance
         total = tf.reduce_sum(weight * batch.reward)
         self._means.recent.add("estimated_reward", total, tf.reduce_sum(weight))
 

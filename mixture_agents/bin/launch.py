@@ -27,7 +27,7 @@ _PROBLEM_HELP = {
     "log": "Logged decisions: CSV, Parquet, JSON Lines, or Vowpal Wabbit's text or DSJSON.",
     "action": "The log's column of actions. Default: action.",
     "reward": "The log's column of rewards. Default: reward.",
-    "propensity": "The log's column of the action's probability. Default: propensity.",
+    "propensity": "The log's column of propensities (default: propensity), or shares, or none.",
     "items": "A table of the arms' own features, one row for each.",
 }
 TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "items")

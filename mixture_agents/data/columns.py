@@ -30,8 +30,8 @@ class Column:
 
     @classmethod
     def of_texts(cls, name: str, texts: Sequence[str], kind: str = CATEGORY) -> "Column":
-        seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(text, len(seen)) for text in texts], np.int32)
+        seen = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        codes = np.fromiter(map(seen.__getitem__, texts), np.int32, len(texts))
         return cls(name, kind, np.array(list(seen), object), codes)
 
     @property

@@ -1,5 +1,6 @@
 """A log: contexts, each with the action that was played, its propensity and its reward."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -21,6 +22,7 @@ from mixture_agents.data.table_format import (
     REWARD,
     VERSION,
     LogColumns,
+    arm_key,
     too_many_arms,
 )
 from multi_component.errors import UserError
@@ -68,6 +70,7 @@ class Log:
 
     Attributes:
       sample: The contexts of an even spread of the rows, with any columns that are new.
+      stand_in: One of `STAND_INS`, if the log has no propensities. Each is then its arm's share.
       unused: For each new column that cannot be read, the reason.
     """
 
@@ -84,6 +87,8 @@ class Log:
         self._at = names.locate(reader, or_usual=source.offers is not None or not source.is_file)
         if not source.rows and source.is_file:
             raise UserError(f"{self.name} has no rows.")
+        self.stand_in = None if PROPENSITY in self._at else names.propensity
+        self._shares = self._count_shares() if self.stand_in else {}
         taken = {*self._at.values(), *map(reader.optional, _NEVER_FEATURES)}
         if known is None and source.is_file:
             reader.check_options()
@@ -108,9 +113,16 @@ class Log:
         """The function's result for each chunk, in order. `width` is as in `Source.map`."""
         return self.source.map(lambda reader, start: function(self._read(reader, start)), width)
 
+    def read_sample(self) -> LogChunk:
+        return self._read(self.source.sample, 0)
+
     def _read(self, reader: Reader, start: int) -> LogChunk:
-        reward, propensity = self._outcomes(reader)
-        action = reader.text(self._at[ACTION])
+        reward, action = self._rewards(reader), reader.text(self._at[ACTION])
+        if self.stand_in:
+            keys = (arm_key(text, self.form.match_case) for text in action.distinct)
+            propensity = np.array([self._shares.get(key, np.nan) for key in keys])[action.codes]
+        else:
+            propensity = self._propensities(reader, reward)
         refuse_action = functools.partial(reader.refuse, self._at[ACTION])
         refuse_action(
             ~np.isnan(reward) & ~action.filled, lambda _: "there is a reward but no action"
@@ -135,19 +147,39 @@ class Log:
             raise too_many_arms(self.name)
         return [self.aliases.get(text, text) for text in texts]
 
-    def _outcomes(self, reader: Reader) -> tuple[np.ndarray, np.ndarray]:
-        at_reward, at_propensity = self._at[REWARD], self._at[PROPENSITY]
-        reward, propensity = reader.numbers([at_reward, at_propensity])
+    def _count_shares(self) -> dict[str, float]:
+        """Each arm's share of the rows that have an action, by what its spellings share."""
+        self.played()  # Refuses a column of ids before they are counted.
+        counts: dict[str, int] = collections.Counter()
+        for action in self.source.map(lambda reader, _: reader.text(self._at[ACTION]), 1):
+            rows = np.bincount(np.asarray(action.codes), minlength=len(action.distinct))
+            for text, count in zip(action.distinct, rows.tolist(), strict=True):
+                counts[arm_key(text, self.form.match_case)] += count * bool(text)
+        total = sum(counts.values())
+        return {key: count / total for key, count in counts.items() if count}
+
+    def _rewards(self, reader: Reader) -> np.ndarray:
+        index = self._at[REWARD]
+        [reward] = reader.numbers([index])
         if np.isinf(reward).any():  # A click may be logged as true or false.
-            words = reader.text(at_reward)
+            words = reader.text(index)
             lowered = np.array([word.lower() for word in words.distinct], object)
             for word, value in (("false", 0), ("true", 1)):
                 reward = np.where((lowered == word)[words.codes], value, reward)
-        for index, values in ((at_reward, reward), (at_propensity, propensity)):
-            fault = functools.partial(reader.number_fault, reader.names[index], may_be_text=False)
-            reader.refuse(index, np.isinf(values), fault)
+        _refuse_non_numbers(reader, index, reward)
+        return reward
+
+    def _propensities(self, reader: Reader, reward: np.ndarray) -> np.ndarray:
+        index = self._at[PROPENSITY]
+        [propensity] = reader.numbers([index])
+        _refuse_non_numbers(reader, index, propensity)
         outside = (propensity.astype(np.float32) <= 0) | (propensity > 1)
-        reader.refuse(at_propensity, outside, "the propensity {} is outside (0, 1]".format)
+        reader.refuse(index, outside, "the propensity {} is outside (0, 1]".format)
         lacking = np.isnan(propensity) & ~np.isnan(reward)
-        reader.refuse(at_propensity, lacking, lambda _: "there is a reward but no propensity")
-        return reward, propensity
+        reader.refuse(index, lacking, lambda _: "there is a reward but no propensity")
+        return propensity
+
+
+def _refuse_non_numbers(reader: Reader, index: int, values: np.ndarray) -> None:
+    fault = functools.partial(reader.number_fault, reader.names[index], may_be_text=False)
+    reader.refuse(index, np.isinf(values), fault)

@@ -15,7 +15,7 @@ from mixture_agents.data.table_format import AVAILABLE_SEPARATOR, TableFormat
 from mixture_agents.data.vowpal.offers import Offer
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
-_SAMPLE_ROWS = 32_768
+_SAMPLE_ROWS = 65_536
 
 Result = TypeVar("Result")
 

@@ -19,6 +19,7 @@ MAX_LINE_BYTES = 2_000_000
 ACTION, REWARD, PROPENSITY = "action", "reward", "propensity"
 AGENT, DECISION, VERSION = "mixture_agent_id", "decision_id", "policy_version"
 DECIDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
+SHARES, NO_PROPENSITY = STAND_INS = ("shares", "none")  # For a log that has no propensities.
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
 
@@ -101,21 +102,33 @@ class LogColumns:
     propensity: str | None = None
 
     def locate(self, header: Header, or_usual: bool) -> dict[str, int]:
-        """The position of each. With `or_usual`, or in our own decisions, the usual names serve."""
-        or_usual, positions = or_usual or bool(header.find(DECISION)), {}
+        """The position of each. With `or_usual`, or in our own decisions, the usual names serve.
+
+        The propensity has none if it is one of `STAND_INS`, and the log has no such column.
+        """
+        or_usual = or_usual or bool(header.find(DECISION))
+        positions: dict[str, int] = {}
         for role, given in vars(self).items():
-            name = given or role
-            found = header.find(name) or (header.find(role) if or_usual else [])
-            if not found:
-                hint = f" Name the column of each {role} with --{role}."
+            name, stands_in = given or role, role == PROPENSITY and given in STAND_INS
+            found = header.find(name) or (header.find(role) if or_usual or stands_in else [])
+            if not found and not stands_in:
                 error = no_such_column(header.source, name, header.names)
-                raise MissingColumnError(f"{error}{hint * isinstance(header.source, os.PathLike)}")
+                is_file = isinstance(header.source, os.PathLike)
+                raise MissingColumnError(f"{error}{_column_remedy(role, is_file)}")
             if found[1:]:
                 raise UserError(f"{header.source} has {len(found)} columns named {name!r}.")
-            positions[role] = found[0]
+            positions.update(zip([role], found, strict=False))
         if len(set(positions.values())) < len(positions):
             raise UserError("--action, --reward and --propensity must be different columns.")
         return positions
+
+
+def _column_remedy(role: str, is_file: bool) -> str:
+    naming = f" Name the column of each {role} with --{role}." * is_file
+    shares, none = (f"--propensity={w}" if is_file else f"propensity={w!r}" for w in STAND_INS)
+    if role != PROPENSITY:
+        return naming
+    return f"{naming} If there is none, give {shares} for an A/B test, or {none} for other history."
 
 
 def option(binding: str) -> str:

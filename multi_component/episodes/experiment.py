@@ -23,6 +23,7 @@ from multi_component.episodes import assembly, serving
 from multi_component.episodes.collector import Collector
 from multi_component.episodes.evaluation import Evaluator, score_until_interrupted
 from multi_component.errors import UserError, check_count
+from multi_component.harness import storage
 from multi_component.harness.experiment import Curves, Experiment, Setup
 from multi_component.harness.stepper import Stepper
 from multi_component.trainer import MultiComponentAgentTrainer
@@ -223,7 +224,7 @@ class EpisodicExperiment(Experiment):
         with contextlib.ExitStack() as stack:
             size = episodes or _EVALUATION_BATCH
             environment = _open_for_evaluation(setup, settings, curriculum, size, stack)
-            model = tf.saved_model.load(str(policy))
+            model = storage.read_whole(policy, lambda folder: tf.saved_model.load(str(folder)))
             evaluator = Evaluator(environment, model, setup.seed, settings.eval_max_episode_steps)
             if episodes is None:
                 setup.log("Playing until Ctrl-C; --episodes=N plays a set number.")

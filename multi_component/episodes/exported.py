@@ -11,6 +11,7 @@ from tf_agents.specs import tensor_spec
 
 from multi_component.episodes import serving
 from multi_component.errors import UserError, cause
+from multi_component.harness import storage
 from multi_component.harness.export import keywords
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.policies.observations import MASK_KEYS
@@ -88,7 +89,7 @@ class ExportedPolicy:
 
 
 def load(run: RunDirectory) -> ExportedPolicy:
-    return ExportedPolicy(run.exported())
+    return storage.read_whole(run.exported(), ExportedPolicy)
 
 
 def _read(directory: Path) -> tuple[Any, dict[str, Any]]:

@@ -5,15 +5,17 @@ import ctypes
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from multi_component.errors import UserError
 
 PARTIAL = ".{}.partial"
 REPLACED = ".{}.replaced"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # These are arguments of Linux's renameat2.
+
+Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -36,6 +38,28 @@ def committing(target: Path) -> Iterator[Path]:
         remove(replaced)
     finally:
         remove(partial)
+
+
+def read_whole(folder: Path, read: Callable[[Path], Result]) -> Result:
+    """`read(folder)`, of one version: if `committing` replaces it meanwhile, it is read again."""
+    while True:
+        before = _identity(folder)
+        try:
+            result = read(folder)
+        except Exception:  # Parts of two versions fail in any way, which is then no fault.
+            if _identity(folder) == before:
+                raise
+        else:
+            if _identity(folder) == before:
+                return result
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    """A new folder may get a deleted one's inode, but not its time."""
+    with contextlib.suppress(FileNotFoundError):
+        status = folder.stat()
+        return status.st_ino, status.st_ctime_ns
+    return None
 
 
 def recover(target: Path) -> None:

@@ -57,7 +57,7 @@ def folders(export_root: Path, roster: Roster) -> list[Path]:
 
 def load_bots(export_root: Path, roster: Roster) -> list[Bot]:
     """Loads a bot for each behaviour."""
-    return [load_bot(folder) for folder in folders(export_root, roster)]
+    return storage.read_whole(export_root, lambda root: list(map(load_bot, folders(root, roster))))
 
 
 def load_bot(folder: Path) -> Bot:
