@@ -28,7 +28,7 @@ _WITHOUT_DOCSTRING = {
 def public_names() -> Iterator[tuple[str, str, Any]]:
     """Each module, name and object. The object is None for a name that has no docstring of ours."""
     for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__, key=lambda n: (_FIRST + (n,)).index(n)):
+        for name in sorted(module.__all__, key=lambda n: (*_FIRST, n).index(n)):
             yield (
                 module.__name__,
                 name,
