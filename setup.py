@@ -31,6 +31,7 @@ setup(
         "matplotlib>=3.8",
         "ml-dtypes<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
         "narwhals>=2",
+        "python-calamine>=0.11",
         "scipy",
         "tensorboard",
         "threadpoolctl>=3",
@@ -49,6 +50,7 @@ setup(
             "pytest",
             "pytest-mock",
             "pytest-xdist",
+            "xlsxwriter",
             "vowpalwabbit",
         ],
     },

@@ -1,43 +1,119 @@
-"""Finds a CSV's header and separator among its first lines, past any titles."""
+"""Finds a table's header, and a CSV's separator, among its first lines and past any titles."""
 
-import contextlib
+import collections
 import csv
+import dataclasses
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from mixture_agents.data.table_format import FORMULA, fold, no_such_column
+from mixture_agents.data.table_format import FORMULA, MAX_LINE_BYTES, fold, no_such_column
 from multi_component.errors import UserError
 
+WITHIN_LINES = 50
 _SEPARATORS = ",;\t|"
 
 
-def find_header(path: Path, lines: list[str], anchors: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The number of rows before the header, its separator and its names.
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """The cells of `lines[start:stop]`, tidied as names are. A sheet's row is one line."""
 
-    It is the first of the fullest rows. The first cell does not count: an index has no name.
-    """
+    start: int
+    stop: int
+    separator: str
+    names: list[str]
+
+    @classmethod
+    def of(cls, start: int, stop: int, separator: str, cells: Iterable[str]) -> "Row":
+        return cls(start, stop, separator, list(map(as_name, cells)))
+
+    @property
+    def fullness(self) -> int:
+        """The first cell does not count: an index has no name."""
+        return sum(map(bool, self.names[1:]))
+
+
+def as_name(cell: str) -> str:
+    name = " ".join(filter(None, map(str.strip, cell.split("\n"))))
+    return re.sub(f"^'({FORMULA})", r"\1", name) if name[:1] == "'" else name
+
+
+def csv_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def in_text(path: Path, lines: list[str], anchors: Sequence[str]) -> tuple[Row, list[str]]:
+    """As `among`, for a CSV's first lines."""
     splits = [
-        (index, separator, names)
+        list(itertools.takewhile(lambda row: row.start < WITHIN_LINES, _split(lines, separator)))
         for separator in _SEPARATORS
-        for index, names in enumerate(_rows(lines, separator))
-        if any(names)
     ]
-    if not splits:
-        raise UserError(f"{path} is empty.")
+    later = (row for separator in _SEPARATORS for row in _split(lines, separator))
+    if not anchors:  # A cell with a list such as a|b|c must not decide.
+        splits = [max(splits, key=_regularity)]
+    return among(path, list(itertools.chain(*splits)), later, anchors)
+
+
+def among(
+    path: Path, first: list[Row], later: Iterable[Row], anchors: Sequence[str]
+) -> tuple[Row, list[str]]:
+    """The first of the fullest rows that name an anchor, and a warning of any row above it.
+
+    `later` rows only serve to say that the header comes too late.
+    """
     wanted = set(map(fold, anchors))
-    headers = [split for split in splits if wanted & set(map(fold, split[2]))]
-    widest = max(headers or splits, key=lambda split: (sum(map(bool, split[2][1:])), -split[0]))
-    if anchors and not headers:
-        raise no_such_column(path, anchors[0], widest[2])
-    return widest
+
+    def is_header(row: Row) -> bool:
+        return not wanted.isdisjoint(map(fold, row.names)) if wanted else any(row.names)
+
+    def fullest(rows: list[Row]) -> Row:
+        return max(rows, key=lambda row: (row.fullness, -row.start))
+
+    if headers := list(filter(is_header, first)):
+        return fullest(headers), _rows_above(path, fullest(headers), first)
+    filled = [row for row in first if any(row.names)]
+    least = fullest(filled).fullness if filled else 0
+    for row in (row for row in later if row.fullness >= least and is_header(row)):
+        raise UserError(
+            f"{path}, line {row.start + 1}: the header must be within the first {WITHIN_LINES} "
+            "lines. Delete those above it."
+        )
+    if not filled:
+        raise UserError(f"{path} is empty, at least in its first {WITHIN_LINES} lines.")
+    raise no_such_column(path, anchors[0], fullest(filled).names)
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[list[str]]:
-    with contextlib.suppress(csv.Error):  # A cell too long for `csv` comes after any header.
-        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-            yield [_unescaped(re.sub(r"\s*\n\s*", " ", cell.strip())) for cell in cells]
+def _split(lines: list[str], separator: str) -> Iterator[Row]:
+    """A title may have any quotes, so only a well-formed row goes on over several lines."""
+    start = 0
+    while start < len(lines):
+        rows = csv_rows(itertools.islice(lines, start, None), separator, strict=True)
+        try:
+            cells, stop = next(rows), start + rows.line_num  # type: ignore[attr-defined]
+        except csv.Error:
+            cells, stop = next(csv_rows(lines[start : start + 1], separator)), start + 1
+        yield Row.of(start, stop, separator, cells)
+        start = stop
 
 
-def _unescaped(name: str) -> str:
-    return re.sub(f"^'({FORMULA})", r"\1", name)
+def _regularity(rows: list[Row]) -> tuple[int, int]:
+    """How many rows a separator cuts into the same number of cells, and that number."""
+    widths = collections.Counter(len(row.names) for row in rows if any(row.names))
+    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
+
+
+def _rows_above(path: Path, header: Row, rows: list[Row]) -> list[str]:
+    above = [
+        row.start + 1
+        for row in rows
+        if row.start < header.start
+        and row.separator == header.separator
+        and 2 * row.fullness > header.fullness
+    ]
+    return [
+        f"{path}: the header is taken to be line {header.start + 1}, so line {line} and any "
+        "others above it are not read."
+        for line in above[:1]
+    ]

@@ -34,6 +34,7 @@ def read_file(path: Path, action: str | None, form: TableFormat, texts: Collecti
 
     `texts` names the features that are known to be categories.
     """
+    form = dataclasses.replace(form, sheet=form.items_sheet or form.sheet)
     cells = table_file.load(path, [], form)
     with contextlib.closing(cells.database):
         return read(FileReader(path, cells, form), [action or ACTION, ACTION], texts)

@@ -3,44 +3,19 @@
 import collections
 import csv
 import dataclasses
-import gzip
 import json
-import re
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from mixture_agents.data import table_format
-from mixture_agents.data.table_format import MAX_COLUMNS, MAX_LINE_BYTES, TableFormat, fold
+from mixture_agents.data.table_format import MAX_COLUMNS, TableFormat, fold
+from mixture_agents.data.text_file import at, lines
 from multi_component.errors import UserError
 
 # Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.
 Record = dict[str, Any]
 NESTING = "^"
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
-
-
-def at(path: Path, line: int, fault: str) -> UserError:
-    return UserError(f"{path}, line {line}: {fault}.")
-
-
-def lines(path: Path, form: TableFormat) -> Iterator[tuple[int, str]]:
-    """Each line's number and text, with its newline."""
-    number = 0
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=form.encoding, errors="surrogateescape") as file:
-        try:
-            while line := file.readline(MAX_LINE_BYTES + 1):
-                number += 1
-                if len(line) > MAX_LINE_BYTES:
-                    raise at(path, number, f"it is longer than the limit, {MAX_LINE_BYTES:,} bytes")
-                if ("\0" in line or not line.isascii()) and _UNDECODED.search(line):
-                    remedy = table_format.encoding_remedy().rstrip(".")
-                    raise at(path, number, f"it is not text in the expected encoding.{remedy}")
-                yield number, line.lstrip("\ufeff")
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise at(path, number + 1, f"the gzip is cut off or damaged ({error})") from error
 
 
 def objects(path: Path, form: TableFormat) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -107,6 +82,7 @@ def spool(
     """Writes the records as CSV rows, which grow longer as new columns appear."""
     layout, ignored = Layout(), set(map(fold, form.ignore))
     positions: dict[str, int] = {}
+    room = MAX_COLUMNS
     with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
         for number, record in records:
@@ -115,7 +91,7 @@ def spool(
                 if name not in positions:
                     if ignored & {fold(name), *map(fold, name.split(NESTING))}:
                         continue
-                    if len(positions) == MAX_COLUMNS:
+                    if (room := room - (fold(name) not in table_format.BOOKKEEPING)) < 0:
                         raise _too_wide(path, number, name)
                     positions[name] = len(positions)
                     row.append(None)

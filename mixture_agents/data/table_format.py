@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ DECIDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
 SHARES, NO_PROPENSITY = STAND_INS = ("shares", "none")  # For a log that has no propensities.
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
+BOOKKEEPING = (*DECIDED, REWARD, AVAILABLE)
 
 # Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
 FORMULA = "'*[-=+@]"
@@ -41,7 +43,9 @@ class TableFormat:
       ignore: Columns to leave out.
       match_case: Whether `a` and `A` differ. By default they do not in features, and labels
         that differ only so are refused.
-      encoding: "utf-8", "utf-16" or "latin-1".
+      encoding: Of text files: any that Python knows, such as "cp1252" or "utf-16".
+      sheet: The name of the sheet to read, in a workbook that has several.
+      items_sheet: Likewise for the table of items, if it differs.
     """
 
     missing: Sequence[str] = ()
@@ -52,6 +56,8 @@ class TableFormat:
     ignore: Sequence[str] = ()
     match_case: bool | None = None
     encoding: str = "utf-8"
+    sheet: str | None = None
+    items_sheet: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("missing", "categories", "ignore"):
@@ -61,12 +67,21 @@ class TableFormat:
         for name, allowed in {
             "decimal_separator": (".", ","),
             "date_order": (None, "dmy", "mdy"),
-            "encoding": ("utf-8", "utf-16", "latin-1"),
         }.items():
             if getattr(self, name) not in allowed:
                 raise UserError(f"TableFormat.{name} must be one of {allowed}.")
         if self.thousands_separator == self.decimal_separator:
             raise UserError("TableFormat's decimal and thousands separators must differ.")
+        for name in ("sheet", "items_sheet"):
+            if not isinstance(getattr(self, name), str | None):
+                raise UserError(f"TableFormat.{name} must be a sheet's name, in quotes.")
+        try:
+            "".encode(self.encoding)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(
+                "TableFormat.encoding must be a text encoding that Python knows, such as 'utf-8', "
+                f"'cp1252' or 'utf-16'; got {self.encoding!r}."
+            ) from error
 
     @classmethod
     def plain(cls) -> "TableFormat":
@@ -144,10 +159,6 @@ def if_text(name: str) -> str:
     return f"{option(f'categories={[name]}')} if the column is text"
 
 
-def encoding_remedy() -> str:
-    return " Save it as UTF-8, or give " + option("encoding='latin-1'") + " or 'utf-16'."
-
-
 def no_such_column(source: object, name: str, names: Sequence[str]) -> MissingColumnError:
     shown = ", ".join(repr(each[:40]) for each in names[:30]) + (", ..." if names[30:] else "")
     return MissingColumnError(f"{source} has no column {name!r}; it has {shown or 'none'}.")
@@ -165,8 +176,18 @@ def split_list(cell: str) -> list[str]:
     return [name for name in map(str.strip, cell.split(AVAILABLE_SEPARATOR)) if name]
 
 
+def composed(text: str) -> str:
+    """The one Unicode form in which text is compared: an accent is a part of its letter."""
+    return unicodedata.normalize("NFC", text)
+
+
 def fold(name: str) -> str:
-    return name.strip().casefold()
+    return composed(name.strip()).casefold()
+
+
+def is_index(name: str) -> bool:
+    """Whether a column has no name, or the one that pandas gives to an index that it saves."""
+    return re.fullmatch(r"|__index_level_\d+__|Unnamed: \d+", name) is not None
 
 
 def without_point(text: str) -> str:
@@ -176,7 +197,7 @@ def without_point(text: str) -> str:
 
 def arm_key(text: str, match_case: bool | None = None) -> str:
     """What the spellings of one label or action have in common."""
-    text = without_point(text)
+    text = composed(without_point(text))
     return text if match_case else re.sub(r"^0+(\d+)$", r"\1", fold(text))
 
 

@@ -3,7 +3,7 @@ import gzip
 import duckdb
 import pytest
 
-from mixture_agents.data import table_file
+from mixture_agents.data import store, table_file
 from mixture_agents.data.columns import ColumnType
 from mixture_agents.data.table import arms_of, classes_of, read_table
 from mixture_agents.data.table_format import TableFormat
@@ -95,7 +95,7 @@ def test_gzip_parquet_and_a_name_that_looks_like_a_pattern(read, tmp_path):
         ("a,label\n1,x\n1e300,y\n", "'1e300' is not finite"),
         ("a,label\n01/02/2024,x\n03/04/2024,y\n", "day or the month first.*date_order"),
         ("a,label\n2024-01-01,x\n2024-01-02,y\nsoon,x\n", "row 3: 'soon' is not a date"),
-        (b"a,label\n\xe9,x\n", "line 2.*encoding='latin-1'"),
+        (b"a,label\n\xe9,x\n", "line 2.*encoding='cp1252'"),
         (CLEAN.encode("utf-16"), "expected encoding"),
         (",".join(map(str, range(1001))) + ",label\n", "the limit is 1,000"),
     ],
@@ -115,9 +115,9 @@ def test_a_cut_off_gzip_is_refused(read):
 
 def test_too_many_cells_are_refused_and_empty_rows_do_not_count(read, monkeypatch):
     spaced = CLEAN.replace("\n", "\n,,,\n")
-    monkeypatch.setattr(table_file, "MAX_CELLS", 12)
+    monkeypatch.setattr(store, "MAX_CELLS", 12)
     assert contents(read(spaced)) == EXPECTED
-    monkeypatch.setattr(table_file, "MAX_CELLS", 8)
+    monkeypatch.setattr(store, "MAX_CELLS", 8)
     with pytest.raises(UserError, match="more than 8 cells"):
         read(spaced)
 
@@ -138,12 +138,12 @@ def test_a_log_is_loaded_in_order_by_one_thread_and_then_read_by_two(tmp_path, m
     def threads(database):
         return database.sql("SELECT current_setting('threads')").fetchall()[0][0]
 
-    def fill(loader, *args, original=table_file._Loader._fill, **kwargs):
+    def fill(loader, *args, original=store.Store.fill, **kwargs):
         loading.append(threads(loader.database))
         original(loader, *args, **kwargs)
 
     loading, path = [], tmp_path / "log.csv"
-    monkeypatch.setattr(table_file._Loader, "_fill", fill)
+    monkeypatch.setattr(store.Store, "fill", fill)
     path.write_text("n,action\n" + "".join(f"{n},x\n" for n in range(250_000)))
     with table_file.load(path, ["action"], TableFormat(), on_disk=True).database as database:
         assert (loading, threads(database)) == ([1], 2)
