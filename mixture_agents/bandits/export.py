@@ -52,7 +52,7 @@ def version(model: MixtureModel, steps: int) -> str:
 
 
 def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: int) -> None:
-    """Saves the two signatures, and the function `advise` and the metadata that `read` needs."""
+    """Saves the signatures, and the function `advise` and the metadata that `read` needs."""
     model, policy = learner.model, live_policy(learner, metadata, steps)
     voting, names = _VotingPolicy(model, policy.encoder.encoding.width), model.arms.names
 
@@ -75,8 +75,14 @@ def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: in
         }
 
     advise = tf.function(lambda *inputs: tuple(model.advise(*inputs)), model.specs, autograph=False)
-    signatures, functions = {"explore": explore}, {"advise": advise}
-    export.export_policy(directory, voting, serve, policy.encoder.inputs, signatures, functions)
+    first, every = policy.encoder.first_inputs, policy.encoder.inputs
+    signatures = {"explore": (explore, first)}
+    if every != first:  # The first two keep their inputs, so that their callers go on working.
+        signatures |= {
+            "serving_all_columns": (serve, every),
+            "explore_all_columns": (explore, every),
+        }
+    export.export_policy(directory, voting, serve, first, signatures, {"advise": advise})
     stored = dataclasses.replace(metadata, window=None).to_json()
     stored |= {"steps": steps, "serving_floor": policy.floor, "sub_agents": policy.sub_agents}
     (directory / _METADATA).parent.mkdir(exist_ok=True)

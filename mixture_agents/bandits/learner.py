@@ -165,7 +165,7 @@ def _news(before: Encoding, growth: fitting.Growth) -> list[str]:
     for feature in growth.added:
         name = feature.column
         if not before.by_column.get(name) and after.columns[name].late:
-            lists["new columns, which the export now takes too"].append(name)
+            lists["new columns"].append(name)
         elif feature.kind in (kinds.VALUE, kinds.EQUALS, kinds.WORD):
             what = "words" if feature.kind == kinds.WORD else "values"
             lists[f"new {what} of {name!r}"].append(_spelt(feature.value))
@@ -174,8 +174,11 @@ def _news(before: Encoding, growth: fitting.Growth) -> list[str]:
             lists[f"columns that {what}"].append(name)
     for name, column in before.columns.items():
         if after.columns[name].precise != column.precise:
-            lists["columns that the export now takes as float64"].append(name)
-    return [f"{title}: {shortened(list(dict.fromkeys(names)))}" for title, names in lists.items()]
+            lists["columns that now need float64"].append(name)
+    lines = [f"{title}: {shortened(list(dict.fromkeys(names)))}" for title, names in lists.items()]
+    if lists.keys() & {"new columns", "columns that now need float64"}:
+        lines.append("in the export, serving_all_columns and explore_all_columns take these")
+    return lines
 
 
 def _spelt(value: Any) -> str:

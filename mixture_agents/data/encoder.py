@@ -38,17 +38,21 @@ class Encoder:
 
     @property
     def inputs(self) -> dict[str, tf.TensorSpec]:
-        """The export's raw columns: numbers, with NaN if missing, and text, empty if missing."""
-        specs = {}
-        for name, column in self.encoding.columns.items():
-            if not column.late or self.encoding.by_column[name]:
-                number = tf.float64 if column.precise else tf.float32
-                specs[name] = tf.TensorSpec([None], number if column.kind == NUMBER else tf.string)
-        return specs
+        """The raw columns: numbers, with NaN if missing, and text, empty if missing."""
+        columns, features = self.encoding.columns, self.encoding.by_column
+        return {n: _spec(c, c.precise) for n, c in columns.items() if not c.late or features[n]}
+
+    @property
+    def first_inputs(self) -> dict[str, tf.TensorSpec]:
+        """`inputs` as they were for the first rows, which a caller of the export may rely on."""
+        columns = self.encoding.columns.items()
+        return {n: _spec(c, c.precise and not c.widened) for n, c in columns if not c.late}
 
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """The features of `inputs`. With no column at all there is one row."""
+        """The features of some of `inputs`. With no column at all there is one row."""
         rows = tf.size(next(iter(raw.values()))) if raw else 1
+        gaps = dict.fromkeys(self._numbers, math.nan) | dict.fromkeys(self._dates + self._texts, "")
+        raw = {name: raw[name] if name in raw else tf.fill([rows], gaps[name]) for name in gaps}
 
         def stacked(columns: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
             return tf.stack(columns) if columns else tf.zeros([0, rows], dtype)
@@ -123,6 +127,11 @@ class Encoder:
             kinds.VALUE: values,
             kinds.WORD: functools.partial(_word_indicators, texts, self._texts),
         }
+
+
+def _spec(column: kinds.EncodedColumn, precise: bool) -> tf.TensorSpec:
+    number = tf.float64 if precise else tf.float32
+    return tf.TensorSpec([None], number if column.kind == NUMBER else tf.string)
 
 
 def tidy(text: tf.Tensor, match_case: bool) -> tf.Tensor:

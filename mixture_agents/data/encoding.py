@@ -42,6 +42,7 @@ class EncodedColumn:
       order: For dates, whether the day or the month comes first.
       late: Whether it appeared after the first rows. It may then be left out.
       precise: Whether its numbers need float64. Others are rounded to float32.
+      widened: Whether that came to light only after the first rows.
       covered: The lowest and the highest number, or day, that its ramps tell apart.
       baseline: A frequent category that has no indicator, since the other one's says as much.
     """
@@ -50,6 +51,7 @@ class EncodedColumn:
     order: str = "dmy"
     late: bool = False
     precise: bool = False
+    widened: bool = False
     covered: Sequence[float] = ()
     baseline: str | None = None
 

@@ -16,7 +16,8 @@ def fit(
 ) -> tuple[EncodedColumn, list[Feature]]:
     """What is now known of the column, and the features to add to those that it has."""
     present = np.sort(values[~np.isnan(values)])
-    known = dataclasses.replace(known, precise=known.precise or _needs_float64(present))
+    if not known.precise and _needs_float64(present):
+        known = dataclasses.replace(known, precise=True, widened=bool(known.covered))
     present, features = rounded(present, known.precise), []
     if len(present) and not known.covered:
         knots, ranks = _ranks(present)

@@ -14,6 +14,7 @@ from tf_agents.policies import PolicySaver, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
 Signature = Callable[..., Mapping[str, tf.Tensor]]
+Inputs = Mapping[str, tf.TensorSpec]
 
 
 class _ActionsOnly(TFPolicy):
@@ -37,8 +38,8 @@ def export_policy(
     directory: Path,
     policy: TFPolicy,
     serve: Signature,
-    inputs: Mapping[str, tf.TensorSpec],
-    signatures: Mapping[str, Signature] | None = None,
+    inputs: Inputs,
+    signatures: Mapping[str, tuple[Signature, Inputs]] | None = None,
     functions: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes what `PolicySaver` does, plus the signature `serving_default`.
@@ -48,26 +49,27 @@ def export_policy(
       policy: The policy to save.
       serve: Takes `inputs` as keywords and returns the signature's outputs by name.
       inputs: The signature's inputs by name, with their batch dimension.
-      signatures: More like `serve`, by name. They take the same inputs.
+      signatures: More like `serve` with their inputs, by name.
       functions: `tf.function`s with input signatures, to be methods of the loaded model. They
         may read only the policy's variables.
     """
     saver = PolicySaver(_ActionsOnly(policy))
     for name, function in (functions or {}).items():
         saver.register_concrete_function(name, function)
-    # A loaded signature orders its inputs by keyword, so the aliases must sort as those do.
-    ordered = sorted(inputs, key=keywords(list(inputs)).__getitem__)
-    aliases = {name: f"serving_input_{index:06d}" for index, name in enumerate(ordered)}
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, aliases[name]) for name, spec in inputs.items()]
-    served = {"serving_default": serve, **(signatures or {})}
-
-    def by_position(function: Signature) -> Signature:
-        return lambda *values: function(**dict(zip(inputs, values, strict=True)))
-
-    for name, function in served.items():
-        saver.signatures[name] = tf.function(by_position(function), specs, autograph=False)
+    aliases = {}
+    served = {"serving_default": (serve, inputs), **(signatures or {})}
+    for number, (name, (function, own)) in enumerate(served.items()):
+        # A loaded signature orders its inputs by keyword, so the aliases must sort as those do.
+        ordered = sorted(own, key=keywords(list(own)).__getitem__)
+        aliases[name] = {key: f"serving_input_{number}{i:06d}" for i, key in enumerate(ordered)}
+        specs = [tf.TensorSpec(s.shape, s.dtype, aliases[name][key]) for key, s in own.items()]
+        saver.signatures[name] = tf.function(_by_position(function, own), specs, autograph=False)
     saver.save(str(directory))
-    _name_inputs(directory / "saved_model.pb", list(served), aliases)
+    _name_inputs(directory / "saved_model.pb", aliases)
+
+
+def _by_position(function: Signature, inputs: Inputs) -> Signature:
+    return lambda *values: function(**dict(zip(inputs, values, strict=True)))
 
 
 def keywords(names: Sequence[str]) -> dict[str, str]:
@@ -86,17 +88,17 @@ def keywords(names: Sequence[str]) -> dict[str, str]:
     return chosen
 
 
-def _name_inputs(path: Path, signatures: Sequence[str], aliases: Mapping[str, str]) -> None:
+def _name_inputs(path: Path, aliases: Mapping[str, Mapping[str, str]]) -> None:
     """Gives the inputs their real names. TensorFlow saves only those that can name a graph op."""
-    model = SavedModel.FromString(path.read_bytes())
-    for signature in signatures:
+    model, words = SavedModel.FromString(path.read_bytes()), {}
+    for signature, own in aliases.items():
         served = model.meta_graphs[0].signature_def[signature].inputs  # For TF Serving.
-        tensors = {name: copy.deepcopy(served[alias]) for name, alias in aliases.items()}
+        tensors = {name: copy.deepcopy(served[alias]) for name, alias in own.items()}
         served.clear()
         for name, tensor in tensors.items():
             served[name].CopyFrom(tensor)
+        words |= {own[name]: word for name, word in keywords(list(own)).items()}
     objects = model.meta_graphs[0].object_graph_def  # For tf.saved_model.load.
-    words = {aliases[name]: word for name, word in keywords(list(aliases)).items()}
     text = text_format.MessageToString(objects)
     objects.Clear()
     text_format.Parse(re.sub(r'"(serving_input_\d+)"', lambda m: f'"{words[m[1]]}"', text), objects)

@@ -43,7 +43,7 @@ def test_new_values_and_columns_are_learnt_and_said(sub_agents, caplog):
     rows = [{"city": "Bern", "sale": 0, "note": note} for note in ("snow", "sun")]
     assert [row["action"] for row in bandit.decide(rows, greedy=True)] == ["ski", "hike"]
     assert bandit.decide({"city": "Bern", "sale": 0})["action"] in bandit.arms
-    assert "new columns, which the export now takes too: note" in caplog.text
+    assert "new columns: note" in caplog.text
 
 
 @pytest.mark.parametrize("wild", [1e6, 1e25])
@@ -113,3 +113,17 @@ def test_the_column_that_matters_is_learnt_and_exported(case, tmp_path):
     specs = serve.structured_input_signature[1]
     answer = serve(**{k: tf.constant(rows[k].tolist(), spec.dtype) for k, spec in specs.items()})
     assert np.mean(answer["action"].numpy().astype(str) == rows["label"].astype(str)) > 0.98
+
+
+@pytest.mark.slow
+def test_a_new_column_gets_new_signatures_and_the_first_ones_stay(tmp_path):
+    bandit, log = Bandit(["a", "b"], seed=0, sub_agents=KERNEL), {"propensity": 0.5, "x": 1.5}
+    bandit.learn(log | {"action": ["a", "b"] * 500, "reward": [1, 0] * 500})
+    later = {"action": ["a", "b"] * 500, "shop": ["p", "p", "q", "q"] * 250}
+    bandit.learn(log | later | {"reward": [1, 0, 0, 1] * 250})
+    bandit.save(tmp_path)
+    signatures, x = tf.saved_model.load(str(tmp_path / "policy")).signatures, tf.ones(2)
+    assert signatures["serving_default"](x=x)["action"].numpy().tolist() == [b"a", b"a"]
+    answer = signatures["serving_all_columns"](x=x, shop=tf.constant(["p", "q"]))
+    assert answer["action"].numpy().tolist() == [b"a", b"b"]
+    assert set(signatures["explore_all_columns"].structured_input_signature[1]) == {"x", "shop"}
