@@ -17,11 +17,15 @@ def command(name, *flags):
     subprocess.run([script, *flags], check=True, stdout=subprocess.DEVNULL)
 
 
+def inputs_of(run):
+    """The fixed inputs of `serving_default`, as arrays."""
+    return {name: value.numpy() for name, value in _inputs(_signature(run)).items()}
+
+
 def of_export(run):
     """The outputs of `serving_default`, as lists."""
-    serve = tf.saved_model.load(f"{run}/policy").signatures["serving_default"]
-    specs = serve.structured_input_signature[1]
-    outputs = serve(**{name: tf.constant(_input(name, s), s.dtype) for name, s in specs.items()})
+    serve = _signature(run)
+    outputs = serve(**_inputs(serve))
     return {
         name: (value.numpy().astype(str) if value.dtype == tf.string else value.numpy()).tolist()
         for name, value in outputs.items()
@@ -34,6 +38,15 @@ def of_predict(run):
     actions = [row["action"] for row in inputs.read_csv("out.csv")]
     Path("out.csv").unlink()
     return actions
+
+
+def _signature(run):
+    return tf.saved_model.load(f"{run}/policy").signatures["serving_default"]
+
+
+def _inputs(serve):
+    specs = serve.structured_input_signature[1]
+    return {name: tf.constant(_input(name, spec), spec.dtype) for name, spec in specs.items()}
 
 
 def _input(name, spec):

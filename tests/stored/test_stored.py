@@ -4,13 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
-import gin
 import numpy as np
 import pandas
 import pytest
 import tensorflow as tf
 
-import mixture_agents
+import mixture_agents.configurables
 from multi_component.harness import commands, comparison, config
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions
@@ -32,9 +31,7 @@ def run(request, kind, tmp_path, monkeypatch):
 
 
 def resume(run, steps=None, log=None):
-    gin.clear_config()
-    flags = {"RunSettings.steps": steps, "RunProblem.log": log}
-    return commands.train(RunDirectory(run), [], flags=flags, resume=True)
+    return mixture_agents.train(run, resume=True, steps=steps, log=log)
 
 
 def read_json(path):
@@ -127,3 +124,11 @@ def test_a_stored_run_loads_as_a_bandit_that_decides_as_it_did(run):
     contexts = pandas.read_csv("contexts.csv", dtype=str, keep_default_na=False)
     actions = mixture_agents.load(run).decide(contexts, greedy=True)["action"]
     assert list(actions) == decided(run)["predict"]
+
+
+@pytest.mark.parametrize("kind", ["mbpo", "dqn", "curiosity", "sac", "self_play"])
+def test_a_loaded_policy_acts_as_the_export_did(run):
+    policy, given = mixture_agents.load(run), decisions.inputs_of(run)
+    masks = given.get("legal_actions", [None] * decisions.ROWS)
+    actions = list(map(policy.act, given["observation"], masks))
+    np.testing.assert_allclose(actions, decided(run)["export"]["action"], atol=1e-4)

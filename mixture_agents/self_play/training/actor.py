@@ -48,8 +48,7 @@ class Actor:
         inputs = [np.asarray(*pair) for pair in zip(leaves, self._dtypes, strict=True)]
         tensors = [*map(tf.convert_to_tensor, (seed, first, *inputs)), *weights]
         with tf.experimental.function_executor_type(self._executor):
-            # An ordinary call takes longer to match these against the signature than to act.
-            outputs = self._graph._call_flat(tensors, self._graph.captured_inputs)
+            outputs = self._graph(*tensors)
         step = tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
         for state, value in zip(self._states, tf.nest.flatten(step.state), strict=True):
             state[players] = value
