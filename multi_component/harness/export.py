@@ -90,7 +90,8 @@ def keywords(names: Sequence[str]) -> dict[str, str]:
 
 def _name_inputs(path: Path, aliases: Mapping[str, Mapping[str, str]]) -> None:
     """Gives the inputs their real names. TensorFlow saves only those that can name a graph op."""
-    model, words = SavedModel.FromString(path.read_bytes()), {}
+    model = SavedModel.FromString(path.read_bytes())
+    words: dict[str, str] = {}
     for signature, own in aliases.items():
         served = model.meta_graphs[0].signature_def[signature].inputs  # For TF Serving.
         tensors = {name: copy.deepcopy(served[alias]) for name, alias in own.items()}
