@@ -16,6 +16,7 @@ from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
     arm_key,
+    composed,
     find_arms,
     fold,
     option,
@@ -64,8 +65,8 @@ class Arms:
         texts = sorted({without_point(text) for text in texts}, key=lambda t: (fold(t), t))
         new: dict[str, str] = {}
         for text in np.array(texts, object)[self.indices(texts, form) < 0]:
-            first = new.setdefault(arm_key(text, form.match_case), text)
-            if first != text and form.match_case is None:
+            first = new.setdefault(arm_key(text, form.match_case), composed(text))
+            if first != composed(text) and form.match_case is None:
                 raise UserError(
                     f"{source} has both the actions {first!r} and {text!r}: give "
                     f"{option('match_case=False')} if they are one arm, or True if they are two."
@@ -88,7 +89,11 @@ class Arms:
                 f"{items.source}, column {items.column!r}, row {row + 1}: the arm "
                 f"{items.ids[row]!r} is listed twice."
             )
-        described = dict(zip(live, items.features, strict=True))
+        described = {  # Features that differ only in their Unicode form stay as they are stored.
+            arm: new
+            for arm, new in zip(live, items.features, strict=True)
+            if composed(repr(arms.items.get(arm))) != composed(repr(new))
+        }
         return dataclasses.replace(arms, live=live, items=arms.items | described)
 
     @property

@@ -101,7 +101,8 @@ class Bandit:
             serving_floor=float(exploration_floor),
             bindings=config.isolated if is_default else contextlib.nullcontext,
         )
-        learner = Learner(settings, given_arms.starting_metadata(arms, settings.form), True, _log)
+        metadata = given_arms.starting_metadata(arms, settings.form, _log)
+        learner = Learner(settings, metadata, True, _log)
         learner.update(draws=None if seed is None else 0)
         self._start(LoggedRows(learner), gin_text.write(settings) if is_default else None, set())
 

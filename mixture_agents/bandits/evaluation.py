@@ -49,7 +49,7 @@ def evaluate(
         used = decisions.take(np.flatnonzero(keys.rewarded & ~found.survey.repeated(keys.places)))
         unknown += int((used.arm < 0).sum())
         _add(sums, policy, used, (low, high), seeds)
-    warnings = list(_warnings(sums, found.learnt, unknown))
+    warnings = [*source.sample.row_warnings, *_warnings(sums, found.learnt, unknown)]
     if log.log.stand_in:
         assumption = intake.ASSUMPTIONS[log.log.stand_in].format(log.log.name)
         warnings.append(assumption.replace("Warning: the", "The"))

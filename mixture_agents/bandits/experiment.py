@@ -126,7 +126,7 @@ class BanditRun(Experiment):
         if not problem.log:
             if not problem.data and not policy.metadata.plays_table:
                 raise UserError("This run has no table or log of its own: give --log or --data.")
-            return labelled.evaluate(policy, problem, form, setup.seed, episodes)
+            return labelled.evaluate(policy, problem, form, setup.seed, episodes, setup.log)
         if episodes is not None:
             raise UserError("--episodes has no use with --log: every row is used.")
         names, seeds = log_columns(problem), Seeds(derived_key(setup.seed, EVALUATING))

@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,17 @@ import numpy as np
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.data import frames, items, memory
-from mixture_agents.data.table_format import MAX_ARMS, TableFormat
+from mixture_agents.data.table_format import MAX_ARMS, TableFormat, composed
 from multi_component.errors import UserError
 
 _TYPES = {"int": int, "float": float}
 
 
-def starting_metadata(given: Any, form: TableFormat) -> BanditMetadata:
+def starting_metadata(given: Any, form: TableFormat, log: Callable[[str], None]) -> BanditMetadata:
     """That of a bandit with these arms: a list of names, or a table of items or its file."""
     if isinstance(given, str | os.PathLike):
         listed = items.read_file(Path(given).expanduser(), None, form, ())
+        listed.warn(log)
         ids, arms = listed.ids, Arms().with_items(listed, form)
     elif _is_list_of_names(given):
         ids = list(given)
@@ -29,6 +30,7 @@ def starting_metadata(given: Any, form: TableFormat) -> BanditMetadata:
     else:
         frame = frames.as_frame(given)
         listed = items.read(memory.MemoryReader(frame, "The table of items", form), [])
+        listed.warn(log)
         ids = list(frame.read(frame.names.index(listed.column)))
         arms = _named(listed.ids).with_items(listed, form)
     if len(arms.names) < 2:
@@ -56,7 +58,8 @@ def _is_list_of_names(given: Any) -> bool:
 def _named(names: list[str]) -> Arms:
     if len(names) > MAX_ARMS:
         raise UserError(f"Got {len(names):,} arms, and the limit is {MAX_ARMS:,}.")
-    for name in (name for index, name in enumerate(names) if name in names[:index]):
+    alike = list(map(composed, names))
+    for name in (name for index, name in enumerate(alike) if name in alike[:index]):
         raise UserError(f"The arm {name!r} is listed twice.")
     return Arms(names)
 

@@ -11,6 +11,7 @@ from mixture_agents.bandits.bitset import Bitset
 from mixture_agents.bandits.learner import shortened
 from mixture_agents.bandits.ledger import Ledger, Survey
 from mixture_agents.bandits.logged import LoggedDecisions
+from mixture_agents.data import near_misses
 from mixture_agents.data.log import Log
 from mixture_agents.data.table_format import NO_PROPENSITY, SHARES
 
@@ -127,11 +128,16 @@ def describe(
         log_line(f"Warning: {describe_wild(intake, log)}, and are not learnt from.")
     for name, reason in log.unused.items():
         log_line(f"Warning: the column {name!r} is not used: {reason}")
+    for warning in log.source.sample.warnings():
+        log_line(f"Warning: {warning}")
+    new = after.names[len(before.names) :]
+    for line in near_misses.of_arms(log.name, "arm", log.action_column, new, before.names):
+        log_line(line)
     played = set(after.indices(log.played(), log.form)) if log.source.is_file else None
     was_live = {name for name, live in zip(before.names, before.legal, strict=True) if live}
     retired = [name for name, live in zip(after.names, after.legal, strict=True) if not live]
     for title, names in {
-        "new arms": after.names[len(before.names) :] if before.names else [],
+        "new arms": new if before.names else [],
         "arms no longer played": [n for n in retired if n in was_live or n not in before.names],
         "arms with no row in this log": [
             after.names[arm] for arm in np.flatnonzero(after.legal) if played and arm not in played

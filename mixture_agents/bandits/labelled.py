@@ -3,6 +3,7 @@
 import functools
 import importlib.resources
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.model import first_step
 from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.settings import TRAINING
+from mixture_agents.data import near_misses
 from mixture_agents.data.columns import Table
 from mixture_agents.data.table import LabelledTable, arms_of, classes_of, read_table
 from mixture_agents.data.table_format import TableFormat
@@ -121,6 +123,12 @@ class LabelledRows:
             log(f"  skipped: {table.unlabelled:,} rows without a label")
         for name, reason in table.unused.items():
             log(f"Warning: the column {name!r} is not used: {reason}")
+        for warning in table.warnings:
+            log(f"Warning: {warning}")
+        for line in near_misses.of_arms(
+            source, "label", table.labels.name, self.learner.arms.names
+        ):
+            log(line)
 
 
 class _Player:
@@ -165,10 +173,17 @@ class _Player:
 
 
 def evaluate(
-    policy: BanditPolicy, problem: Problem, form: TableFormat, seed: int, most_rows: int | None
+    policy: BanditPolicy,
+    problem: Problem,
+    form: TableFormat,
+    seed: int,
+    most_rows: int | None,
+    log: Callable[[str], None],
 ) -> dict[str, Any]:
     """Scores a policy by its accuracy on the problem's table."""
     table, arms = _read(problem, policy.metadata, form), policy.metadata.arms
+    for warning in table.warnings:
+        log(f"Warning: {warning}")
     rows = np.random.default_rng(seed).permutation(table.contexts.rows)[:most_rows]
     right = arms_of(table.labels, arms.names, form.match_case)[rows]
     greedy = deciding.Decider(policy.proposer, len(arms.names), True, 0.0)

@@ -12,7 +12,7 @@ from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.model import MixtureModel, scales_itself
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.data import encoding as kinds
-from mixture_agents.data import fitting
+from mixture_agents.data import fitting, near_misses
 from mixture_agents.data.columns import Table
 from mixture_agents.data.encoder import Encoder
 from mixture_agents.data.encoding import Encoding
@@ -49,6 +49,7 @@ class Learner:
         self._model: MixtureModel | None = None
         self._forget: Callable[[], None] | None = None
         self._crowded: set[str] = set()
+        self._doubted: set[str] = set()
 
     @property
     def arms(self) -> Arms:
@@ -94,6 +95,8 @@ class Learner:
         if before is None or is_final:
             for title, names in growth.encoding.describe().items():
                 self.log(f"  {title}: {', '.join(names)}")
+        if is_final or table.rows >= near_misses.LEAST_ROWS:
+            self._warn_of_columns(table, growth)
         if is_final:
             self._forget = None
 
@@ -110,6 +113,14 @@ class Learner:
         self._adopt(growth)
         for line in _news(before, growth):
             self.log(f"  {line}")
+        if table.rows >= near_misses.LEAST_ROWS:
+            self._warn_of_columns(table, growth)
+
+    def _warn_of_columns(self, table: Table, growth: fitting.Growth) -> None:
+        form, told = self.settings.form, self._doubted | growth.crowded.keys()
+        for name, line in near_misses.of_columns(table, growth.encoding, form, told).items():
+            self.log(line)
+            self._doubted.add(name)
 
     def _adopt(self, growth: fitting.Growth) -> None:
         if growth.encoding is not self.encoder.encoding:

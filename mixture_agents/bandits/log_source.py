@@ -35,9 +35,9 @@ class LoggedRows(LogTrainer):
             arms = intake.arms_after(arms, log, retires=True)
         if problem.items:
             path, form = Path(problem.items), settings.form
-            arms = arms.with_items(
-                items.read_file(path, problem.action, form, arms.text_features), form
-            )
+            listed = items.read_file(path, problem.action, form, arms.text_features)
+            listed.warn(learner.log, arms.names)
+            arms = arms.with_items(listed, form)
         if len(arms.names) < 2:
             name, what = (problem.log, "different actions") if log else (problem.items, "arms")
             raise UserError(f"{name} has fewer than two {what}: there is no choice.")

@@ -57,20 +57,42 @@ def predict(
         types = contexts.fixed_types(source.sample.table(known), known)
         source.sample.check_still_text(known)
         kept = _kept_columns(source, types, names, log)
-        width = max(policy.encoder.encoding.width, len(policy.metadata.arms.names))
-        decide = _ColumnMaker(policy, request, form.decimal_separator)
-        chunks = source.map(functools.partial(_read, source, policy, types, kept), width)
-        opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
-        request.output.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            storage.committing(request.output) as partial,
-            opener(partial, "wt", encoding=form.encoding, newline="") as file,
-        ):
-            writer = csv.writer(file)
-            writer.writerow(map(as_text, [*(source.cells.names[i] for i in kept), *DECIDED]))
-            for cells, features, legal in chunks:
-                writer.writerows(zip(*cells, *decide(features, legal), strict=True))
+        for warning in source.sample.row_warnings:
+            log(f"Warning: {warning}")
+        write = functools.partial(_write, source, policy, request, types, kept)
+        try:
+            write(form.encoding)
+        except UnicodeEncodeError as error:
+            write("utf-8")
+            log(
+                f"Warning: {request.output} is in UTF-8, since {form.encoding} has no "
+                f"{error.object[error.start]!a}. To read it as a log, give "
+                + table_format.option("encoding='utf-8'")
+            )
     return source.rows
+
+
+def _write(
+    source: FileSource,
+    policy: BanditPolicy,
+    request: Request,
+    types: Mapping[str, ColumnType],
+    kept: list[int],
+    encoding: str,
+) -> None:
+    width = max(policy.encoder.encoding.width, len(policy.metadata.arms.names))
+    decide = _ColumnMaker(policy, request, source.sample.form.decimal_separator)
+    chunks = source.map(functools.partial(_read, source, policy, types, kept), width)
+    opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
+    request.output.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        storage.committing(request.output) as partial,
+        opener(partial, "wt", encoding=encoding, newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(as_text, [*(source.cells.names[i] for i in kept), *DECIDED]))
+        for cells, features, legal in chunks:
+            writer.writerows(zip(*cells, *decide(features, legal), strict=True))
 
 
 def as_text(cell: str) -> str:

@@ -52,7 +52,9 @@ def _check_output(data: Path, output: Path) -> None:
         raise UserError(f"--output must be a file, and {output} is not one.")
     if output.exists() and output.samefile(data):
         raise UserError("--output is the same file as --data, which it would replace.")
-    if {".parquet", ".pq", ".json", ".jsonl", ".vw", ".xlsx"} & set(output.suffixes[-2:]):
+    if {".parquet", ".pq", ".json", ".jsonl", ".vw", ".xlsx", ".xls", ".ods"} & set(
+        output.suffixes[-2:]
+    ):
         raise UserError("--output is written as CSV: end its name with .csv or .csv.gz.")
 
 

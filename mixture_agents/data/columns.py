@@ -60,6 +60,7 @@ class ColumnType:
       is_order_fixed: Whether no other order may be tried.
       required: Whether a table that lacks the column is refused.
       example: A text that the column has held, if none of those looked like a number.
+      utc: For dates, whether a time with a zone is moved to UTC, or keeps its clock.
     """
 
     kind: str | None = None
@@ -67,6 +68,7 @@ class ColumnType:
     is_order_fixed: bool = False
     required: bool = True
     example: str | None = None
+    utc: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

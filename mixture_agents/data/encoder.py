@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.data import dates
+from mixture_agents.data import dates, spellings
 from mixture_agents.data import encoding as kinds
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Table
 from mixture_agents.data.encoding import Encoding, Feature
@@ -65,6 +65,8 @@ class Encoder:
     def encode(self, table: Table) -> np.ndarray:
         """The features of every row. A column that the table lacks counts as missing."""
         width, columns = self.encoding.width, table.by_name()
+        for name in columns.keys() & self._texts:
+            columns[name] = spellings.normalised(columns[name], self.encoding.by_column[name])
         if table.rows * width > MAX_FEATURE_VALUES:
             raise UserError(
                 f"{table.rows:,} rows of {width:,} features are more than {MAX_FEATURE_VALUES:,} "
@@ -104,7 +106,10 @@ class Encoder:
     ) -> dict[str, Callable[[list[Feature]], tf.Tensor]]:
         """For each kind, a function from some features to their `[F, B]` values."""
         columns = self.encoding.columns
-        parsed = {n: date_features(texts[i], columns[n].order) for i, n in enumerate(self._dates)}
+        parsed = {
+            name: date_features(texts[index], columns[name].order, columns[name].utc)
+            for index, name in enumerate(self._dates)
+        }
         numeric = [*self._numbers, *self._dates]
         numbers = tf.concat([numbers, *(days[None] for days, _ in parsed.values())], 0)
         precise = np.array([columns[name].precise for name in numeric], bool)[:, None]
@@ -116,7 +121,9 @@ class Encoder:
 
         def values(features: list[Feature]) -> tf.Tensor:
             hashes = _hashed(tidy(texts, self.encoding.match_case))
-            return _rows_for(hashes, self._texts, features) == _hashes_of(features)[:, None]
+            cells = _rows_for(hashes, self._texts, features)
+            matches = (cells == spelling[:, None] for spelling in _hashes_of(features))
+            return functools.reduce(tf.logical_or, matches)
 
         return {
             kinds.RAMP: lambda own: _ramps(numbers_of(own), own),
@@ -146,10 +153,10 @@ def words(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return found, places[:, 0]
 
 
-def date_features(text: tf.Tensor, order: str) -> tuple[tf.Tensor, tf.Tensor]:
+def date_features(text: tf.Tensor, order: str, utc: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
     """Days since 1970 (NaN if not a date), and the places in the week, the year and the day."""
     distinct, places = tf.unique(text)  # A log's rows share few dates, and parsing is slow.
-    date = dates.Dates(*(tf.gather(part, places) for part in dates.parser(order)(distinct)[0]))
+    date = dates.Dates(*(tf.gather(part, places) for part in dates.parser(order, utc)(distinct)[0]))
     time = tf.cast(date.minute, tf.float32) / (24 * 60)
     angles = 2 * math.pi * tf.stack([tf.cast(date.month, tf.float32) / 12, time], axis=1)
     cycles = tf.concat([tf.one_hot(date.days % 7, 7), tf.cos(angles), tf.sin(angles)], axis=1)
@@ -180,11 +187,12 @@ def _word_indicators(texts: tf.Tensor, names: list[str], features: list[Feature]
     rows = tf.shape(texts, tf.int64)[1]
     found, cells = words(tf.reshape(tf.gather(texts, [names.index(n) for n in used]), [-1]))
     keys = _hashed(found) + cells // rows
-    vocabulary = _hashes_of(features) + [used.index(feature.column) for feature in features]
-    order = np.argsort(vocabulary)
-    nearest = tf.minimum(tf.searchsorted(vocabulary[order], keys), len(features) - 1)
-    feature = tf.gather(order, nearest)
-    is_known = tf.cast(tf.gather(vocabulary, feature) == keys, tf.float32)
+    vocabulary, places = np.unique(
+        _hashes_of(features) + [used.index(feature.column) for feature in features], True
+    )
+    nearest = tf.minimum(tf.searchsorted(vocabulary, keys), len(vocabulary) - 1)
+    feature = tf.gather(places % len(features), nearest)
+    is_known = tf.cast(tf.gather(vocabulary, nearest) == keys, tf.float32)
     counts = tf.scatter_nd(tf.stack([feature, cells % rows], 1), is_known, [len(features), rows])
     return tf.minimum(counts, 1.0)
 
@@ -199,5 +207,8 @@ def _hashed(text: tf.Tensor) -> tf.Tensor:
 
 
 def _hashes_of(features: list[Feature]) -> np.ndarray:
+    """`[S, F]`, for up to S spellings of each feature's text."""
+    spelt = spellings.of_features(features)
+    texts = [[own[i % len(own)] for own in spelt] for i in range(max(map(len, spelt)))]
     with tf.init_scope():
-        return _hashed(tf.constant([feature.value for feature in features])).numpy()
+        return _hashed(tf.constant(texts)).numpy()

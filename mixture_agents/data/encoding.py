@@ -45,6 +45,7 @@ class EncodedColumn:
       widened: Whether that came to light only after the first rows.
       covered: The lowest and the highest number, or day, that its ramps tell apart.
       baseline: A frequent category that has no indicator, since the other one's says as much.
+      utc: For dates, whether a time with a zone is moved to UTC. Format 1 kept its clock.
     """
 
     kind: str
@@ -54,6 +55,7 @@ class EncodedColumn:
     widened: bool = False
     covered: Sequence[float] = ()
     baseline: str | None = None
+    utc: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,6 +126,7 @@ class Encoding:
             order=column.order if column.kind == DATE else None,
             required=not column.late and (column.kind != CATEGORY or bool(features)),
             example=max(texts, default=None) if is_wordy else None,
+            utc=column.utc,
         )
 
 
@@ -151,6 +154,7 @@ def _from_format_1(stored: Mapping[str, Any]) -> Encoding:
             column["kind"],
             column.get("order", "dmy"),
             covered=covered_range(column["knots"]) if "knots" in column else (),
+            utc=False,
         )
         for name, column in old.items()
     }

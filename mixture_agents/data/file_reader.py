@@ -1,12 +1,14 @@
 """Reads the columns of a file that `table_file` has loaded, in SQL."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from mixture_agents.data import units
 from mixture_agents.data.columns import CATEGORY, Column
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.table_file import Cells
@@ -21,7 +23,7 @@ class FileReader(Reader):
 
     def __init__(self, path: Path, cells: Cells, form: TableFormat, query: str = "cells") -> None:
         self.source, self.names, self.form = path, cells.names, form
-        self._cells, self._query = cells, query
+        self._cells, self._query, self.row_warnings = cells, query, cells.warnings
 
     @functools.cached_property
     def rows(self) -> int:  # type: ignore[override]
@@ -37,6 +39,12 @@ class FileReader(Reader):
         ignored = () if self._cells.paths else self.form.ignore  # Records are loaded without them.
         for name in (*ignored, *self.form.categories):
             self.position(name)
+
+    def filled(self, indices: Sequence[int]) -> list[int]:
+        if not indices:
+            return []
+        query = f"SELECT {', '.join(f'count(c{index})' for index in indices)} FROM cells"
+        return list(itertools.compress(indices, self._cells.database.execute(query).fetchall()[0]))
 
     def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
         parsed = ", ".join(f"{self._number(i)} AS n{i}, c{i} IS NULL AS e{i}" for i in set(indices))
@@ -65,7 +73,9 @@ class FileReader(Reader):
         filled, numbers, _ = self._census(index, self._query)
         return 0 < filled == numbers
 
-    def looks_numeric(self, index: int) -> bool:
+    def looks_numeric(self, index: int, text: Column) -> bool:
+        if units.are_too_varied(text) and units.example(text):
+            return True
         filled, _, lookalikes = self._census(index, self._query)
         if lookalikes and 2 * lookalikes <= filled:  # One word for "no value" may fill most cells.
             distinct = f"(SELECT DISTINCT c{index} FROM {self._query})"
@@ -77,7 +87,8 @@ class FileReader(Reader):
         fault = f"{text!r} is not finite in float32" if is_number else f"{text!r} is not a number"
         otherwise = f", or give {if_text(name)}" if may_be_text else ""
         if not re.fullmatch(r"[-+]?[\d.,]*\d", text, re.ASCII) or is_number:
-            if re.search(r"\d", text) and not re.search(r"[^\W\d]|#", text):  # As in $5 or 5%.
+            is_marked = re.search(r"\d", text) and not re.search(r"[^\W\d]|#", text)  # As in (5).
+            if is_marked or units.unit_of(text):
                 return f"{fault}. Save the column as plain numbers, such as -1234.5{otherwise}"
             return f"{fault}. Give {if_missing(text)}" + f", or {if_text(name)}" * may_be_text
         if "," in text:

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.data import encoder, ramps
+from mixture_agents.data import encoder, ramps, spellings
 from mixture_agents.data import encoding as kinds
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
 from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
+from mixture_agents.data.table_format import composed
 
 MAX_OPTIONAL_FEATURES = 512
 _SCALING_ROWS = 16_384
@@ -150,10 +151,11 @@ def _for_text(
 ) -> list[Feature]:
     """Indicators for frequent values, and for frequent words if the column is free text."""
     assert column.codes is not None
-    distinct, merged = tf.unique(encoder.tidy(tf.constant(column.distinct, tf.string), match_case))
+    cells = tf.constant(spellings.normalised(column).distinct, tf.string)
+    distinct, merged = tf.unique(encoder.tidy(cells, match_case))
     counts = np.bincount(merged.numpy()[column.codes], minlength=len(distinct))
     texts, rows = np.array([text.decode() for text in distinct.numpy()], object), len(column.codes)
-    taken = {(kinds.VALUE, known.baseline), *((feature.kind, feature.value) for feature in have)}
+    taken = {(kinds.VALUE, known.baseline), *((f.kind, composed(f.value)) for f in have)}
     if known.late:  # Earlier rows lacked the column, and had no indicator for that.
         taken.add((kinds.VALUE, ""))
     order = np.argsort(texts)
@@ -164,7 +166,9 @@ def _for_text(
         wanted += _frequent_words(distinct, counts, len(have))
     wanted.sort(key=lambda entry: -entry[0])
     return [
-        Feature(column.name, kind, text) for _, kind, text in wanted if (kind, text) not in taken
+        Feature(column.name, kind, text)
+        for _, kind, text in wanted
+        if (kind, composed(text)) not in taken
     ]
 
 

@@ -3,19 +3,19 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from mixture_agents.data import dates, table_file
+from mixture_agents.data import dates, near_misses, table_file
 from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType
 from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.records import Record
-from mixture_agents.data.table_format import ACTION, MAX_ARMS, TableFormat
+from mixture_agents.data.table_format import ACTION, MAX_ARMS, TableFormat, composed
 from multi_component.errors import UserError
 
 
@@ -27,6 +27,15 @@ class Items:
     column: str
     ids: list[str]
     features: list[Record]
+    warnings: Sequence[str] = ()
+
+    def warn(self, log: Callable[[str], None], known: Sequence[str] = ()) -> None:
+        """Of what is not read, and of doubtful ids that are not among the `known` arms."""
+        new = [name for name in self.ids if name not in known]
+        for warning in self.warnings:
+            log(f"Warning: {warning}")
+        for line in near_misses.of_arms(self.source, "arm", self.column, new, known):
+            log(line)
 
 
 def read_file(path: Path, action: str | None, form: TableFormat, texts: Collection[str]) -> Items:
@@ -45,7 +54,8 @@ def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> It
     candidates = [*filter(reader.find, id_names), *reader.others(set())]
     if not 0 < reader.rows <= MAX_ARMS or not candidates:
         raise UserError(
-            f"{reader.source} lists {reader.rows:,} arms; it may list 1 to {MAX_ARMS:,}."
+            f"{reader.source} lists {reader.rows:,} arms; it may list 1 to {MAX_ARMS:,}. Give a "
+            "row for each arm that may be played now, under a header."
         )
     index = reader.position(candidates[0])
     ids = reader.text(index)
@@ -55,15 +65,15 @@ def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> It
     }
     values = {column.name: _plain(column) for column in reader.table(types).columns}
     features = [{key: cells[row] for key, cells in values.items()} for row in range(reader.rows)]
-    return Items(reader.source, candidates[0], ids.values.tolist(), features)
+    return Items(reader.source, candidates[0], ids.values.tolist(), features, reader.warnings())
 
 
 def _plain(column: Column) -> list[Any]:
     """Text, numbers, dates as days, and None for what is missing."""
     if column.kind == CATEGORY:
-        return [cell or None for cell in column.values]
+        return [composed(cell) or None for cell in column.values]
     if column.kind == DATE:
-        date, _ = dates.parser(column.order)(tf.constant(column.values, tf.string))
+        date, _ = dates.parser(column.order, True)(tf.constant(column.values, tf.string))
         numbers = np.where(date.valid, date.days, math.nan)
     else:
         numbers = column.values.astype(np.float32)

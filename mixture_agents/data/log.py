@@ -100,6 +100,10 @@ class Log:
             reader.check_still_text(known or {})
         self._types = contexts.fixed_types(self.sample, known or {})
 
+    @property
+    def action_column(self) -> str:
+        return self.source.sample.names[self._at[ACTION]]
+
     def played(self) -> list[str]:
         """The different actions."""
         return self._distinct(self._at[ACTION], in_lists=False)

@@ -71,7 +71,7 @@ class MemoryReader(Reader):
         parsed = self._numbers(values)
         return not np.isnan(parsed).all() and not np.isinf(parsed).any()
 
-    def looks_numeric(self, index: int) -> bool:
+    def looks_numeric(self, index: int, text: Column) -> bool:
         """Numbers that the caller gave as numbers, most of the cells, with something else."""
         given = [cell for cell in self._values(index).tolist() if not _is_missing(cell)]
         real = sum(isinstance(v, _NUMBERS) and not isinstance(v, _BOOLEANS) for v in given)

@@ -2,24 +2,24 @@
 
 import abc
 import dataclasses
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from mixture_agents.data import dates
+from mixture_agents.data import dates, near_misses
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, ColumnType, Table
 from mixture_agents.data.table_format import (
     MAX_COLUMNS,
     TableFormat,
+    composed,
     if_missing,
     if_text,
+    is_index,
     no_such_column,
     option,
 )
 from multi_component.errors import UserError
 
-_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+")
 _EXACT_IN_FLOAT64 = 2.0**53
 _EPOCH_NANOSECONDS = (1e18, 2.2e18)
 
@@ -32,12 +32,14 @@ class Reader(abc.ABC):
       names: The header.
       form: The user's options.
       rows: How many there are.
+      row_warnings: Of rows that the source may have, and that are not among these.
     """
 
     source: object
     names: Sequence[str]
     form: TableFormat
     rows: int
+    row_warnings: Sequence[str] = ()
 
     @abc.abstractmethod
     def find(self, name: str) -> list[int]:
@@ -71,7 +73,7 @@ class Reader(abc.ABC):
         """The kind that the source itself gives the column, if any."""
         return None
 
-    def looks_numeric(self, index: int) -> bool:
+    def looks_numeric(self, index: int, text: Column) -> bool:
         """Whether a column that is not all numbers is meant to be, and so has a fault."""
         return False
 
@@ -108,10 +110,27 @@ class Reader(abc.ABC):
         left_out = {*taken, *(index for name in self.form.ignore for index in self.find(name))}
         forced = {index for name in self.form.categories for index in self.find(name)}
         return {
-            name: ColumnType(CATEGORY if index in forced else self.declared_kind(index))
+            self._known_as(name): ColumnType(
+                CATEGORY if index in forced else self.declared_kind(index)
+            )
             for index, name in enumerate(self.names)
-            if index not in left_out and name and not _INDEX.fullmatch(name)
+            if index not in left_out and not is_index(name)
         }
+
+    def warnings(self) -> list[str]:
+        """Of what the source holds that no run will read. Each is a whole sentence."""
+        ignored = {index for name in self.form.ignore for index in self.find(name)}
+        unnamed = [i for i, name in enumerate(self.names) if is_index(name) and i not in ignored]
+        return list(self.row_warnings) + [
+            f"{self.source}: column {index + 1} is not used, since "
+            + (f"{name!r} is pandas' name for an index" if name else "it has no name")
+            + ". If it is a feature, give it a name of its own."
+            for index, name in ((index, self.names[index]) for index in self.filled(unnamed))
+        ]
+
+    def filled(self, indices: Sequence[int]) -> list[int]:
+        """Those of the columns that have any value."""
+        return [index for index in indices if self.text(index).filled.any()]
 
     def table(self, types: Mapping[str, ColumnType]) -> Table:
         """Reads those columns. One that is not required, and not there, is left out."""
@@ -136,10 +155,14 @@ class Reader(abc.ABC):
                 unused[name] = str(error).removeprefix(f"{self.source}, column {name!r}, ")
                 continue
             if room <= 0:
-                unused[name] = f"The run has {MAX_COLUMNS:,} columns, which is the limit."
+                unused[name] = (
+                    f"The run has {MAX_COLUMNS:,} columns, which is the limit: start a new run."
+                )
             elif column.filled.any():
                 columns.append(column)
                 room -= 1
+            elif self.rows >= near_misses.LEAST_ROWS:
+                unused[name] = f"it is empty in the {self.rows:,} rows looked at."
         return Table(columns, self.rows), unused
 
     def check_still_text(self, types: Mapping[str, ColumnType]) -> None:
@@ -152,6 +175,9 @@ class Reader(abc.ABC):
                 fault += self.remedy(option(f"categories={[name]}") + " if it is")
                 self.refuse(index, self.text(index).filled, lambda t, f=fault: f"{t!r} {f}")  # type: ignore[misc]
 
+    def _known_as(self, name: str) -> str:
+        return name if composed(name) in self.names else composed(name)
+
     def _column(self, index: int, name: str, wanted: ColumnType) -> Column:
         if wanted.kind == CATEGORY:
             return self.text(index, name)
@@ -163,7 +189,9 @@ class Reader(abc.ABC):
         text = self.text(index, name)
         if 2 * _count_dates(text) > text.filled.sum():
             return self._dates(index, text, wanted)
-        return self._number_columns({name: index})[name] if self.looks_numeric(index) else text
+        if self.looks_numeric(index, text):
+            return self._number_columns({name: index})[name]
+        return text
 
     def _date_text(self, index: int, name: str) -> Column:
         return self.text(index, name)
@@ -180,7 +208,8 @@ class Reader(abc.ABC):
         assert text.codes is not None
         name, counts = text.name, np.bincount(text.codes, minlength=len(text.distinct))
         given = self.form.date_order or (wanted.order if wanted.is_order_fixed else None)
-        readings = {o: dates.to_iso(text.distinct, o) for o in ([given] if given else dates.ORDERS)}
+        orders = [given] if given else dates.ORDERS
+        readings = {order: dates.to_iso(text.distinct, order, wanted.utc) for order in orders}
         read = {order: counts[iso != ""].sum() for order, iso in readings.items()}
         order = max(readings, key=lambda each: (read[each], each == wanted.order))
         self.refuse(

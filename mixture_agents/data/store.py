@@ -25,6 +25,7 @@ _BLANKS = " \t\r\n\u00a0"
 _ROW_BYTES = 5 * MAX_LINE_BYTES  # A character takes up to four, and its cell's quotes some more.
 _ROWS_AT_ONCE = 122_880  # That DuckDB gathers before it writes them.
 _COPIES = 8  # Of those rows' text, when two threads sort it.
+_WIDE = 100  # Columns. Past these, to optimise the loading takes longer than it saves.
 literal = duckdb.ConstantExpression
 
 
@@ -64,10 +65,15 @@ class Store:
         most = MAX_CELLS // len(texts)
         source.create_view("source")
         named = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
-        rows = f"SELECT {_trimmed('COLUMNS(*)', escaped)} FROM (SELECT {named} FROM source)"
+        trimmed = ", ".join(f"{_trimmed(f'c{i}', escaped)} AS c{i}" for i in range(len(texts)))
+        rows = f"SELECT {trimmed} FROM (SELECT {named} FROM source)"
         filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(texts)))
         limit = "" if self.on_disk else f"LIMIT {self.first_rows or most + 1}"
-        self._create(f"SELECT {self._present('COLUMNS(*)')} FROM ({rows}) WHERE {filled} {limit}")
+        query = f"SELECT {self._present('COLUMNS(*)')} FROM ({rows}) WHERE {filled} {limit}"
+        if len(texts) > _WIDE:
+            self.database.execute("PRAGMA disable_optimizer")
+        self._create(query, len(texts))
+        self.database.execute("PRAGMA enable_optimizer")
         if not self.on_disk and len(self.database.table("cells")) > most:
             raise UserError(
                 f"{self.path} has more than {MAX_CELLS:,} cells: give a sample of its rows."
@@ -90,13 +96,13 @@ class Store:
         listed = ", ".join(str(literal(text)) for text in sorted(missing))
         return f"CASE WHEN lower({cell}) NOT IN ({listed}) THEN {cell} END" if missing else cell
 
-    def _create(self, query: str) -> None:
+    def _create(self, query: str, width: int) -> None:
         """On disk, the memory limit only keeps the cache small, so it yields to long rows."""
         create = f"CREATE TABLE cells AS {query}"
         if not self.on_disk:
             self.database.execute(create)
             return
-        megabytes = 160 + 8 * len(self.database.sql(query).columns)
+        megabytes = 160 + 8 * width
         try:
             self.database.execute(f"SET memory_limit = '{megabytes}MB'; {create}")
         except duckdb.OutOfMemoryException:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
     arm_key,
+    composed,
     find_arms,
     fold,
     option,
@@ -28,12 +29,13 @@ _LONG_FILE_BYTES, _FIRST_ROWS = 1_000_000, 5 * MAX_ARMS
 
 @dataclasses.dataclass(frozen=True)
 class LabelledTable:
-    """The rows that have a label, how many had none, and why any new column was not used."""
+    """The rows that have a label, how many had none, and what else of the file was not used."""
 
     contexts: Table
     labels: Column
     unlabelled: int
     unused: dict[str, str]
+    warnings: Sequence[str] = ()
 
 
 def read_table(
@@ -55,17 +57,18 @@ def read_table(
         labels = reader.text(target, cells.names[target])
         if known is not None:
             contexts, unused = reader.with_new_columns(known, {target})
-            return LabelledTable(contexts, labels, total - reader.rows, unused)
+            return LabelledTable(contexts, labels, total - reader.rows, unused, reader.warnings())
         reader.check_options()
         if not (types := reader.others({target})):
             raise UserError(f"{path} has no columns to learn from besides the label.")
-        return LabelledTable(reader.table(types), labels, total - reader.rows, {})
+        contexts = reader.table(types)
+        return LabelledTable(contexts, labels, total - reader.rows, {}, reader.warnings())
 
 
 def classes_of(labels: Column, form: TableFormat) -> list[str]:
     """The label's values, which become the arms."""
     assert labels.codes is not None
-    _check_classes(labels.name, len(labels.distinct))
+    _check_classes(labels.name, labels.distinct, form)
     words = [text for text in labels.distinct if not re.fullmatch(r"[-+]?[\d.,]+", text)]
     if len(words) < len(labels.distinct) and all(map(_NOT_FINITE.fullmatch, words)):
         for text in words:
@@ -74,7 +77,8 @@ def classes_of(labels: Column, form: TableFormat) -> list[str]:
                 f"{option(f'missing={[text]}')} if that means no label."
             )
     spellings: dict[str, str] = {}
-    for text in labels.distinct[np.argsort(-np.bincount(labels.codes), kind="stable")]:
+    commonest_first = labels.distinct[np.argsort(-np.bincount(labels.codes), kind="stable")]
+    for text in map(composed, commonest_first):
         first = spellings.setdefault(arm_key(text, form.match_case), text)
         if without_point(first) != without_point(text) and form.match_case is None:
             raise UserError(
@@ -96,13 +100,14 @@ def _check_first_labels(path: Path, label: str, form: TableFormat) -> None:
     cells = table_file.load(path, [label], form, first_rows=_FIRST_ROWS)
     with contextlib.closing(cells.database):
         for index in cells.find(label)[:1]:
-            query = cells.database.execute(f"SELECT count(DISTINCT c{index}) FROM cells")
-            _check_classes(cells.names[index], query.fetchall()[0][0])
+            query = cells.database.execute(f"SELECT DISTINCT c{index} FROM cells")
+            _check_classes(cells.names[index], [t for (t,) in query.fetchall() if t], form)
 
 
-def _check_classes(label: str, count: int) -> None:
+def _check_classes(label: str, texts: Iterable[str], form: TableFormat) -> None:
+    count = len({arm_key(text, form.match_case) for text in texts})
     if count > MAX_ARMS:
         raise UserError(
             f"The label {label!r} has at least {count:,} different values; the limit is "
-            f"{MAX_ARMS:,}. Is it the right column?"
+            f"{MAX_ARMS:,}. Is it the right column? If so, merge its rare values."
         )

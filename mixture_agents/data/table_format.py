@@ -167,7 +167,7 @@ def no_such_column(source: object, name: str, names: Sequence[str]) -> MissingCo
 def too_many_arms(source: object) -> UserError:
     return UserError(
         f"{source} would give the run more than {MAX_ARMS:,} arms, which is the limit. Is --action "
-        "the right column?"
+        "the right column? If so, merge or leave out the rare arms."
     )
 
 

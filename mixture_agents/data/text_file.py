@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import gzip
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,6 @@ from mixture_agents.data import binary
 from mixture_agents.data.table_format import MAX_LINE_BYTES, TableFormat, option
 from multi_component.errors import UserError
 
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
 _BLOCK = 1 << 18  # Characters; fewer than a line may have.
 
 
@@ -52,8 +50,8 @@ def _opened(path: Path, form: TableFormat) -> contextlib.AbstractContextManager[
 
 
 def _check(path: Path, form: TableFormat, number: int, block: str) -> None:
-    if ("\0" in block or not block.isascii()) and (found := _UNDECODED.search(block)):
-        line = number + block.count("\n", 0, found.start())
+    if (place := _first_undecoded(block)) >= 0:
+        line = number + block.count("\n", 0, place)
         raise _undecodable(path, form, f"line {line}")
     if number == 1 and block.startswith(codecs.BOM_UTF8.decode("latin-1")):
         remedy = option("encoding='utf-8'")
@@ -61,6 +59,15 @@ def _check(path: Path, form: TableFormat, number: int, block: str) -> None:
     start = block.rfind("\n", 0, len(block) - 1) + 1  # No earlier line is longer than a block.
     if len(block) - start - block.endswith("\n") > MAX_LINE_BYTES:
         raise at(path, number + block.count("\n", 0, start), too_long("it"))
+
+
+def _first_undecoded(block: str) -> int:
+    """The place of a byte that was not decoded, or else of a NUL, which UTF-16 is full of."""
+    try:
+        block.encode()
+    except UnicodeEncodeError as error:
+        return error.start
+    return block.find("\0")
 
 
 def too_long(subject: str) -> str:

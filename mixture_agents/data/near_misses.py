@@ -1,0 +1,87 @@
+"""Warns of arms and columns that are probably not what the user meant."""
+
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+
+from mixture_agents.data import units
+from mixture_agents.data.columns import CATEGORY, Column, Table
+from mixture_agents.data.encoding import Encoding
+from mixture_agents.data.table_format import TableFormat, fold, if_missing, if_text
+
+LEAST_ROWS = 32  # In fewer, a column may be constant or empty by chance.
+_NO_VALUE = {
+    "na", "n/a", "n.a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)",
+    "<null>", "[null]", "none", "nil", "<nil>", "\\n", "undefined", "missing", "(blank)", "-", "--",
+    "\N{EN DASH}", "\N{EM DASH}", "?", ".", "#null!", "#value!", "#ref!", "#name?", "#div/0!",
+    "#num!",
+}  # fmt: skip
+_STOPS = ".,;:!\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA} "
+_QUOTES = "'\"`\u2018\u2019\u201c\u201d "
+_MOST_SHOWN = 10
+
+
+def of_arms(
+    source: object, what: str, column: str, new: Sequence[str], known: Sequence[str] = ()
+) -> list[str]:
+    """A line for each doubtful name among `new`. `what` they are is "label" or "arm"."""
+    doubts = [f"Warning: {source}: the {what} {doubt}" for doubt in _doubts(column, new, known)]
+    rest = len(doubts) - _MOST_SHOWN
+    return doubts[:_MOST_SHOWN] + [f"Warning: {source}: likewise {rest:,} more."] * (rest > 0)
+
+
+def of_columns(
+    table: Table, encoding: Encoding, form: TableFormat, but: Collection[str] = ()
+) -> dict[str, str]:
+    """By name, a line for each column that gives no feature, or whose amounts are taken as text."""
+    forced, lines = set(map(fold, form.categories)), {}
+    for column in (column for column in table.columns if column.name not in but):
+        name = column.name
+        amount = column.kind == CATEGORY and fold(name) not in forced and units.example(column)
+        features = encoding.by_column.get(name, [])
+        is_constant = column.kind == CATEGORY and len(features) == len(column.distinct) == 1
+        if all(feature.value == "" for feature in features) or is_constant:
+            reason = f"{_not_a_number(amount)}." if amount else _why_unused(column)
+            lines[name] = f"Warning: the column {name!r} is not used: {reason}"
+        elif amount:
+            lines[name] = (
+                f"Warning: the column {name!r} is read as categories, in no order: "
+                f"{_not_a_number(amount)}, or give {if_text(name)}."
+            )
+    return lines
+
+
+def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[str]:
+    plainest: dict[str, str] = {}
+    for name in [*known, *sorted(new, key=lambda name: (len(name), not name.isascii()))]:
+        plainest.setdefault(_skeleton(name), name)
+    for name in new:
+        like = plainest[_skeleton(name)]
+        if fold(unicodedata.normalize("NFKC", name)) in _NO_VALUE:
+            yield f"{name!r} is learnt like any other. Give {if_missing(name)}."
+        elif _skeleton(name) == _skeleton(column):
+            yield f"{name!r} is its column's name. Delete its rows if they repeat the header."
+        elif fold(like) != fold(name):  # `match_case` has settled those that differ only in case.
+            yield f"{name!r} is almost {like!r}, and is learnt apart. If they are one, respell it."
+
+
+def _skeleton(name: str) -> str:
+    """What is left without letter widths, unseen characters, spare spaces, quotes and stops."""
+    shown = "".join(c for c in name if unicodedata.category(c) != "Cf")
+    words = fold(unicodedata.normalize("NFKC", shown)).split()
+    return " ".join(words).strip(_QUOTES).rstrip(_STOPS) or name
+
+
+def _not_a_number(amount: object) -> str:
+    return f"{amount!r} is not a number. Save the column as plain numbers, such as -1234.5"
+
+
+def _why_unused(column: Column) -> str:
+    filled, rows = column.values[column.filled], f"the {len(column.filled):,} rows looked at"
+    if not len(filled):
+        return f"it is empty in {rows}."
+    if column.kind != CATEGORY or len(column.distinct) == 1:
+        return f"it has the same value in all {rows}."
+    return (
+        f"no value or word of it comes often enough to learn from. It has {len(set(filled)):,} "
+        f"different values in {rows}, such as {filled[0][:40]!r}."
+    ) + " At most, its empty cells are told from the others." * (len(filled) < len(column.filled))
