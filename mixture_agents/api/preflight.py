@@ -12,6 +12,7 @@ from pathlib import Path
 from mixture_agents.data import table_file
 from mixture_agents.data.columns import NUMBER, ColumnType
 from mixture_agents.data.encoding import Encoding
+from mixture_agents.data.naming import KnownColumns
 from mixture_agents.data.table_format import (
     ACTION,
     DECISION,
@@ -68,7 +69,7 @@ def check_columns(
         columns = LogColumns(*map(names.get, ("action", "reward", "propensity")))
         for header in _header(Path(log), [columns.action or ACTION, DECISION], known, True):
             columns.locate(header, or_usual=header.cells.offers is not None)
-            _require(header, ignored)
+            _require(header, () if header.cells.paths else ignored)  # It may be a namespace.
     elif (data := problem.get("data")) and (label := names.get("label")):
         for header in _header(Path(data), [label], known, False):
             _require(header, [label, *ignored])
@@ -88,7 +89,7 @@ def _header(
     numbers = {name: column.kind == NUMBER for name, column in known.items() if fills_gaps}
     try:
         cells = table_file.load(
-            path, anchors, TableFormat.plain(), numbers=numbers, first_rows=_FIRST_ROWS
+            path, anchors, TableFormat.plain(), known=KnownColumns(numbers), first_rows=_FIRST_ROWS
         )
     except UserError as error:
         if isinstance(error, MissingColumnError) and error.is_certain:

@@ -26,7 +26,7 @@ def encode(names: Sequence[str], items: Mapping[str, Record]) -> np.ndarray | No
             columns[key] = cells
     if not columns:
         return None
-    texts = [cells for cells in columns.values() if any(isinstance(c, str) for c in cells)]
+    texts = [cells for cells in columns.values() if any(isinstance(c, str | list) for c in cells)]
     numbers = [np.array(cells, np.float32) for cells in columns.values() if cells not in texts]
     gaps = [2.0 * np.isnan(values) for values in numbers if np.isnan(values).any()]
     parts = [*map(_ranks, numbers), *gaps, *_indicators(texts)] or [np.zeros(len(names))]
@@ -46,12 +46,18 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 def _indicators(columns: list[list[Any]]) -> list[np.ndarray]:
     """For the commonest values that two arms or more have."""
-    tidied = [np.array([str(cell or "").strip().lower() for cell in cells]) for cells in columns]
+    tidied = [list(map(_values, cells)) for cells in columns]
     shared = [
         (-count, position, value)
         for position, cells in enumerate(tidied)
-        for value, count in collections.Counter(cells.tolist()).items()
+        for value, count in collections.Counter(v for cell in cells for v in cell).items()
         if count > 1
     ]
     kept = sorted(sorted(shared)[:_MOST_CATEGORIES], key=lambda entry: entry[1])
-    return [2**0.5 * (tidied[position] == value) for _, position, value in kept]
+    return [2**0.5 * np.array([value in cell for cell in tidied[at]]) for _, at, value in kept]
+
+
+def _values(cell: Any) -> set[str]:
+    return {
+        str(each or "").strip().lower() for each in (cell if isinstance(cell, list) else [cell])
+    }

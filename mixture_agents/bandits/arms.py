@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from mixture_agents.bandits import arm_features
 from mixture_agents.data.contexts import Available
 from mixture_agents.data.items import Items
-from mixture_agents.data.records import Record, short_name
+from mixture_agents.data.records import Record
 from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
@@ -23,6 +22,7 @@ from mixture_agents.data.table_format import (
     too_many_arms,
     without_point,
 )
+from mixture_agents.data.vowpal.arm_names import name_offers
 from mixture_agents.data.vowpal.offers import Offer
 from multi_component.errors import UserError
 
@@ -34,7 +34,7 @@ class Arms:
     Attributes:
       names: By index.
       live: The names of those that may be played; None for all.
-      items: Features by name: numbers, text, or None for a missing number.
+      items: Features by name: numbers, text, lists of text, or None for a missing number.
       identities: The names of arms that Vowpal Wabbit's logs describe, by description.
     """
 
@@ -116,52 +116,17 @@ class Arms:
 
     def name_offers(self, offers: Mapping[str, Offer]) -> dict[str, str]:
         """The name for each arm of a Vowpal Wabbit file, by its key."""
-        names, taken = {}, set(self.identities.values())
-        for key, offer in offers.items():
-            if not offer.features:
-                names[key] = self._numbered(offer.number or 0)
-            elif _identity(offer) in self.identities:
-                names[key] = self.identities[_identity(offer)]
-            else:
-                own = _own_names(offer.features)
-                numbered = [self._numbered(offer.number)] if offer.number else []
-                choices = [*(n for n in own if n in self.names), *numbered, *own, _identity(offer)]
-                names[key] = next(name for name in choices if name not in taken)
-                taken.add(names[key])
-        return names
+        return name_offers(offers, self.names, self.identities)
 
     def describing(self, offers: Mapping[str, Offer], names: Mapping[str, str]) -> "Arms":
         """With the features that a Vowpal Wabbit file gives its arms."""
-        described = {names[key]: offer for key, offer in offers.items() if offer.features}
+        items = {names[key]: offer.features for key, offer in offers.items() if offer.identity}
+        known = {offer.identity: names[key] for key, offer in offers.items() if offer.identity}
         return dataclasses.replace(
-            self,
-            items=self.items | {name: offer.features for name, offer in described.items()},
-            identities=self.identities | {_identity(o): name for name, o in described.items()},
+            self, items=self.items | items, identities=self.identities | known
         )
 
     @functools.cached_property
     def features(self) -> np.ndarray | None:
         """`[A, F]`; None if no arm has any."""
         return arm_features.encode(self.names, self.items)
-
-    def _numbered(self, number: int) -> str:
-        """The name of Vowpal Wabbit's action `number`, in a run that may have begun otherwise."""
-        named = [name for name in self.names if name not in self.identities.values()]
-        if all(name.isdecimal() for name in named):
-            return str(number - 1 if "0" in self.names else number)
-        return self.names[number - 1] if number <= len(self.names) else str(number)
-
-
-def _identity(offer: Offer) -> str:
-    return json.dumps(offer.features, sort_keys=True, ensure_ascii=False).replace("|", "\\u007c")
-
-
-def _own_names(features: Record) -> list[str]:
-    """What an arm's features call it: an id, a lone value, or else all of them."""
-    words = {short_name(name): value for name, value in features.items()}
-    ids = [v for name, v in words.items() if fold(name) == "id" or len(words) == 1]
-    spelt = " ".join(
-        f"{name}={v}" if isinstance(v, str) else name if v == 1 else f"{name}:{v:g}"
-        for name, v in words.items()
-    )
-    return [name for name in [*ids, spelt] if isinstance(name, str) and name and "|" not in name]

@@ -94,7 +94,7 @@ class LogTrainer:
         before, unfinished = learner.arms, learner.metadata.unfinished
         intake.describe(found, log, before, checked.arms, learner.log)
         learner.set_arms(checked.arms)
-        learner.update(magnitudes=found.magnitudes)
+        learner.update(magnitudes=found.magnitudes, paths=learner.metadata.paths | log.new_paths)
         if unfinished and not checked.is_resumed:
             self._window.is_provisional = False  # It holds rows that were never learnt.
             if not found.learnt and unfinished["log"] != str(log.name):

@@ -40,8 +40,7 @@ class Decisions:
 def open_file(
     path: Path, names: LogColumns, metadata: BanditMetadata, form: TableFormat
 ) -> FileSource:
-    known = metadata.encoding.types if metadata.encoding else {}
-    return FileSource(path, [names.action or ACTION, DECISION], known, form)
+    return FileSource(path, [names.action or ACTION, DECISION], metadata.known_columns, form)
 
 
 def read(source: Source, names: LogColumns, metadata: BanditMetadata) -> Log:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.data.encoding import Encoding
+from mixture_agents.data.columns import NUMBER
+from mixture_agents.data.encoding import VALUE, Encoding
+from mixture_agents.data.naming import KnownColumns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,7 @@ class BanditMetadata:
       window: The latest rows, as `Window` stores them.
       arm_type: "int" or "float", if the arms were given as such numbers.
       draws: The decisions' seeds used so far, if the caller gave a seed.
+      paths: For each column that came from nested records, its path, such as `user^age`.
     """
 
     arms: Arms = dataclasses.field(default_factory=Arms)
@@ -41,6 +44,7 @@ class BanditMetadata:
     window: dict[str, Any] | None = None
     arm_type: str | None = None
     draws: int | None = None
+    paths: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "BanditMetadata":
@@ -59,6 +63,16 @@ class BanditMetadata:
             | self.arms.to_json()
             | {"encoding": self.encoding and self.encoding.to_json()}
         )
+
+    @property
+    def known_columns(self) -> KnownColumns:
+        encoding = self.encoding or Encoding()
+        typical = {
+            name: column.covered or [f.value for f in encoding.by_column[name] if f.kind == VALUE]
+            for name, column in encoding.columns.items()
+        }
+        numbers = {name: column.kind == NUMBER for name, column in encoding.columns.items()}
+        return KnownColumns(numbers, self.paths, typical, bool(self.arms.identities))
 
     def in_users_units(self, rewards: Any) -> Any:
         """Undoes `reward_range`."""

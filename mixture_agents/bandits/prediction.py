@@ -51,7 +51,8 @@ def predict(
     """Writes the output, whole or not at all, and returns its number of rows."""
     known = policy.encoder.encoding.types
     anchors = [name for name, column in known.items() if column.required]
-    with contextlib.closing(FileSource(request.data, anchors, known, form)) as source:
+    source = FileSource(request.data, anchors, policy.metadata.known_columns, form)
+    with contextlib.closing(source):
         if not source.rows:
             raise UserError(f"{request.data} has no rows.")
         types = contexts.fixed_types(source.sample.table(known), known)

@@ -17,7 +17,7 @@ from mixture_agents.data import encoder, ramps, spellings
 from mixture_agents.data import encoding as kinds
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
 from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
-from mixture_agents.data.table_format import composed
+from mixture_agents.data.table_format import LIST_SEPARATOR, composed
 
 MAX_OPTIONAL_FEATURES = 512
 _SCALING_ROWS = 16_384
@@ -149,7 +149,7 @@ def _are_ids(distinct: np.ndarray) -> bool:
 def _for_text(
     column: Column, known: EncodedColumn, have: list[Feature], match_case: bool
 ) -> list[Feature]:
-    """Indicators for frequent values, and for frequent words if the column is free text."""
+    """Indicators for frequent values, and for frequent words in free text or in lists."""
     assert column.codes is not None
     cells = tf.constant(spellings.normalised(column).distinct, tf.string)
     distinct, merged = tf.unique(encoder.tidy(cells, match_case))
@@ -162,6 +162,7 @@ def _for_text(
     frequent = order[_frequent(counts[order], rows, len(have))]
     wanted = [(counts[index], kinds.VALUE, texts[index]) for index in frequent]
     has_words = any(feature.kind == kinds.WORD for feature in have)
+    has_words |= any(LIST_SEPARATOR in text for text in texts[counts > 0])
     if has_words or sum(" " in text for text in texts[counts > 0]) > _FEW_VALUES:
         wanted += _frequent_words(distinct, counts, len(have))
     wanted.sort(key=lambda entry: -entry[0])

@@ -11,7 +11,7 @@ from mixture_agents.data import contexts
 from mixture_agents.data.columns import Column, ColumnType, Table
 from mixture_agents.data.contexts import Available
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.source import Result, Source
+from mixture_agents.data.source import FileSource, Result, Source
 from mixture_agents.data.table_format import (
     ACTION,
     AGENT,
@@ -72,6 +72,7 @@ class Log:
       sample: The contexts of an even spread of the rows, with any columns that are new.
       stand_in: One of `STAND_INS`, if the log has no propensities. Each is then its arm's share.
       unused: For each new column that cannot be read, the reason.
+      new_paths: The paths of its nested columns, where the run does not know them yet.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Log:
     ) -> None:
         self.source, self.aliases, reader = source, aliases, source.sample
         self.name, self.form = reader.source, reader.form
+        self.new_paths = dict(source.cells.new_paths) if isinstance(source, FileSource) else {}
         self._at = names.locate(reader, or_usual=source.offers is not None or not source.is_file)
         if not source.rows and source.is_file:
             raise UserError(f"{self.name} has no rows.")

@@ -4,7 +4,7 @@ import collections
 import csv
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from multi_component.errors import UserError
 # Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.
 Record = dict[str, Any]
 NESTING = "^"
+TEXT = ":text"  # Ends a category's path where a number may have the same one.
 
 
-def objects(path: Path, form: TableFormat) -> Iterator[tuple[int, dict[str, Any]]]:
+def objects(
+    path: Path, form: TableFormat, from_pairs: Callable[[Any], Any] | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """The JSON object on each line that is not empty."""
     for number, line in lines(path, form):
         if line.isspace() or not line:
             continue
         try:
-            value = json.loads(line)
+            value = json.loads(line, object_pairs_hook=from_pairs)
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "it is too large").removesuffix(" at")
             raise at(path, number, f"it is cut off, or not one JSON object ({reason})") from error
@@ -68,12 +71,7 @@ class Layout:
     paths: list[str] = dataclasses.field(default_factory=list)
     numeric: set[int] = dataclasses.field(default_factory=set)
     textual: set[int] = dataclasses.field(default_factory=set)
-
-    @property
-    def names(self) -> list[str]:
-        """A column goes by its short name, unless another has the same."""
-        uses = collections.Counter(fold(short_name(path)) for path in self.paths)
-        return [p if uses[fold(short_name(p))] > 1 else short_name(p) for p in self.paths]
+    first_values: list[Any] = dataclasses.field(default_factory=list)
 
 
 def spool(
@@ -89,12 +87,13 @@ def spool(
             row: list[Any] = [None] * len(positions)
             for name, value in record.items():
                 if name not in positions:
-                    if ignored & {fold(name), *map(fold, name.split(NESTING))}:
+                    if ignored and ignored & _ways_to_name(name):
                         continue
                     if (room := room - (fold(name) not in table_format.BOOKKEEPING)) < 0:
                         raise _too_wide(path, number, name)
                     positions[name] = len(positions)
                     row.append(None)
+                    layout.first_values.append(value)
                 if value is not None:
                     row[positions[name]] = value
                     kind = layout.textual if isinstance(value, str) else layout.numeric
@@ -104,7 +103,13 @@ def spool(
     return layout
 
 
+def _ways_to_name(path: str) -> set[str]:
+    path = path.removesuffix(TEXT)
+    return {fold(path), *map(fold, path.split(NESTING))}
+
+
 def _too_wide(path: Path, line: int, name: str) -> UserError:
+    name = name.removesuffix(TEXT)
     group = name.partition(NESTING)[0]
     remedy = f"; {table_format.option(f'ignore={[group]}')} leaves some out" if group else ""
     return at(path, line, f"{name!r} passes the limit of {MAX_COLUMNS:,} columns{remedy}")

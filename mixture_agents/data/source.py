@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from mixture_agents.data import table_file
-from mixture_agents.data.columns import NUMBER, ColumnType
 from mixture_agents.data.file_reader import FileReader
+from mixture_agents.data.naming import KnownColumns
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.table_format import AVAILABLE_SEPARATOR, TableFormat
 from mixture_agents.data.vowpal.offers import Offer
@@ -62,11 +62,10 @@ class FileSource:
     is_file = True
 
     def __init__(
-        self, path: Path, anchors: Sequence[str], known: Mapping[str, ColumnType], form: TableFormat
+        self, path: Path, anchors: Sequence[str], known: KnownColumns, form: TableFormat
     ) -> None:
         self._path, self._form = path, form
-        numbers = {name: column.kind == NUMBER for name, column in known.items()}
-        self.cells = table_file.load(path, anchors, form, on_disk=True, numbers=numbers)
+        self.cells = table_file.load(path, anchors, form, on_disk=True, known=known)
         self.rows, self.offers = len(self.cells.database.table("cells")), self.cells.offers
         # A multiplicative hash spreads the sample evenly, whatever period the rows have.
         share = min(_SAMPLE_ROWS, _CHUNK_CELLS // len(self.cells.names)) / max(self.rows, 1)

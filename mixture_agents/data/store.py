@@ -59,15 +59,20 @@ class Store:
         )
 
     def fill(
-        self, source: duckdb.DuckDBPyRelation, texts: list[str], escaped: bool = False
+        self,
+        source: duckdb.DuckDBPyRelation,
+        texts: list[str],
+        escaped: bool = False,
+        keeps_empty: bool = False,
     ) -> None:
-        """Keeps the rows that are not empty. `texts` is SQL for each column."""
+        """`texts` is SQL for each column. Empty rows are left out, unless it `keeps_empty`."""
         most = MAX_CELLS // len(texts)
         source.create_view("source")
         named = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
         trimmed = ", ".join(f"{_trimmed(f'c{i}', escaped)} AS c{i}" for i in range(len(texts)))
         rows = f"SELECT {trimmed} FROM (SELECT {named} FROM source)"
         filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(texts)))
+        filled = "true" if keeps_empty else filled
         limit = "" if self.on_disk else f"LIMIT {self.first_rows or most + 1}"
         query = f"SELECT {self._present('COLUMNS(*)')} FROM ({rows}) WHERE {filled} {limit}"
         if len(texts) > _WIDE:

@@ -10,17 +10,26 @@ from pathlib import Path
 
 import duckdb
 
-from mixture_agents.data import binary, csv_file, header, records, table_format, text_file, workbook
+from mixture_agents.data import (
+    binary,
+    csv_file,
+    header,
+    naming,
+    records,
+    table_format,
+    text_file,
+    workbook,
+)
+from mixture_agents.data.naming import KnownColumns
 from mixture_agents.data.store import Store
 from mixture_agents.data.table_format import (
     TableFormat,
     fold,
-    no_such_column,
     option,
 )
-from mixture_agents.data.vowpal import dsjson
-from mixture_agents.data.vowpal import text as vowpal_text
-from mixture_agents.data.vowpal.offers import Offer, Offers
+from mixture_agents.data.vowpal import detection
+from mixture_agents.data.vowpal.offers import Offer
+from mixture_agents.data.vowpal.reading import Reading
 from multi_component.errors import UserError
 
 _NESTED = ("list", "array", "struct", "map")
@@ -40,7 +49,8 @@ class Cells:
       categories: Likewise, to be categories.
       paths: The full names of nested columns, or else nothing.
       offers: In Vowpal Wabbit's formats, what each key in the columns of actions stands for.
-      warnings: Of what the file holds that is not among the rows.
+      new_paths: By name, the paths that the run does not know yet.
+      warnings: Of what the file holds that is not among the rows, or is in doubt.
     """
 
     database: duckdb.DuckDBPyConnection
@@ -49,6 +59,7 @@ class Cells:
     categories: frozenset[int] = frozenset()
     paths: Sequence[str] = ()
     offers: Mapping[str, Offer] | None = None
+    new_paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
 
     def find(self, name: str) -> list[int]:
@@ -69,7 +80,7 @@ def load(
     form: TableFormat,
     *,
     on_disk: bool = False,
-    numbers: Mapping[str, bool] | None = None,
+    known: KnownColumns | None = None,
     first_rows: int | None = None,
 ) -> Cells:
     """Reads the file.
@@ -79,8 +90,8 @@ def load(
       anchors: A CSV's or a sheet's header is the line that names one of these, past any titles.
       form: The user's options.
       on_disk: Whether the rows go to a temporary file, so that there may be any number.
-      numbers: A run's columns, and whether each is a number. Vowpal Wabbit's formats leave out
-        what is zero, so they are given those that they lack.
+      known: The columns of the run that will read it. Vowpal Wabbit's formats leave out what is
+        zero, so they are given those that they lack.
       first_rows: Where to stop, for a quick look in memory.
     """
     if not path.is_file():
@@ -94,7 +105,7 @@ def load(
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         loader = _Loader(database, path, form, on_disk, first_rows)
         try:
-            cells = loader.load(anchors, numbers or {}, Path(folder, "spool.csv"))
+            cells = loader.load(anchors, known or KnownColumns(), Path(folder, "spool.csv"))
             database.execute("CHECKPOINT; SET threads = 2" if on_disk else "CHECKPOINT")
         except (duckdb.Error, OSError, UnicodeError) as error:
             raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
@@ -103,7 +114,7 @@ def load(
 
 
 class _Loader(Store):
-    def load(self, anchors: Sequence[str], numbers: Mapping[str, bool], spool: Path) -> Cells:
+    def load(self, anchors: Sequence[str], known: KnownColumns, spool: Path) -> Cells:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         kind = binary.kind(self.path)
         if kind in (binary.ZIP, binary.OFFICE):
@@ -116,15 +127,11 @@ class _Loader(Store):
         start = "".join(head).lstrip()[:1]
         if not start:
             raise UserError(f"{self.path} is empty.")
-        path, form, offers = self.path, self.form, Offers()
+        reading = Reading(self.path, self.form, known)
+        if (examples := detection.examples(reading, head)) is not None:
+            return self._records(examples, spool, known, reading)
         if start == "{" or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
-            _, first = next(records.objects(path, form), (0, {}))
-            if not dsjson.is_dsjson(first):
-                return self._records(records.json_lines(path, form), spool)
-            return self._records(dsjson.read(path, form, offers), spool, offers.by_key, numbers)
-        if suffix == ".vw" or (suffix not in (".csv", ".tsv") and vowpal_text.is_text(head)):
-            rows = vowpal_text.read(path, form, offers)
-            return self._records(rows, spool, offers.by_key, numbers)
+            return self._records(records.json_lines(self.path, self.form), spool, known)
         names, warnings = csv_file.load(self, anchors, spool)
         return Cells(self.database, names, warnings=warnings)
 
@@ -148,27 +155,26 @@ class _Loader(Store):
         self,
         rows: Iterator[tuple[int, records.Record]],
         spool: Path,
-        offers: Mapping[str, Offer] | None = None,
-        numbers: Mapping[str, bool] | None = None,
+        known: KnownColumns,
+        vowpal: Reading | None = None,
     ) -> Cells:
         layout = records.spool(self.path, itertools.islice(rows, self.first_rows), spool, self.form)
         if not layout.paths:
             raise UserError(f"{self.path} is empty.")
-        typed, names = layout.numeric - layout.textual, layout.names
-        present = Cells(self.database, names, paths=layout.paths)
-        absent = {name: kind for name, kind in (numbers or {}).items() if not present.find(name)}
-        if absent and absent == numbers:
-            error = no_such_column(self.path, next(iter(absent)), names)
-            error.is_certain = self.first_rows is None
-            raise error
-        typed |= {len(names) + i for i, is_number in enumerate(absent.values()) if is_number}
-        names, paths = [*names, *absent], [*layout.paths, *absent]
+        named = naming.name_columns(layout, known, is_vowpal=bool(vowpal))
+        absent, offers = named.absent if vowpal else [], vowpal.offers.by_key if vowpal else None
+        names, paths = [*named.names, *absent], [*map(naming.plain, layout.paths), *absent]
+        typed = layout.numeric - layout.textual
+        typed |= {i for i, name in enumerate(absent, len(named.names)) if known.numbers[name]}
         outcomes = (table_format.REWARD, table_format.PROPENSITY)
         zeros = {i for i in typed if offers is not None and paths[i] not in outcomes}
         options = "delim = ',', null_padding = true, parallel = false"
         texts = [
             f"coalesce(#{i + 1}, '0')" if i in zeros else f"#{i + 1}" for i in range(len(names))
         ]
-        self.fill(self.read_spool(spool, len(names), options), texts)
+        self.fill(self.read_spool(spool, len(names), options), texts, keeps_empty=bool(vowpal))
         categories = frozenset(layout.textual - layout.numeric if offers is not None else ())
-        return Cells(self.database, names, frozenset(typed), categories, paths, offers)
+        cells = Cells(self.database, names, frozenset(typed), categories, paths, offers)
+        doubts = [f"{self.path}: {doubt}." for doubt in named.warnings]
+        warnings = [*(vowpal.warnings if vowpal else ()), *doubts]
+        return dataclasses.replace(cells, new_paths=named.new_paths, warnings=warnings)

@@ -24,6 +24,7 @@ SHARES, NO_PROPENSITY = STAND_INS = ("shares", "none")  # For a log that has no 
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
 BOOKKEEPING = (*DECIDED, REWARD, AVAILABLE)
+LIST_SEPARATOR = "|"  # Between the values of a category that has several in one row.
 
 # Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
 FORMULA = "'*[-=+@]"

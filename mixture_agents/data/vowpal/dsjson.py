@@ -1,78 +1,166 @@
-"""Vowpal Wabbit's DSJSON: one event on each line."""
+"""Vowpal Wabbit's DSJSON, and its plain JSON, whose context is not inside `c`."""
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from mixture_agents.data import records, table_format
-from mixture_agents.data.records import NESTING, Record
-from mixture_agents.data.table_format import ACTION, PROPENSITY, REWARD, TableFormat
-from mixture_agents.data.vowpal.offers import Offers, finite
+from mixture_agents.data import records
+from mixture_agents.data.records import Record
+from mixture_agents.data.table_format import AVAILABLE, AVAILABLE_SEPARATOR, DECISION, REWARD
+from mixture_agents.data.vowpal import json_features, labels
+from mixture_agents.data.vowpal.bag import ContextColumns
+from mixture_agents.data.vowpal.labels import Label, finite
+from mixture_agents.data.vowpal.reading import Reading
+
+Event = dict[str, Any]
+_MARKS = {"_multi", "_slots", "_outcomes", "_labelindex", "_label_action", "_label_ca"}
 
 
-def is_dsjson(first: dict[str, Any]) -> bool:
-    return isinstance(first.get("c"), dict) and "_multi" in first["c"]
+def is_example(event: Event) -> bool:
+    """Whether it has what only Vowpal Wabbit's examples do."""
+    keys = {key.lower() for key in (*event, *_context(event))}
+    is_labelled = isinstance(event.get("_label"), dict) or str(event.get("_label")).count(":") > 1
+    return bool(keys & _MARKS) or is_labelled or (_is_wrapped(event) and "_label_cost" in keys)
 
 
-def read(path: Path, form: TableFormat, offers: Offers) -> Iterator[tuple[int, Record]]:
+def is_observation(event: Event) -> bool:
+    """Whether it reports on an event that is logged elsewhere, as a reward that came alone does."""
+    has_report = bool({"RewardValue", "ActionTaken", "DeferredAction", "v"} & event.keys())
+    return ("RewardValue" in event or ("EventId" in event and has_report)) and "c" not in event
+
+
+def read(reading: Reading) -> Iterator[tuple[int, Record]]:
     """Each event's line number, and its record."""
-    dropping = None
-    for number, event in records.objects(path, form):
-        try:
+    columns, dropping, is_dsjson = ContextColumns(reading.known), None, None
+    events = records.objects(reading.path, reading.form, json_features.keeping_repeats)
+    with reading.naming_the_line():
+        for number, event in events:
+            reading.move_to(number)
+            if is_observation(event) or _is_empty(event):
+                reading.warn("it holds no decision, and is skipped, as Vowpal Wabbit skips it")
+                continue
             if dropping not in (None, dropping := event.get("pdrop") or 0):
                 raise ValueError("pdrop changes, so the rows are not an even sample")
-            yield number, _from_event(event, offers)
-        except ValueError as error:
-            raise records.at(path, number, str(error)) from error
+            is_dsjson = _is_wrapped(event) if is_dsjson is None else is_dsjson
+            if is_dsjson and not isinstance(event.get("c"), dict):
+                raise ValueError("it has no context, c")
+            context = event["c"] if is_dsjson else event
+            decision = _decision(event, context, reading)
+            yield number, columns.record(json_features.bag_of(context)) | decision
 
 
-def _from_event(event: dict[str, Any], offers: Offers) -> Record:
-    arms = event["c"]["_multi"] if is_dsjson(event) else None
+def _is_wrapped(event: Event) -> bool:
+    """Whether it is DSJSON. In plain JSON, `c` may be a namespace like any other."""
+    if not isinstance(event.get("c"), dict) or "_multi" in event:
+        return False
+    return "_multi" in event["c"] or bool({"a", "p", "EventId", "Version"} & event.keys())
+
+
+def _context(event: Event) -> Event:
+    return event["c"] if isinstance(event.get("c"), dict) and "_multi" not in event else event
+
+
+def _is_empty(event: Event) -> bool:
+    return _context(event).get("_multi") == [] and not event.get("a")
+
+
+def _decision(event: Event, context: Event, reading: Reading) -> Record:
+    _refuse_other_problems(event, context)
+    ranking = _ranking(event) if context is not event else {}
+    fields = _label_fields(context) | _label_fields(event)
+    keys, own = _arms(context, reading)
+    listed = {AVAILABLE: AVAILABLE_SEPARATOR.join(keys)} if keys else {}
+    outcome = labels.outcome(own, reading) if own else _outcome(fields, ranking, keys, reading)
+    if event.get("_skipLearn") is True:
+        outcome[REWARD] = None
+    identifier = event.get("EventId") if context is not event else None
+    return listed | {DECISION: identifier and str(identifier)} | outcome
+
+
+def _refuse_other_problems(event: Event, context: Event) -> None:
+    if "_label_ca" in event or "pdf" in event.keys() - context.keys():
+        raise labels.unsupported("ca")
+    if "_outcomes" in event or "_slots" in context:
+        arms = context.get("_multi")
+        has_slot_ids = isinstance(arms, list) and any("_slot_id" in str(arm) for arm in arms)
+        raise labels.unsupported("slates" if has_slot_ids else "ccb")
+
+
+def _arms(context: Event, reading: Reading) -> tuple[list[str], list[tuple[str, Label]]]:
+    """The keys of the listed arms, and by key the labels that they, or else the context, spell."""
+    if "_multi" not in context:
+        own = _spelt_labels(context)
+        keys = [reading.offers.numbered(label.action) for label in own]
+        is_list = own[1:] or (own and own[0].cost is None)
+        return keys if is_list else [], list(zip(keys, own, strict=True))
+    arms = context["_multi"]
     if not isinstance(arms, list) or not all(isinstance(arm, dict) for arm in arms):
-        raise ValueError("it has no list of actions in c._multi")
-    if "_outcomes" in event or "_slots" in event["c"]:
-        raise ValueError("it has slots, and only one action for each decision is supported")
-    keys = offers.described([_json_features(arm) for arm in arms])
-    number, propensity = _played(event, len(keys))
-    cost = None if event.get("_skipLearn") is True else event.get("_label_cost")
-    return _json_features(event["c"]) | {
-        table_format.AVAILABLE: table_format.AVAILABLE_SEPARATOR.join(keys),
-        table_format.DECISION: event.get("EventId") and str(event["EventId"]),
-        ACTION: keys[number - 1],
-        PROPENSITY: propensity,
-        REWARD: None if cost is None else 0 - finite(cost, "_label_cost"),
-    }
+        raise ValueError("_multi is not a list of objects, one for each action")
+    keys = reading.offers.described(list(map(json_features.bag_of, arms)))
+    pairs = zip(keys, arms, strict=True)
+    return keys, [(key, label) for key, arm in pairs for label in _labels_of_arm(arm)]
 
 
-def _json_features(value: dict[str, Any]) -> Record:
-    """Names that start with an underscore are not features."""
-    flat = records.flatten({k: v for k, v in value.items() if not k.startswith("_")}, NESTING)
-    return {
-        name[1:] if NESTING in name[1:] else name: v if isinstance(v, str) else finite(v, name)
-        for name, v in flat.items()
-        if v is not None and f"{NESTING}_" not in name
-    }
+def _spelt_labels(value: Event) -> list[Label]:
+    """Those of a `_label` that is a string, as in the text format."""
+    label = value.get("_label")
+    return labels.parse(label.split()) if isinstance(label, str) else []
 
 
-def _played(event: dict[str, Any], arms: int) -> tuple[int, float]:
-    """The played action's number and probability. `p` follows the order of `a`."""
-    ranked, chances = event.get("a"), event.get("p")
-    ranked, chances = ([v] if type(v) in (int, float) else v or [] for v in (ranked, chances))
-    if not isinstance(ranked, list) or not isinstance(chances, list) or chances[len(ranked) :]:
-        raise ValueError("a and p must be lists of the same length")
-    ranked = [finite(arm, "an entry of a") for arm in ranked]
-    offsets = {"_label_Action": 0, "_labelIndex": 1}
-    named = {finite(event[k], k) + n for k, n in offsets.items() if event.get(k) is not None}
-    if len(named) > 1:
-        raise ValueError("_label_Action is not _labelIndex + 1")
-    number = next(iter(named or ranked), 0)
-    if number not in range(1, arms + 1):
-        raise ValueError(f"the played action, {number:g}, is not among 1 to {arms}")
-    given = [chance for arm, chance in zip(ranked, chances, strict=False) if arm == number]
-    given = [finite(v, "p") for v in [event.get("_label_probability"), *given] if v is not None]
-    if not given:
+def _labels_of_arm(arm: Event) -> list[Label]:
+    if fields := _label_fields(arm):
+        return [Label("", fields.get("cost"), fields.get("probability"))]
+    return _spelt_labels(arm)
+
+
+def _label_fields(value: Event) -> dict[str, float]:
+    """`action`, `cost`, `probability` and `index`, whatever their letter case."""
+    given = {key: item for key, item in value.items() if key.startswith("_label")}
+    if isinstance(given.get("_label"), dict):
+        given |= {f"_label_{key}": item for key, item in given["_label"].items()}
+    fields = {}
+    for key, item in given.items():
+        name = key[len("_label") :].lstrip("_").lower()
+        if name not in ("", "action", "cost", "probability", "index"):
+            raise ValueError(f"{key[:40]!r} is no part of a contextual bandit's label")
+        if name and item is not None:
+            fields[name] = finite(item, key)
+    return fields
+
+
+def _ranking(event: Event) -> dict[float, float | None]:
+    """Each action's probability, the played action first. `p` follows the order of `a`."""
+    given = (event.get("a"), event.get("p", event.get("_p")))
+    ranked, shares = ([v] if type(v) in (int, float) else v or [] for v in given)
+    if not isinstance(ranked, list) or not isinstance(shares, list):
+        raise ValueError("a and p must be lists")
+    numbers = [finite(arm, "an entry of a") for arm in ranked]
+    shift = 0 in numbers
+    ranking = dict.fromkeys(number + shift for number in numbers)
+    for number, share in zip(ranking, shares, strict=False):
+        ranking[number] = None if share is None else finite(share, "an entry of p")
+    return ranking
+
+
+def _outcome(
+    fields: dict[str, float], ranking: dict[float, float | None], keys: list[str], reading: Reading
+) -> Record:
+    """`_labelIndex` says which action was played; failing that `_label_Action`, and then `a`."""
+    named = fields.get("action") or None
+    is_indexed = bool(keys) and "index" in fields
+    number = fields["index"] + 1 if is_indexed else named or next(iter(ranking), None)
+    if number is None:
+        if "cost" in fields:
+            raise ValueError("it has a cost, but no _labelIndex, _label_Action or a to say whose")
+        return labels.decided(None, None, None)
+    if keys and number not in range(1, len(keys) + 1):
+        raise ValueError(f"the played action, {number:g}, is not among 1 to {len(keys)}")
+    if named not in (None, number):
+        reading.warn("_label_Action is not _labelIndex + 1; _labelIndex is used")
+    probability, ranked = fields.get("probability", ranking.get(number)), ranking.get(number)
+    if probability is None and "cost" in fields:
         raise ValueError("neither p nor _label_probability gives the played action's probability")
-    if not math.isclose(given[0], given[-1], rel_tol=0.01):
-        raise ValueError(f"_label_probability is {given[0]} but p, in a's order, gives {given[-1]}")
-    return int(number), given[0]
+    if probability and ranked and not math.isclose(probability, ranked, rel_tol=0.01):
+        reading.warn("p, in a's order, disagrees with _label_probability, which is used")
+    key = keys[int(number) - 1] if keys else reading.offers.numbered(f"{number:.10g}")
+    return labels.decided(key, probability, fields.get("cost"))

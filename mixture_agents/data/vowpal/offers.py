@@ -2,66 +2,65 @@
 
 import collections
 import dataclasses
-import json
-import math
 import re
-from typing import Any
 
 from mixture_agents.data.records import NESTING, Record
 from mixture_agents.data.table_format import MAX_ARMS
+from mixture_agents.data.vowpal.bag import Bag
+
+TWIN = f"{NESTING}twin"
 
 
 @dataclasses.dataclass
 class Offer:
-    """An arm of one file: its features, and its action number if that is always the same."""
+    """An arm of one file.
 
-    number: int | None
-    features: Record
+    Attributes:
+      number: Its action number where it is first listed.
+      features: Numbers, text, or lists of text.
+      identity: What it is known by in any file; None if it is known by its number alone.
+      moves: Whether it is listed under other numbers too.
+    """
+
+    number: int
+    features: Record = dataclasses.field(default_factory=dict)
+    identity: str | None = None
+    moves: bool = False
 
 
 class Offers:
     """Gives each arm a key, which stands for it in the records. `by_key` grows as they are read."""
 
     def __init__(self) -> None:
-        self._keys: dict[str, str] = {}
+        self._keys: dict[str | int, str] = {}
         self.by_key: dict[str, Offer] = {}
 
     def numbered(self, text: str) -> str:
         if not re.fullmatch(r"0*[1-9]\d{0,8}", text, re.ASCII):
             raise ValueError(f"the action {text[:40]!r} is not a whole number, counting from 1")
-        return self._key(str(int(text)), Offer(int(text), {}))
+        return self._keys.get(int(text)) or self._add(Offer(int(text)))
 
-    def described(self, arms: list[Record]) -> list[str]:
+    def described(self, arms: list[Bag]) -> list[str]:
+        """The keys of one example's arms. Those with equal features are told apart by order."""
         if not arms:
             raise ValueError("the example has no actions")
+        if not any(arms):
+            return [self.numbered(str(number)) for number in range(1, len(arms) + 1)]
         keys, seen = [], collections.Counter[str]()
-        for number, features in enumerate(arms, 1):
-            if not all(isinstance(v, str) or abs(v) < 3.4e38 for v in features.values()):
-                raise ValueError(f"a feature of action {number} is not finite in float32")
-            identity = json.dumps(features, sort_keys=True)
+        for number, bag in enumerate(arms, 1):
+            identity = bag.identity()
             seen[identity] += 1
-            if not features:
-                identity = str(number)
-            elif seen[identity] > 1:  # Twins are told apart by their order.
-                features = features | {f"{NESTING}twin": float(seen[identity])}
-                identity += str(seen[identity])
-            keys.append(self._key(identity, Offer(number, features)))
+            if seen[identity] > 1:
+                bag.add_number(TWIN, seen[identity])
+                identity = bag.identity()
+            keys.append(self._keys.get(identity) or self._add(Offer(number, bag.item(), identity)))
+            self.by_key[keys[-1]].moves |= self.by_key[keys[-1]].number != number
         return keys
 
-    def _key(self, identity: str, offer: Offer) -> str:
-        key = self._keys.setdefault(identity, str(len(self._keys)))
-        if self.by_key.setdefault(key, offer).number != offer.number:
-            self.by_key[key].number = None
-        if len(self.by_key) > MAX_ARMS:
-            hint = "; an action's features must be the same in each example" * bool(offer.features)
+    def _add(self, offer: Offer) -> str:
+        if len(self.by_key) == MAX_ARMS:
+            hint = "; an action's features must be the same in each example" * bool(offer.identity)
             raise ValueError(f"it passes the limit of {MAX_ARMS:,} different actions{hint}")
+        key = self._keys[offer.identity or offer.number] = str(len(self._keys))
+        self.by_key[key] = offer
         return key
-
-
-def finite(value: Any, what: str) -> float:
-    try:
-        if math.isfinite(number := float(value)) and "_" not in str(value):
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"{what}, {value!r:.40}, is not a finite number")

@@ -1,0 +1,54 @@
+"""What the readers of Vowpal Wabbit's formats share while they go through one file."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from mixture_agents.data import text_file
+from mixture_agents.data.naming import KnownColumns
+from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.vowpal.offers import Offers
+
+
+@dataclasses.dataclass
+class Reading:
+    """One pass over a file. The offers and the warnings are complete when it ends."""
+
+    path: Path
+    form: TableFormat
+    known: KnownColumns = dataclasses.field(default_factory=KnownColumns)
+    offers: Offers = dataclasses.field(default_factory=Offers)
+    _line: int = 0
+    _first_lines: dict[str, int] = dataclasses.field(default_factory=dict)
+    _counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    def move_to(self, line: int) -> None:
+        """Sets the line that a fault or a warning is about."""
+        self._line = line
+
+    @contextlib.contextmanager
+    def naming_the_line(self) -> Iterator[None]:
+        """Turns a ValueError into a UserError that says where."""
+        try:
+            yield
+        except UnicodeError:
+            raise
+        except ValueError as error:
+            raise text_file.at(self.path, self._line, str(error)) from error
+
+    def warn(self, doubt: str) -> None:
+        self._first_lines.setdefault(doubt, self._line)
+        self._counts[doubt] += 1
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{self.path}, line {line}{_others(self._counts[doubt] - 1)}: {doubt}."
+            for doubt, line in self._first_lines.items()
+        ]
+
+
+def _others(count: int) -> str:
+    return f" and {count:,} more" if count else ""
