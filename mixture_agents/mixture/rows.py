@@ -27,7 +27,7 @@ class FlatExperience(NamedTuple):
 
     def as_single_steps(self) -> Trajectory:
         """`[1, N]` steps from FIRST to LAST, with discount 0."""
-        rows = tf.nest.map_structure(lambda leaf: leaf[None], self)
+        rows = tf.nest.map_structure(lambda leaf: tf.expand_dims(leaf, 0), self)
         discount = tf.zeros_like(rows.weight)
         return trajectory.single_step(
             rows.observation, rows.action, rows.info, rows.reward, discount
@@ -53,6 +53,8 @@ def flatten(experience: Trajectory, weights: Any = None) -> FlatExperience:
         if not leaf.shape[:2].is_compatible_with(outer):
             raise UserError(f"Experience is {outer}, but has a part of shape {leaf.shape}.")
         inner = leaf.shape[2:]
+        if inner.num_elements() and not outer.is_fully_defined():
+            return tf.reshape(leaf, [-1, *inner])
         inner = inner.as_list() if inner.is_fully_defined() else tf.unstack(tf.shape(leaf)[2:])
         return tf.reshape(leaf, [count, *inner])
 
@@ -60,14 +62,16 @@ def flatten(experience: Trajectory, weights: Any = None) -> FlatExperience:
     # The step from one episode's end to the next one's start is no decision.
     boundary = (data.step_type == StepType.LAST) & (data.next_step_type == StepType.FIRST)
     weight = _per_row(weights, outer, count)
-    if isinstance(data.policy_info, dict):
-        weight *= data.policy_info.get(ROW_WEIGHT, 1.0)
+    if isinstance(data.policy_info, dict) and ROW_WEIGHT in data.policy_info:
+        weight *= data.policy_info[ROW_WEIGHT]
     weight = tf.where(boundary, 0.0, weight)
     return FlatExperience(data.observation, data.action, data.reward, data.policy_info, weight)
 
 
 def _per_row(weights: Any, outer: tf.TensorShape, count: Any) -> tf.Tensor:
-    weights = tf.cast(1.0 if weights is None else weights, tf.float32)
+    if weights is None:
+        return tf.ones([count])
+    weights = tf.cast(weights, tf.float32)
     given = weights.shape.num_elements()
     if given is not None and outer.is_fully_defined() and given not in (1, outer[0], count):
         raise UserError(f"Weights of shape {weights.shape} do not fit {outer} experience.")
@@ -104,8 +108,13 @@ def screen(
     return rows._replace(weight=weight), tf.where(sound, 0.0, float("nan"))
 
 
+def refusal(fault: str) -> str:
+    """The message for a batch that has that fault."""
+    return f"Experience refused, and nothing was learnt: {fault}."
+
+
 def _require(condition: tf.Tensor, fault: str) -> tf.Tensor:
-    message = f"Experience refused, and nothing was learnt: {fault}."
+    message = refusal(fault)
     if tf.executing_eagerly():
         if not condition:
             raise UserError(message)

@@ -223,7 +223,7 @@ class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:
         if component is TreesComponent.STORE:
-            return self._learn(experience, weights)[0]
+            return self._on_rows(experience, weights, learns=True)[0]
         assert isinstance(self._estimator, TreesEstimator)
         self._run(self._estimator.refit)
         return LossInfo(None, ())

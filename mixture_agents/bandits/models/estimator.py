@@ -8,6 +8,8 @@ import numpy as np
 
 from multi_component.python_state import PythonState
 
+_MOST_LOSS = 1e6  # Keeps a wild reward's finite in float32.
+
 
 class Batch(NamedTuple):
     """N decisions of positive weight: `[N, D]` float32 features, and `[N]` of the rest."""
@@ -43,6 +45,19 @@ class Estimator(PythonState):
     @abc.abstractmethod
     def learn(self, batch: Batch) -> None:
         """Takes in rows. `parameters` may follow only once enough of them have come."""
+
+    @abc.abstractmethod
+    def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
+        """`[N]` standardised means of the given arms, for `[N, width]` features."""
+
+    def loss(self, batch: Batch) -> float:
+        """The mean squared error over the rewards' variance; 0 until rewards have varied."""
+        offset, scale = self.parameters["units"]
+        if not scale:
+            return 0.0
+        predicted = self.predict(batch.features[:, : self.width], batch.arm)
+        squares = np.minimum(((batch.reward - offset) / scale - predicted) ** 2, _MOST_LOSS)
+        return float(squares @ batch.weight / batch.weight.sum())
 
     def in_use(self, batch: Batch) -> Batch:
         """The batch without the trailing features that have always been 0."""

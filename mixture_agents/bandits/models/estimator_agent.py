@@ -1,7 +1,7 @@
 """Joins an `Estimator`, which learns in NumPy, to `Scores`, which act in TensorFlow."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,6 @@ from mixture_agents.bandits.models.score_policy import Exploration, ScorePolicy
 from mixture_agents.bandits.models.scores import Scores
 from mixture_agents.mixture import routing, rows
 from multi_component.errors import UserError
-
-_MOST_SQUARED_ERROR = 1e6
 
 
 class EstimatorAgent(TFAgent):
@@ -94,55 +92,55 @@ class EstimatorAgent(TFAgent):
         self._run(functools.partial(self._estimator.resize, self._scores.arms))
 
     def _loss(self, experience: Any, weights: Any = None, training: bool = False) -> LossInfo:
-        data = rows.flatten(rows.as_trajectory(experience), weights)
-        return LossInfo(self._squared_error(data), ())
+        return self._on_rows(experience, weights, learns=False)[0]
 
     def _train(self, experience: Any, weights: Any = None) -> LossInfo:
-        info, count = self._learn(experience, weights)
+        info, count = self._on_rows(experience, weights, learns=True)
         self.train_step_counter.assign_add(tf.sign(count))
         return info
 
-    def _learn(self, experience: Any, weights: Any) -> tuple[LossInfo, tf.Tensor]:
-        """The loss, and the number of rows that were learnt."""
+    def _on_rows(self, experience: Any, weights: Any, learns: bool) -> tuple[LossInfo, tf.Tensor]:
+        """The loss, and the number of rows that have any weight."""
         data = rows.flatten(rows.as_trajectory(experience), weights)
-        data, refusal = rows.screen(data._replace(info=()), arms=self._scores.arms)
-        loss = self._squared_error(data) + refusal
-        features = self.policy.features(data.observation)
-        self._run(self._learn_arrays, features, data.action, data.reward, data.weight)
-        return LossInfo(loss, ()), tf.math.count_nonzero(data.weight)
 
-    def _learn_arrays(
-        self, features: np.ndarray, arm: np.ndarray, reward: np.ndarray, weight: np.ndarray
-    ) -> None:
-        if weight.any():
-            columns = (arm.astype(np.int32), reward.astype(np.float64), weight.astype(np.float64))
-            batch = Batch(features, *columns)
-            self._estimator.learn(batch if weight.all() else batch.take(weight > 0))
+        def on_arrays(*arrays: np.ndarray) -> list[Any]:
+            batch = _checked(Batch(*arrays), self._scores.arms)
+            if not len(batch.arm):
+                return [np.float32(0), np.int64(0)]
+            loss = self._estimator.loss(batch)
+            if learns:
+                self._estimator.learn(batch)
+            return [np.float32(loss), np.int64(len(batch.arm))]
 
-    def _run(self, change: Callable[..., None], *tensors: tf.Tensor) -> None:
-        """Calls `change` with NumPy arrays, eagerly or in a graph, and then updates the scores."""
-        estimator, names = self._estimator, list(self._scores.parameters)
+        tensors = [self.policy.features(data.observation), data.action, data.reward, data.weight]
+        loss, count = self._run(on_arrays, tensors, [tf.float32, tf.int64])
+        return LossInfo(loss, ()), count
 
-        def changed(*arrays: Any) -> list[np.ndarray]:
+    def _run(
+        self,
+        function: Callable[..., list[Any] | None],
+        tensors: Sequence[tf.Tensor] = (),
+        dtypes: Sequence[tf.DType] = (),
+    ) -> list[tf.Tensor]:
+        """Calls `function` on NumPy arrays, eagerly or in a graph, and then updates the scores.
+
+        Returns its results, which are scalars of `dtypes`.
+        """
+        variables = dict(self._scores.parameters)
+
+        def call(*arrays: Any) -> list[Any]:
             with _one_thread():
-                change(*map(np.asarray, arrays))
-            return [estimator.parameters[name].copy() for name in names]
+                results = function(*map(np.asarray, arrays)) or []
+            return [*(self._estimator.parameters[name].copy() for name in variables), *results]
 
         if tf.executing_eagerly():
-            values = changed(*tensors)
+            values = call(*tensors)
         else:
-            dtypes = [self._scores.parameters[name].dtype for name in names]
-            values = tf.numpy_function(changed, tensors, dtypes)
-        self._scores.assign(dict(zip(names, values, strict=True)))
-
-    def _squared_error(self, data: rows.FlatExperience) -> tf.Tensor:
-        arm = tf.one_hot(data.action, self._scores.arms, dtype=tf.float64)
-        played = tf.reduce_sum(self.predicted_rewards(data.observation) * arm, axis=1)
-        scale = tf.gather(self._scores.parameters["units"], 1)
-        error = tf.math.divide_no_nan(tf.cast(data.reward, tf.float64) - played, scale)
-        squares = tf.cast(tf.minimum(tf.square(error), _MOST_SQUARED_ERROR), tf.float32)
-        total = tf.reduce_sum(tf.math.multiply_no_nan(squares, data.weight))
-        return tf.math.divide_no_nan(total, tf.reduce_sum(data.weight))
+            all_dtypes = [*(variable.dtype for variable in variables.values()), *dtypes]
+            values = tf.numpy_function(call, tensors, all_dtypes)
+        for variable, value in zip(variables.values(), values, strict=False):
+            variable.assign(value, read_value=False)
+        return [tf.ensure_shape(value, []) for value in values[len(variables) :]]
 
 
 def count_arms(action_spec: Any) -> int:
@@ -151,6 +149,20 @@ def count_arms(action_spec: Any) -> int:
     if not routing.is_arm(action_spec):
         raise UserError(f"The action must be one integer that counts from 0; got {action_spec}.")
     return int(action_spec.maximum) + 1
+
+
+def _checked(batch: Batch, arms: int) -> Batch:
+    """The rows that have any weight. It refuses what `rows.screen` does, with a smaller graph."""
+    features, arm, reward, weight = batch if batch.weight.all() else batch.take(batch.weight != 0)
+    for fault, is_sound in {
+        "a weight is negative or not finite": np.isfinite(weight) & (weight > 0),
+        "a reward is not finite": np.isfinite(reward),
+        "an observation is not finite": np.isfinite(features),
+        "an action is out of range": (arm >= 0) & (arm < arms),
+    }.items():
+        if not is_sound.all():
+            raise UserError(rows.refusal(fault))
+    return Batch(features, arm.astype(np.int32), *np.array([reward, weight], np.float64))
 
 
 def _one_thread() -> Any:

@@ -81,21 +81,22 @@ class KernelEstimator(Estimator):
             center=padded(self.parameters["center"], self.width),
             points=padded(self.parameters["points"], 0, self.width),
         )
-        batch = batch._replace(features=batch.features - self.parameters["center"])
         mean, std = self.parameters["units"]
-        error = batch.reward - mean - std * self._predict(batch)
+        error = batch.reward - mean - std * self.predict(batch.features, batch.arm)
         # Choosing rows by their rewards would bias a fit to noisy ones, so then all are kept.
         surprising = batch.take(np.abs(error) >= _SURPRISE * std * (self.noise < 1))
         if len(surprising.arm):
-            self._keep(surprising)
+            self._keep(
+                surprising._replace(features=surprising.features - self.parameters["center"])
+            )
 
-    def _predict(self, batch: Batch) -> np.ndarray:
-        known, predictions = self.parameters, np.zeros(len(batch.arm))
-        for arm, rows in rows_by_arm(batch.arm):
-            own = known["arm"] == arm
-            kernel = similarity(batch.features[rows], known["points"][own], known["sharpness"][0])
-            predictions[rows] = kernel @ known["coefficients"][own]
-        return predictions
+    def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
+        known, means = self.parameters, np.zeros(len(arm))
+        for index, rows in rows_by_arm(arm):
+            own, x = known["arm"] == index, features[rows] - known["center"]
+            kernel = similarity(x, known["points"][own], known["sharpness"][0])
+            means[rows] = kernel @ known["coefficients"][own]
+        return means
 
     def _keep(self, batch: Batch) -> None:
         known = self.parameters

@@ -55,6 +55,11 @@ class PooledEstimator(Estimator):
         if self.unfitted >= min(self.rows * _REFIT_GROWTH, _MOST_ROWS_UNFITTED):
             self.refit()
 
+    def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
+        weights = self.parameters["weights"]
+        means = weights[0] + features[:, self.parameters["used"]] @ weights[1:]
+        return means[np.arange(len(arm)), arm]
+
     def prepared(self, batch: Batch) -> Batch:
         """The batch in float64, with the constant feature, and rewards measured from `origin`."""
         batch = self.in_use(batch)

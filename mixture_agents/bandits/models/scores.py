@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,10 +24,6 @@ class Scores(tf.Module):
             name: tf.Variable(value, shape=[None] * value.ndim, trainable=False, name=name)
             for name, value in parameters.items()
         }
-
-    def assign(self, parameters: Mapping[str, Any]) -> None:
-        for name, variable in self.parameters.items():
-            variable.assign(parameters[name], read_value=False)
 
     @abc.abstractmethod
     def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
