@@ -25,7 +25,6 @@ MIXTURE = "mixture"
 # With this power, rewards outweigh any predictions at a difference of about 1.3 standard errors.
 _DUEL_POWER = 5.0
 _NOISE_MEMORY = 20_000.0  # In decisions.
-_FIRST_PRIOR = 0.0
 
 
 @gin.configurable(module="mixture_agents")
@@ -151,9 +150,8 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
         if len(self._models) > 1:
             by_model = tf.reduce_max(self._log_weights, axis=1)
             placement = np.eye(len(self._agents))[:, self._models]
-            prior = _FIRST_PRIOR * np.eye(len(self._agents))[0]
             log_odds = _DUEL_POWER * tf.math.log(best) + tf.linalg.matvec(placement, by_model)
-            best = tf.nn.softmax(log_odds + prior)
+            best = tf.nn.softmax(log_odds)
         probabilities = self._with_exploration(best, decisions)
         if self._skippable():
             probabilities = self._with_rests(probabilities, best, before, decisions)

@@ -29,7 +29,7 @@ class ContextFreeBanditAgent(EstimatorAgent):
     Args:
       time_step_spec: Rewards are scalars of any scale. The context is ignored.
       action_spec: One integer that counts from 0.
-      alpha: The exploration noise, in the posterior's standard deviations.
+      alpha: The exploration noise, in the posterior's stds. Its mean is 1.5 times as much.
       arm_features: `[arms, F]` numbers, by which an arm with few rows is judged.
       observation_and_action_constraint_splitter: Splits an observation into context and mask.
       name: The module's name, which a mixture reports it under.
@@ -56,7 +56,7 @@ class ContextFreeBanditAgent(EstimatorAgent):
         time_step_spec: TimeStep,
         action_spec: Any,
         *,
-        alpha: float = 0.5,
+        alpha: float = 0.4,
         arm_features: Any = None,
         observation_and_action_constraint_splitter: Any = None,
         name: str | None = None,
@@ -83,7 +83,7 @@ class PooledLinearBanditAgent(EstimatorAgent):
       time_step_spec: Observations may be any nest of numbers; rewards are scalars of any scale.
       action_spec: One integer that counts from 0.
       forgets: Whether it follows drift, with a memory in rows that it chooses itself.
-      alpha: The exploration noise, in the posterior's standard deviations.
+      alpha: The exploration noise, in the posterior's stds. Its mean is 1.5 times as much.
       arm_features: `[arms, F]` numbers. Arms with similar features then share what they learn,
         and one with no rows is judged by its features.
       observation_and_action_constraint_splitter: Splits an observation into context and mask.
@@ -114,7 +114,7 @@ class PooledLinearBanditAgent(EstimatorAgent):
         action_spec: Any,
         *,
         forgets: bool = False,
-        alpha: float = 0.45,
+        alpha: float = 0.35,
         arm_features: Any = None,
         observation_and_action_constraint_splitter: Any = None,
         name: str | None = None,
@@ -159,7 +159,7 @@ class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):
     Args:
       time_step_spec: Observations may be any nest of numbers; rewards are scalars of any scale.
       action_spec: One integer that counts from 0.
-      alpha: The exploration noise, in the posterior's standard deviations.
+      alpha: The exploration noise, in the posterior's stds. Its mean is 1.5 times as much.
       max_rows: The most rows to store. The oldest go first.
       refit_interval: The environment steps between a scheduler's calls of "refit".
       arm_features: `[arms, F]` numbers, as in `PooledLinearBanditAgent`.
@@ -191,7 +191,7 @@ class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):
         time_step_spec: TimeStep,
         action_spec: Any,
         *,
-        alpha: float = 0.45,
+        alpha: float = 0.35,
         max_rows: int = 65_536,
         refit_interval: int = 64,
         arm_features: Any = None,

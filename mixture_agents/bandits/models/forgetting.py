@@ -75,6 +75,6 @@ class ForgettingEstimator(PooledEstimator):
 
     def _fade(self, factor: float) -> None:
         self.gram *= factor
-        self.moment *= factor
+        self.moments *= factor
         self.squares *= factor
         self.rows *= factor

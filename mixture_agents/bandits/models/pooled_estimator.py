@@ -1,18 +1,16 @@
-"""Keeps the statistics of `pooled`, and refits it, with its prior and its noise, as rows come."""
+"""Keeps the sufficient statistics of a pooled regression, and refits it as the rows grow."""
 
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits.models import pooled, relevance
+from mixture_agents.bandits.models import evidence, hurdle
 from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, rows_by_arm
 
 _REFIT_GROWTH, _MOST_ROWS_UNFITTED = 1 / 20, 4096
-_LEAST_NOISE = 1e-3  # As a share of the rewards' variance.
-_LEAST_EFFECT = 0.1  # A group that would move by less of its least-squares fit is left out.
-_DAMPING = 0.5
+_MOST_STEPS = 6  # Of the evidence, in a fit for which all the rows are new.
 _ROOT_RANK = 8
-_OWN, _SHARED, _BY_ARM_FEATURES = range(3)
+_MOST_COMPONENTS = 64  # Of the arms' features.
 
 
 class PooledEstimator(Estimator):
@@ -24,29 +22,28 @@ class PooledEstimator(Estimator):
 
     Attributes:
       gram: `[A, D, D]` weighted sums of `x x^T`.
-      moment: `[A, D]` weighted sums of `reward * x`.
+      moments: `[A, D, 2]` weighted sums of `reward * x` and of `(reward != 0) * x`.
       squares: The weighted sum of squared rewards.
-      shares: `[3, D]`: how much of the rewards' variance each feature's group is expected to
-        explain by the arms' own effects, by a shared effect, and by the arms' features.
-      noise: The residual variance, as a share of the rewards' variance.
+      priors: The hyperparameters of each part of `hurdle.split`.
       weights: `[A, D]` coefficients, in the rewards' units.
+      noise: The residual variance, as a share of the rewards' variance.
     """
 
     def __init__(self, arm_features: np.ndarray | None, seed: int) -> None:
         super().__init__()
         self._arm_features = arm_features
         self.seed = seed
-        self.design = np.zeros((0, 1))
+        self.components = np.zeros((0, 1))
         self.origin: float | None = None
-        self.gram, self.moment = np.zeros((0, 1, 1)), np.zeros((0, 1))
-        self.squares, self.weights = 0.0, np.zeros((0, 1))
-        self.shares, self.noise = np.array([[0.01], [1.0], [0.01]]), 1.0
+        self.gram, self.moments, self.squares = np.zeros((0, 1, 1)), np.zeros((0, 1, 2)), 0.0
+        self.priors = [evidence.first_prior(), evidence.first_prior()]
+        self.weights, self.noise = np.zeros((0, 1)), 1.0
         self.rows, self.unfitted, self.fits = 0.0, 0, 0
 
     def resize(self, arms: int) -> None:
-        design = _design(arms, self._arm_features)
-        if not np.array_equal(design, self.design):
-            self.design = design
+        components = principal_components(arms, self._arm_features)
+        if not np.array_equal(components, self.components):
+            self.components = components
             self._pad()
             self.refit()
 
@@ -66,109 +63,71 @@ class PooledEstimator(Estimator):
         self._pad()
         if self.origin is None:
             self.origin = float(np.median(batch.reward))
-        features = np.ones((len(batch.arm), self.width + 1))
-        features[:, 1:] = batch.features
+        features = np.empty((len(batch.arm), self.width + 1))
+        features[:, 0], features[:, 1:] = 1, batch.features
         return batch._replace(features=features, reward=batch.reward - self.origin)
 
     def add(self, batch: Batch) -> None:
         """Adds prepared rows to the statistics."""
-        root = np.sqrt(batch.weight)
-        features, reward = batch.features * root[:, None], batch.reward * root
+        root = np.sqrt(batch.weight)[:, None]
+        targets = root * np.column_stack([batch.reward, batch.reward != -(self.origin or 0)])
         for arm, rows in rows_by_arm(batch.arm):
-            own = features[rows]
+            own = batch.features[rows] * root[rows]
             self.gram[arm] += own.T @ own
-            self.moment[arm] += reward[rows] @ own
-        self.squares += float(reward @ reward)
-        self.rows += len(reward)
-        self.unfitted += len(reward)
+            self.moments[arm] += own.T @ targets[rows]
+        self.squares += float(batch.weight @ batch.reward**2)
+        self.rows += len(batch.arm)
+        self.unfitted += len(batch.arm)
 
     def refit(self) -> None:
-        """Solves for the coefficients, and takes one step for the prior and the noise.
-
-        It steps again while the prior still moves a long way, as it does after a large batch.
-        """
-        count = float(self.gram[:, 0, 0].sum())
-        mean, variance = _mean_and_variance(count, self.moment[:, 0].sum(), self.squares)
-        std = np.sqrt(variance)
-        moment = (self.moment - mean * self.gram[:, 0]) / (std or 1)
-        groups = np.concatenate([[0], self.feature_groups() + 1])
-        mass = np.einsum("add->d", self.gram)
-        unit = np.bincount(groups, mass)[groups] / (count or 1)
-        unit = np.divide(1, unit, out=np.zeros_like(unit), where=unit > 0)
-        unit[0] = 1
-        for _ in range(1 + int(5 * self.unfitted / max(self.rows, self.unfitted, 1))):
-            variances = self._variances(groups, unit)
-            shared = variances[np.minimum(np.arange(self.design.shape[1]) + 1, _BY_ARM_FEATURES)]
-            fit = pooled.posterior(
-                self.gram, moment, self.noise, self.design, variances[_OWN], shared
-            )
-            if variance:
-                self._update_shares(fit, variances, groups, unit)
-                noise = pooled.residual_variance(fit, moment, count, self.noise)
-                self.noise = max(noise, _LEAST_NOISE)
-        self.weights = fit.weights * std
+        """Solves for the coefficients. The more rows are new, the further the prior moves."""
+        groups = np.append(0, self.feature_groups() + 1)
+        design = evidence.Design(self.gram, self.components, groups)
+        whole = evidence.Target(self.moments[..., 0], self.squares)
+        mean, std = whole.mean_and_std(design.weight)
+        steps = 1 + int((_MOST_STEPS - 1) * self.unfitted / max(self.rows, self.unfitted, 1))
+        parts = hurdle.split(design, whole, self.origin or 0, self.moments[..., 1])
+        scaled = []
+        for index, part in enumerate(parts):
+            fit = evidence.fit(design, part, self.priors[index], steps)
+            self.priors[index] = fit.prior
+            scaled.append((part.mean_and_std(design.weight)[1] / std if std else 1.0, fit))
+        weights = np.sum([scale * fit.weights for scale, fit in scaled], axis=0)
+        self.noise = sum(scale**2 * fit.prior.noise for scale, fit in scaled)
+        self.weights = weights * std
         self.weights[:, 0] += mean
         self.unfitted, self.fits = 0, self.fits + 1
-        self._publish(fit, variances, mean, std)
-
-    def _variances(self, groups: np.ndarray, unit: np.ndarray) -> np.ndarray:
-        """`[3, D]` prior variances, 0 for the groups that would hardly move."""
-        precision = np.einsum("add->ad", self.gram) / self.noise
-        pooled_precision = self.design.T**2 @ precision
-        largest = [precision.max(0), pooled_precision[0], pooled_precision[1:].max(0, initial=0)]
-        variances = self.shares * unit
-        effects = np.zeros((groups.max() + 1, 3))
-        np.maximum.at(effects, groups, (variances * largest).T)
-        effects[0] = np.inf
-        return np.where(effects[groups].T > _LEAST_EFFECT, variances, 0)
-
-    def _update_shares(
-        self, fit: pooled.Posterior, variances: np.ndarray, groups: np.ndarray, unit: np.ndarray
-    ) -> None:
-        sparsity, quality = fit.shared
-        parts = [fit.own, (sparsity[:1], quality[:1]), (sparsity[1:], quality[1:])]
-        trials, is_constant = unit[:, None] * relevance.SHARES, np.arange(groups.max() + 1) == 0
-        for kind, part in enumerate(parts):
-            if len(part[0]):
-                each = relevance.log_evidence(*relevance.leave_out(*part, variances[kind]), trials)
-                evidence = np.zeros((len(is_constant), len(relevance.SHARES)))
-                np.add.at(evidence, groups, each)
-                expected = relevance.expected_shares(evidence, is_constant)[groups]
-                self.shares[kind] = _DAMPING * self.shares[kind] + (1 - _DAMPING) * expected
-        self.shares[_SHARED, 0] = 1
-
-    def _publish(
-        self, fit: pooled.Posterior, variances: np.ndarray, mean: float, std: float
-    ) -> None:
-        own, root = np.flatnonzero(variances[_OWN]), fit.root
-        if len(own) > _ROOT_RANK:
-            rng = np.random.default_rng([self.seed, self.fits])
-            root = root @ (rng.choice([-1, 1], (len(own), _ROOT_RANK)) / np.sqrt(_ROOT_RANK))
-        used = np.flatnonzero(variances.any(axis=0))
-        roots = np.zeros((root.shape[2], len(root), len(used)), np.float32)
-        roots[..., np.searchsorted(used, own)] = root.transpose(2, 0, 1)
+        used = np.flatnonzero(np.any([fit.used for _, fit in scaled], axis=0))
+        root = np.concatenate([scale * fit.root[:, used] for scale, fit in scaled], axis=2)
         self.parameters = {
             "units": np.array([(self.origin or 0) + mean, std]),
             "used": used[1:] - 1,
-            "weights": np.ascontiguousarray(fit.weights.T[used], np.float32),
-            "roots": roots.reshape(-1, len(used)),
+            "weights": np.ascontiguousarray(weights.T[used], np.float32),
+            "roots": self._projected(root).reshape(-1, len(used)),
         }
 
+    def _projected(self, root: np.ndarray) -> np.ndarray:
+        """`[M, A, U]` for an `[A, U, K]` root, with the same covariance on average."""
+        if root.shape[2] > _ROOT_RANK:
+            rng = np.random.default_rng([self.seed, self.fits])
+            root = root @ (rng.choice([-1, 1], (root.shape[2], _ROOT_RANK)) / np.sqrt(_ROOT_RANK))
+        return np.ascontiguousarray(root.transpose(2, 0, 1), np.float32)
+
     def _pad(self) -> None:
-        arms, size = len(self.design), self.width + 1
+        arms, size = len(self.components), self.width + 1
         self.gram = padded(self.gram, arms, size, size)
-        self.moment, self.weights = (padded(v, arms, size) for v in (self.moment, self.weights))
-        self.shares = padded(self.shares, 3, size)
+        self.moments, self.weights = (padded(v, arms, size) for v in (self.moments, self.weights))
 
     def get_state(self) -> Any:
         """Half of each symmetric matrix is enough."""
         rows, columns = np.tril_indices(self.width + 1)
-        return super().get_state() | {"gram": self.gram[:, rows, columns].T}
+        return super().get_state() | {"gram": np.ascontiguousarray(self.gram[:, rows, columns].T)}
 
     def set_state(self, state: Any) -> None:
         super().set_state(state)
+        self.priors = [evidence.Prior(*prior) for prior in self.priors]
         rows, columns = np.tril_indices(self.width + 1)
-        self.gram = np.zeros((len(self.design), self.width + 1, self.width + 1))
+        self.gram = np.zeros((len(self.components), self.width + 1, self.width + 1))
         self.gram[:, rows, columns] = self.gram[:, columns, rows] = state["gram"].T
 
 
@@ -179,17 +138,11 @@ class ContextFreeEstimator(PooledEstimator):
         return batch._replace(features=batch.features[:, :0])
 
 
-def _design(arms: int, arm_features: np.ndarray | None) -> np.ndarray:
-    """z of `pooled`: a constant, then the features' principal components, of mean square 1."""
+def principal_components(arms: int, arm_features: np.ndarray | None) -> np.ndarray:
+    """The z of `pooled`: a constant, then the features' components, of mean squared length 1."""
     if arm_features is None:
         return np.ones((arms, 1))
     left, lengths, _ = np.linalg.svd(arm_features - arm_features.mean(axis=0), full_matrices=False)
-    kept = lengths > 1e-9 * np.abs(arm_features).max(initial=0)
+    kept = np.flatnonzero(lengths > 1e-9 * np.abs(arm_features).max(initial=0))[:_MOST_COMPONENTS]
     components = left[:, kept] * lengths[kept] * np.sqrt(arms) / (np.linalg.norm(lengths) or 1)
     return np.column_stack([np.ones(arms), components])
-
-
-def _mean_and_variance(count: float, total: float, squares: float) -> tuple[float, float]:
-    """A variance that is only rounding error is 0."""
-    mean, second = total / (count or 1), squares / (count or 1)
-    return float(mean), second - mean**2 if second - mean**2 > 1e-12 * second else 0.0

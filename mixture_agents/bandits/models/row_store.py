@@ -39,7 +39,7 @@ class RowStore:
         if not self._batches:
             return None
         features, *rest = self.rows()
-        planes = features.view(np.uint8).reshape(len(features), -1, 4).transpose(1, 2, 0)
+        planes = features.view(np.uint8).reshape(*features.shape, 4).transpose(1, 2, 0)
         return [np.ascontiguousarray(planes), *rest]
 
     def set_state(self, state: Any) -> None:

@@ -17,8 +17,8 @@ Exploration = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def thompson(alpha: float) -> Exploration:
-    """Thompson sampling, with its noise multiplied by `alpha`."""
-    return lambda shape, seed: alpha * tf.random.stateless_normal(shape, seed)
+    """Optimistic Thompson sampling: noise of `alpha` stds, around a bonus of 1.5 times that."""
+    return lambda shape, seed: tf.random.stateless_normal(shape, seed, 1.5 * alpha, alpha)
 
 
 def upper_confidence_bound(alpha: float) -> Exploration:

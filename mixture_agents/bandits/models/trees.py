@@ -89,7 +89,7 @@ class TreesEstimator(Estimator):
         self.linear = linear_features(groups, self.rules, _MOST_LINEAR_FEATURES)
         regression = PooledEstimator(self._arm_features, self._regression.seed)
         regression.groups = groups[self.linear]
-        regression.resize(len(self._regression.design))
+        regression.resize(len(self._regression.components))
         for start in range(0, len(stored.arm), _CHUNK_ROWS):
             chunk = stored.take(slice(start, start + _CHUNK_ROWS))
             regression.add(regression.prepared(self._encoded(chunk)))
@@ -101,7 +101,7 @@ class TreesEstimator(Estimator):
         return batch._replace(features=rules.encode(batch.features, self.linear, self.rules))
 
     def _proven_rules(self) -> list[rules.Rule]:
-        shares = self._regression.shares[:2, 1 + len(self.linear) :].sum(axis=0)
+        shares = self._regression.priors[0].shares[:, 1 + len(self.linear) :].sum(axis=0)
         best = np.argsort(-shares, kind="stable")[:_MOST_KEPT_RULES]
         return [self.rules[i] for i in best if shares[i] * self.fitted_rows > _KEPT_EVIDENCE]
 
