@@ -40,7 +40,7 @@ define install
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install -q --no-deps --no-compile -r $<
 	$(@D)/bin/pip install -q --no-deps -e .
-	$(@D)/bin/python -c 'from mixture_agents.bin import launch; launch.load_commands()'
+	$(@D)/bin/python -c 'from mixture_agents.api import process; process.start_tensorflow(False, False); import mixture_agents.configurables'
 	touch $@
 endef
 
