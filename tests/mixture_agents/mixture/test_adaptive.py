@@ -31,11 +31,11 @@ def test_a_duel_keeps_only_the_rows_where_the_two_disagree():
     assert sums.numpy().tolist() == [[[0] * 4, [0.5, 0.25, 1, 2]], [[1, 1, 3, 9], [0] * 4]]
 
 
-def test_chances_by_hand():
+def test_win_probabilities_by_hand():
     # Means 0.6 and 0.4 on 50 rows each, pooled variance 0.25: z = 0.2 / 0.1 = 2.
     sums = f64([[[0] * 4, [50, 50, 30, 30]], [[50, 50, 20, 20], [0] * 4]])
-    chances = duels.win_probabilities(tf.stack([sums] * len(duels.MEMORIES)))
-    np.testing.assert_allclose(chances, [0.97725, 0.02275], atol=1e-5)
+    probabilities = duels.win_probabilities(tf.stack([sums] * len(duels.MEMORIES)))
+    np.testing.assert_allclose(probabilities, [0.97725, 0.02275], atol=1e-5)
 
 
 def test_it_finds_the_best(three):

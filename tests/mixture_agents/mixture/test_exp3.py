@@ -41,6 +41,7 @@ def test_the_variable_collection_restores_the_probabilities(tmp_path):
     assert restored.mixture_probabilities()[0] == agent.mixture_probabilities()[0] > 0.7
 
 
+@pytest.mark.slow
 def test_rare_clicks_stay_finite_and_are_learnt():
     run = simulator(Exp3MixtureAgent(fixed_arms(2)), batch=256)
     assert np.mean([run(100, [0.02, 0.04])[1] for _ in range(100)]) > 0.75
