@@ -62,6 +62,8 @@ def arms_after(arms: Arms, log: Log, retires: bool) -> Arms:
     played, offered = log.played(), log.ever_offered()
     after = arms.including([*played, *offered], log.form, log.name)
     after = after.describing(log.source.offers or {}, log.aliases)
+    if offered and log.allows_any_action():
+        offered += arms.live or arms.names
     if retires and (offered or arms.live is not None):
         live = set(after.indices([*played, *(offered or arms.live or ())], log.form))
         return dataclasses.replace(after, live=[after.names[arm] for arm in sorted(live)])

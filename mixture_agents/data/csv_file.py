@@ -1,7 +1,9 @@
 """Loads a CSV, and names every row that would otherwise be lost."""
 
+import collections
 import contextlib
 import csv
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from multi_component.errors import UserError
 
 _HEAD_LINES = header.WITHIN_LINES + 4 * MAX_COLUMNS  # Each name may be wrapped over a few lines.
 _SURELY_SWALLOWED = 10  # Rows. A few lines of one text may happen to look like rows.
-_COLUMNS_COMPARED = 8
+_COLUMNS_COMPARED, _UNNAMED_KEPT = 8, 100
 _QUOTING = 'Delete it; or put the cell in quotes, and write each quote inside as ""'
 
 
@@ -22,6 +24,9 @@ def load(store: Store, anchors: Sequence[str], spool: Path) -> tuple[list[str], 
     """Returns the columns' names, and warnings."""
     head, warnings = header.in_text(store.path, _head(store), anchors)
     store.check_width(head.names)
+    # A spreadsheet may save thousands of empty columns. DuckDB passes over those, if they are.
+    last = max(index for index, name in enumerate(head.names) if name)
+    head = dataclasses.replace(head, names=head.names[: last + _UNNAMED_KEPT])
     lines, has_quotes = _write_body(store, head, spool)
     warnings += load_body(store, head, spool)
     if has_quotes and len(store.database.table("cells")) < lines:
@@ -32,15 +37,16 @@ def load(store: Store, anchors: Sequence[str], spool: Path) -> tuple[list[str], 
 def load_body(store: Store, head: Row, spool: Path) -> list[str]:
     """Loads the rows under the header, which are in `spool`, and returns warnings."""
     width, options = len(head.names), f"delim = {literal(head.separator)}, store_rejects = true"
+    # Not `parallel = false`, with which DuckDB drops what follows an open quote without a word.
     source = store.read_spool(spool, width, options)
     store.fill(source, [f"#{index + 1}" for index in range(width)], escaped=True)
     rejects = store.database.execute(
-        "SELECT line_byte_position, error_type, error_message FROM reject_errors "
-        "WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
+        "SELECT line, error_type, error_message FROM reject_errors "
+        "WHERE error_type NOT LIKE '% COLUMNS' OR trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
         [f" \t\r\n{head.separator}"],
     ).fetchall()
-    for position, kind, message in rejects:
-        line = head.stop + _line_at(spool, position)
+    for row, kind, message in rejects:
+        line = head.stop + _first_line_of(spool, head.separator, row)
         raise text_file.at(store.path, line, _fault(kind, message))
     return _drop_repeated_headers(store, head.names)
 
@@ -83,13 +89,13 @@ def _first_rows(store: Store, head: Row) -> Iterator[str]:
     return itertools.islice(copied, rows.line_num)  # type: ignore[attr-defined]
 
 
-def _line_at(spool: Path, position: int) -> int:
-    """The number of the first line that is not empty from that byte on, counting both from 1."""
-    with spool.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if (position := position - len(line)) <= 0 and line != b"\n":
-                return number
-    return 1
+def _first_line_of(spool: Path, separator: str, row: int) -> int:
+    """DuckDB counts rows, empty ones too, and a row may have several lines."""
+    with spool.open(encoding="utf-8", newline="\n") as file, contextlib.suppress(csv.Error):
+        rows = header.csv_rows(file, separator)
+        collections.deque(itertools.islice(rows, row - 1), maxlen=0)
+        return rows.line_num + 1  # type: ignore[attr-defined]
+    return row
 
 
 def _fault(kind: str, message: str) -> str:
@@ -97,7 +103,10 @@ def _fault(kind: str, message: str) -> str:
         return f"a quote opens a cell, and none closes it at the cell's end. {_QUOTING}"
     if "LINE SIZE" in kind:
         return text_file.too_long("the row, which may start with a stray quote,")
-    return message.rstrip(".")
+    return (
+        f"{message.rstrip('.')}. Give the row a cell for each column, with quotes around any that "
+        "holds the separator; or delete the line, if it is a note"
+    )
 
 
 def _swallowed_rows(store: Store, head: Row) -> list[str]:

@@ -17,7 +17,7 @@ from mixture_agents.data import encoder, ramps, spellings
 from mixture_agents.data import encoding as kinds
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
 from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
-from mixture_agents.data.table_format import LIST_SEPARATOR, composed
+from mixture_agents.data.table_format import LIST_SEPARATOR
 
 MAX_OPTIONAL_FEATURES = 512
 _SCALING_ROWS = 16_384
@@ -155,7 +155,7 @@ def _for_text(
     distinct, merged = tf.unique(encoder.tidy(cells, match_case))
     counts = np.bincount(merged.numpy()[column.codes], minlength=len(distinct))
     texts, rows = np.array([text.decode() for text in distinct.numpy()], object), len(column.codes)
-    taken = {(kinds.VALUE, known.baseline), *((f.kind, composed(f.value)) for f in have)}
+    taken = {(kinds.VALUE, known.baseline), *((f.kind, spellings.plain(f.value)) for f in have)}
     if known.late:  # Earlier rows lacked the column, and had no indicator for that.
         taken.add((kinds.VALUE, ""))
     order = np.argsort(texts)
@@ -169,7 +169,7 @@ def _for_text(
     return [
         Feature(column.name, kind, text)
         for _, kind, text in wanted
-        if (kind, composed(text)) not in taken
+        if (kind, spellings.plain(text)) not in taken
     ]
 
 

@@ -115,6 +115,12 @@ class Log:
         index = self.source.sample.optional(AVAILABLE)
         return [] if index is None else self._distinct(index, in_lists=True)
 
+    def allows_any_action(self) -> bool:
+        """Whether it has Vowpal Wabbit's single-line examples that list no actions."""
+        reader = self.source.sample
+        index = reader.optional(AVAILABLE) if self.source.offers else None
+        return index is not None and not reader.text(index).filled.all()
+
     def map(self, function: Callable[[LogChunk], Result], width: int) -> Iterator[Result]:
         """The function's result for each chunk, in order. `width` is as in `Source.map`."""
         return self.source.map(lambda reader, start: function(self._read(reader, start)), width)

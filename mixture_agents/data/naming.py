@@ -59,12 +59,14 @@ class Naming:
 
     Attributes:
       names: In the file's order.
+      paths: Likewise. One is empty where its last part is the name of a column that is absent.
       absent: The run's columns that the file lacks.
       new_paths: What the run should add to the paths that it stores.
       warnings: For a column of the run that several paths fit, and for a file that none fits.
     """
 
     names: list[str]
+    paths: list[str]
     absent: list[str]
     new_paths: dict[str, str]
     warnings: list[str]
@@ -85,7 +87,8 @@ def name_columns(layout: Layout, known: KnownColumns, is_vowpal: bool) -> Naming
     warnings = matcher.warnings
     if is_vowpal and new_paths and 0 < len(absent) == len(known.numbers):
         warnings.append(f"it has none of the run's features, such as {absent[0]!r}, so each is 0")
-    return Naming([names[path] for path in layout.paths], absent, new_paths, warnings)
+    paths = ["" if short_name(path) in absent else path for path in map(plain, layout.paths)]
+    return Naming([names[path] for path in layout.paths], paths, absent, new_paths, warnings)
 
 
 def plain(path: str) -> str:

@@ -1,10 +1,11 @@
 """Warns of arms and columns that are probably not what the user meant."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
-from mixture_agents.data import units
-from mixture_agents.data.columns import CATEGORY, Column, Table
+from mixture_agents.data import spellings, units
+from mixture_agents.data.columns import CATEGORY, NUMBER, Column, Table
 from mixture_agents.data.encoding import Encoding
 from mixture_agents.data.table_format import TableFormat, fold, if_missing, if_text
 
@@ -16,8 +17,10 @@ _NO_VALUE = {
     "#num!",
 }  # fmt: skip
 _STOPS = ".,;:!\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA} "
-_QUOTES = "'\"`\u2018\u2019\u201c\u201d "
+_QUOTES = "'\"` "
 _MOST_SHOWN = 10
+_NAMES_A_DATE = re.compile(r"date|day|time|month|week|when|[ _](at|on)$", re.IGNORECASE)
+_SERIALS, _RECENT_SERIALS = (10_000, 60_000), (42_000, 48_000)  # 1927 to 2064; 2015 to 2031.
 
 
 def of_arms(
@@ -32,7 +35,7 @@ def of_arms(
 def of_columns(
     table: Table, encoding: Encoding, form: TableFormat, but: Collection[str] = ()
 ) -> dict[str, str]:
-    """By name, a line for each column that gives no feature, or whose amounts are taken as text."""
+    """By name, a line for each column that gives no feature, or that may be of another type."""
     forced, lines = set(map(fold, form.categories)), {}
     for column in (column for column in table.columns if column.name not in but):
         name = column.name
@@ -46,6 +49,11 @@ def of_columns(
             lines[name] = (
                 f"Warning: the column {name!r} is read as categories, in no order: "
                 f"{_not_a_number(amount)}, or give {if_text(name)}."
+            )
+        elif _may_be_serial_dates(column):
+            lines[name] = (
+                f"Warning: the column {name!r} is read as numbers, which look like a spreadsheet's "
+                "dates. If they are, format them as dates, to learn from their weekdays and months."
             )
     return lines
 
@@ -66,9 +74,16 @@ def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[s
 
 def _skeleton(name: str) -> str:
     """What is left without letter widths, unseen characters, spare spaces, quotes and stops."""
-    shown = "".join(c for c in name if unicodedata.category(c) != "Cf")
+    shown = "".join(c for c in spellings.plain(name) if unicodedata.category(c) != "Cf")
     words = fold(unicodedata.normalize("NFKC", shown)).split()
     return " ".join(words).strip(_QUOTES).rstrip(_STOPS) or name
+
+
+def _may_be_serial_dates(column: Column) -> bool:
+    if column.kind != NUMBER or not len(values := column.distinct[column.filled]):
+        return False
+    low, high = _SERIALS if _NAMES_A_DATE.search(column.name) else _RECENT_SERIALS
+    return bool(low < values.min() and values.max() < high)
 
 
 def _not_a_number(amount: object) -> str:

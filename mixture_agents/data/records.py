@@ -30,7 +30,8 @@ def objects(
             value = json.loads(line, object_pairs_hook=from_pairs)
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "it is too large").removesuffix(" at")
-            raise at(path, number, f"it is cut off, or not one JSON object ({reason})") from error
+            fault = f"it is cut off, or not one JSON object ({reason})"
+            raise at(path, number, f"{fault}; give one object on each line") from error
         if not isinstance(value, dict):
             raise at(path, number, "it is not a JSON object; give one object on each line")
         yield number, value

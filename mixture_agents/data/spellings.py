@@ -1,6 +1,7 @@
 """The ways to write one text in Unicode. TensorFlow cannot normalise, so a feature matches each."""
 
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -9,6 +10,9 @@ import numpy as np
 from mixture_agents.data.columns import Column
 from mixture_agents.data.encoding import VALUE, Feature
 from mixture_agents.data.table_format import composed
+
+_CURLY = {"'": ("\u2018", "\u2019"), '"': ("\u201c", "\u201d")}
+_STRAIGHT = {ord(curly): quote for quote, pair in _CURLY.items() for curly in pair}
 
 
 def of_features(features: Sequence[Feature]) -> list[list[str]]:
@@ -22,18 +26,30 @@ def of_features(features: Sequence[Feature]) -> list[list[str]]:
     return spelt
 
 
+def plain(text: str) -> str:
+    """The one form in which features' values are compared: composed, and with straight quotes."""
+    return composed(text).translate(_STRAIGHT)
+
+
 def normalised(column: Column, features: Sequence[Feature] = ()) -> Column:
     """The column in one form, unless an earlier release gave `features` to two forms of a value."""
     if all(map(str.isascii, column.distinct)):
         return column
     values = [feature.value for feature in features if feature.kind == VALUE]
-    if len(set(map(composed, values))) < len(values):
+    if len(set(map(plain, values))) < len(values):
         return column
-    texts = np.array(list(map(composed, column.distinct)), object)
-    return dataclasses.replace(column, distinct=texts)
+    return dataclasses.replace(column, distinct=np.array(list(map(plain, column.distinct)), object))
 
 
 def _forms(text: str) -> list[str]:
     """An earlier release also kept Windows' line ends in a CSV's cells."""
-    texts = (text, text.replace("\r\n", "\n"))
+    straight = plain(text).replace("\r\n", "\n")
+    texts = (text, plain(text), straight, _curled(straight))
     return list(dict.fromkeys(unicodedata.normalize(f, t) for t in texts for f in ("NFC", "NFD")))
+
+
+def _curled(text: str) -> str:
+    """As a word processor or a phone would have it."""
+    for quote, (opening, closing) in _CURLY.items():
+        text = re.sub(rf"(?<![^\s(\[]){quote}", opening, text).replace(quote, closing)
+    return text

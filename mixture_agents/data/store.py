@@ -71,7 +71,7 @@ class Store:
         named = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
         trimmed = ", ".join(f"{_trimmed(f'c{i}', escaped)} AS c{i}" for i in range(len(texts)))
         rows = f"SELECT {trimmed} FROM (SELECT {named} FROM source)"
-        filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(texts)))
+        filled = f"coalesce({', '.join(f'c{index}' for index in range(len(texts)))}) IS NOT NULL"
         filled = "true" if keeps_empty else filled
         limit = "" if self.on_disk else f"LIMIT {self.first_rows or most + 1}"
         query = f"SELECT {self._present('COLUMNS(*)')} FROM ({rows}) WHERE {filled} {limit}"
@@ -110,12 +110,13 @@ class Store:
         megabytes = 160 + 8 * width
         try:
             self.database.execute(f"SET memory_limit = '{megabytes}MB'; {create}")
-        except duckdb.OutOfMemoryException:
+        except (duckdb.OutOfMemoryException, duckdb.TransactionException):
             self.database.execute(f"SET memory_limit = '1TB'; {create}")
-        lengths = self.database.execute(
-            f"SELECT sum(strlen(COLUMNS(*))) FROM cells GROUP BY rowid // {_ROWS_AT_ONCE}"
+        lengths = ", ".join(f"strlen(c{index})" for index in range(width))
+        [(most,)] = self.database.execute(
+            f"SELECT coalesce(max(bytes), 0) FROM (SELECT sum(list_sum([{lengths}])) AS bytes "
+            f"FROM cells GROUP BY rowid // {_ROWS_AT_ONCE})"
         ).fetchall()
-        most = max((sum(filter(None, group)) for group in lengths), default=0)
         self.database.execute(f"SET memory_limit = '{max(megabytes, _COPIES * most // 10**6)}MB'")
 
 

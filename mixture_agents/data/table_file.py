@@ -163,7 +163,7 @@ class _Loader(Store):
             raise UserError(f"{self.path} is empty.")
         named = naming.name_columns(layout, known, is_vowpal=bool(vowpal))
         absent, offers = named.absent if vowpal else [], vowpal.offers.by_key if vowpal else None
-        names, paths = [*named.names, *absent], [*map(naming.plain, layout.paths), *absent]
+        names, paths = [*named.names, *absent], [*named.paths, *absent]
         typed = layout.numeric - layout.textual
         typed |= {i for i, name in enumerate(absent, len(named.names)) if known.numbers[name]}
         outcomes = (table_format.REWARD, table_format.PROPENSITY)

@@ -52,6 +52,9 @@ def _opened(path: Path, form: TableFormat) -> contextlib.AbstractContextManager[
 def _check(path: Path, form: TableFormat, number: int, block: str) -> None:
     if (place := _first_undecoded(block)) >= 0:
         line = number + block.count("\n", 0, place)
+        is_stray = block[place] == "\0" and 4 * block.count("\0") < len(block)
+        if is_stray and not binary.has_control_bytes(path):
+            raise at(path, line, "it has a NUL character, which no text has: delete it")
         raise _undecodable(path, form, f"line {line}")
     if number == 1 and block.startswith(codecs.BOM_UTF8.decode("latin-1")):
         remedy = option("encoding='utf-8'")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mixture_agents.data.records import NESTING, short_name
+from mixture_agents.data.table_format import composed
 from mixture_agents.data.vowpal.bag import WORDS, Bag
 from mixture_agents.data.vowpal.labels import finite
 
@@ -43,13 +44,13 @@ def _add_object(bag: Bag, space: str, value: dict[str, Any]) -> None:
         elif key == "__aid":
             raise ValueError("an action is given by __aid alone; write its features out")
         elif not key.startswith("_"):
-            _add_value(bag, space, key.strip(), item)
+            _add_value(bag, space, composed(key.strip()), item)
 
 
 def _add_value(bag: Bag, space: str, name: str, value: Any) -> None:
     path = f"{space}{NESTING}{name}"
     if isinstance(value, str):
-        bag.add_category(path, value)
+        bag.add_category(path, composed(value))
     elif isinstance(value, bool):
         bag.add_boolean(path, value)
     elif isinstance(value, dict):
@@ -74,5 +75,5 @@ def _add_array(bag: Bag, space: str, values: list[Any]) -> None:
 def _add_words(bag: Bag, space: str, text: Any) -> None:
     if not isinstance(text, str):
         raise ValueError(f"{WORDS}, {text!r:.40}, is not a string")
-    for word in _WORDS(text.replace("|", "_").replace(":", "_")):
+    for word in _WORDS(composed(text).replace("|", "_").replace(":", "_")):
         bag.add_category(f"{space}{NESTING}{WORDS}", word)

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 from mixture_agents.data import naming
 from mixture_agents.data.records import NESTING, Record, short_name
+from mixture_agents.data.table_format import composed
 from mixture_agents.data.vowpal.bag import WORDS, Bag
 from mixture_agents.data.vowpal.offers import TWIN
 
@@ -21,7 +22,7 @@ def by_outline(identities: Mapping[str, str]) -> dict[str, list[str]]:
     names = collections.defaultdict(list)
     for identity, name in identities.items():
         if name not in renewed:
-            names[outline(json.loads(identity))].append(name)
+            names[outline(json.loads(composed(identity)))].append(name)
     return names
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mixture_agents.data.records import NESTING
+from mixture_agents.data.table_format import composed
 from mixture_agents.data.vowpal import labels
 from mixture_agents.data.vowpal.bag import Bag
 from mixture_agents.data.vowpal.labels import Label
@@ -30,7 +31,7 @@ def parse(text: str, warn: Callable[[str], None] = lambda doubt: None) -> Line:
     given = [] if is_shared else labels.parse(words)
     if "|" not in text and not (text.endswith("\n") and any(map(_IS_LABEL, words))):
         raise ValueError("it is cut off, or not an example: it has no | before its features")
-    for namespace in text.split("|")[1:]:
+    for namespace in composed(text).split("|")[1:]:
         _add_namespace(bag, namespace, warn)
     return Line(given, bag, is_shared)
 

@@ -99,6 +99,7 @@ def test_a_repeated_header_is_skipped_and_counted(load, on_disk):
         (f'Title\nx,label\n"1\n2",a\n\n3,"b\n{BODY}', "line 6: a quote opens a cell"),
         (f'x,label\n1,a\n2,"b\n{BODY}3,"c,d"\n', "line 3: a quote opens a cell"),
         (f'x,label\n1,a\n"2,b\n{BODY}3",a\n', "'x', row 2: a stray quote swallows the next 41"),
+        (f"x,label\n{BODY}1,a\0\n", "line 42: it has a NUL character"),
         ("Title\n" * 50 + "x,label\n" + BODY, "line 51: the header must be within the first 50"),
         ("\n" * 60 + "x,label\n" + BODY, "line 61: the header must be within"),
         ("x,label\n1," + "a" * MAX_LINE_BYTES, "line 2: it is longer than the limit"),
@@ -108,6 +109,11 @@ def test_a_repeated_header_is_skipped_and_counted(load, on_disk):
 def test_rows_never_vanish_unannounced(load, content, message):
     with pytest.raises(UserError, match=message):
         load(content)
+
+
+def test_a_quote_that_is_open_for_megabytes_is_named(load):
+    with pytest.raises(UserError, match="line 4: a quote opens a cell"):
+        load('x,label\n1,a\n\n"2,b\n' + f"{'3' * 999},c\n" * 25_000)
 
 
 def test_a_cell_of_several_lines_is_doubted_only_if_they_look_like_rows(load):
@@ -137,6 +143,11 @@ def test_the_longest_line_is_read_in_any_encoding(load):
     cell = "€" * (MAX_LINE_BYTES - 2)
     content = f"{'x' * 200_000},label\n{cell},a\n".encode("cp1252")
     assert load(content, on_disk=True, encoding="cp1252")[1] == [(cell, "a")]
+
+
+def test_a_spreadsheet_s_empty_columns_do_not_count(load):
+    names, rows, _ = load("x,label\n1,a\n".replace("\n", "," * 16_382 + "\n"), on_disk=True)
+    assert (names[:2], rows[0][:2]) == (["x", "label"], ("1", "a"))
 
 
 def test_only_columns_to_learn_from_count_towards_the_limit(load):

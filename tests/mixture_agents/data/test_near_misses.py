@@ -48,12 +48,14 @@ def test_a_column_without_features_gets_its_true_reason():
         "weight": [f"{n} kg" for n in range(40)],
         "term": ["36 months", "60 months"] * 20,
         "size": ["5 ml", "9 ml"] * 20,
+        "day": list(range(45_300, 45_340)),
         "fine": list(range(40)),
     }
     form = TableFormat(categories=["size"])
     lines = near_misses.of_columns(table(**columns), fit(**columns), form)
-    assert list(lines) == ["id", "one", "void", "weight", "term"]
+    assert list(lines) == ["id", "one", "void", "weight", "term", "day"]
     reasons = ["40 different values", "the same value", "empty", "'0 kg' is not a", "as categories"]
+    reasons += ["like a spreadsheet's dates"]
     assert all(reason in line for reason, line in zip(reasons, lines.values(), strict=True))
 
 

@@ -40,6 +40,14 @@ def test_a_value_has_one_feature_in_training_and_in_the_export():
         np.testing.assert_array_equal(features(encoding, a=APART + CITIES) > 0, [*np.eye(3)] * 2)
 
 
+def test_curly_quotes_are_straight_ones():
+    straight, curly = ["St John's", 'a "b"'], ["St John\u2019s", "a \u201cb\u201d"]
+    encoding = fit(a=(straight + curly) * 4)
+    for features in (encode, served):
+        np.testing.assert_array_equal(features(encoding, a=curly), served(encoding, a=straight))
+    assert len(encoding.features) == 2
+
+
 def test_a_word_has_one_feature():
     encoding = fit(a=[f"{n} {city}" for n, city in enumerate((CITIES + APART) * 9)])
     assert len(encoding.features) == 4

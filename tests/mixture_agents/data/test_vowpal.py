@@ -89,6 +89,7 @@ def test_single_lines(read):
         ("|u:2 t=a\n", {"t": ["a"], "t_weight": [2]}),
         ("|f :1 :2\n|f new :1 :2\n", {"f_0": [1, 1], "f_1": [2, 2], "new": [0, 1]}),
         ("|u age:3\n|u age=unknown\n", {"age": [3, 0], "u^age:text": [None, "unknown"]}),
+        ("| \u00e9=\u00e9\n| e\u0301=e\u0301\n", {"\u00e9": ["\u00e9"] * 2}),
         ("|u a\u00a0b\n", {"a\u00a0b": [1]}),
         (with_context(_text="tea  likes"), {"_text": ["likes|tea"]}),
         (
@@ -236,6 +237,14 @@ def test_a_feature_keeps_its_namespace(read):
     car = read("|car age:6\n", known=run)
     assert car.columns == {"car^age": [6], "age": [0]}
     assert "none of the run's features" in car.warnings[0]
+
+
+def test_a_nested_column_of_json_lines_keeps_its_path_too(tmp_path):
+    (tmp_path / "log.jsonl").write_text('{"car": {"age": 6}}\n')
+    run = KnownColumns({"age": True}, {"age": "user^age"})
+    cells = table_file.load(tmp_path / "log.jsonl", [], TableFormat(), known=run)
+    with contextlib.closing(cells.database):
+        assert (cells.names, cells.find("age")) == (["car^age"], [])
 
 
 def test_a_namespace_or_a_feature_is_ignored_by_name(read):

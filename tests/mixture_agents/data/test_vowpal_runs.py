@@ -1,0 +1,100 @@
+"""Vowpal Wabbit's files meet a run: its arms from day to day, and its decisions."""
+
+import contextlib
+import csv
+import json
+import random
+
+import gin
+import pytest
+
+import mixture_agents
+from mixture_agents.bandits import export, intake, logged, prediction
+from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.data.table_format import LogColumns, TableFormat
+
+
+def arms_after(path, content, arms):
+    path.write_text(content if isinstance(content, str) else json.dumps({"c": {"_multi": content}}))
+    stored = BanditMetadata(arms)
+    with contextlib.closing(logged.open_file(path, LogColumns(), stored, TableFormat())) as source:
+        return intake.arms_after(arms, logged.read(source, LogColumns(), stored), retires=True)
+
+
+@pytest.mark.parametrize(
+    ("stored", "content"),
+    [
+        (
+            [{"a^id": "cap"}, {"a^id": "hat", "a^t": "a", "a^t+": "b", "a^sale": 0.0}],
+            "shared |\n|a t=b id=hat t=a\n|a id=cap sale:0\n",
+        ),
+        (
+            [{"a^id": 1.0}, {"a^new": 1.0, "a^a_1": 5.0, "a^c=d": 1.0}],
+            "shared |\n|a :5 c=d new\n|a id\n",
+        ),
+        ([{"a^id": 1.0}, {"a^id": 0.0}], "shared |\n|a id:0\n|a id:1\n"),
+        (
+            [{"^id": "a", "^on": "false", "U_1^k": "x y"}, {"^id": "b", "^on": "true", "^v_0": 2}],
+            [{"id": "b", "on": True, "v": [2], "_text": "tea"}, {"id": "a", "U": [{"k": "x y"}]}],
+        ),
+    ],
+)
+def test_arms_that_were_stored_by_all_their_features_are_known(tmp_path, stored, content):
+    identities = {json.dumps(item, sort_keys=True): str(n) for n, item in enumerate(stored, 1)}
+    arms = Arms(["1", "2"], ["1", "2"], dict(zip("12", stored, strict=True)), identities)
+    once = arms_after(tmp_path / "log", content, arms)
+    assert (once.names, once.live) == (["1", "2"], ["1", "2"])
+    assert [name for key, name in once.identities.items() if key not in identities] == ["2", "1"]
+    assert arms_after(tmp_path / "log", content, once) == once
+
+
+def test_arms_that_were_stored_by_position_take_their_words(tmp_path):
+    arms = [{"_text": "green tea"}, {"_text": "black tea"}]
+    events = "".join(json.dumps({"c": {"_multi": each}}) + "\n" for each in (arms, arms[::-1]))
+    after = arms_after(tmp_path / "log", events, Arms(["1", "2"]))
+    assert (after.names, after.items["1"]) == (["1", "2"], {"^_text": ["green", "tea"]})
+
+
+def test_arms_share_the_values_of_a_repeated_category(tmp_path):
+    arms = arms_after(tmp_path / "log", "shared |\n| t=a t=b\n| t=b\n| t=c\n", Arms())
+    [shared] = arms.features.T
+    assert shared[0] == shared[1] > shared[2]
+
+
+def test_a_line_that_lists_no_actions_keeps_every_arm_live(tmp_path):
+    arms = Arms(["1", "2", "3"])
+    assert arms_after(tmp_path / "log", "1:0:0.5 | x\n2 | x\n", arms).legal.all()
+    assert arms_after(tmp_path / "log", "1:0:0.5 2 | x\n2 | x\n", arms).live == ["1", "2"]
+
+
+@pytest.mark.slow
+def test_train_resume_and_predict(tmp_path):
+    def train(name, context):
+        lines = []
+        for _ in range(400):
+            tags, action = rng.sample(["tea", "jam", "ham", "pie"], 2), rng.randint(1, 2)
+            cost = -((action == 2) == ("tea" in tags))
+            lines.append(f"{action}:{cost}:0.5 |u likes={tags[0]} likes={tags[1]} {context()}\n")
+        (tmp_path / name).write_text("".join(lines))
+        gin.clear_config()
+        files = ["mixture_from_logs.gin", "mixture_linear.gin"]
+        mixture_agents.train(tmp_path / "run", gin_file=files, log=tmp_path / name, resume=True)
+
+    def decide(content):
+        request = prediction.Request(tmp_path / "in.csv", tmp_path / "out.csv", greedy=True)
+        request.data.write_text(content)
+        prediction.predict(policy, request, TableFormat(), LogColumns(), print)
+        with request.output.open() as file:
+            return list(csv.DictReader(file))
+
+    rng = random.Random(0)
+    train("monday.csv", lambda: f"|user age:{rng.randint(20, 40)}")
+    train("tuesday.csv", lambda: f"|car age:{rng.randint(0, 9)}")
+    policy = export.read(tmp_path / "run" / "policy")
+    assert list(policy.encoder.encoding.columns) == ["likes", "age", "car^age"]
+    unseen = decide("|u likes=tea likes=fig\n|u likes=jam likes=ham likes=pie\n")
+    assert [row["action"] for row in unseen] == ["2", "1"]
+    assert [row["action"] for row in decide("2 |u likes=jam\n1 |u likes=tea\n")] == ["2", "1"]
+    assert len(decide("|\n" * 5)) == 5
+    assert len(decide('{"c": {"x": 1, "_multi": [{"id": "a"}, {"id": "b"}]}}')) == 1
