@@ -29,6 +29,21 @@ class AdaptiveMixtureAgent(MixtureAgent):
       share_rows: As in `MixtureAgent`, but on by default.
       exploration_floor: As in `MixtureAgent`.
       scalarize: Turns `[N, ...]` rewards into the `[N]` that the mixer maximises.
+
+    Raises:
+      ValueError: As in `MixtureAgent`.
+
+    Example:
+      >>> from mixture_agents import AdaptiveMixtureAgent, RidgeBanditAgent
+      >>> import tensorflow as tf
+      >>> from tf_agents.specs import BoundedTensorSpec
+      >>> from tf_agents.trajectories import restart, time_step_spec
+      >>> specs = time_step_spec(tf.TensorSpec([2])), BoundedTensorSpec((), tf.int32, 0, 1)
+      >>> agents = [RidgeBanditAgent(*specs, name=name) for name in ("a", "b")]
+      >>> agent = AdaptiveMixtureAgent(agents, exploration_floor=1.0)
+      >>> step = agent.collect_policy.action(restart(tf.ones([1, 2]), batch_size=1))
+      >>> step.info["propensity"].numpy().tolist()
+      [0.5]
     """
 
     def __init__(

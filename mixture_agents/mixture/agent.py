@@ -56,8 +56,29 @@ class MixtureAgent(TFAgent):
       name: The module's name.
       share_rows: Whether off-policy sub-agents learn from every row. The stock reward models
         count as off-policy; any agent can say for itself with an attribute `off_policy`.
-      exploration_floor: The chance that `collect_policy` plays a uniformly random legal arm.
+      exploration_floor: The probability that `collect_policy` plays a uniformly random legal arm.
       emit_propensity: Whether the policies log the played action's probability.
+
+    Raises:
+      ValueError: If the sub-agents' specs differ, one is given twice, or the probabilities do not
+        fit them.
+
+    Example:
+      >>> from mixture_agents import MixtureAgent, RidgeBanditAgent
+      >>> import tensorflow as tf
+      >>> from tf_agents.specs import BoundedTensorSpec
+      >>> from tf_agents.trajectories import time_step_spec
+      >>> specs = time_step_spec(tf.TensorSpec([2])), BoundedTensorSpec((), tf.int32, 0, 1)
+      >>> agents = [RidgeBanditAgent(*specs, name=name) for name in ("a", "b")]
+      >>> import tensorflow_probability as tfp
+      >>> class TakingTurns(MixtureAgent):
+      ...     def __init__(self, agents):
+      ...         self._turn = tf.Variable([1.0, 0.0])
+      ...         super().__init__(tfp.distributions.Categorical(probs=self._turn), agents)
+      ...     def _update_mixture_distribution(self, experience):
+      ...         self._turn.assign(1 - self._turn)
+      >>> TakingTurns(agents).mixture_probabilities().numpy().tolist()
+      [1.0, 0.0]
     """
 
     def __init__(
@@ -113,7 +134,7 @@ class MixtureAgent(TFAgent):
         return {}
 
     def mixture_probabilities(self) -> tf.Tensor:
-        """Each sub-agent's chance of making the next decision, `[K]`."""
+        """Each sub-agent's probability of making the next decision, `[K]`."""
         return routing.probabilities(self._mixture_distribution)
 
     @abc.abstractmethod
@@ -191,7 +212,29 @@ class MixtureAgent(TFAgent):
 
 @gin.configurable("RoutedStaticMixtureAgent", module="mixture_agents")
 class StaticMixtureAgent(MixtureAgent):
-    """A mixture whose probabilities never change. It takes `MixtureAgent`'s arguments."""
+    """A mixture whose probabilities never change.
+
+    Args:
+      mixture_distribution: A `tfp.distributions.Categorical`, or a list of probabilities.
+      agents: The sub-agents.
+      name: The module's name.
+      share_rows: As in `MixtureAgent`.
+      exploration_floor: As in `MixtureAgent`.
+      emit_propensity: As in `MixtureAgent`.
+
+    Raises:
+      ValueError: As in `MixtureAgent`.
+
+    Example:
+      >>> from mixture_agents import RidgeBanditAgent, StaticMixtureAgent
+      >>> import tensorflow as tf
+      >>> from tf_agents.specs import BoundedTensorSpec
+      >>> from tf_agents.trajectories import time_step_spec
+      >>> specs = time_step_spec(tf.TensorSpec([2])), BoundedTensorSpec((), tf.int32, 0, 1)
+      >>> agents = [RidgeBanditAgent(*specs, name=name) for name in ("a", "b")]
+      >>> StaticMixtureAgent([0.75, 0.25], agents).mixture_probabilities().numpy().tolist()
+      [0.75, 0.25]
+    """
 
     @compilable_update
     def _update_mixture_distribution(self, experience: Trajectory) -> None:
@@ -231,7 +274,9 @@ def _on_rows(
 
 def _categorical(probabilities: Sequence[float]) -> tfp.distributions.Categorical:
     if not (min(probabilities, default=-1) >= 0 and abs(sum(probabilities) - 1) < 1e-3):
-        raise UserError(f"mixture_distribution must be chances that sum to 1; got {probabilities}.")
+        raise UserError(
+            f"mixture_distribution must be 0 or more and sum to 1; got {probabilities}."
+        )
     return tfp.distributions.Categorical(probs=list(map(float, probabilities)))
 
 

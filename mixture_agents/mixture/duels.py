@@ -66,7 +66,7 @@ def settled(sums: tf.Tensor, variance: tf.Tensor) -> Summary:
 
 
 def win_probabilities(sums: tf.Tensor) -> tf.Tensor:
-    """`[K]`, summing to 1: in proportion to each one's chance of winning its hardest duel."""
+    """`[K]`, summing to 1: in proportion to each one's probability of winning its hardest duel."""
     variance = summarize(sums[-1] + tf.transpose(sums[-1], [1, 0, 2])).variance
     side = settled(sums, variance)
     rival = Summary(*(tf.transpose(value) for value in side))

@@ -44,6 +44,19 @@ class Exp3MixtureAgent(MixtureAgent):
       share_rows: As in `MixtureAgent`.
       exploration_floor: As in `MixtureAgent`.
       scalarize: Turns `[N, ...]` rewards into the `[N]` that the mixer maximises.
+
+    Raises:
+      ValueError: As in `MixtureAgent`, or if a setting is out of its range.
+
+    Example:
+      >>> from mixture_agents import Exp3MixtureAgent, RidgeBanditAgent
+      >>> import tensorflow as tf
+      >>> from tf_agents.specs import BoundedTensorSpec
+      >>> from tf_agents.trajectories import time_step_spec
+      >>> specs = time_step_spec(tf.TensorSpec([2])), BoundedTensorSpec((), tf.int32, 0, 1)
+      >>> agents = [RidgeBanditAgent(*specs, name=name) for name in ("a", "b")]
+      >>> Exp3MixtureAgent(agents, forgetting=0.99).mixture_probabilities().numpy().tolist()
+      [0.5, 0.5]
     """
 
     def __init__(

@@ -28,7 +28,7 @@ class Feedback(NamedTuple):
       chosen: `[N, K]`, 1 for the sub-agent that made the decision; none if the floor did.
       proposed: `[N, K]`, 1 for each sub-agent that proposed the played action.
       probabilities: `[N, K]`, the mixture when the decision was made.
-      propensity: `[N]`, the chance of the played action.
+      propensity: `[N]`, the probability of the played action.
     """
 
     reward: tf.Tensor

@@ -36,7 +36,7 @@ class MixturePolicy(TFPolicy):
     The info holds `MIXTURE_AGENT_ID` and `SUBPOLICY_INFO`: the chosen sub-policy's info or, if
     their info specs differ, a tuple of every one's. With `emit_propensity` it also holds:
 
-      propensity: the chance of the played action, given what the sub-policies proposed.
+      propensity: the probability of the played action, given what the sub-policies proposed.
       mixture_probabilities: `[K]`, at the time of the decision.
       proposed: `[K]`, which sub-policies proposed the played action.
       explored: whether the floor chose the action.
@@ -45,10 +45,27 @@ class MixturePolicy(TFPolicy):
       mixture_distribution: A `tfp.distributions.Categorical` over the K sub-policies.
       policies: They share time step and action specs.
       name: The module's name.
-      exploration_floor: The chance of playing a uniformly random legal arm instead.
+      exploration_floor: The probability of playing a uniformly random legal arm instead.
       emit_propensity: Whether to log the entries above. A floor turns it on.
       skippable: The positions of sub-policies that are not asked while their probability is 0.
         They then repeat another one's proposal, with an info of zeros.
+
+    Raises:
+      TypeError: If `mixture_distribution` is not a `Categorical`.
+      ValueError: If the policies' specs differ, or another argument does not fit them.
+
+    Example:
+      >>> from mixture_agents import MixturePolicy, RidgeBanditAgent
+      >>> import tensorflow as tf
+      >>> from tf_agents.specs import BoundedTensorSpec
+      >>> from tf_agents.trajectories import restart, time_step_spec
+      >>> specs = time_step_spec(tf.TensorSpec([2])), BoundedTensorSpec((), tf.int32, 0, 1)
+      >>> import tensorflow_probability as tfp
+      >>> policies = [RidgeBanditAgent(*specs).collect_policy for _ in range(2)]
+      >>> policy = MixturePolicy(tfp.distributions.Categorical(probs=[0.0, 1.0]), policies)
+      >>> step = policy.action(restart(tf.ones([3, 2]), batch_size=3))
+      >>> step.info["mixture_agent_id"].numpy().tolist()
+      [1, 1, 1]
     """
 
     takes_stateless_seed = True

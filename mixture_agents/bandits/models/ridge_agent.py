@@ -41,6 +41,21 @@ class RidgeBanditAgent(TFAgent):
       observation_and_action_constraint_splitter: Splits an observation into context and mask.
       name: The module's name, which a mixture reports it under.
       seed: For the random features. By default they follow TensorFlow's global seed.
+
+    Raises:
+      ValueError: If a spec or a setting is not valid, or the model would be too large.
+
+    Example:
+      >>> from mixture_agents import RidgeBanditAgent
+      >>> import tensorflow as tf
+      >>> from tf_agents.specs import BoundedTensorSpec
+      >>> from tf_agents.trajectories import restart, time_step_spec, trajectory
+      >>> specs = time_step_spec(tf.TensorSpec([2])), BoundedTensorSpec((), tf.int32, 0, 1)
+      >>> agent = RidgeBanditAgent(*specs, exploration="thompson")
+      >>> x, arm, reward = tf.eye(2)[None], tf.constant([[1, 0]]), tf.ones([1, 2])
+      >>> _ = agent.train(trajectory.single_step(x, arm, (), reward, 0 * reward))
+      >>> agent.policy.action(restart(tf.eye(2), batch_size=2)).action.numpy().tolist()
+      [1, 0]
     """
 
     compilable = True

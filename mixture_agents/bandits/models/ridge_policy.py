@@ -137,11 +137,11 @@ class RidgePolicy(TFPolicy):
         if self._exploration is None and set(self._emitted) <= {_SCORES[0]}:
             mean = optimistic = sampled = model.means(x)
         else:
-            mean, deviation = ridge.predict(model.inverse, model.targets(), x)
-            optimistic = sampled = mean + self._alpha * deviation
+            mean, std = ridge.predict(model.inverse, model.targets(), x)
+            optimistic = sampled = mean + self._alpha * std
             if self._exploration == "thompson" or _SCORES[2] in self._emitted:
                 noise = tf.random.stateless_normal(tf.shape(mean), seeding.resolve(seed))
-                sampled = mean + self._alpha * deviation * tf.cast(noise, tf.float64)
+                sampled = mean + self._alpha * std * tf.cast(noise, tf.float64)
         score = {None: mean, "ucb": optimistic, "thompson": sampled}[self._exploration]
         mask = model.split(time_step.observation)[1]
         if mask is not None:

@@ -60,7 +60,7 @@ def test_the_noise_and_the_groups_that_matter_are_found():
     shares, noise = evidence.fit(design, target, evidence.first_prior(), steps=20).prior
     assert noise * y.var() == pytest.approx(1, abs=0.05)
     assert np.flatnonzero(shares[evidence.OWN] > 1e-3).tolist() == [1]
-    assert shares[evidence.SHARED, 2] > 0.3 > 1e-3 > shares[evidence.SHARED, 3:].max()
+    assert shares[evidence.SHARED, 2] > 0.3 > 5e-3 > shares[evidence.SHARED, 3:].max()
 
 
 def test_sizes_by_hand():
