@@ -133,7 +133,11 @@ def describe(
     for warning in log.source.sample.warnings():
         log_line(f"Warning: {warning}")
     new = after.names[len(before.names) :]
-    for line in near_misses.of_arms(log.name, "arm", log.action_column, new, before.names):
+    described = {name: after.items[name] for name in after.identities.values()}
+    for line in (
+        *near_misses.of_arms(log.name, "arm", log.action_column, new, before.names),
+        *near_misses.of_descriptions(log.name, described if new else {}, new),
+    ):
         log_line(line)
     played = set(after.indices(log.played(), log.form)) if log.source.is_file else None
     was_live = {name for name, live in zip(before.names, before.legal, strict=True) if live}

@@ -1,7 +1,7 @@
 """Finds columns that cannot have been known before the decision, and so are outcomes.
 
-Such a column either gives the reward away, or differs by the action more than the propensities
-allow. Each column is cut into a few levels, and both tests are made on those.
+Such a column gives the reward away, differs by the action more than the propensities allow, or is
+a step without which no reward comes. Each column is cut into a few levels, and those are tested.
 """
 
 import statistics
@@ -32,6 +32,8 @@ def warnings(rows: Decisions) -> Iterator[tuple[str, str]]:
             yield name, _sentence(name, "gives the reward away")
         elif imbalance(codes, rows.arm, rows.propensity, rows.legal) > critical:
             yield name, _sentence(name, "changes with the action, or the propensities are wrong")
+        elif targets and _rules_out(codes, rows.reward):
+            yield name, _sentence(name, "rules out any reward where it has its usual value")
 
 
 def explained(codes: np.ndarray, target: np.ndarray, weight: np.ndarray) -> float:
@@ -63,6 +65,15 @@ def imbalance(
     is_testable = has_support[:, None] & (least[:, None] * spread >= _LEAST_ROWS)
     variance = np.where(is_testable, (1 / least[:, None] - 1) * spread, np.inf)
     return float((np.abs(weights - totals * share) / np.sqrt(variance)).max())
+
+
+def _rules_out(codes: np.ndarray, reward: np.ndarray) -> bool:
+    """Whether most rows share a level and a reward of 0, as those with no visit buy nothing.
+
+    With `_LEAST_ROWS` other rewards, that happens by chance less than once in a million columns.
+    """
+    usual = codes == np.bincount(codes).argmax()
+    return bool(2 * usual.sum() > len(usual) and not reward[usual].any())
 
 
 def _targets(reward: np.ndarray) -> list[np.ndarray]:

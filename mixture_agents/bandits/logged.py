@@ -15,6 +15,8 @@ from mixture_agents.data.log import Log, LogChunk
 from mixture_agents.data.source import FileSource, Result, Source
 from mixture_agents.data.table_format import ACTION, DECISION, LogColumns, TableFormat
 
+_UNLISTED = "{!r} is not an available action; list it among them, as in hat|cap"
+
 
 @dataclasses.dataclass(frozen=True)
 class Decisions:
@@ -91,7 +93,7 @@ class LoggedDecisions:
             lists, codes = chunk.available
             unlisted = np.array([names is not None for names in lists], bool)[codes] & (arm >= 0)
             unlisted &= ~legal[np.arange(rows), arm]
-            chunk.refuse_action(unlisted, "{!r} is not an available action".format)
+            chunk.refuse_action(unlisted, _UNLISTED.format)
         decision = [*comparable(chunk.contexts.by_name(), self._keyed, rows), arm]
         # A share changes as the file grows, and so must not identify a row.
         propensity = np.ones(rows) if self.log.stand_in else chunk.propensity

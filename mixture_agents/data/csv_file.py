@@ -46,8 +46,8 @@ def load_body(store: Store, head: Row, spool: Path) -> list[str]:
         [f" \t\r\n{head.separator}"],
     ).fetchall()
     for row, kind, message in rejects:
-        line = head.stop + _first_line_of(spool, head.separator, row)
-        raise text_file.at(store.path, line, _fault(kind, message))
+        line, following = (_first_line_of(spool, head.separator, n) for n in (row, row + 1))
+        raise text_file.at(store.path, head.stop + line, _fault(kind, message, following - line))
     return _drop_repeated_headers(store, head.names)
 
 
@@ -98,11 +98,13 @@ def _first_line_of(spool: Path, separator: str, row: int) -> int:
     return row
 
 
-def _fault(kind: str, message: str) -> str:
+def _fault(kind: str, message: str, lines: int) -> str:
     if "UNQUOTED" in kind:
         return f"a quote opens a cell, and none closes it at the cell's end. {_QUOTING}"
     if "LINE SIZE" in kind:
         return text_file.too_long("the row, which may start with a stray quote,")
+    if lines > _SURELY_SWALLOWED:
+        return f"a stray quote swallows the next {lines - 1:,} lines. {_QUOTING}"
     return (
         f"{message.rstrip('.')}. Give the row a cell for each column, with quotes around any that "
         "holds the separator; or delete the line, if it is a note"

@@ -12,7 +12,14 @@ from mixture_agents.data import units
 from mixture_agents.data.columns import CATEGORY, Column
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.table_file import Cells
-from mixture_agents.data.table_format import TableFormat, if_missing, if_text, option, split_list
+from mixture_agents.data.table_format import (
+    TableFormat,
+    fold,
+    if_missing,
+    if_text,
+    option,
+    split_list,
+)
 
 _LOOKS_LIKE_A_NUMBER = r"[-+−(]?[$€£]? ?[-+]?[\d.,'’ \x{a0}\x{202f}]*\d ?[%$€£)-]?"  # noqa: RUF001
 _SECONDS = r"(\d:\d\d):\d\d(?:[.,]\d+)?"
@@ -36,7 +43,7 @@ class FileReader(Reader):
         return CATEGORY if index in self._cells.categories else None
 
     def check_options(self) -> None:
-        ignored = () if self._cells.paths else self.form.ignore  # Records are loaded without them.
+        ignored = [name for name in self.form.ignore if fold(name) not in self._cells.left_out]
         for name in (*ignored, *self.form.categories):
             self.position(name)
 
@@ -70,16 +77,22 @@ class FileReader(Reader):
         return row + 1, text or ""
 
     def is_numeric(self, index: int) -> bool:
-        filled, numbers, _ = self._census(index, self._query)
-        return 0 < filled == numbers
+        return bool(self.numeric([index]))
+
+    def numeric(self, indices: Sequence[int]) -> list[int]:
+        if not indices:
+            return []
+        tests = (f"count({self._number(i)}) = greatest(count(c{i}), 1)" for i in indices)
+        query = f"SELECT {', '.join(tests)} FROM {self._query}"
+        return list(itertools.compress(indices, self._cells.database.execute(query).fetchall()[0]))
 
     def looks_numeric(self, index: int, text: Column) -> bool:
         if units.are_too_varied(text) and units.example(text):
             return True
-        filled, _, lookalikes = self._census(index, self._query)
+        filled, lookalikes = self._census(index, self._query)
         if lookalikes and 2 * lookalikes <= filled:  # One word for "no value" may fill most cells.
             distinct = f"(SELECT DISTINCT c{index} FROM {self._query})"
-            filled, _, lookalikes = self._census(index, distinct)
+            filled, lookalikes = self._census(index, distinct)
         return 2 * lookalikes > filled
 
     def number_fault(self, name: str, text: str, may_be_text: bool = True) -> str:
@@ -108,15 +121,14 @@ class FileReader(Reader):
         codes = sql(f"SELECT {rank} AS v FROM {self._query} ORDER BY rowid").fetchnumpy()
         return Column(name, CATEGORY, np.asarray(distinct["v"], object), np.asarray(codes["v"]))
 
-    def _census(self, index: int, query: str) -> tuple[int, int, int]:
-        """How many cells are filled, how many are numbers, and how many at least look so."""
-        number = self._number(index)
-        filled, numbers, lookalikes = self._cells.database.execute(
-            f"SELECT count(c{index}), count({number}), count_if({number} IS NOT NULL OR "
+    def _census(self, index: int, query: str) -> tuple[int, int]:
+        """How many cells are filled, and how many are numbers or look so."""
+        filled, lookalikes = self._cells.database.execute(
+            f"SELECT count(c{index}), count_if({self._number(index)} IS NOT NULL OR "
             f"regexp_full_match(c{index}, $1)) FROM {query}",
             [_LOOKS_LIKE_A_NUMBER],
         ).fetchall()[0]
-        return filled, numbers, lookalikes or 0
+        return filled, lookalikes or 0
 
     def _number(self, index: int) -> str:
         """SQL for the cell as a number, or NULL. Thousands must come in whole groups."""

@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from mixture_agents.data import spellings, units
 from mixture_agents.data.columns import CATEGORY, NUMBER, Column, Table
 from mixture_agents.data.encoding import Encoding
+from mixture_agents.data.records import Record
 from mixture_agents.data.table_format import TableFormat, fold, if_missing, if_text
 
 LEAST_ROWS = 32  # In fewer, a column may be constant or empty by chance.
@@ -16,6 +17,7 @@ _NO_VALUE = {
     "\N{EN DASH}", "\N{EM DASH}", "?", ".", "#null!", "#value!", "#ref!", "#name?", "#div/0!",
     "#num!",
 }  # fmt: skip
+_TOTALS = {"total", "totals", "subtotal", "grand total"}
 _STOPS = ".,;:!\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA} "
 _QUOTES = "'\"` "
 _MOST_SHOWN = 10
@@ -27,9 +29,23 @@ def of_arms(
     source: object, what: str, column: str, new: Sequence[str], known: Sequence[str] = ()
 ) -> list[str]:
     """A line for each doubtful name among `new`. `what` they are is "label" or "arm"."""
-    doubts = [f"Warning: {source}: the {what} {doubt}" for doubt in _doubts(column, new, known)]
-    rest = len(doubts) - _MOST_SHOWN
-    return doubts[:_MOST_SHOWN] + [f"Warning: {source}: likewise {rest:,} more."] * (rest > 0)
+    return _first_few(source, [f"the {what} {doubt}" for doubt in _doubts(column, new, known)])
+
+
+def of_descriptions(
+    source: object, features: Mapping[str, Record], new: Collection[str]
+) -> list[str]:
+    """A line for each `new` arm whose `features`, which identify it, are almost another's."""
+    first: dict[str, str] = {}
+    doubts = []
+    for name in sorted(features, key=new.__contains__):
+        outline = sorted((path, _outline(value)) for path, value in features[name].items())
+        if (like := first.setdefault(repr(outline), name)) != name and name in new:
+            doubts.append(
+                f"the arm {name!r} has almost the features of {like!r}, and is learnt apart: "
+                f"{features[name]!r:.80} and {features[like]!r:.80}. If they are one, respell it."
+            )
+    return _first_few(source, doubts)
 
 
 def of_columns(
@@ -58,6 +74,17 @@ def of_columns(
     return lines
 
 
+def _first_few(source: object, doubts: list[str]) -> list[str]:
+    rest = len(doubts) - _MOST_SHOWN
+    shown = doubts[:_MOST_SHOWN] + [f"likewise {rest:,} more."] * (rest > 0)
+    return [f"Warning: {source}: {doubt}" for doubt in shown]
+
+
+def _outline(value: object) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return sorted(_skeleton(str(each)) for each in values)
+
+
 def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[str]:
     plainest: dict[str, str] = {}
     for name in [*known, *sorted(new, key=lambda name: (len(name), not name.isascii()))]:
@@ -68,6 +95,8 @@ def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[s
             yield f"{name!r} is learnt like any other. Give {if_missing(name)}."
         elif _skeleton(name) == _skeleton(column):
             yield f"{name!r} is its column's name. Delete its rows if they repeat the header."
+        elif _skeleton(name) in _TOTALS:
+            yield f"{name!r} is learnt like any other. Delete its rows if they sum up the rest."
         elif fold(like) != fold(name):  # `match_case` has settled those that differ only in case.
             yield f"{name!r} is almost {like!r}, and is learnt apart. If they are one, respell it."
 

@@ -132,12 +132,21 @@ class Reader(abc.ABC):
         """Those of the columns that have any value."""
         return [index for index in indices if self.text(index).filled.any()]
 
+    def numeric(self, indices: Sequence[int]) -> list[int]:
+        """Those of the columns for which `is_numeric` holds."""
+        return list(filter(self.is_numeric, indices))
+
     def table(self, types: Mapping[str, ColumnType]) -> Table:
         """Reads those columns. One that is not required, and not there, is left out."""
         at = {
             name: self.position(name) for name, t in types.items() if t.required or self.find(name)
         }
-        numbers = self._number_columns({n: i for n, i in at.items() if types[n].kind == NUMBER})
+        found = set(self.numeric([index for name, index in at.items() if not types[name].kind]))
+        numbers = self._number_columns(
+            {name: i for name, i in at.items() if i in found or types[name].kind == NUMBER}
+        )
+        for name in [n for n in numbers if at[n] in found and _are_long_ids(numbers[n].distinct)]:
+            numbers[name] = self.text(at[name], name)
         columns = [numbers.get(name) or self._column(at[name], name, types[name]) for name in at]
         return Table(columns, self.rows)
 
@@ -183,9 +192,6 @@ class Reader(abc.ABC):
             return self.text(index, name)
         if wanted.kind == DATE:
             return self._dates(index, self._date_text(index, name), wanted)
-        if self.is_numeric(index):
-            numbers = self._number_columns({name: index})[name]
-            return self.text(index, name) if _are_long_ids(numbers.distinct) else numbers
         text = self.text(index, name)
         if 2 * _count_dates(text) > text.filled.sum():
             return self._dates(index, text, wanted)

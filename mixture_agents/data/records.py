@@ -4,7 +4,7 @@ import collections
 import csv
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -37,16 +37,19 @@ def objects(
         yield number, value
 
 
-def json_lines(path: Path, form: TableFormat) -> Iterator[tuple[int, Record]]:
+def json_lines(
+    path: Path, form: TableFormat, known: Container[str] = ()
+) -> Iterator[tuple[int, Record]]:
+    """A list of available actions is one cell, unless the `known` columns are its entries."""
+    ignored = set(map(fold, form.ignore))
     for number, value in objects(path, form):
-        available = value.get(table_format.AVAILABLE)
-        if isinstance(available, list):
-            joined = table_format.AVAILABLE_SEPARATOR.join(map(str, available))
-            value[table_format.AVAILABLE] = joined
-        yield number, flatten(value)
+        for key in [key for key, item in value.items() if isinstance(item, list)]:
+            if table_format.is_spelling(key, table_format.AVAILABLE) and f"{key}_0" not in known:
+                value[key] = table_format.AVAILABLE_SEPARATOR.join(map(str, value[key]))
+        yield number, flatten(value, ignored=ignored)
 
 
-def flatten(value: dict[str, Any], prefix: str = "") -> Record:
+def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozenset()) -> Record:
     """Nested objects become `outer^inner` columns, and lists `name_0`, `name_1` and so on."""
     record: Record = {}
     pending = collections.deque((prefix + key.strip(), item) for key, item in value.items())
@@ -54,6 +57,8 @@ def flatten(value: dict[str, Any], prefix: str = "") -> Record:
         name, item = pending.popleft()
         if isinstance(item, dict):
             pending.extend((f"{name}{NESTING}{key.strip()}", v) for key, v in item.items())
+        elif isinstance(item, list) and ignored and ignored & _ways_to_name(name):
+            record[name] = None  # `spool` leaves it out, and knows that it was there.
         elif isinstance(item, list):
             pending.extend((f"{name}_{index}", v) for index, v in enumerate(item))
         else:
@@ -67,12 +72,16 @@ def short_name(name: str) -> str:
 
 @dataclasses.dataclass
 class Layout:
-    """The columns of spooled records, and the positions of those with numbers and with text."""
+    """The columns of spooled records, and the positions of those with numbers and with text.
+
+    `left_out` has the folded names in `TableFormat.ignore` that some record had.
+    """
 
     paths: list[str] = dataclasses.field(default_factory=list)
     numeric: set[int] = dataclasses.field(default_factory=set)
     textual: set[int] = dataclasses.field(default_factory=set)
     first_values: list[Any] = dataclasses.field(default_factory=list)
+    left_out: set[str] = dataclasses.field(default_factory=set)
 
 
 def spool(
@@ -88,7 +97,8 @@ def spool(
             row: list[Any] = [None] * len(positions)
             for name, value in record.items():
                 if name not in positions:
-                    if ignored and ignored & _ways_to_name(name):
+                    if ignored and (named := ignored & _ways_to_name(name)):
+                        layout.left_out |= named
                         continue
                     if (room := room - (fold(name) not in table_format.BOOKKEEPING)) < 0:
                         raise _too_wide(path, number, name)
@@ -110,7 +120,11 @@ def _ways_to_name(path: str) -> set[str]:
 
 
 def _too_wide(path: Path, line: int, name: str) -> UserError:
-    name = name.removesuffix(TEXT)
-    group = name.partition(NESTING)[0]
-    remedy = f"; {table_format.option(f'ignore={[group]}')} leaves some out" if group else ""
-    return at(path, line, f"{name!r} passes the limit of {MAX_COLUMNS:,} columns{remedy}")
+    name = name.removesuffix(TEXT).lstrip(NESTING)
+    return at(
+        path,
+        line,
+        f"{name!r} passes the limit of {MAX_COLUMNS:,} columns. Leave some features, namespaces or "
+        f"lists out with {table_format.option('ignore=[...]')}; or write each word or id as a "
+        "category's value, which needs no column of its own",
+    )

@@ -11,7 +11,15 @@ from mixture_agents.data import table_file
 from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.naming import KnownColumns
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.table_format import AVAILABLE_SEPARATOR, TableFormat
+from mixture_agents.data.table_format import (
+    AGENT,
+    AVAILABLE,
+    AVAILABLE_SEPARATOR,
+    DECISION,
+    TableFormat,
+    fold,
+    is_spelling,
+)
 from mixture_agents.data.vowpal.offers import Offer
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
@@ -65,7 +73,8 @@ class FileSource:
         self, path: Path, anchors: Sequence[str], known: KnownColumns, form: TableFormat
     ) -> None:
         self._path, self._form = path, form
-        self.cells = table_file.load(path, anchors, form, on_disk=True, known=known)
+        cells = table_file.load(path, anchors, form, on_disk=True, known=known)
+        self.cells = _respelt(cells, [*anchors, *known.numbers, *form.ignore, *form.categories])
         self.rows, self.offers = len(self.cells.database.table("cells")), self.cells.offers
         # A multiplicative hash spreads the sample evenly, whatever period the rows have.
         share = min(_SAMPLE_ROWS, _CHUNK_CELLS // len(self.cells.names)) / max(self.rows, 1)
@@ -108,3 +117,13 @@ class FileSource:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self.cells.database.close()
+
+
+def _respelt(cells: table_file.Cells, own: Sequence[str]) -> table_file.Cells:
+    """Gives a decision's column its usual name, unless the name is among the run's `own`."""
+    names, taken = list(cells.names), set(map(fold, own))
+    for usual in (DECISION, AVAILABLE, AGENT) if cells.offers is None else ():
+        for index, name in enumerate(() if cells.find(usual) else cells.names):
+            if is_spelling(name, usual) and fold(name) not in taken:
+                names[index] = usual
+    return dataclasses.replace(cells, names=names)

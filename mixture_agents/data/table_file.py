@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import errno
 import glob
 import itertools
+import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
@@ -51,6 +53,7 @@ class Cells:
       offers: In Vowpal Wabbit's formats, what each key in the columns of actions stands for.
       new_paths: By name, the paths that the run does not know yet.
       warnings: Of what the file holds that is not among the rows, or is in doubt.
+      left_out: The folded names in `TableFormat.ignore` that were found, and were not loaded.
     """
 
     database: duckdb.DuckDBPyConnection
@@ -61,6 +64,7 @@ class Cells:
     offers: Mapping[str, Offer] | None = None
     new_paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
+    left_out: Collection[str] = ()
 
     def find(self, name: str) -> list[int]:
         """The columns that go by `name`; those spelt exactly so, if there are any."""
@@ -108,9 +112,16 @@ def load(
             cells = loader.load(anchors, known or KnownColumns(), Path(folder, "spool.csv"))
             database.execute("CHECKPOINT; SET threads = 2" if on_disk else "CHECKPOINT")
         except (duckdb.Error, OSError, UnicodeError) as error:
-            raise UserError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
+            raise _unreadable(path, str(error).splitlines()[0]) from error
         stack.pop_all()
     return cells
+
+
+def _unreadable(path: Path, cause: str) -> UserError:
+    # DuckDB's errors have no errno, only the system's message for it.
+    if any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT)):
+        cause = f"its rows do not fit in {tempfile.gettempdir()}. Make room, or set TMPDIR."
+    return UserError(f"Cannot read {path}: {cause}")
 
 
 class _Loader(Store):
@@ -131,7 +142,8 @@ class _Loader(Store):
         if (examples := detection.examples(reading, head)) is not None:
             return self._records(examples, spool, known, reading)
         if start == "{" or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
-            return self._records(records.json_lines(self.path, self.form), spool, known)
+            rows = records.json_lines(self.path, self.form, known.numbers)
+            return self._records(rows, spool, known)
         names, warnings = csv_file.load(self, anchors, spool)
         return Cells(self.database, names, warnings=warnings)
 
@@ -141,7 +153,7 @@ class _Loader(Store):
         texts = []
         for index, (name, kind) in enumerate(zip(source.columns, source.types, strict=True), 1):
             texts.append(f"#{index}::VARCHAR")
-            if kind.id == "list" and fold(name) == table_format.AVAILABLE:
+            if kind.id == "list" and table_format.is_spelling(name, table_format.AVAILABLE):
                 texts[-1] = f"array_to_string(#{index}, '{table_format.AVAILABLE_SEPARATOR}')"
             elif kind.id in _NESTED and fold(name) not in map(fold, self.form.ignore):
                 remedy = option(f"ignore={[name]}")
@@ -177,4 +189,6 @@ class _Loader(Store):
         cells = Cells(self.database, names, frozenset(typed), categories, paths, offers)
         doubts = [f"{self.path}: {doubt}." for doubt in named.warnings]
         warnings = [*(vowpal.warnings if vowpal else ()), *doubts]
-        return dataclasses.replace(cells, new_paths=named.new_paths, warnings=warnings)
+        return dataclasses.replace(
+            cells, new_paths=named.new_paths, warnings=warnings, left_out=layout.left_out
+        )

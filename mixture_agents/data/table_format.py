@@ -186,6 +186,11 @@ def fold(name: str) -> str:
     return composed(name.strip()).casefold()
 
 
+def is_spelling(name: str, usual: str) -> bool:
+    """Whether it is `usual` in other style, as `Decision ID` and `decisionId` are `decision_id`."""
+    return re.fullmatch(usual.replace("_", "[-_ ]?"), fold(name)) is not None
+
+
 def is_index(name: str) -> bool:
     """Whether a column has no name, or the one that pandas gives to an index that it saves."""
     return re.fullmatch(r"|__index_level_\d+__|Unnamed: \d+", name) is not None

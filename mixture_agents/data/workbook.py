@@ -29,7 +29,7 @@ _DAMAGE = (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, Not
 
 def load(store: Store, anchors: Sequence[str], spool: Path) -> tuple[list[str], list[str]]:
     """Returns the columns' names, and warnings."""
-    sheet, warnings = _open_sheet(store, spool.with_suffix(".xlsx"))
+    sheet, warnings = _open_sheet(store, anchors, spool.with_suffix(".xlsx"))
     point = store.form.decimal_separator
     rows = ([_spelt(cell, point) for cell in row] for row in sheet.iter_rows())
     top = list(itertools.islice(rows, 20 * header.WITHIN_LINES))
@@ -44,12 +44,14 @@ def load(store: Store, anchors: Sequence[str], spool: Path) -> tuple[list[str], 
     return head.names, [*warnings, *above, *csv_file.load_body(store, head, spool)]
 
 
-def _open_sheet(store: Store, copy: Path) -> tuple[calamine.CalamineSheet, list[str]]:
+def _open_sheet(
+    store: Store, anchors: Sequence[str], copy: Path
+) -> tuple[calamine.CalamineSheet, list[str]]:
     path = store.path
     try:
         readable = _prepared(path, copy, store.first_rows is not None)
         with readable.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
-            return _choose(path, book, store.form.sheet)
+            return _choose(path, book, store.form.sheet, anchors)
     except calamine.PasswordError as error:
         raise UserError(f"{path} is locked by a password: save a copy without one.") from error
     except _DAMAGE as error:
@@ -61,7 +63,7 @@ def _open_sheet(store: Store, copy: Path) -> tuple[calamine.CalamineSheet, list[
 
 
 def _choose(
-    path: Path, book: calamine.CalamineWorkbook, wanted: str | None
+    path: Path, book: calamine.CalamineWorkbook, wanted: str | None, anchors: Sequence[str]
 ) -> tuple[calamine.CalamineSheet, list[str]]:
     names = [m.name for m in book.sheets_metadata if m.typ == calamine.SheetTypeEnum.WorkSheet]
     for name in (name for name in names if wanted is not None and fold(name) == fold(wanted)):
@@ -72,13 +74,22 @@ def _choose(
     if not filled:
         raise UserError(f"{path} is empty.")
     lacks = "" if wanted is None else f" no sheet {wanted!r}, but"
-    if filled[1:]:
-        listed = ", ".join(repr(sheet.name) for sheet in filled)
-        raise UserError(
-            f"{path} has{lacks} the sheets {listed}: name one, as in "
-            f"{option(f'sheet={filled[0].name!r}')}, or with items_sheet for a table of items."
-        )
-    return filled[0], [f"{path} has{lacks} only {filled[0].name!r}, which is read."] * bool(lacks)
+    if not filled[1:]:
+        doubt = f"{path} has{lacks} only {filled[0].name!r}, which is read."
+        return filled[0], [doubt] * bool(lacks)
+    has = f"{path} has{lacks} the sheets {', '.join(repr(sheet.name) for sheet in filled)}"
+    fitting = [sheet for sheet in filled if _names_any(sheet, anchors)]
+    if len(fitting) == 1 and wanted is None:
+        return fitting[0], [f"{has}. Only {fitting[0].name!r} has the columns, and is read."]
+    raise UserError(
+        f"{has}: name one, as in {option(f'sheet={(fitting or filled)[0].name!r}')}, or with "
+        "items_sheet for a table of items."
+    )
+
+
+def _names_any(sheet: calamine.CalamineSheet, anchors: Sequence[str]) -> bool:
+    top = itertools.chain(*itertools.islice(sheet.iter_rows(), header.WITHIN_LINES))
+    return not set(map(fold, anchors)).isdisjoint(fold(header.as_name(str(cell))) for cell in top)
 
 
 def _prepared(path: Path, copy: Path, only_top: bool) -> Path:

@@ -59,8 +59,11 @@ class Offers:
 
     def _add(self, offer: Offer) -> str:
         if len(self.by_key) == MAX_ARMS:
-            hint = "; an action's features must be the same in each example" * bool(offer.identity)
-            raise ValueError(f"it passes the limit of {MAX_ARMS:,} different actions{hint}")
+            hint = ", and delete any feature of theirs that varies" * bool(offer.identity)
+            raise ValueError(
+                f"it passes the limit of {MAX_ARMS:,} different actions; merge or leave out the "
+                f"rare ones{hint}"
+            )
         key = self._keys[offer.identity or offer.number] = str(len(self._keys))
         self.by_key[key] = offer
         return key

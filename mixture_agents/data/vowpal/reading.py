@@ -10,6 +10,7 @@ from mixture_agents.data import text_file
 from mixture_agents.data.naming import KnownColumns
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.data.vowpal.offers import Offers
+from multi_component.errors import UserError
 
 
 @dataclasses.dataclass
@@ -33,7 +34,7 @@ class Reading:
         """Turns a ValueError into a UserError that says where."""
         try:
             yield
-        except UnicodeError:
+        except (UnicodeError, UserError):
             raise
         except ValueError as error:
             raise text_file.at(self.path, self._line, str(error)) from error

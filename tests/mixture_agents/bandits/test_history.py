@@ -97,3 +97,9 @@ def test_the_command_ignores_columns_and_knows_a_file_that_has_grown(tmp_path, c
     assert (summary["environment_steps"], summary["rows_already_learnt"]) == (6000, 3000)
     with pytest.raises(ValueError, match="has learnt from the column 'age'"):
         mixture_agents.train(root, resume=True, log=file, ignore=["age"])
+
+
+def test_a_step_towards_the_reward_is_named_with_no_propensities(caplog):
+    Bandit(["mail", "none sent"], seed=0, sub_agents=LINEAR).learn(ab_test(), propensity="none")
+    assert "'visit' rules out any reward" in caplog.text
+    assert "'age'" not in caplog.text

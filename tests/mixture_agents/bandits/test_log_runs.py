@@ -257,3 +257,17 @@ def test_a_run_on_a_table_goes_on_with_its_own_decisions_and_a_new_arm(tmp_path)
 def test_settings_that_cannot_take_effect_are_refused(copy, binding, message):
     with pytest.raises(UserError, match=message):
         train(copy, bindings=[binding])
+
+
+@pytest.mark.parametrize("bad", ["hat,1,1.5", "hat,x,0.5", '"hat,1,0.5'])
+def test_a_refused_log_writes_no_settings(copy, tmp_path, bad):
+    """Neither for a first run, nor over those of a run that it would resume or replace."""
+    log, before = tmp_path / "bad.csv", (copy / "config.gin").read_text()
+    log.write_text(f"need,size (cm),action,reward,propensity\nhat,1,hat,1,0.5\nhat,1,{bad}\n")
+    flags = {"log": log, "gin_param": ["TableExperiment.serving_floor = 0.5"]}
+    ways = [(tmp_path / "new", {}), (copy, {"force": True}), (copy, {"resume": True})]
+    for root, way in ways:
+        with pytest.raises(UserError, match=r"bad\.csv"):
+            mixture_agents.train(root, **flags, **way)
+    assert not (tmp_path / "new").exists()
+    assert (copy / "config.gin").read_text() == before

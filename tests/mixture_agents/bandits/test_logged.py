@@ -205,3 +205,33 @@ def test_items_say_which_arms_are_live_and_retired_ones_keep_their_features(read
 def test_bad_items(read, items, message):
     with pytest.raises(UserError, match=message):
         read(CLEAN, items=items)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Decision ID,Available Actions,action,reward,propensity\nq1,a|b,a,1,0.5\n",
+        '{"decisionId": "q1", "availableActions": ["a", "b"], "action": "a", "reward": 1, '
+        '"propensity": 0.5}',
+    ],
+    ids=["csv", "json"],
+)
+def test_a_decision_s_columns_are_known_in_any_style(read, content):
+    arms, [log] = read(content)
+    assert (arms.names, log.contexts.columns, log.keys.foreign.all()) == (["a", "b"], [], True)
+
+
+def test_a_run_that_has_such_a_column_as_a_feature_keeps_it(read):
+    known = Encoding({"Decision ID": EncodedColumn("category")})
+    _, [log] = read("Decision ID,action,reward,propensity\nq1,a,1,0.5\n", columns=known)
+    assert (list(log.contexts.by_name()), log.keys.foreign.any()) == (["Decision ID"], False)
+
+
+def test_a_name_to_ignore_that_no_record_has_is_refused(tmp_path):
+    (path := tmp_path / "log.jsonl").write_text(JSON_LINES)
+    form, stored = TableFormat(ignore=["Size", "color"]), BanditMetadata()
+    with (
+        contextlib.closing(logged.open_file(path, LogColumns(), stored, form)) as file,
+        pytest.raises(UserError, match="has no column 'color'"),
+    ):
+        logged.read(file, LogColumns(), stored)

@@ -1,12 +1,15 @@
 import bz2
+import errno
 import gzip
 import io
 import json
+import os
 import pickle
 import zipfile
 
 import pytest
 
+from mixture_agents.data import csv_file
 from mixture_agents.data.table_format import MAX_LINE_BYTES, MissingColumnError, TableFormat
 from multi_component.errors import UserError
 
@@ -163,3 +166,17 @@ def test_long_rows_are_not_refused_for_memory(load):
     note = "n" * 3000
     content = "note,label\n" + "".join(f"{n}{note},a\n" for n in range(70_000))
     assert len(load(content, on_disk=True)[1]) == 70_000
+
+
+def test_a_stray_quote_that_closes_in_another_column_is_named(load):
+    with pytest.raises(UserError, match="line 3: a stray quote swallows the next 21 lines"):
+        load('t,label\nk,a\n"5 inch,a\n' + "k,b\n" * 20 + 'k,a"\nk,b\n')
+
+
+def test_a_full_temporary_folder_is_named(load, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(csv_file, "_write_body", fail)
+    with pytest.raises(UserError, match=r"its rows do not fit in .* set TMPDIR"):
+        load("x,label\n1,a\n")

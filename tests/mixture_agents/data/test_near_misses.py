@@ -22,6 +22,7 @@ def read(tmp_path):
         ("NA", "missing=['NA']"),
         ("NULL", "missing=['NULL']"),
         ("#N/A", "missing=['#N/A']"),
+        ("Total:", "if they sum up the rest"),
         ("Offer", "is its column's name"),
         ("free gift.", "is almost 'free gift'"),
         ("\uff46\uff52\uff45\uff45\u3000gift", "is almost 'free gift'"),
@@ -84,3 +85,11 @@ def test_ids_and_addresses_are_no_amounts(read, text):
 def test_spellings_of_one_label_count_once_towards_the_limit(read):
     rows = [f"1,{n}{point}" for n in range(1000) for point in ("", ".0")]
     assert len(classes_of(read("x,label", rows).labels, TableFormat())) == 1000
+
+
+@pytest.mark.parametrize("spelling", ["HAT", "hat.", " hat "])
+def test_an_arm_with_almost_another_s_features_gets_a_warning(spelling):
+    features = {"new": {"id": spelling, "n": 1}, "1": {"n": 1, "id": "hat"}, "2": {"id": "hat"}}
+    [line] = near_misses.of_descriptions("log.vw", features, ["new", "2"])
+    assert "the arm 'new' has almost the features of '1'" in line
+    assert near_misses.of_descriptions("log.vw", features, ["2"]) == []

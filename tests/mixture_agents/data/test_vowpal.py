@@ -311,8 +311,10 @@ def test_doubts_are_named(read, content, message):
         ("shared | a\n0:0:0.5 | b\nshared | a\n| b\n", "an empty line must come before"),
         (
             "".join(f"shared | a\n0:0:1 | b:{n}\n\n" for n in range(1001)),
-            "limit of 1,000 different",
+            "limit of 1,000 different actions; merge",
         ),
+        ("".join(f"1:0:1 | w{n}\n" for n in range(1001)), "'w1000' passes the limit .* Leave some"),
+        (as_text(EVENT) * 2 + "{", r"^[^,]*, line 3: it is cut off"),
         ("1:0:0.5 | " + "a " * 1_000_001, "line 1: it is longer than the limit"),
         ("ccb shared | a\nccb action | b\nccb slot 0:1:0.5 | c\n", r"line 1: .*\(CCB\)"),
         ("slates shared 0.8 | a\nslates action 0 | b\nslates slot 0:1 |\n", "line 1: .*slates"),
@@ -364,3 +366,8 @@ def test_any_input_is_read_or_refused_with_its_line(tmp_path_factory, content):
         assert "\n" not in str(error)
     else:
         assert all(row["action"] in (None, *reading.offers.by_key) for _, row in rows)
+
+
+def test_a_list_of_json_lines_is_ignored_by_its_name(load):
+    content = json.dumps({"v": [0] * 1001, "u": {"v": [1]}, "v_0": 2})
+    assert load(content, "t.jsonl", ignore=["v"]) == (["v_0"], [("2",)], [])

@@ -92,7 +92,7 @@ def test_train_resume_and_predict(tmp_path):
     train("monday.csv", lambda: f"|user age:{rng.randint(20, 40)}")
     train("tuesday.csv", lambda: f"|car age:{rng.randint(0, 9)}")
     policy = export.read(tmp_path / "run" / "policy")
-    assert list(policy.encoder.encoding.columns) == ["likes", "age", "car^age"]
+    assert policy.encoder.encoding.columns.keys() == {"likes", "age", "car^age"}
     unseen = decide("|u likes=tea likes=fig\n|u likes=jam likes=ham likes=pie\n")
     assert [row["action"] for row in unseen] == ["2", "1"]
     assert [row["action"] for row in decide("2 |u likes=jam\n1 |u likes=tea\n")] == ["2", "1"]

@@ -91,3 +91,10 @@ def test_open_document_sheets_are_read(tmp_path, load):
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f'<table:table table:name="A">{table}</table:table>')
     assert load(None, "t.ods") == READ
+
+
+def test_the_only_sheet_with_the_columns_needs_no_name(save, load):
+    save(Notes=[["Each row has a label."]], Data=TABLE)
+    *table, [warning] = load(None, "t.xlsx")
+    assert (*table, []) == READ
+    assert "the sheets 'Notes', 'Data'. Only 'Data' has the columns" in warning
