@@ -15,3 +15,12 @@ def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[...,
     """
     concrete = functools.cache(tf.function(function, specs, autograph=False).get_concrete_function)
     return lambda *tensors: concrete()(*tensors)
+
+
+def own_function(function: Callable[..., Any], jit_compile: bool | None = None) -> Any:
+    """A `tf.function` for one object.
+
+    TensorFlow counts traces by the function's code, so the fifth such object would get a warning of
+    retracing. A partial has no code, and is counted apart.
+    """
+    return tf.function(functools.partial(function), jit_compile=jit_compile, autograph=False)

@@ -14,6 +14,7 @@ from tf_agents.trajectories import StepType
 
 from multi_component.environments import loading
 from multi_component.errors import UserError
+from multi_component.tracing import own_function
 
 _EVALUATION_STREAM = 1  # Keeps its episodes apart from those of training.
 
@@ -35,13 +36,13 @@ class Evaluator:
         self._policy = policy
         self._seed = seed
         self._max_episode_steps = max_episode_steps
-        self._act = tf.function(lambda *inputs: policy.action(*inputs)[:2], autograph=False)
+        self._act = own_function(lambda *inputs: policy.action(*inputs)[:2])
         if isinstance(environment, TFPyEnvironment):
             # Called directly, so Ctrl-C and the environment's own errors arrive as they are.
             self._reset, self._step = environment.pyenv.reset, environment.pyenv.step
         else:
             self._reset = environment.reset
-            self._step = tf.function(environment.step, autograph=False)
+            self._step = own_function(environment.step)
 
     def returns(self, episodes: int | None) -> Iterator[float]:
         """The returns of `episodes` episodes; None goes on for ever."""

@@ -14,6 +14,7 @@ from multi_component.errors import UserError
 from multi_component.harness.averages import Averages
 from multi_component.schedule import TFTrainingScheduler, component_name
 from multi_component.seeding import SeedStream
+from multi_component.tracing import own_function
 
 
 @runtime_checkable
@@ -76,8 +77,8 @@ class Stepper(tf.Module):
         self._train, self._collect_until = self._run_due, self._collect_batches
         if jit_training:
             self._collect_until = functools.partial(_on_one_thread, self._collect_batches)
-            self._train = tf.function(self._run_due, jit_compile=True, autograph=False)
-        self._run_chunk = tf.function(self._run_until, jit_compile=jit_compile, autograph=False)
+            self._train = own_function(self._run_due, jit_compile=True)
+        self._run_chunk = own_function(self._run_until, jit_compile)
 
     @property
     def steps(self) -> int:

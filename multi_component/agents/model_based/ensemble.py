@@ -15,6 +15,7 @@ from multi_component.agents.model_based.vectors import Vectors
 from multi_component.agents.transitions import check_specs
 from multi_component.errors import UserError, cause, check_count
 from multi_component.policies.networks import Architecture
+from multi_component.tracing import own_function
 
 # In standard deviations of the data.
 _LARGEST_INPUT = 10.0
@@ -224,7 +225,7 @@ class DynamicsEnsemble(tf.Module):
             return None
         state, action = tf.zeros([2, 3, self.states.size]), tf.zeros([2, 3, self.actions.size])
         try:
-            tf.function(self._apply, jit_compile=True, autograph=False)(rule, state, action, state)
+            own_function(self._apply, jit_compile=True)(rule, state, action, state)
         except Exception as error:  # The user's own code may raise anything.
             raise UserError(
                 f"{name} must map N observations, actions and next observations to N values, with "

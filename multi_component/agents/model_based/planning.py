@@ -15,6 +15,7 @@ from multi_component.agents.model_based.ensemble import DynamicsEnsemble
 from multi_component.agents.model_based.vectors import fingerprint
 from multi_component.annealing import check_number
 from multi_component.errors import check_count
+from multi_component.tracing import own_function
 
 _INITIAL_STD = 0.7
 _MOMENTUM = 0.1
@@ -193,7 +194,7 @@ class PlanningPolicy(TFPolicy):
 
 
 def _compiled(function: Callable[..., tf.Tensor]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)
+    return own_function(function, jit_compile=True)
 
 
 def _box(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

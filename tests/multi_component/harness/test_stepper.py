@@ -1,5 +1,7 @@
 import pytest
+import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.trajectories import trajectory
 
 from multi_component import TFTrainingScheduler, TrainingDefinition
 from multi_component.harness.stepper import Stepper
@@ -42,3 +44,15 @@ def test_a_host_collector_is_called_in_order_however_the_span_is_cut(stops):
 def test_a_loss_on_the_host_that_is_not_finite_is_named():
     with pytest.raises(ValueError, match="The loss of part became nan"):
         Collector(loss=float("nan")).stepper.advance(3)
+
+
+def test_many_steppers_in_one_process_are_not_taken_for_retracing(caplog):
+    def collect(seed):
+        return trajectory.single_step((), (), (), tf.zeros([2]), tf.zeros([2]))
+
+    for _ in range(6):
+        update = TrainingDefinition(2, lambda: LossInfo(tf.zeros([]), ()))
+        stepper = Stepper(collect, TFTrainingScheduler({"part": update}), jit_compile=False)
+        stepper.advance(2)
+        assert stepper.steps == 2
+    assert "retracing" not in caplog.text
