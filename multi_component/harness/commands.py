@@ -75,6 +75,8 @@ def train(
             if saved and resume:
                 checkpoints.check_nothing_dropped(saved, experiment)
             config.check_scopes(gin_files, before)
+            for key in () if workers else config.unused(gin_files, bindings):
+                log(f"Warning: {key} has no effect, since this run does not use what it sets.")
         with _full_disk_explained(run):
             if resume:
                 _reopen(run, experiment)

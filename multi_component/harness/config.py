@@ -118,6 +118,21 @@ def check_scopes(files: Sequence[str], stored: Iterable[str]) -> None:
             raise UserError(f"Nothing uses the gin scope {scope!r}. Those in use: {used}.")
 
 
+def unused(files: Sequence[str], given: Sequence[str]) -> list[str]:
+    """The keys, in the user's own files and bindings, of configurables that nothing has called."""
+    own = [path for path in map(locate, files) if path.parent != SHIPPED]
+    text = "\n".join([*(path.read_text(encoding="utf-8") for path in own), *given])
+    called = re.findall(r"^# Parameters for ([\w/.]+):$", gin.operative_config_str(), re.M)
+
+    def is_called(selector: str) -> bool:
+        scope, _, name = selector.rpartition("/")
+        same = (each for each in called if re.split("[./]", each)[-1] == name.split(".")[-1])
+        return any(each.startswith(scope) for each in same)
+
+    keys = re.findall(r"^\s*(([\w/.]+)\.\w+)\s*=", text, re.M)
+    return [key for key, selector in keys if not is_called(selector)]
+
+
 def shipped_text() -> str:
     """The shipped gin files, joined."""
     return "\n".join(path.read_text(encoding="utf-8") for path in SHIPPED.glob("*.gin"))

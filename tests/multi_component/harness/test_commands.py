@@ -197,3 +197,11 @@ def test_the_report_keeps_users_text_as_text(tmp_path):
     assert "<script>" not in page
     assert page.count(">_&lt;script&gt;$\\x$<") == 2  # A caption and a legend.
     assert page.count("<svg") == 2
+
+
+def test_a_setting_of_something_that_the_run_does_not_use_is_named(tmp_path, capsys):
+    train(tmp_path, 8, "import multi_component.configurables", "ComponentPpoAgent.epochs = 3")
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "Warning" in line]
+    assert warnings == [
+        "Warning: ComponentPpoAgent.epochs has no effect, since this run does not use what it sets."
+    ]
