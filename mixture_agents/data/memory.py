@@ -29,16 +29,22 @@ class MemoryReader(Reader):
         self.source, self.names, self.form, self.rows = source, frame.names, form, frame.rows
         self._values, self._categories = functools.cache(frame.read), frame.categories
         self._missing = {"", *map(fold, form.missing)}
+        self._positions: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            self._positions.setdefault(fold(name), []).append(index)
 
     def find(self, name: str) -> list[int]:
-        exact = [index for index, other in enumerate(self.names) if other == name]
-        return exact or [i for i, other in enumerate(self.names) if fold(other) == fold(name)]
+        alike = self._positions.get(fold(name), [])
+        return [index for index in alike if self.names[index] == name] or list(alike)
 
     def declared_kind(self, index: int) -> str | None:
         return CATEGORY if index in self._categories else None
 
     def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
-        return [self._numbers(self._values(index)) for index in indices]
+        columns = list(map(self._values, indices))
+        if self.rows == 1 and columns and all(values.dtype == object for values in columns):
+            return list(self._numbers(np.concatenate(columns))[:, None])  # A request: in one pass.
+        return list(map(self._numbers, columns))
 
     def text(self, index: int, name: str = "") -> Column:
         values = self._values(index)

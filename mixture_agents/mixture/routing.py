@@ -80,7 +80,8 @@ def decide(
 
     Every exploring decision is made here. `legal` is `[B, A]` booleans, or None with no floor.
     """
-    draws = tf.random.stateless_uniform([3, tf.shape(tf.nest.flatten(proposals)[0])[0]], seed)
+    rows = tf.shape(tf.nest.flatten(proposals)[0])[0]
+    draws = tf.unstack(tf.random.stateless_uniform([3, rows], seed))
     choice, explored = draw(weights[None], draws[0]), draws[1] < floor
     action = select(choice, proposals)
     if legal is not None:

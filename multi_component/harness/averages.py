@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -28,5 +29,5 @@ class Averages(tf.Module):
         """The means, which then start again."""
         means = self.peek()
         for variable in self._totals.values():
-            variable.assign([0.0, 0.0])
+            variable.assign(np.zeros(2), read_value=False)
         return means
