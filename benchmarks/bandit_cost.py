@@ -39,7 +39,7 @@ class Ours:
 class Before:
     """That release's `mixture.gin`, on features and rewards scaled as its commands scale them.
 
-    As in those commands, a round is decided, and then learnt as a log.
+    It is that release's cheapest way: two XLA programs, with no file and no second proposal.
     """
 
     def __init__(self, arms: list[str]) -> None:
@@ -72,7 +72,7 @@ class Before:
         import gin
         import tensorflow as tf
         from tf_agents.specs import BoundedTensorSpec
-        from tf_agents.trajectories import restart, time_step_spec, trajectory
+        from tf_agents.trajectories import TimeStep, time_step_spec, trajectory
 
         self._centre, self._scale = raw.mean(axis=0), raw.var(axis=0).sum() ** 0.5
         gin.parse_config_file(os.path.join(os.environ["PYTHONPATH"], "gin_configs/mixture.gin"))
@@ -82,19 +82,18 @@ class Before:
         agents = [make(*specs) for make in bound["sub_agents"]]
         agent = bound["mixture"](agents, exploration_floor=FLOOR)
 
+        def first_step(features: tf.Tensor) -> TimeStep:
+            zeros = tf.zeros_like(features[:, 0])
+            return TimeStep(tf.cast(zeros, tf.int32), zeros, zeros + 1, features)
+
         def act(features: tf.Tensor, seed: tf.Tensor) -> Any:
-            return agent.collect_policy.action(restart(features, tf.shape(features)[0]), seed=seed)
+            return agent.collect_policy.action(first_step(features), seed=seed)
 
         def train(features: tf.Tensor, step: Any, reward: tf.Tensor) -> None:
-            features = tf.compat.v1.placeholder_with_default(features, [None, raw.shape[1]])
-            logged = step.action, step.info["propensity"], step.info["mixture_agent_id"]
-            time_step = restart(features, tf.shape(features)[0])
-            info = agent.collect_policy.replay(time_step, *logged, tf.constant([1, 1]))
-            rows = trajectory.single_step(features, step.action, info, reward, 0 * reward)
+            rows = trajectory.single_step(features, step.action, step.info, reward, 0 * reward)
             agent.train(tf.nest.map_structure(lambda leaf: leaf[None], rows))
 
-        signature = [tf.TensorSpec([None, raw.shape[1]]), tf.TensorSpec([2], tf.int32)]
-        self._act, self._train = tf.function(act, signature), tf.function(train)
+        self._act, self._train = (tf.function(f, jit_compile=True) for f in (act, train))
 
 
 def traffic(tools: str, is_ours: bool) -> str:

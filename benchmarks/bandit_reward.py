@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import bandit_peers, bandit_runs
+from mixture_agents.bandits.models import defaults
 from multi_component import seeding
 
 DECISIONS, BATCH, SEEDS = 9600, 32, (1, 2, 3)
-SUB_AGENTS = ("linear_ucb", "linear_thompson", "kernel_ucb", "kernel_thompson")
 VW_OPTIONS = [
     f"{exploration}{pairs}"
     for exploration in ("--epsilon 0.02", "--bag 4", "--cover 3", "--first 300")
@@ -39,8 +39,9 @@ def stock(table: Path, seed: int) -> float:
 
 def contenders(table: Path) -> Iterator[tuple[str, str, Callable[[int], float]]]:
     yield "mixture", "mixture.gin", partial(ours, table, [])
-    for name in SUB_AGENTS:
-        alone = f"TableExperiment.sub_agents = [@{name}/RidgeBanditAgent]"
+    for make in defaults.SUB_AGENTS:
+        name = make.keywords["name"]
+        alone = f"TableExperiment.sub_agents = [@{name}/{make.func.__name__}]"
         yield "alone", name, partial(ours, table, [alone])
     for options in VW_OPTIONS:
         yield "vw", options, partial(vw, table, options)

@@ -12,6 +12,7 @@ from multi_component.harness.experiment import Setup
 from multi_component.harness.settings import Problem
 
 FOUR_LINEAR = (
+    "include 'mixture_ridge.gin'",
     "kernel_ucb/RidgeBanditAgent.random_features = 0",
     "kernel_thompson/RidgeBanditAgent.random_features = 0",
 )

@@ -85,7 +85,7 @@ def speed(job, variant):
         before = experiment.steps
         seconds = timed(experiment, before + job["span_steps"])
         rates.append((experiment.steps - before) / seconds)
-    traces = experiment._stepper._stretch.experimental_get_tracing_count()
+    traces = experiment._stepper._run_chunk.experimental_get_tracing_count()
     return {"rates": rates, "compile_seconds": compile_seconds, "traces": traces}
 
 

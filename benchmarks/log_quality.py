@@ -18,7 +18,7 @@ import mixture_agents.configurables  # noqa: F401
 from benchmarks import log_files
 from benchmarks.log_files import Rows
 from mixture_agents.bandits import export
-from mixture_agents.bandits.estimators import Tally
+from mixture_agents.bandits.estimators import RunningSums
 from mixture_agents.data.table import read_table
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.mixture import routing
@@ -78,10 +78,11 @@ def coverage(run: RunDirectory, held_out: Rows, file: Path, generator: np.random
             rows = generator.integers(table.rows, size=ROWS_PER_LOG)
             usual, any_arm = linear[rows], generator.integers(arms, size=len(rows))
             played = np.where(generator.random(len(rows)) < floor, any_arm, usual)
-            chance = floor / arms + (1 - floor) * (played == usual)
+            propensity = floor / arms + (1 - floor) * (played == usual)
             predictions = model[rows, played], model[rows, chosen[rows]]
-            tally = Tally().add(played == right[rows], chance, played == chosen[rows], *predictions)
-            intervals.append([tally.ips(), tally.snips(), tally.doubly_robust()])
+            outcomes = played == right[rows], propensity, played == chosen[rows]
+            sums = RunningSums().add(*outcomes, *predictions)
+            intervals.append([sums.ips(), sums.snips(), sums.doubly_robust()])
         _, low, high = np.moveaxis(intervals, 2, 0)
         held, width = ((low <= truth) & (truth <= high)).mean(axis=0), (high - low).mean(axis=0)
         print(f"  logged by {logger}: ips, snips, dr hold {held}, with widths {width.round(3)}")
@@ -91,8 +92,8 @@ def open_bandit(folder: Path) -> None:
     """The uniform policy's value from a log of Thompson sampling over 34 arms."""
     with gzip.open(folder / "obd_men_bts.csv.gz", "rt") as file:
         rows = [(row["click"], row["propensity_score"]) for row in csv.DictReader(file)]
-    tally = Tally().add(*np.array(rows, float).T, 1 / 34)
-    print(f"Open Bandit: {tally.ips()}, {tally.snips()}, {tally.effective_rows:.0f} effective rows")
+    sums = RunningSums().add(*np.array(rows, float).T, 1 / 34)
+    print(f"Open Bandit: {sums.ips()}, {sums.snips()}, {sums.effective_rows:.0f} effective rows")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """The time and peak memory of `mixture-train --log` with 16 features and 10 arms.
 
-python -m benchmarks.log_speed [--rows 1000000 10000000] [--default] [--vw]     (Linux)
+python -m benchmarks.log_speed [--rows 1000000 10000000] [--linear] [--vw]     (Linux)
 
 Start-up is the time for a log of 1,000 rows: imports, tracing, the export and the report.
 """
@@ -52,12 +52,12 @@ def measure(title: str, rows: int, *words: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", type=int, default=[1_000_000])
-    parser.add_argument("--default", action="store_true", help="the shipped kernel sub-agents")
+    parser.add_argument("--linear", action="store_true", help="mixture_linear.gin, not the default")
     parser.add_argument("--vw", action="store_true", help="also time Vowpal Wabbit's program")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         train = ["mixture_agents.bin.train", f"--root_dir={folder}/run", "--force"]
-        if not arguments.default:
+        if arguments.linear:
             train += ["--gin_file=mixture_from_logs.gin", "--gin_file=mixture_linear.gin"]
 
         def ours(rows: int) -> float:

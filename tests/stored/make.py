@@ -87,8 +87,7 @@ def make_more():
 
 def make_items():
     """Learns a uniform log, and then the first 100 of its own 160 decisions."""
-    small = [f"kernel_{name}/RidgeBanditAgent.random_features = 8" for name in ("ucb", "thompson")]
-    train("items", "mixture_from_logs.gin", {"log": "uniform.csv", "items": "items.csv"}, small)
+    train("items", "mixture_from_logs.gin", {"log": "uniform.csv", "items": "items.csv"}, [])
     flags = "--root_dir=items", "--data=visitors.csv", "--output=all_days.csv", "--seed=1"
     decisions.command("predict", *flags)
     rows = [inputs.with_reward(row) for row in inputs.read_csv("all_days.csv")]
