@@ -263,6 +263,7 @@ def test_it_neither_reads_nor_changes_gin_nor_warns(bandit, caplog, recwarn):
     assert [str(w.message) for w in recwarn if "/site-packages/" not in w.filename] == []
 
 
+@pytest.mark.slow
 def test_a_saved_bandit_goes_on_as_if_unbroken_and_so_do_the_commands(tmp_path):
     root, bandit = tmp_path / "run", Bandit(ARMS, seed=0)
     early = bandit.decide(contexts(300)) | {"reward": 100}

@@ -63,6 +63,7 @@ def test_it_learns(run):
     assert list(summary(run)["mixture_probabilities"]) == ["linear_ucb", "linear_thompson"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_uninterrupted_one(run, data, tmp_path):
     train(tmp_path, data, 600)
     train(tmp_path, data, 1280, resume=True)
@@ -79,6 +80,7 @@ def test_another_seed_and_period_give_another_run(run, data, tmp_path):
     assert saved.get_tensor(key) == 1280  # Each row was learnt from once.
 
 
+@pytest.mark.slow
 def test_init_from_with_one_more_sub_agent_which_is_stock_and_neural(run, data, tmp_path):
     more = [
         TWO.replace("= [", "= [@with_reward_network, "),

@@ -171,6 +171,7 @@ def test_ranking_agents_mix():
 
 
 @pytest.mark.parametrize("mixer", [Exp3MixtureAgent, AdaptiveMixtureAgent])
+@pytest.mark.slow
 def test_the_stock_trainer_driver_buffer_and_saver(mixer, tmp_path):
     environment = TFPyEnvironment(
         StationaryStochasticPyEnvironment(

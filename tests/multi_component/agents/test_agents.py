@@ -50,6 +50,7 @@ def set_outputs(network, outputs):
 
 
 @pytest.mark.parametrize("kind", [ComponentPpoAgent, ComponentSacAgent])
+@pytest.mark.slow
 def test_learns_in_a_plain_tf_agents_loop(kind):
     environment = tasks.Copy(64)
     fast = functools.partial(component_optimizer, learning_rate=0.01)

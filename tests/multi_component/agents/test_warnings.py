@@ -30,6 +30,7 @@ AGENTS = {
 
 
 @pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 def test_tracing_logs_no_warning(name, caplog, monkeypatch):
     monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # A failure then raises.
     environment = mc.InGraphPendulum(2)

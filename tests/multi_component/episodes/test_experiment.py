@@ -28,7 +28,8 @@ def everything(experiment, folder):
     return {name: reader.get_tensor(name) for name in names}
 
 
-@pytest.mark.parametrize("method", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["ppo", "sac"])
 def test_an_in_graph_resume_is_exact_and_nothing_retraces(method, tmp_path):
     settings = ["ingraph:Pendulum-v1", *LESSONS, "InGraphPendulum.max_episode_steps = 11"]
     whole = tasks.experiment(method, *settings, steps=1200)
@@ -89,6 +90,7 @@ def test_an_outside_resume_keeps_the_buffer_and_cuts_its_episodes(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_stock_agents_train_and_restore(agent, env_id, own_setting, tmp_path):
     settings = ["dqn", env_id, f"EpisodicSettings.agent = @{agent}", own_setting]
     settings += ["PPOAgent.num_epochs = 1"]
@@ -141,6 +143,7 @@ def test_a_bad_reward_stops_the_run_before_any_update_meets_it():
         experiment.advance(1)
 
 
+@pytest.mark.slow
 def test_a_bad_loss_or_action_stops_the_run_and_is_named():
     experiment = tasks.experiment("sac", Poisoned, "EpisodicSettings.num_environments = 1")
     with pytest.raises(ValueError, match=r"loss of critic became nan by step 64"):

@@ -25,6 +25,7 @@ from multi_component.harness.run_directory import RunDirectory
         ("dqn.gin", "CartPole-v1", 1016, ["agent"]),
     ],
 )
+@pytest.mark.slow
 def test_trains_reports_exports_and_is_evaluated(tmp_path, name, env, steps, components):
     summary = train(tmp_path, gin_file=name, env=env, steps=steps)
     assert list(summary["updates"]) == components

@@ -84,6 +84,7 @@ def without_xla(monkeypatch):
     monkeypatch.setattr(ModelBasedAgent, "compilable", False)
 
 
+@pytest.mark.slow
 def test_mbpo_learns_in_imagination_counts_exactly_and_resumes_exactly(without_xla, tmp_path):
     whole = tasks.experiment("mbpo", Shuttle, *SMALL_MBPO)
     assert whole.evaluate()["eval_return"] < -3.5
@@ -109,6 +110,7 @@ def test_mbpo_learns_in_imagination_counts_exactly_and_resumes_exactly(without_x
     assert (metrics["rollout_length"], metrics["imagined_moves"]) == (3, 2 * 200 * 3)
 
 
+@pytest.mark.slow
 def test_pets_learns(without_xla):
     settings = ["ComponentPetsAgent.warmup_steps = 100", "PlanningPolicy.horizon = 3"]
     experiment = tasks.experiment("pets", Shuttle, *SMALL, *settings)
