@@ -85,11 +85,15 @@ class Learner:
         late = frozenset() if first is None else frozenset(table.by_name()) - first
         growth = fitting.fit(table, bool(form.match_case), self._room(), late)
         width = self._width_for(growth.encoding, exact=is_final and self._model is None)
-        if self._model is not None and width > self._model.width:
-            self._install(*self._build(width, self.arms))
-        elif self._forget is not None and before is not None:
-            self._forget()
-            self.model.agent.initialize()
+        if self._model is None or width > self._model.width:
+            model, forget = self._build(max(width, self.metadata.width), self.arms)
+            model.describe_features(growth.encoding.groups())  # It may refuse them.
+            self._install(model, forget)
+        else:
+            self._check_fits(growth.encoding)
+            if self._forget is not None and before is not None:
+                self._forget()
+                self.model.agent.initialize()
         self.update(width=max(width, self.metadata.width))
         self._adopt(growth)
         if before is None or is_final:
@@ -104,17 +108,26 @@ class Learner:
         """Appends features for what is new in the rows, and says what that is."""
         before = self.encoder.encoding
         growth = fitting.extend(before, table, self._room())
-        if growth.encoding.width > self.model.width:
-            try:
+        try:
+            if growth.added:
+                self._check_fits(growth.encoding)
+            if growth.encoding.width > self.model.width:
                 self._move_to(self._width_for(growth.encoding), self.arms)
-            except UserError as error:
-                self.log(f"Warning: {len(growth.added):,} new features are not learnt: {error}")
-                return
+        except UserError as error:
+            self.log(f"Warning: {len(growth.added):,} new features are not learnt: {error}")
+            return
         self._adopt(growth)
         for line in _news(before, growth):
             self.log(f"  {line}")
         if table.rows >= near_misses.LEAST_ROWS:
             self._warn_of_columns(table, growth)
+
+    def _check_fits(self, encoding: Encoding) -> None:
+        """Raises if a sub-agent would refuse that encoding. It changes nothing."""
+        try:
+            self.model.describe_features(encoding.groups())
+        finally:
+            self._describe_features()
 
     def _warn_of_columns(self, table: Table, growth: fitting.Growth) -> None:
         form, told = self.settings.form, self._doubted | growth.crowded.keys()
@@ -157,9 +170,9 @@ class Learner:
         self._install(new, forget)
 
     def _install(self, model: MixtureModel, forget: Callable[[], None] | None) -> None:
+        model.describe_features(self.encoder.encoding.groups())
         self._model, self._forget = model, forget
         self.update(width=model.width)
-        self._describe_features()
 
     def _describe_features(self) -> None:
         if self._model is not None:

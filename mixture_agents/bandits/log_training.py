@@ -152,7 +152,8 @@ class LogTrainer:
         return self._replay
 
     def _adapt_encoding(self, checked: CheckedLog) -> None:
-        learner, recent, fresh = self.learner, self._window, checked.intake.fresh
+        learner, fresh = self.learner, checked.intake.fresh
+        recent = Window.from_json(self._window.to_json())  # A copy, in case the log is refused.
         before, sample = recent.rows, checked.decisions.log.sample
         is_full = before + fresh >= window.ROWS
         refits = recent.is_provisional and (

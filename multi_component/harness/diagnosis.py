@@ -63,7 +63,9 @@ def settings_blamed() -> Iterator[None]:
     """Turns an error that a binding explains into a `UserError`. Any other passes as it is."""
     try:
         yield
-    except UserError:
+    except UserError as error:
+        if "\n" in str(error):  # gin has appended its call stack.
+            raise UserError(cause(error)) from error
         raise
     except Exception as error:
         if explanation := _explain(error):

@@ -7,11 +7,12 @@ from multi_component.harness.run_directory import FORMAT_VERSION
 
 BASIC = ("table", "log", "sac", "self_play")
 MORE = ("kernel", "items", "mbpo", "pets", "dqn", "recurrent", "curiosity")
+SINCE = {"bandit": 2}  # Kinds that earlier formats lack. They are stored with MORE.
 VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
 def path_of(version, kind):
-    return Path(__file__).with_name(f"format_{version}{'_more' if kind in MORE else ''}.tar.xz")
+    return Path(__file__).with_name(f"format_{version}{'' if kind in BASIC else '_more'}.tar.xz")
 
 
 def unpack(version, kind, folder):

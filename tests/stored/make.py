@@ -1,6 +1,6 @@
 """Stores a small run of each kind in today's format: python -m tests.stored.make
 
-It uses the commands alone, and makes only the archives that are missing.
+It uses the public interface alone, and makes only the archives that are missing.
 """
 
 import json
@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import mixture_agents
 from benchmarks import kinds
 from multi_component.harness.run_directory import FORMAT_VERSION
 from tests.stored import decisions, inputs
@@ -81,6 +82,7 @@ def make_more():
     inputs.write()
     train("kernel", "mixture.gin", {"data": "weather.csv", "label": "wear"}, [], "--steps=256")
     make_items()
+    make_bandit()
     for name, (gin_file, env, bindings) in EPISODIC.items():
         train(name, gin_file, {"env": env}, _EPISODIC + bindings, "--steps=160")
 
@@ -94,6 +96,22 @@ def make_items():
     inputs.write_csv("monday.csv", rows[:100])
     inputs.write_csv("all_days.csv", rows[::-1])
     train("items", None, {"log": "monday.csv"}, [], "--resume")
+
+
+def make_bandit():
+    """Saved from Python, with a seed, ids of the user's own, and a column that came late."""
+    bandit = mixture_agents.Bandit([item[0] for item in inputs.ITEMS], seed=0)
+    for day in range(3):
+        rows = inputs.contexts(600, seed=day)
+        if day == 2:
+            rows = [row | {"channel": ("app", "web")[n % 2]} for n, row in enumerate(rows)]
+        rows = bandit.decide(rows)
+        rows = [row | {"decision_id": f"order-{day}-{n}"} for n, row in enumerate(rows)]
+        bandit.learn(rows := list(map(inputs.with_reward, rows)))
+    inputs.write_csv("last_day.csv", rows)
+    bandit.save("bandit")
+    explored = [row["action"] for row in bandit.decide(inputs.contexts(64, seed=0))]
+    Path("bandit.explored.json").write_text(json.dumps(explored))
 
 
 def finish(run):

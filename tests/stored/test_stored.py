@@ -12,7 +12,7 @@ import tensorflow as tf
 import mixture_agents.configurables
 from multi_component.harness import commands, comparison, config
 from multi_component.harness.run_directory import RunDirectory
-from tests.stored import archives, decisions
+from tests.stored import archives, decisions, inputs
 
 pytestmark = pytest.mark.slow
 
@@ -23,8 +23,6 @@ LOGS = {"log": "log.csv", "items": "all_days.csv"}
 
 @pytest.fixture(params=archives.VERSIONS, ids="format_{}".format)
 def run(request, kind, tmp_path, monkeypatch):
-    if not archives.path_of(request.param, kind).exists():
-        pytest.skip("test_every_format_is_stored reports the missing archive.")
     monkeypatch.chdir(tmp_path)
     archives.unpack(request.param, kind, tmp_path)
     return Path(kind)
@@ -132,3 +130,14 @@ def test_a_loaded_policy_acts_as_the_export_did(run):
     masks = given.get("legal_actions", [None] * decisions.ROWS)
     actions = list(map(policy.act, given["observation"], masks))
     np.testing.assert_allclose(actions, decided(run)["export"]["action"], atol=1e-4)
+
+
+@pytest.mark.parametrize("version", archives.VERSIONS[archives.SINCE["bandit"] - 1 :])
+def test_a_saved_bandit_keeps_its_seed_its_ledger_and_its_late_column(version, tmp_path):
+    run = archives.unpack(version, "bandit", tmp_path)
+    bandit = mixture_agents.load(run)
+    actions = [row["action"] for row in bandit.decide(inputs.contexts(64, seed=0))]
+    assert actions == read_json(f"{run}.explored.json")
+    assert bandit.learn(tmp_path / "last_day.csv")["rows_already_learnt"] == 600
+    signature = tf.saved_model.load(f"{run}/policy").signatures["serving_all_columns"]
+    assert "channel" in signature.structured_input_signature[1]

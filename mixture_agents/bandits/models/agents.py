@@ -14,12 +14,11 @@ from mixture_agents.bandits.models.estimator_agent import EstimatorAgent, count_
 from mixture_agents.bandits.models.forgetting import ForgettingEstimator
 from mixture_agents.bandits.models.kernel import KernelEstimator
 from mixture_agents.bandits.models.pooled_estimator import ContextFreeEstimator, PooledEstimator
+from mixture_agents.bandits.models.size_limit import check_model_size
 from mixture_agents.bandits.models.trees import TreesEstimator
 from multi_component.agent import Component, MultiComponentAgent
 from multi_component.errors import UserError, check_count
 from multi_component.feeds import Consume
-
-MAX_MODEL_ENTRIES = 100_000_000
 
 
 @gin.configurable(module="mixture_agents")
@@ -133,12 +132,7 @@ class PooledLinearBanditAgent(EstimatorAgent):
 
     def describe_features(self, groups: np.ndarray) -> None:
         """Also raises `UserError` if the features are too many to keep statistics of."""
-        arms, size = self._scores.arms, len(groups) + 1
-        if arms * size * size > MAX_MODEL_ENTRIES:
-            raise UserError(
-                f"{arms:,} arms with {size:,} features are too many for a linear model: arms "
-                f"times features squared may be at most {MAX_MODEL_ENTRIES:,}."
-            )
+        check_model_size("linear", self._scores.arms, len(groups) + 1)
         super().describe_features(groups)
 
 

@@ -12,10 +12,10 @@ from tf_agents.policies.utils import InfoFields, PolicyInfo, get_num_actions_fro
 from tf_agents.trajectories import PolicyStep, TimeStep
 
 from mixture_agents.bandits.models import ridge
+from mixture_agents.bandits.models.size_limit import check_model_size
 from multi_component import seeding
 from multi_component.errors import UserError
 
-MAX_MODEL_ENTRIES = 100_000_000
 _SCORES = (
     InfoFields.PREDICTED_REWARDS_MEAN,
     InfoFields.PREDICTED_REWARDS_OPTIMISTIC,
@@ -47,11 +47,7 @@ class RidgeModel(tf.Module):
         self._sizes = tuple(math.prod(spec.shape) for spec in specs)
         pairs = -(-random_features // 2)
         size = sum(self._sizes) + add_bias + 2 * pairs
-        if self.arms * size * size > MAX_MODEL_ENTRIES:
-            raise UserError(
-                f"{self.arms:,} arms with {size:,} features are too many for a ridge model: arms "
-                f"times features squared may be at most {MAX_MODEL_ENTRIES:,}."
-            )
+        check_model_size("ridge", self.arms, size)
         prior = tf.eye(size, batch_shape=[self.arms], dtype=tf.float64) / tikhonov_weight
         self.inverse = tf.Variable(prior, trainable=False, name="inverse")
         self.sums = tf.Variable(tf.zeros_like(prior[:, 0]), trainable=False, name="sums")

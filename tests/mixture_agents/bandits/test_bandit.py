@@ -325,3 +325,20 @@ def test_a_run_starts_from_items_alone_and_is_judged_as_the_command_judges_it(tm
     assert mixture_agents.load(root).evaluate(file) == commands.evaluate(
         RunDirectory(root), [], {}, None
     )
+
+
+def test_features_past_a_sub_agent_s_limit_change_nothing(monkeypatch, caplog):
+    monkeypatch.setattr("mixture_agents.bandits.models.size_limit.MAX_MODEL_ENTRIES", 3 * 12**2)
+    bandit = Bandit(ARMS, seed=0, sub_agents=[mixture_agents.PooledLinearBanditAgent])
+    rng = np.random.default_rng(0)
+
+    def wide(rows):
+        return uniform_log(rows) | {f"x{n}": rng.normal(size=rows) for n in range(20)}
+
+    for _ in range(2):  # With no encoding yet, and then with a provisional one.
+        with pytest.raises(ValueError, match=r"too many for a linear model.*merge arms"):
+            bandit.learn(wide(600))
+        assert bandit.learn(uniform_log(600))["rows_learnt"] == 600
+    assert bandit.learn(wide(600))["rows_learnt"] == 600
+    assert "40 new features are not learnt" in caplog.text
+    assert bandit.decide(contexts(3), greedy=True)["action"] == ARMS
