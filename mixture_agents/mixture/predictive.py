@@ -60,7 +60,7 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
     def __init__(self, agents: Sequence[TFAgent], name: str | None = None, **settings: Any) -> None:
         super().__init__(agents, name, **settings)
         self._models = tuple(k for k, agent in enumerate(agents) if isinstance(agent, RewardModel))
-        self._log_weights = zeros([len(self._models)] * 2)
+        self._log_weights = zeros([len(self._models)] * 2 + [len(prediction_errors.SCALES)])
         self._noise = zeros([2])  # The leader's faded squared errors, and their weight.
         self._usage = zeros([len(agents)])
         self._rest_until = zeros([len(agents)])
@@ -118,7 +118,7 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
         arm = tf.where(data.weight > 0, tf.cast(data.action, tf.int32), 0)
         errors = prediction_errors.squared_errors(tf.stack(predictions, 1), arm, reward, weight)
         asked = tf.gather(awake, self._models)
-        asked = tf.expand_dims(asked, 1) & asked
+        asked = (asked[:, None] & asked)[..., None]
         log_weights = self._log_weights.read_value()
         leader = prediction_errors.of_leader(errors, log_weights, asked)
         added = tf.reduce_sum(tf.sign(weight))
@@ -148,7 +148,7 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
             asked = tf.cast(logged, tf.float64)
         best, decisions = self._duel(batch, asked)
         if len(self._models) > 1:
-            by_model = tf.reduce_max(self._log_weights, axis=1)
+            by_model = tf.reduce_max(self._log_weights, axis=[1, 2])
             placement = np.eye(len(self._agents))[:, self._models]
             log_odds = _DUEL_POWER * tf.math.log(best) + tf.linalg.matvec(placement, by_model)
             best = tf.nn.softmax(log_odds)

@@ -73,7 +73,7 @@ def test_errors_by_hand():
     # The baselines are 2 and 10, and arm 1's advantages 1 and 0. The second row has no weight.
     predictions, arm = f64([[[1, 3], [10, 10]]] * 2), tf.constant([1, 0])
     errors = prediction_errors.squared_errors(predictions, arm, f64([11, np.nan]), f64([2, 0]))
-    assert errors.numpy().tolist() == [[128, 0], [162, 2]]
+    assert errors.numpy().tolist() == [[[128, 144.5, 98], [0, 0.5, 2]], [[162] * 3, [2] * 3]]
 
 
 def test_log_weights_by_hand():

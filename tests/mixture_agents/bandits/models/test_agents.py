@@ -177,7 +177,8 @@ tfp.distributions.Categorical
 act = tf.saved_model.load({str(tmp_path)!r}).signatures["action"]
 specs = act.structured_input_signature[1]
 inputs = {{k: tf.zeros([2, *s.shape[1:]], s.dtype) for k, s in specs.items()}}
-inputs["0/observation"] = tf.constant([[0.9, 0, 0, 0], [-0.9, 0, 0, 0]])
+[observation] = [name for name in specs if "observation" in name]
+inputs[observation] = tf.constant([[0.9, 0, 0, 0], [-0.9, 0, 0, 0]])
 assert act(**inputs)["action"].numpy().tolist() == [1, 2]
 assert not {{"lightgbm", "mixture_agents"}} & set(sys.modules)
 """
