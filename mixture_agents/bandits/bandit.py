@@ -160,7 +160,8 @@ class Bandit:
             known = learner.encoder.encoding.columns
             stale = prediction.stale_columns(reader, known, self._settings.log_columns)
             legal = deciding.legal_arms(reader, learner.arms, {})
-            arm, propensity, agent = learner.model.decider(greedy)(features, legal, self._seeds)
+            decider = learner.model.decider(bool(greedy))
+            arm, propensity, agent = decider(features, legal, self._seeds)
             self._version = self._version or export.version(learner.model, self._steps)
             ids, versions = self._ids.take(len(arm)), [self._version] * len(arm)
             action = given_arms.values(learner.metadata)[arm]

@@ -36,7 +36,7 @@ def evaluate(
             f"Every estimate needs propensities, and {log.log.name} has none. If its arms were "
             "assigned at random, give --propensity=shares; otherwise, log exploring decisions."
         )
-    found = intake.take_in(log, Ledger(metadata.ledger), metadata.magnitudes)
+    found = intake.take_in(log, Ledger(metadata.ledger), metadata)
     if found.pending == source.rows:
         raise UserError(f"No row of {log.log.name} has a reward yet.")
     low, high = metadata.reward_range or (
@@ -56,7 +56,7 @@ def evaluate(
     used_columns = policy.encoder.encoding.by_column
     warnings += [text for name, text in leakage.warnings(log.sample()) if used_columns.get(name)]
     if found.wild:
-        warnings.append(f"{intake.describe_wild(found, log.log)}, and sway the estimates.")
+        warnings.append(f"{intake.describe_wild(found, log.log)}. Such rows sway the estimates.")
     return {
         "policy_version": policy.version,
         "rows": sums[LOGGING].rows,

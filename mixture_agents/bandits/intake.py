@@ -1,7 +1,7 @@
 """The first pass over a log: it checks every row, and sorts out those to learn from."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mixture_agents.bandits.bitset import Bitset
 from mixture_agents.bandits.learner import shortened
 from mixture_agents.bandits.ledger import Ledger, Survey
 from mixture_agents.bandits.logged import LoggedDecisions
+from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.data import near_misses
 from mixture_agents.data.log import Log
 from mixture_agents.data.table_format import NO_PROPENSITY, SHARES
@@ -25,7 +26,7 @@ ASSUMPTIONS = {
 }
 _REWARDS_KEPT = 50_000
 _OUTLYING_SHARE = 0.001
-_WILD_SHOWN = 5
+_WILD_SHOWN, _WILD_REMEMBERED = 5, 256
 
 
 @dataclasses.dataclass
@@ -35,6 +36,7 @@ class Intake:
     Attributes:
       survey: What the ledger knows of it.
       magnitudes: The run's, with this log's new rewards.
+      set_aside: The run's, with this log's wild rows.
       rewards: A spread of its rewards that are not wild.
       to_learn: The places of the fresh rows.
       wild_rows: A few of the wild rewards, by row number.
@@ -42,6 +44,7 @@ class Intake:
 
     survey: Survey
     magnitudes: dict[str, int]
+    set_aside: list[int]
     rewards: np.ndarray
     to_learn: Bitset = dataclasses.field(default_factory=Bitset)
     wild_rows: dict[int, float] = dataclasses.field(default_factory=dict)
@@ -73,33 +76,37 @@ def arms_after(arms: Arms, log: Log, retires: bool) -> Arms:
 
 
 def take_in(
-    log: LoggedDecisions, ledger: Ledger, magnitudes: Mapping[str, int], is_counted: bool = False
+    log: LoggedDecisions, ledger: Ledger, stored: BanditMetadata, is_counted: bool = False
 ) -> Intake:
-    """Reads every row and changes nothing. `is_counted`: whether `magnitudes` has these already."""
-    survey, rows = Survey(ledger, log.log.source.is_file), log.log.source.rows
-    rewarded, levels, spreads = [], [], []
-    largest: dict[int, float] = {}
+    """Reads every row and changes nothing. `is_counted`: whether `stored` has these magnitudes."""
+    is_file, rows = log.log.source.is_file, log.log.source.rows
+    survey, set_aside = Survey(ledger, is_file), np.array(stored.set_aside, np.uint64)
+    rewarded, levels, spreads, met = [], [], [], []
+    largest: dict[int, tuple[float, int]] = {}
     for decisions, keys in log:
         survey.add(keys)
         rewarded.append(keys.rewarded)
         levels.append(wild_rewards.levels(decisions.reward))
         spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
-        top = np.argsort(-np.abs(decisions.reward), kind="stable")[:_WILD_SHOWN]
-        largest.update(zip(keys.places[top].tolist(), decisions.reward[top].tolist(), strict=True))
+        prints = keys.fingerprints(is_file)
+        met.append(np.isin(prints, set_aside))
+        top = np.argsort(-np.abs(decisions.reward), kind="stable")[:_WILD_REMEMBERED]
+        pairs = zip(decisions.reward[top].tolist(), prints[top].tolist(), strict=True)
+        largest.update(zip(keys.places[top].tolist(), pairs, strict=True))
     survey.finish()
-    intake, new = Intake(survey, dict(magnitudes), np.concatenate(spreads)), []
+    intake, new = Intake(survey, stored.known_magnitudes, [], np.concatenate(spreads)), []
     for places, has_reward in zip(_places(rewarded), rewarded, strict=True):
         learnt, repeated = survey.learnt(places) & has_reward, survey.repeated(places)
         new.append(has_reward & ~learnt & ~repeated)
         intake.pending += int((~has_reward).sum())
         intake.learnt += int((learnt & ~repeated).sum())
         intake.repeated += int(repeated.sum())
-    if not is_counted:
-        new_levels = np.concatenate(levels)[np.concatenate(new)]
-        intake.magnitudes = wild_rewards.counted(magnitudes, new_levels)
+    if not is_counted:  # A wild row counts once, or giving it again would tame it.
+        new_levels = np.concatenate(levels)[np.concatenate(new) & ~np.concatenate(met)]
+        intake.magnitudes = wild_rewards.counted(intake.magnitudes, new_levels)
     _set_wild_aside(intake, new, levels, largest)
-    if log.log.source.is_file and not intake.fresh:  # Or giving it again would tame its wild rows.
-        intake.magnitudes = dict(magnitudes)
+    latest = dict.fromkeys(filter(None, [*stored.set_aside, *intake.set_aside]))
+    intake.set_aside = list(latest)[-_WILD_REMEMBERED:]
     return intake
 
 
@@ -127,7 +134,7 @@ def describe(
     if log.stand_in:
         log_line(ASSUMPTIONS[log.stand_in].format(log.name))
     if intake.wild:
-        log_line(f"Warning: {describe_wild(intake, log)}, and are not learnt from.")
+        log_line(f"Warning: {describe_wild(intake, log)}. Such rows are not learnt from.")
     for name, reason in log.unused.items():
         log_line(f"Warning: the column {name!r} is not used: {reason}")
     for warning in log.source.sample.warnings():
@@ -156,11 +163,15 @@ def describe(
 def describe_wild(intake: Intake, log: Log) -> str:
     shown = [f"row {row}: {reward:g}" for row, reward in sorted(intake.wild_rows.items())]
     listed = "; ".join(shown[:_WILD_SHOWN]) + "; ..." * (intake.wild > len(shown[:_WILD_SHOWN]))
-    return f"{intake.wild:,} rewards of {log.name} are far beyond all others ({listed})"
+    some = f"{intake.wild:,} rewards" if intake.wild > 1 else "a reward"
+    return f"{log.name} has {some} far beyond all others ({listed})"
 
 
 def _set_wild_aside(
-    intake: Intake, new: list[np.ndarray], levels: list[np.ndarray], largest: dict[int, float]
+    intake: Intake,
+    new: list[np.ndarray],
+    levels: list[np.ndarray],
+    largest: dict[int, tuple[float, int]],
 ) -> None:
     limit = wild_rewards.lowest_wild_level(intake.magnitudes)
     for places, is_new, level in zip(_places(new), new, levels, strict=True):
@@ -168,9 +179,9 @@ def _set_wild_aside(
         intake.to_learn.add(fresh)
         intake.fresh += len(fresh)
         intake.wild += len(wild)
-        intake.wild_rows |= {
-            place + 1: largest[place] for place in wild.tolist() if place in largest
-        }
+        for place in filter(largest.__contains__, wild.tolist()):
+            intake.wild_rows[place + 1], fingerprint = largest[place]
+            intake.set_aside.append(fingerprint)
     intake.rewards = intake.rewards[wild_rewards.levels(intake.rewards) < limit]
 
 

@@ -80,6 +80,12 @@ class Keys(NamedTuple):
     def take(self, rows: Any) -> "Keys":
         return Keys(*(values[rows] for values in self))
 
+    def fingerprints(self, is_file: bool) -> np.ndarray:
+        """Equal for a row that is given again, and 0 for one that has no id and no file."""
+        is_ours, is_foreign = self.groups != b"", self.foreign != 0
+        number = np.where(is_ours, self.numbers, self.places * ~is_foreign).astype(np.uint64)
+        return (self.hashes + number) * (is_ours | is_foreign | is_file)
+
     def by_group(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each group of our ids, with its rows in order."""
         rows = np.flatnonzero(self.groups != b"")

@@ -78,7 +78,11 @@ class Learner:
             self._move_to(self._model.width, arms)
         self.update(arms=arms)
 
-    def fit_encoding(self, table: Table, is_final: bool) -> None:
+    def start_again(self) -> None:
+        """Forgets all that the mixture has learnt. The arms and the encoding stay."""
+        self._install(*self._build(self.model.width, self.arms))
+
+    def fit_encoding(self, table: Table, is_final: bool, is_file: bool = True) -> None:
         """Replaces the encoding, and forgets all that was learnt under the one before."""
         before, form = self.metadata.encoding, self.settings.form
         first = {n for n, column in before.columns.items() if not column.late} if before else None
@@ -100,11 +104,11 @@ class Learner:
             for title, names in growth.encoding.describe().items():
                 self.log(f"  {title}: {', '.join(names)}")
         if is_final or table.rows >= near_misses.LEAST_ROWS:
-            self._warn_of_columns(table, growth)
+            self._warn_of_columns(table, growth, is_file)
         if is_final:
             self._forget = None
 
-    def extend_encoding(self, table: Table) -> None:
+    def extend_encoding(self, table: Table, is_file: bool = True) -> None:
         """Appends features for what is new in the rows, and says what that is."""
         before = self.encoder.encoding
         growth = fitting.extend(before, table, self._room())
@@ -120,7 +124,7 @@ class Learner:
         for line in _news(before, growth):
             self.log(f"  {line}")
         if table.rows >= near_misses.LEAST_ROWS:
-            self._warn_of_columns(table, growth)
+            self._warn_of_columns(table, growth, is_file)
 
     def _check_fits(self, encoding: Encoding) -> None:
         """Raises if a sub-agent would refuse that encoding. It changes nothing."""
@@ -129,8 +133,10 @@ class Learner:
         finally:
             self._describe_features()
 
-    def _warn_of_columns(self, table: Table, growth: fitting.Growth) -> None:
+    def _warn_of_columns(self, table: Table, growth: fitting.Growth, is_file: bool) -> None:
         form, told = self.settings.form, self._doubted | growth.crowded.keys()
+        if not is_file:  # In a stream it is usual for a column not to have varied yet.
+            told |= {column.name for column in table.columns if column.is_constant}
         for name, line in near_misses.of_columns(table, growth.encoding, form, told).items():
             self.log(line)
             self._doubted.add(name)

@@ -59,6 +59,7 @@ class LogTrainer:
         self._loaded: Keys | None = None
         self._name, self._has_propensities = "", True
         self._suspects: set[str] = set()
+        self._unused: set[str] = set()
         self._examined: tuple[int, int] = (0, 0)
 
     @property
@@ -82,19 +83,23 @@ class LogTrainer:
         stored = self.learner.metadata
         decisions = LoggedDecisions(log, arms, stored)
         is_same = bool(stored.unfinished and stored.unfinished["log"] == str(log.name))
-        found = intake.take_in(decisions, self.ledger, stored.magnitudes, is_counted=is_same)
+        found = intake.take_in(decisions, self.ledger, stored, is_counted=is_same)
         is_resumed = stored.unfinished == {"log": str(log.name), "rows": found.fresh}
         if is_same and not is_resumed:
-            found = intake.take_in(decisions, self.ledger, stored.magnitudes)
+            found = intake.take_in(decisions, self.ledger, stored)
         return CheckedLog(decisions, arms, found, is_resumed)
 
     def begin(self, checked: CheckedLog) -> None:
         """Makes room for the log's arms and values, and says what it holds."""
         learner, found, log = self.learner, checked.intake, checked.decisions.log
         before, unfinished = learner.arms, learner.metadata.unfinished
+        if not log.source.is_file:  # Its like may come in every call.
+            log.unused = {name: why for name, why in log.unused.items() if name not in self._unused}
+        self._unused.update(log.unused)
         intake.describe(found, log, before, checked.arms, learner.log)
         learner.set_arms(checked.arms)
-        learner.update(magnitudes=found.magnitudes, paths=learner.metadata.paths | log.new_paths)
+        self._count_rewards(found)
+        learner.update(paths=learner.metadata.paths | log.new_paths)
         if unfinished and not checked.is_resumed:
             self._window.is_provisional = False  # It holds rows that were never learnt.
             if not found.learnt and unfinished["log"] != str(log.name):
@@ -121,6 +126,25 @@ class LogTrainer:
             self.ledger.add(self._loaded.take(slice(taken)))
             self._loaded = self._loaded.take(slice(taken, None))
             self._set_left(self.left - taken)
+
+    def _count_rewards(self, found: Intake) -> None:
+        """The new rewards may show that earlier ones were wild after all, or were not."""
+        learner, earlier = self.learner, self.learner.metadata.known_magnitudes
+        was, now = map(wild_rewards.lowest_wild_level, (earlier, found.magnitudes))
+        learner.update(magnitudes=found.magnitudes, set_aside=found.set_aside)
+        if tamed := wild_rewards.between(earlier, was, now):
+            learner.log(
+                f"Warning: rewards over {wild_rewards.least_of(was):.1g} keep coming, and are "
+                f"learnt from now on. If they are real, give again the {tamed:,} set aside so far."
+            )
+        is_spoilt = 0 < wild_rewards.between(earlier, now, was) <= wild_rewards.FEW
+        if is_spoilt and not self._window.is_provisional:
+            learner.log(
+                f"Warning: an earlier reward over {wild_rewards.least_of(now):.1g} has turned out "
+                "far beyond all others. Hardly any other had come, so the sub-agents start again."
+            )
+            learner.start_again()
+            self._learn_again(None, found.rewards)
 
     def _warn_of_outcomes(self, checked: CheckedLog) -> None:
         """Rows in memory are examined only if they are more than any before, or bring a column."""
@@ -155,7 +179,7 @@ class LogTrainer:
         learner, fresh = self.learner, checked.intake.fresh
         recent = Window.from_json(self._window.to_json())  # A copy, in case the log is refused.
         before, sample = recent.rows, checked.decisions.log.sample
-        is_full = before + fresh >= window.ROWS
+        is_full, is_file = before + fresh >= window.ROWS, checked.decisions.log.source.is_file
         refits = recent.is_provisional and (
             is_full or (before + fresh).bit_length() > before.bit_length()
         )
@@ -167,14 +191,15 @@ class LogTrainer:
             recent.add_contexts(_spread(sample))
         if refits:
             rewards = [checked.intake.rewards, *([earlier.reward] if earlier else [])]
-            learner.fit_encoding(recent.contexts() if recent.rows else _spread(sample), is_full)
+            table = recent.contexts() if recent.rows else _spread(sample)
+            learner.fit_encoding(table, is_full, is_file)
             self._learn_again(earlier, np.concatenate(rewards))
         elif (
             is_full
             or before // _ROWS_BETWEEN_LOOKS < recent.rows // _ROWS_BETWEEN_LOOKS
             or sample.by_name().keys() - learner.encoder.encoding.columns.keys()
         ):
-            learner.extend_encoding(recent.contexts() if recent.rows else _spread(sample))
+            learner.extend_encoding(recent.contexts() if recent.rows else _spread(sample), is_file)
         self._window = Window() if is_full else recent
         learner.update(window=self._window.to_json())
 

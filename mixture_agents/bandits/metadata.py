@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from mixture_agents.bandits import wild_rewards
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.data.columns import NUMBER
 from mixture_agents.data.encoding import VALUE, Encoding
@@ -23,6 +24,7 @@ class BanditMetadata:
       plays_table: Whether it last learnt from a table, and so has a place in one to go on from.
       reward_range: The rewards that the sub-agents see as 0 and 1; None if they see them raw.
       magnitudes: The rewards so far, as `wild_rewards` counts them.
+      set_aside: The fingerprints of the latest wild rows, so that each is counted once.
       ledger: Which rows have been learnt, as `Ledger` stores it.
       unfinished: The `log` that the run stopped in, and its `rows` that were not reached.
       window: The latest rows, as `Window` stores them.
@@ -39,6 +41,7 @@ class BanditMetadata:
     plays_table: bool = False
     reward_range: list[float] | None = None
     magnitudes: dict[str, int] = dataclasses.field(default_factory=dict)
+    set_aside: list[int] = dataclasses.field(default_factory=list)
     ledger: dict[str, Any] | None = None
     unfinished: dict[str, Any] | None = None
     window: dict[str, Any] | None = None
@@ -73,6 +76,12 @@ class BanditMetadata:
         }
         numbers = {name: column.kind == NUMBER for name, column in encoding.columns.items()}
         return KnownColumns(numbers, self.paths, typical, bool(self.arms.identities))
+
+    @property
+    def known_magnitudes(self) -> dict[str, int]:
+        if self.magnitudes or self.encoding is None:
+            return self.magnitudes
+        return wild_rewards.assumed(self.reward_range)
 
     def in_users_units(self, rewards: Any) -> Any:
         """Undoes `reward_range`."""

@@ -5,14 +5,17 @@ beyond a gap. Rewards are counted by level: level n holds magnitudes from 10^(n/
 """
 
 import collections
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 ZERO = -128  # The level of a reward of 0.
 _ALWAYS_WILD = 30  # 1e15: sums of its squares would overflow float32.
 _LEAST_BELOW = 3
-_GAP, _FEW = 6, 3  # Past a gap of about 1,000 times, more than a few rows are a real jackpot.
+_ASSUMED_ROWS = 100
+_GAP, FEW = 6, 3  # Past a gap of about 1,000 times, more than a few rows are a real jackpot.
 _WIDE_GAP, _WIDE_GAP_SHARE = 10, 0.05
 
 
@@ -31,14 +34,28 @@ def counted(earlier: Mapping[str, int], new_levels: np.ndarray) -> dict[str, int
     return dict(counts)
 
 
+def assumed(reward_range: Sequence[float] | None) -> dict[str, int]:
+    """Counts for a run that has learnt rewards without counting them: from a table, or format 1."""
+    return {str(level): _ASSUMED_ROWS for level in levels(np.array(reward_range or [0.0, 1.0]))}
+
+
 def lowest_wild_level(counts: Mapping[str, int]) -> int:
-    """Rewards of this level and above are wild."""
-    rows = sum(counts.values())
-    seen = sorted((int(level), count) for level, count in counts.items() if int(level) != ZERO)
-    for index in range(1, len(seen)):
-        gap = seen[index][0] - seen[index - 1][0]
-        below, above = (sum(count for _, count in part) for part in (seen[:index], seen[index:]))
-        allowed = max(_FEW, _WIDE_GAP_SHARE * rows) if gap >= _WIDE_GAP else _FEW
-        if gap >= _GAP and above <= allowed and below >= max(_LEAST_BELOW, above):
-            return min(seen[index][0], _ALWAYS_WILD)
+    """Rewards of this level and above are wild. One wild reward does not bridge another's gap."""
+    most_far = max(FEW, _WIDE_GAP_SHARE * sum(counts.values()))
+    seen = sorted(int(level) for level in counts if int(level) != ZERO)
+    for top, level in itertools.pairwise(seen):
+        below = between(counts, ZERO + 1, level)
+        near, far = between(counts, level, top + _WIDE_GAP), between(counts, top + _WIDE_GAP)
+        is_few = near <= FEW and far <= most_far
+        if level - top >= _GAP and is_few and below >= max(_LEAST_BELOW if near else 1, near + far):
+            return min(level, _ALWAYS_WILD)
     return _ALWAYS_WILD
+
+
+def between(counts: Mapping[str, int], low: int, high: float = math.inf) -> int:
+    """The rows from level `low` up to, but without, level `high`."""
+    return sum(count for level, count in counts.items() if low <= int(level) < high)
+
+
+def least_of(level: int) -> float:
+    return 10 ** (level / 2)

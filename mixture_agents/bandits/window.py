@@ -21,7 +21,7 @@ class Window:
       is_provisional: Whether these are all the rows that the run has learnt. Until it has `ROWS`,
         its encoding is fitted afresh each time that they double, and they are learnt again.
       rows: How many there are.
-      columns: By name: the `kind`, the dates' `order`, and the `values`, with None for a gap.
+      columns: By name: the `values`, with None for a gap, and the other fields of a `Column`.
       outcomes: While provisional, each row's arm, reward, propensity, sub-agent and legal arms.
     """
 
@@ -41,6 +41,7 @@ class Window:
     def add_contexts(self, table: Table) -> None:
         for column in table.columns:
             new = {"kind": column.kind, "order": column.order, "values": [None] * self.rows}
+            new["may_be_text"] = column.may_be_text
             values = column.values.tolist()
             if column.kind == NUMBER:
                 values = [None if math.isnan(value) else value for value in values]
@@ -70,8 +71,8 @@ class Window:
         return Decisions(self.contexts(), arm, reward, propensity, legal, agent)
 
 
-def _column(name: str, kind: str, order: str, values: list[Any]) -> Column:
+def _column(name: str, kind: str, order: str, values: list[Any], may_be_text: bool) -> Column:
     if kind == NUMBER:
-        return Column(name, kind, np.array(values, np.float64))
+        return Column(name, kind, np.array(values, np.float64), may_be_text=may_be_text)
     texts = Column.of_texts(name, [value or "" for value in values], kind)
     return dataclasses.replace(texts, order=order)

@@ -20,6 +20,7 @@ class Column:
         different texts, with "" for a missing one. Dates are in ISO spelling.
       codes: For text, each row's index into `distinct`.
       order: For dates, whether the source put the day or the month first.
+      may_be_text: For numbers, whether they came as text, and too few to tell them from codes.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Column:
     distinct: np.ndarray
     codes: np.ndarray | None = None
     order: str = "dmy"
+    may_be_text: bool = False
 
     @classmethod
     def of_texts(cls, name: str, texts: Sequence[str], kind: str = CATEGORY) -> "Column":
@@ -43,6 +45,11 @@ class Column:
     def filled(self) -> np.ndarray:
         """Which rows have a value."""
         return ~np.isnan(self.distinct) if self.codes is None else (self.distinct != "")[self.codes]
+
+    @property
+    def is_constant(self) -> bool:
+        values = self.values
+        return bool(len(values) and self.filled.all() and (values == values[0]).all())
 
     def take(self, rows: Any) -> "Column":
         if self.codes is None:
@@ -61,6 +68,7 @@ class ColumnType:
       required: Whether a table that lacks the column is refused.
       example: A text that the column has held, if none of those looked like a number.
       utc: For dates, whether a time with a zone is moved to UTC, or keeps its clock.
+      may_be_text: For numbers, whether other text is taken too, as the column `text_part(name)`.
     """
 
     kind: str | None = None
@@ -69,6 +77,7 @@ class ColumnType:
     required: bool = True
     example: str | None = None
     utc: bool = True
+    may_be_text: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,3 +92,8 @@ class Table:
 
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
+
+
+def text_part(name: str) -> str:
+    """The category that holds the cells of a column of numbers that are no numbers."""
+    return f"{name} (text)"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixture_agents.data.columns import ColumnType, Table
+from mixture_agents.data.columns import ColumnType, Table, text_part
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.table_format import AVAILABLE
 
@@ -28,6 +28,7 @@ def available(reader: Reader, aliases: Mapping[str, str]) -> Available | None:
 
 def fixed_types(sample: Table, known: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
     """Types under which every chunk of a source is read as its sample was."""
+    parts = {text_part(name) for name, wanted in known.items() if wanted.may_be_text}
     return {
         column.name: dataclasses.replace(
             known.get(column.name, ColumnType()),
@@ -36,4 +37,5 @@ def fixed_types(sample: Table, known: Mapping[str, ColumnType]) -> dict[str, Col
             is_order_fixed=True,
         )
         for column in sample.columns
+        if column.name not in parts
     }

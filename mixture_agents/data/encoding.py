@@ -46,6 +46,7 @@ class EncodedColumn:
       covered: The lowest and the highest number, or day, that its ramps tell apart.
       baseline: A frequent category that has no indicator, since the other one's says as much.
       utc: For dates, whether a time with a zone is moved to UTC. Format 1 kept its clock.
+      may_be_text: As in `Column`.
     """
 
     kind: str
@@ -56,6 +57,7 @@ class EncodedColumn:
     covered: Sequence[float] = ()
     baseline: str | None = None
     utc: bool = True
+    may_be_text: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,6 +129,7 @@ class Encoding:
             required=not column.late and (column.kind != CATEGORY or bool(features)),
             example=max(texts, default=None) if is_wordy else None,
             utc=column.utc,
+            may_be_text=column.may_be_text,
         )
 
 

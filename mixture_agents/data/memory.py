@@ -5,7 +5,7 @@ import functools
 import math
 import numbers
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,8 @@ class MemoryReader(Reader):
             self.refuse(index, nested, lambda text: f"{text} is not one number, text or date")
             cells = list(map(_spelt, cells))
         raw = Column.of_texts(name, cells)
-        texts = [_spelt(cell).strip() for cell in raw.distinct]
+        # Half an emoji, which JSON allows, becomes a question mark.
+        texts = [_spelt(cell).strip().encode(errors="replace").decode() for cell in raw.distinct]
         tidy = Column.of_texts(name, ["" if fold(t) in self._missing else t for t in texts])
         return tidy.take(raw.codes)
 
@@ -82,6 +83,9 @@ class MemoryReader(Reader):
         given = [cell for cell in self._values(index).tolist() if not _is_missing(cell)]
         real = sum(isinstance(v, _NUMBERS) and not isinstance(v, _BOOLEANS) for v in given)
         return bool(given) and 2 * real >= len(given)
+
+    def is_given_as_text(self, index: int) -> bool:
+        return any(isinstance(cell, str) for cell in self._values(index)[:100])
 
     def number_fault(self, name: str, text: str, may_be_text: bool = True) -> str:
         return f"{text!r} is not a finite number"
@@ -145,7 +149,7 @@ def arm_name(value: Any) -> str:
 
 
 def _names(cell: Any) -> tuple[str, ...] | None:
-    if is_sequence(cell) or isinstance(cell, set | frozenset):
+    if is_sequence(cell) or isinstance(cell, Set):
         return tuple(map(arm_name, cell))
     return tuple(split_list(_spelt(cell))) or None
 

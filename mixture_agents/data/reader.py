@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from mixture_agents.data import dates, near_misses
-from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, ColumnType, Table
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, ColumnType, Table, text_part
 from mixture_agents.data.table_format import (
     MAX_COLUMNS,
     TableFormat,
@@ -77,6 +77,10 @@ class Reader(abc.ABC):
         """Whether a column that is not all numbers is meant to be, and so has a fault."""
         return False
 
+    def is_given_as_text(self, index: int) -> bool:
+        """Whether the source tells text from numbers, and has text in that column."""
+        return False
+
     def remedy(self, advice: str) -> str:
         """The end of an error message that advises a `TableFormat` option."""
         return f". Give {advice}"
@@ -143,19 +147,23 @@ class Reader(abc.ABC):
         }
         found = set(self.numeric([index for name, index in at.items() if not types[name].kind]))
         numbers = self._number_columns(
-            {name: i for name, i in at.items() if i in found or types[name].kind == NUMBER}
+            {name: i for name, i in at.items() if i in found or types[name].kind == NUMBER},
+            [name for name in at if types[name].may_be_text],
         )
-        for name in [n for n in numbers if at[n] in found and _are_long_ids(numbers[n].distinct)]:
-            numbers[name] = self.text(at[name], name)
-        columns = [numbers.get(name) or self._column(at[name], name, types[name]) for name in at]
-        return Table(columns, self.rows)
+        for name in (name for name in at if at[name] in found):
+            if _are_long_ids(numbers[name].distinct):
+                numbers[name] = self.text(at[name], name)
+            elif self.rows < near_misses.LEAST_ROWS and self.is_given_as_text(at[name]):
+                numbers[name] = dataclasses.replace(numbers[name], may_be_text=True)
+        columns = [numbers.pop(n, None) or self._column(at[n], n, types[n]) for n in at]
+        return Table([*columns, *numbers.values()], self.rows)
 
     def with_new_columns(
         self, known: Mapping[str, ColumnType], taken: Collection[int | None]
     ) -> tuple[Table, dict[str, str]]:
         """The known columns and every other that can be read; and why the rest cannot."""
         columns, unused = self.table(known).columns, {}
-        taken = {*taken, *(self.position(column.name) for column in columns)}
+        taken = {*taken, *(self.optional(column.name) for column in columns)}
         room = MAX_COLUMNS - len(known)
         for name, wanted in self.others(taken).items():
             try:
@@ -179,7 +187,9 @@ class Reader(abc.ABC):
         forced = {index for name in self.form.categories for index in self.find(name)}
         for name, wanted in types.items():
             index = self.optional(name) if wanted.example else None
-            if index is not None and index not in forced and self.is_numeric(index):
+            if index is None or index in forced or self.is_given_as_text(index):
+                continue
+            if self.is_numeric(index):
                 fault = f"is a number, but the run knows text there, such as {wanted.example!r}"
                 fault += self.remedy(option(f"categories={[name]}") + " if it is")
                 self.refuse(index, self.text(index).filled, lambda t, f=fault: f"{t!r} {f}")  # type: ignore[misc]
@@ -202,9 +212,15 @@ class Reader(abc.ABC):
     def _date_text(self, index: int, name: str) -> Column:
         return self.text(index, name)
 
-    def _number_columns(self, at: Mapping[str, int]) -> dict[str, Column]:
+    def _number_columns(
+        self, at: Mapping[str, int], may_be_text: Collection[str] = ()
+    ) -> dict[str, Column]:
         columns = {}
         for (name, index), values in zip(at.items(), self.numbers(list(at.values())), strict=True):
+            if name in may_be_text and np.isinf(values).any():
+                texts = np.where(np.isinf(values), self.text(index).values, "")
+                columns[text_part(name)] = Column.of_texts(text_part(name), texts.tolist())
+                values = np.where(np.isinf(values), np.nan, values)
             self.refuse(index, np.isinf(values), lambda t, n=name: self.number_fault(n, t))  # type: ignore[misc]
             columns[name] = Column(name, NUMBER, values)
         return columns
@@ -239,7 +255,8 @@ def _are_long_ids(values: np.ndarray) -> bool:
     if not len(values) or np.median(values) <= _EXACT_IN_FLOAT64:
         return False
     low, high = _EPOCH_NANOSECONDS
-    return not (low < values.min() and values.max() < high and len(set(values)) > len(values) / 2)
+    is_varied = len(set(values)) > max(len(values), near_misses.LEAST_ROWS) / 2
+    return not (low < values.min() and values.max() < high and is_varied)
 
 
 def _count_dates(text: Column) -> int:

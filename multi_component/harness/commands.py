@@ -87,7 +87,8 @@ def train(
             storage.write_text(run.config, config.in_effect())
             notes = checkpoints.notes_of(saved) if saved and resume else {}
             summary = loop.run_loop(run, experiment, settings, end, notes)
-    _warn_if_untrained(run)
+    if end:  # A bandit that starts from its arms alone is not meant to have learnt.
+        _warn_if_untrained(run)
     return summary
 
 

@@ -82,8 +82,13 @@ def _evaluate(experiment: Experiment, stop: StopRequest) -> dict[str, float]:
     return {}
 
 
+class _Bar(tqdm.tqdm):
+    monitor_interval = 0  # Or a thread of tqdm's would outlive the run.
+
+
 def _progress_bar(step: int, total: int) -> tqdm.tqdm:
-    bar = tqdm.tqdm(initial=min(step, total), total=total, unit="step", unit_scale=True)
+    shown = {} if total else {"disable": True}
+    bar = _Bar(initial=min(step, total), total=total, unit="step", unit_scale=True, **shown)
     if not bar.disable and not bar.fp.isatty():
         bar.mininterval = bar.maxinterval = 30  # Keeps an overnight log short.
     return bar

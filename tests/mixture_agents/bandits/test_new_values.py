@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mixture_agents
-from mixture_agents import Bandit, RidgeBanditAgent
+from mixture_agents import Bandit, ContextFreeBanditAgent, PooledLinearBanditAgent, RidgeBanditAgent
 from mixture_agents.bandits import transfer, wild_rewards
+from tests.stored import archives
 
 CASES = Path(__file__).with_name("cases")
 DAY_2 = {"city": ["Bern", "Nice", "Bern", "Faro"], "sale": [0, 0, 1, 1]}
@@ -55,7 +56,7 @@ def test_a_wild_reward_is_named_and_does_no_harm(wild, tmp_path, caplog):
     )
     bandit = Bandit(["k0", "k1", "k2"], seed=0)
     assert bandit.learn(tmp_path / "log.csv")["rows_with_wild_reward"] == 1
-    assert f"log.csv are far beyond all others (row {row + 1}: {wild:g})" in caplog.text
+    assert f"log.csv has a reward far beyond all others (row {row + 1}: {wild:g})" in caplog.text
     assert bandit.decide({"x": [0.15, 0.5, 0.85]}, greedy=True)["action"] == ["k0", "k1", "k2"]
 
 
@@ -65,6 +66,56 @@ def test_a_wild_first_reward_is_dropped_once_it_stands_out(caplog):
     bandit.learn({"action": ["a", "b"] * 50, "reward": [0, 1] * 50, "propensity": 0.5})
     assert bandit.scores() == pytest.approx({"a": 0, "b": 1}, abs=0.05)
     assert "up to 1e+06" in caplog.text
+
+
+def one_reward(reward, decision_id):
+    return {"action": "a", "reward": reward, "propensity": 0.5, "decision_id": decision_id}
+
+
+def test_a_wild_reward_is_undone_and_only_other_rows_like_it_make_a_jackpot(caplog):
+    bandit = Bandit(["a", "b"], seed=0, sub_agents=[ContextFreeBanditAgent])
+    log = {"action": ["a", "b"] * 500, "propensity": 0.5}
+    bandit.learn(log | {"reward": [1e4] + [0] * 999})
+    bandit.learn(log | {"reward": [0, 1] * 500})
+    assert bandit.scores() == pytest.approx({"a": 0, "b": 1}, abs=0.05)
+    assert "start again" in caplog.text
+
+    def learnt(ids):
+        return [bandit.learn(one_reward(1e4, each))["rows_learnt"] for each in ids]
+
+    assert learnt("xxxxx") == [0] * 5
+    assert "keep coming" not in caplog.text
+    assert learnt("yzx") == [0, 1, 1]
+    assert "keep coming" in caplog.text
+
+
+def test_a_run_of_format_1_knows_a_wild_reward(tmp_path):
+    bandit = mixture_agents.load(archives.unpack(1, "log", tmp_path))
+    row = pandas.read_csv(tmp_path / "log.csv")[:1].assign(reward=1e6)
+    assert bandit.learn(row)["rows_with_wild_reward"] == 1
+
+
+def test_a_first_row_does_not_settle_what_its_columns_can_hold(caplog):
+    bandit = Bandit(["a", "b"], seed=0, sub_agents=[PooledLinearBanditAgent])
+    first = {"size": "42", "shop": 1234567890123456780, "title": "Emma", "age": 31, "tags": ["x"]}
+    bandit.learn(first | one_reward(1, "first"))
+    rows = [
+        first | {"size": size, "shop": first["shop"] + shop, "action": arm, "propensity": 0.5}
+        for size in ("42", "M", "XL")
+        for shop in range(3)
+        for arm in "ab"
+    ]
+    for row in rows:
+        likes_b = row["size"] == "XL" or row["shop"] > first["shop"] + 1
+        row["reward"] = (row["action"] == "b") == likes_b
+    for _ in range(2):
+        bandit.learn(rows * 10)
+    asked = [first, first | {"size": "XL"}, first | {"shop": first["shop"] + 2}]
+    asked += [first | {"title": "1984"}, first | {"title": "cut \ud83d", "size": "S"}]
+    assert [bandit.decide(row, greedy=True)["action"] for row in asked] == list("abbaa")
+    assert [record.message[:18] for record in caplog.records] == ["the column 'tags' "]
+    with pytest.raises(ValueError, match="'age', row 1: 'old' is not a finite number"):
+        bandit.decide(first | {"age": "old"})
 
 
 def wild_among(rewards):
@@ -80,6 +131,8 @@ def wild_among(rewards):
         ([0] * 5000 + [1] * 100 + [1e6] * 20, [1e6] * 20),
         ([100, 110] * 50 + [1e6], [1e6]),
         ([0, 1e25], [1e25]),
+        ([0] * 100 + [1, 1e6], [1e6]),
+        ([0, 1] * 500 + [9999] + [1e6] * 9, [9999] + [1e6] * 9),
         ([0] * 100 + [1e6], []),
         ([0, 1] * 500 + [500], []),
         ([0, 1] * 5000 + [2000] * 4, []),
