@@ -37,7 +37,8 @@ class Kind:
         """Files are named relative to the folder that `write_inputs` was given."""
         bindings = [f"RunProblem.{name} = {value!r}" for name, value in self.problem.items()]
         bindings += [*self.bindings, f"RunSettings.save_every_steps = {self.span // 4}", *more]
-        return Job(TrainFlags(root, {}, (self.gin_file,), tuple(bindings), steps, resume=True))
+        files = (self.gin_file,)
+        return Job(TrainFlags(root, {}, files, tuple(bindings), steps=steps, resume=True))
 
 
 KINDS = {

@@ -1,5 +1,6 @@
 import gc
 import os
+from importlib.metadata import version
 
 import gin
 import hypothesis
@@ -8,7 +9,10 @@ import pytest
 import multi_component  # noqa: F401 - selects Keras 2 before any test imports tf_agents.
 
 # Tests spend far longer compiling programs than running them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_XLA_FLAGS = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+if not version("tensorflow").startswith("2.15."):  # It has no such emitters.
+    _XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
 gc.set_threshold(100_000)  # As the commands do: it makes tracing faster.
 hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None
@@ -22,3 +26,12 @@ def _fresh_settings_and_seeds():
 
     gin.clear_config()
     seeding.seed_everything(0)
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Steps run as plain graphs. For short runs, of agents that other tests compile."""
+    from multi_component.harness import stepper
+    from multi_component.tracing import own_function
+
+    monkeypatch.setattr(stepper, "own_function", lambda function, *_, **__: own_function(function))

@@ -15,8 +15,15 @@ def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
+def has_samples_of_its_own(page):
+    """Those that are still word for word a release's are run as that."""
+    released = ROOT / "tests" / "released" / "programs" / f"{page.stem}.txt"
+    text = released.read_text("utf-8") if released.exists() else ""
+    return "\n".join(samples(page)).strip() != text.strip()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", filter(has_samples_of_its_own, PAGES), ids=lambda page: page.name)
 def test_the_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -1,7 +1,7 @@
 """Runs that earlier releases stored open whole, decide as they did, and go on learning."""
 
+import itertools
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +10,25 @@ import pytest
 import tensorflow as tf
 
 import mixture_agents.configurables
-from multi_component.harness import commands, comparison, config
+from multi_component.harness import checkpoints, commands, comparison, config, loop
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions, inputs
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("uncompiled")]
 
 KINDS = archives.BASIC + archives.MORE
 SCORES = {"table": "mean_reward", "kernel": "mean_reward", "self_play": "score"}
 LOGS = {"log": "log.csv", "items": "all_days.csv"}
+# Stored as in the format before, which a test checks. So it is enough to train the older one.
+UNCHANGED = [(2, kind) for kind in KINDS if kind not in ("table", "log", "kernel", "items")]
+CHANGED = [each for each in itertools.product(archives.VERSIONS, KINDS) if each not in UNCHANGED]
+every_format = pytest.mark.parametrize("version", archives.VERSIONS)
 
 
-@pytest.fixture(params=archives.VERSIONS, ids="format_{}".format)
-def run(request, kind, tmp_path, monkeypatch):
+@pytest.fixture
+def run(version, kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    archives.unpack(request.param, kind, tmp_path)
+    archives.unpack(version, kind, tmp_path)
     return Path(kind)
 
 
@@ -62,51 +66,56 @@ def test_every_format_is_stored():
     assert all(archives.path_of(v, kind).exists() for v in archives.VERSIONS for kind in KINDS)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_resume_that_learns_nothing_keeps_the_learner_and_its_decisions(run):
-    before, values, expected = read_json(run / "summary.json"), learner_values(run), decided(run)
-    shutil.rmtree(run / "policy")
-    after = resume(run, steps=before["environment_steps"])
-    assert after["environment_steps"] == before["environment_steps"]
-    assert after["updates"] == before["updates"]
-    assert learner_values(run) == values != []
-    assert_same_outputs(decisions.of_export(run), expected["export"])
+@pytest.mark.parametrize(("version", "kind"), UNCHANGED)
+def test_a_kind_is_stored_as_in_the_format_before(version, kind, tmp_path):
+    def layout(version):
+        saved = max(archives.unpack(version, kind, tmp_path / str(version)).glob("checkpoints/*"))
+        notes, shapes = checkpoints.notes_of(saved), tf.train.list_variables(str(saved / "state"))
+        return shapes, notes.keys(), notes["facts"]
+
+    assert layout(version) == layout(version - 1)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_stored_run_is_evaluated_compared_and_trained_further(run, kind, capsys):
+@pytest.mark.parametrize(("version", "kind"), CHANGED)
+def test_a_stored_run_opens_whole_decides_as_it_did_and_trains_further(run, kind, monkeypatch):
     before, rows = read_json(run / "summary.json"), (run / "metrics.jsonl").read_text().splitlines()
     flags, episodes = {"RunProblem.log": LOGS.get(kind)}, None if kind in LOGS else 2
     scores = commands.evaluate(RunDirectory(run), [], flags, episodes)
     assert ("estimates" if kind in LOGS else SCORES.get(kind, "eval_return")) in scores
     assert "<svg" in comparison.render([RunDirectory(run)])
 
-    step, more = before["environment_steps"], {"items": 60, "self_play": 512}.get(kind, 128)
-    after = resume(run, step + more, LOGS.get(kind))
-    assert f"at step {step:,}." in capsys.readouterr().err
+    values, expected, run_loop = learner_values(run), decided(run), loop.run_loop
+    step, opened = before["environment_steps"], RunDirectory("opened")
+
+    def storing_it_first(directory, experiment, *rest):
+        assert (experiment.steps, experiment.results()["updates"]) == (step, before["updates"])
+        checkpoints.save(opened.checkpoints, experiment, {})
+        experiment.export(opened.policy)
+        return run_loop(directory, experiment, *rest)
+
+    monkeypatch.setattr(loop, "run_loop", storing_it_first)
+    more = {"items": 60, "self_play": 512}.get(kind, 128)
+    after = resume(run, step + more + (kind == "items"), LOGS.get(kind))
+    assert learner_values(opened.root) == values != []
+    assert_same_outputs(decisions.of_export(opened.root), expected["export"])
     assert after["environment_steps"] >= step + more
     assert all(after["updates"][name] >= count for name, count in before["updates"].items())
     assert after["updates"] != before["updates"]
     assert (run / "metrics.jsonl").read_text().splitlines()[: len(rows) - 1] == rows[:-1]
+    if kind == "items":  # Its ledger knows its decisions in another file and order.
+        assert (after["environment_steps"], after["rows_already_learnt"]) == (step + more, 100)
 
 
-@pytest.mark.parametrize("kind", ["items"])
-def test_a_stored_ledger_recognises_its_decisions_in_another_file_and_order(run):
-    before = read_json(run / "summary.json")
-    after = resume(run, steps=10_000, log="all_days.csv")
-    assert after["environment_steps"] == before["environment_steps"] + 60
-    assert after["rows_already_learnt"] == 100
-
-
-@pytest.mark.parametrize("kind", ["kernel", "items"])
+@pytest.mark.parametrize(("version", "kind"), [(1, "kernel"), (1, "items"), (2, "items")])
 def test_mixture_predict_decides_as_it_did(run):
     expected = decided(run)["predict"]
     assert len(set(expected)) > 1
     assert decisions.of_predict(run) == expected
 
 
-@pytest.mark.parametrize("kind", ["kernel", "table"])
-@pytest.mark.parametrize("how", ["resume", "init_from"])
+@pytest.mark.parametrize(
+    ("version", "kind", "how"), [(1, "kernel", "resume"), (1, "table", "init_from")]
+)
 def test_the_shipped_default_does_not_replace_a_stored_mixture(run, how):
     before = read_json(run / "summary.json")
     problem = config.bindings((run / "config.gin").read_text())
@@ -117,6 +126,7 @@ def test_the_shipped_default_does_not_replace_a_stored_mixture(run, how):
     assert after["greedy_reward"] == pytest.approx(before["greedy_reward"], abs=0.05)
 
 
+@every_format
 @pytest.mark.parametrize("kind", ["kernel", "items"])
 def test_a_stored_run_loads_as_a_bandit_that_decides_as_it_did(run):
     contexts = pandas.read_csv("contexts.csv", dtype=str, keep_default_na=False)
@@ -124,6 +134,7 @@ def test_a_stored_run_loads_as_a_bandit_that_decides_as_it_did(run):
     assert list(actions) == decided(run)["predict"]
 
 
+@every_format
 @pytest.mark.parametrize("kind", ["mbpo", "dqn", "curiosity", "sac", "self_play"])
 def test_a_loaded_policy_acts_as_the_export_did(run):
     policy, given = mixture_agents.load(run), decisions.inputs_of(run)

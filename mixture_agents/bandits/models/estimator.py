@@ -1,6 +1,7 @@
 """The NumPy side of a sub-agent: it learns from rows, and gives the arrays that acting needs."""
 
 import abc
+import itertools
 import zlib
 from typing import Any, NamedTuple
 
@@ -95,5 +96,5 @@ def padded(values: np.ndarray, *shape: int) -> np.ndarray:
 def rows_by_arm(arm: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Each arm that was played, with its rows in order."""
     order = np.argsort(arm, kind="stable")
-    arms, starts = np.unique(arm[order], return_index=True)
-    return list(zip(arms.tolist(), np.split(order, starts[1:]), strict=False))
+    edges = itertools.pairwise([0, *np.bincount(arm).cumsum().tolist()])
+    return [(index, order[start:stop]) for index, (start, stop) in enumerate(edges) if start < stop]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import threadpoolctl
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
+from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.models.estimator import Batch, Estimator
 from mixture_agents.bandits.models.score_policy import Exploration, ScorePolicy
 from mixture_agents.bandits.models.scores import Scores
@@ -54,7 +54,7 @@ class EstimatorAgent(TFAgent):
         if getattr(time_step_spec.reward, "shape", None) != ():
             raise UserError(f"{type(self).__name__}: the reward must be one number.")
         self._estimator, self._groups = estimator, estimator.groups
-        with _one_thread():
+        with blas.one_thread():
             estimator.resize(arms)
         self._scores = scores(estimator.parameters, arms)
         policy, collect_policy = (
@@ -129,7 +129,7 @@ class EstimatorAgent(TFAgent):
         variables = dict(self._scores.parameters)
 
         def call(*arrays: Any) -> list[Any]:
-            with _one_thread():
+            with blas.one_thread():
                 results = function(*map(np.asarray, arrays)) or []
             return [*(self._estimator.parameters[name].copy() for name in variables), *results]
 
@@ -163,13 +163,3 @@ def _checked(batch: Batch, arms: int) -> Batch:
         if not is_sound.all():
             raise UserError(rows.refusal(fault))
     return Batch(features, arm.astype(np.int32), *np.array([reward, weight], np.float64))
-
-
-def _one_thread() -> Any:
-    """The matrices are small: BLAS's other threads would only spin, and could change the sums."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@functools.cache
-def _thread_pools() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController()

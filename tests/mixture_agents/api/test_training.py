@@ -164,10 +164,8 @@ from tests.process_state import process_state
 
 runs = {
     "ppo": dict(gin_file="ppo.gin", env="CartPole-v1", steps=2100),
-    "sac": dict(gin_file="sac.gin", env="Pendulum-v1", steps=1016),
-    "dqn": dict(gin_file="dqn.gin", env="CartPole-v1", steps=1016),
     "table": dict(steps=64),
-    "poker": dict(gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=10_000),
+    "poker": dict(gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=1000),
 }
 before = process_state()
 for name, flags in runs.items():

@@ -14,14 +14,8 @@ from multi_component.harness.run_directory import RunDirectory
 @pytest.mark.parametrize(
     "name, env, steps, components",
     [
-        pytest.param("ppo.gin", "CartPole-v1", 2100, ["actor", "critic"], marks=pytest.mark.slow),
-        pytest.param(
-            "sac.gin",
-            "Pendulum-v1",
-            1016,
-            ["critic", "actor", "temperature", "target"],
-            marks=pytest.mark.slow,
-        ),
+        ("ppo.gin", "CartPole-v1", 2100, ["actor", "critic"]),
+        ("sac.gin", "Pendulum-v1", 1016, ["critic", "actor", "temperature", "target"]),
         ("dqn.gin", "CartPole-v1", 1016, ["agent"]),
     ],
 )

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mixture_agents import train
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
-from tests.multi_component.episodes.test_shipped_files import train
 
 BRIEF = [
     "DynamicsEnsemble.hidden_sizes = (32,)",
@@ -26,8 +26,8 @@ def check_curves(root):
 
 
 @pytest.mark.slow
-def test_mbpo(tmp_path):
-    summary = train(tmp_path, "mbpo.gin", "Pendulum-v1", 252, *BRIEF)
+def test_mbpo(tmp_path, uncompiled):
+    summary = train(tmp_path, gin_file="mbpo.gin", env="Pendulum-v1", steps=252, gin_param=BRIEF)
     sac = dict.fromkeys(["critic", "actor", "temperature", "target"], 30)
     assert summary["updates"] == {"model": 1, "rollout": 1} | sac
     check_curves(tmp_path)
@@ -37,7 +37,7 @@ def test_mbpo(tmp_path):
 
 @pytest.mark.slow
 def test_pets_and_its_export_plans(tmp_path):
-    summary = train(tmp_path, "pets.gin", "Pendulum-v1", 202, *BRIEF)
+    summary = train(tmp_path, gin_file="pets.gin", env="Pendulum-v1", steps=202, gin_param=BRIEF)
     assert summary["updates"] == {"model": 1}
     check_curves(tmp_path)
     gin.clear_config()

@@ -1,0 +1,29 @@
+"""Sub-agents' matrices are small: BLAS's other threads would only spin, and could change sums."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+import threadpoolctl
+
+_LOCK, _LIMIT = threading.Lock(), contextlib.ExitStack()
+_users = 0
+_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """The limit is the process's, and sub-agents learn side by side: the last one out lifts it."""
+    global _users
+    with _LOCK:
+        if not _users:
+            _LIMIT.enter_context(_pools().limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _users -= 1
+            if not _users:
+                _LIMIT.close()
