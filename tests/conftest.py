@@ -20,6 +20,17 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _cheap_graphs():
+    """No optimiser, and no traceback for each op. The commands' processes have both."""
+    import tensorflow as tf
+    from tensorflow.python.util import tf_stack
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda *_, **__: stack
+
+
 @pytest.fixture(autouse=True)
 def _fresh_settings_and_seeds():
     from multi_component import seeding

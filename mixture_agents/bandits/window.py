@@ -40,8 +40,8 @@ class Window:
 
     def add_contexts(self, table: Table) -> None:
         for column in table.columns:
-            new = {"kind": column.kind, "order": column.order, "values": [None] * self.rows}
-            new["may_be_text"] = column.may_be_text
+            fields = {key: getattr(column, key) for key in ("kind", "order", "may_be_text")}
+            new = fields | {"values": [None] * self.rows}
             values = column.values.tolist()
             if column.kind == NUMBER:
                 values = [None if math.isnan(value) else value for value in values]
@@ -71,7 +71,9 @@ class Window:
         return Decisions(self.contexts(), arm, reward, propensity, legal, agent)
 
 
-def _column(name: str, kind: str, order: str, values: list[Any], may_be_text: bool) -> Column:
+def _column(
+    name: str, kind: str, order: str, values: list[Any], may_be_text: bool = False
+) -> Column:
     if kind == NUMBER:
         return Column(name, kind, np.array(values, np.float64), may_be_text=may_be_text)
     texts = Column.of_texts(name, [value or "" for value in values], kind)

@@ -155,8 +155,8 @@ class Reader(abc.ABC):
                 numbers[name] = self.text(at[name], name)
             elif self.rows < near_misses.LEAST_ROWS and self.is_given_as_text(at[name]):
                 numbers[name] = dataclasses.replace(numbers[name], may_be_text=True)
-        columns = [numbers.pop(n, None) or self._column(at[n], n, types[n]) for n in at]
-        return Table([*columns, *numbers.values()], self.rows)
+        columns = [numbers.get(name) or self._column(at[name], name, types[name]) for name in at]
+        return Table(columns + [numbers[name] for name in numbers if name not in at], self.rows)
 
     def with_new_columns(
         self, known: Mapping[str, ColumnType], taken: Collection[int | None]

@@ -99,7 +99,7 @@ def make_items():
 
 
 def make_bandit():
-    """Saved from Python, with a seed, ids of the user's own, and a column that came late."""
+    """Saved from Python, with a seed, ids of the user's own, a late column and a wild row."""
     bandit = mixture_agents.Bandit([item[0] for item in inputs.ITEMS], seed=0)
     for day in range(3):
         rows = inputs.contexts(600, seed=day)
@@ -108,6 +108,7 @@ def make_bandit():
         rows = bandit.decide(rows)
         rows = [row | {"decision_id": f"order-{day}-{n}"} for n, row in enumerate(rows)]
         bandit.learn(rows := list(map(inputs.with_reward, rows)))
+    bandit.learn(rows[0] | {"decision_id": "wild", "reward": 1e6})
     inputs.write_csv("last_day.csv", rows)
     bandit.save("bandit")
     explored = [row["action"] for row in bandit.decide(inputs.contexts(64, seed=0))]

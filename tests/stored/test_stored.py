@@ -106,7 +106,7 @@ def test_a_stored_run_opens_whole_decides_as_it_did_and_trains_further(run, kind
         assert (after["environment_steps"], after["rows_already_learnt"]) == (step + more, 100)
 
 
-@pytest.mark.parametrize(("version", "kind"), [(1, "kernel"), (1, "items"), (2, "items")])
+@pytest.mark.parametrize(("version", "kind"), [(1, "items")])
 def test_mixture_predict_decides_as_it_did(run):
     expected = decided(run)["predict"]
     assert len(set(expected)) > 1

@@ -71,7 +71,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, data, tmp_path):
         assert (tmp_path / name).read_text() == (run / name).read_text()
 
 
-def test_another_seed_and_period_give_another_run(run, data, tmp_path):
+def test_another_seed_and_period_give_another_run(run, data, tmp_path, uncompiled):
     other = train(tmp_path, data, 1280, "TableExperiment.train_every_steps = 80", seed=2)
     assert other["mixture_probabilities"] != summary(run)["mixture_probabilities"]
     assert other["updates"] == {"mixture": 16}

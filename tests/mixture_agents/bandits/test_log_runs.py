@@ -105,6 +105,7 @@ def test_late_rows_are_counted_and_the_better_proposer_is_trusted(run):
     assert summary["mixture_probabilities"]["linear_ucb"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_crash_mid_file_resumes_to_the_same_run(run, monday, tmp_path, monkeypatch):
     def crash(trainer, to_step):
         advance(trainer, to_step)
@@ -213,6 +214,7 @@ def test_a_log_that_cannot_support_a_conclusion_is_called_so(run, monday, tmp_pa
     json.dumps(scores, allow_nan=False)
 
 
+@pytest.mark.slow
 def test_arms_come_and_go_and_a_new_one_is_judged_by_its_features(copy, tmp_path):
     kinds = {"=sum": "a", "cap": "b", "hat": "c", "beret": "c", "visor": "b", "x": "a"}
     items = [{"id": name, "kind": kind} for name, kind in kinds.items() if name != "hat"]
@@ -227,6 +229,7 @@ def test_arms_come_and_go_and_a_new_one_is_judged_by_its_features(copy, tmp_path
     assert (set(actions), actions.count("visor") > 200) == ({"visor", "x"}, True)
 
 
+@pytest.mark.slow
 def test_a_run_on_a_table_goes_on_with_its_own_decisions_and_a_new_arm(tmp_path):
     """Its stock sub-agent has a variable for each arm, and it has never been told of masks."""
     root, needs = tmp_path / "run", [*ARMS, "scarf"]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 BIN = Path(sys.executable).parent
-ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("TF_", "XLA_"))}
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
 
 
 def call(*words, cwd=None):

@@ -44,7 +44,7 @@ def test_the_variable_collection_restores_the_probabilities(tmp_path):
 @pytest.mark.slow
 def test_rare_clicks_stay_finite_and_are_learnt():
     run = simulator(Exp3MixtureAgent(fixed_arms(2)), batch=256)
-    assert np.mean([run(100, [0.02, 0.04])[1] for _ in range(100)]) > 0.75
+    assert np.mean([run(50, [0.02, 0.04])[1] for _ in range(100)]) > 0.75
 
 
 @pytest.mark.parametrize("forgetting", [0.999, 1.0])

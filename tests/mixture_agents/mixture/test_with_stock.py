@@ -48,7 +48,7 @@ def one_batch(agent, time_step):
     return played(time_step, step, tf.random.uniform(step.action.shape))
 
 
-@pytest.mark.parametrize("graph", [False, True])
+@pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_kind_of_stock_agent_learns_in_one_mixture(graph):
     encoder = EncodingNetwork(TIME_STEP.observation, fc_layer_params=(3,))
     counts = [tf.Variable(0, dtype=tf.int64) for _ in range(4)]

@@ -31,6 +31,7 @@ def returns(method, task, *bindings, steps=None):
     return before, experiment.evaluate()["eval_return"]
 
 
+@pytest.mark.slow
 @both
 def test_learns_continuous_actions(method):
     before, after = returns(method, tasks.Aim, steps=3 * STEPS[method])

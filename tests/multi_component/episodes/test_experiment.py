@@ -53,7 +53,7 @@ def test_an_in_graph_resume_is_exact_and_nothing_retraces(method, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_outside_resume_keeps_the_buffer_and_cuts_its_episodes(tmp_path):
+def test_an_outside_resume_keeps_the_buffer_and_cuts_its_episodes(tmp_path, uncompiled):
     settings = ["Pendulum-v1", "ComponentSacAgent.actor_interval = 4"]
     first = tasks.experiment("sac", *settings)
     first.advance(100)
@@ -144,7 +144,7 @@ def test_a_bad_reward_stops_the_run_before_any_update_meets_it():
 
 
 @pytest.mark.slow
-def test_a_bad_loss_or_action_stops_the_run_and_is_named():
+def test_a_bad_loss_or_action_stops_the_run_and_is_named(uncompiled):
     experiment = tasks.experiment("sac", Poisoned, "EpisodicSettings.num_environments = 1")
     with pytest.raises(ValueError, match=r"loss of critic became nan by step 64"):
         experiment.advance(500)
@@ -165,7 +165,7 @@ def test_an_environments_own_error_is_one_line():
 
 
 @pytest.mark.parametrize("method", [pytest.param("ppo", marks=pytest.mark.slow), "dqn"])
-def test_nests_inside_nests_are_learnt_from_and_served(method, tmp_path):
+def test_nests_inside_nests_are_learnt_from_and_served(method, tmp_path, uncompiled):
     def nested():
         spaces, box = gymnasium.spaces, gymnasium.spaces.Box(-5, 5, (1,))
         space = spaces.Dict([("z", spaces.Tuple([box, box])), ("a", spaces.Dict(b=box))])
