@@ -165,7 +165,7 @@ from tests.process_state import process_state
 runs = {
     "ppo": dict(gin_file="ppo.gin", env="CartPole-v1", steps=2100),
     "table": dict(steps=64),
-    "poker": dict(gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=1000),
+    "poker": dict(gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=10_000),
 }
 before = process_state()
 for name, flags in runs.items():

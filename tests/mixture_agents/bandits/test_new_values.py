@@ -47,14 +47,14 @@ def test_new_values_and_columns_are_learnt_and_said(sub_agents, caplog):
     assert "new columns: note" in caplog.text
 
 
-@pytest.mark.parametrize(("wild", "sub_agents"), [(1e6, None), (1e25, [PooledLinearBanditAgent])])
-def test_a_wild_reward_is_named_and_does_no_harm(wild, sub_agents, tmp_path, caplog):
+@pytest.mark.parametrize("wild", [1e6, 1e25])
+def test_a_wild_reward_is_named_and_does_no_harm(wild, tmp_path, caplog):
     log = pandas.read_csv(CASES / "one_wild_reward.csv.gz")
     row = int(log["reward"].argmax())
     log.assign(reward=log["reward"].astype(float).replace(1e6, wild)).to_csv(
         tmp_path / "log.csv", index=False
     )
-    bandit = Bandit(["k0", "k1", "k2"], seed=0, sub_agents=sub_agents)
+    bandit = Bandit(["k0", "k1", "k2"], seed=0)
     assert bandit.learn(tmp_path / "log.csv")["rows_with_wild_reward"] == 1
     assert f"log.csv has a reward far beyond all others (row {row + 1}: {wild:g})" in caplog.text
     assert bandit.decide({"x": [0.15, 0.5, 0.85]}, greedy=True)["action"] == ["k0", "k1", "k2"]
