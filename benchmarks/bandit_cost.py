@@ -97,18 +97,15 @@ class Before:
 
 
 def traffic(tools: str, is_ours: bool) -> str:
-    """CPU seconds of each scenario's whole run, tracing included, after the imports."""
+    """CPU seconds of a whole run on `clicks`, tracing included, after the imports."""
     sys.path.insert(0, tools)  # Before this folder, which has a module of the same name.
     import traffic as simulator
 
     import mixture_agents.configurables  # noqa: F401
 
-    seconds = {}
-    for name, scenario in simulator.SCENARIOS.items():
-        world, started = scenario(0), time.process_time()
-        simulator.play(world, (Ours if is_ours else Before)(world.arms))
-        seconds[name] = round(time.process_time() - started, 1)
-    return f"{statistics.mean(seconds.values()):.1f} s of CPU {seconds}"
+    world, started = simulator.SCENARIOS["clicks"](0), time.process_time()
+    score = simulator.play(world, (Ours if is_ours else Before)(world.arms))
+    return f"{time.process_time() - started:.1f} s of CPU, for a score of {score:.3f}"
 
 
 def trained(folder: Path, arms: int) -> tuple[Path, dict[str, float]]:

@@ -71,7 +71,8 @@ def test_a_kind_is_stored_as_in_the_format_before(version, kind, tmp_path):
     def layout(version):
         saved = max(archives.unpack(version, kind, tmp_path / str(version)).glob("checkpoints/*"))
         notes, shapes = checkpoints.notes_of(saved), tf.train.list_variables(str(saved / "state"))
-        return shapes, notes.keys(), notes["facts"]
+        # Format 1 also kept a seed stream for schedules that sample nothing.
+        return [s for s in shapes if "sampling_seeds" not in s[0]], notes.keys(), notes["facts"]
 
     assert layout(version) == layout(version - 1)
 
@@ -89,6 +90,7 @@ def test_a_stored_run_opens_whole_decides_as_it_did_and_trains_further(run, kind
 
     def storing_it_first(directory, experiment, *rest):
         assert (experiment.steps, experiment.results()["updates"]) == (step, before["updates"])
+        opened.root.mkdir()
         checkpoints.save(opened.checkpoints, experiment, {})
         experiment.export(opened.policy)
         return run_loop(directory, experiment, *rest)

@@ -163,7 +163,7 @@ import mixture_agents
 from tests.process_state import process_state
 
 runs = {
-    "ppo": dict(gin_file="ppo.gin", env="CartPole-v1", steps=2100),
+    "dqn": dict(gin_file="dqn.gin", env="CartPole-v1", steps=1016),
     "table": dict(steps=64),
     "poker": dict(gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=10_000),
 }
