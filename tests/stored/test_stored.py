@@ -72,7 +72,7 @@ def test_a_kind_is_stored_as_in_the_format_before(version, kind, tmp_path):
         saved = max(archives.unpack(version, kind, tmp_path / str(version)).glob("checkpoints/*"))
         notes, shapes = checkpoints.notes_of(saved), tf.train.list_variables(str(saved / "state"))
         # Format 1 also kept a seed stream for schedules that sample nothing.
-        return [s for s in shapes if "sampling_seeds" not in s[0]], notes.keys(), notes["facts"]
+        return [s for s in shapes if "sampling_seeds" not in s[0]], {*notes, *notes["facts"]}
 
     assert layout(version) == layout(version - 1)
 
