@@ -62,8 +62,13 @@ def _grow(encoding: Encoding, table: Table, room: int, late: frozenset[str]) -> 
     columns, granted, wanted = dict(encoding.columns), [], {}
     for column in table.columns:
         name, have = column.name, encoding.by_column.get(column.name, [])
-        new = EncodedColumn(column.kind, column.order, name in late, precise=column.kind == DATE)
-        known = columns.get(name) or dataclasses.replace(new, may_be_text=column.may_be_text)
+        known = columns.get(name) or EncodedColumn(
+            column.kind,
+            column.order,
+            late=name in late,
+            precise=column.kind == DATE,
+            may_be_text=column.may_be_text,
+        )
         if column.kind == CATEGORY:
             features = _for_text(column, known, have, encoding.match_case)
             if len(features) == 2 and not have and len(table.columns) > _MANY_COLUMNS:
