@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,14 +14,12 @@ from mixture_agents.data.contexts import Available
 from mixture_agents.data.items import Items
 from mixture_agents.data.records import Record
 from mixture_agents.data.table_format import (
-    MAX_ARMS,
     TableFormat,
     arm_key,
     composed,
     find_arms,
     fold,
     option,
-    too_many_arms,
     without_point,
 )
 from mixture_agents.data.vowpal.arm_names import name_offers
@@ -56,6 +56,14 @@ class Arms:
         """`[A]`, whether each is live."""
         return np.isin(self.names, self.names if self.live is None else self.live)
 
+    @property
+    def playable(self) -> list[str]:
+        return list(itertools.compress(self.names, self.legal))
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        return json.dumps(list(self.to_json().values())).encode()
+
     def indices(self, texts: Iterable[str], form: TableFormat) -> np.ndarray:
         """The arm that each text names, or -1. `7.0` is `7`, and by default case is ignored."""
         return find_arms(texts, self.names, form.match_case)
@@ -71,17 +79,11 @@ class Arms:
                     f"{source} has both the actions {first!r} and {text!r}: give "
                     f"{option('match_case=False')} if they are one arm, or True if they are two."
                 )
-        if len(self.names) + len(new) > MAX_ARMS:
-            raise too_many_arms(source)
         return dataclasses.replace(self, names=[*self.names, *new.values()])
 
     def with_items(self, items: Items, form: TableFormat) -> "Arms":
         """Adds the items' arms and makes them the live ones. The others keep their features."""
-        if self.names and (self.indices(items.ids, form) < 0).all():
-            raise UserError(
-                f"{items.source} lists none of the log's actions in its column {items.column!r}, "
-                f"which has {items.ids[0]!r} where the log has {self.names[0]!r}."
-            )
+        check_lists_an_action(self, items, form)
         arms = self.including(items.ids, form, items.source)
         live = [arms.names[arm] for arm in arms.indices(items.ids, form)]
         for row in (row for row, arm in enumerate(live) if arm in live[:row]):
@@ -91,7 +93,7 @@ class Arms:
             )
         described = {  # Features that differ only in their Unicode form stay as they are stored.
             arm: new
-            for arm, new in zip(live, items.features, strict=True)
+            for arm, new in zip(live, items.records(), strict=True)
             if composed(repr(arms.items.get(arm))) != composed(repr(new))
         }
         return dataclasses.replace(arms, live=live, items=arms.items | described)
@@ -130,3 +132,12 @@ class Arms:
     def features(self) -> np.ndarray | None:
         """`[A, F]`; None if no arm has any."""
         return arm_features.encode(self.names, self.items)
+
+
+def check_lists_an_action(arms: Any, items: Items, form: TableFormat) -> None:
+    """Items with no arm in common with the run are likelier a wrong column than new stock."""
+    if arms.names and (arms.indices(items.ids, form) < 0).all():
+        raise UserError(
+            f"{items.source} lists none of the log's actions in its column {items.column!r}, "
+            f"which has {items.ids[0]!r} where the log has {arms.names[0]!r}."
+        )

@@ -11,30 +11,37 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from mixture_agents.bandits import (
+    catalogue_model,
     deciding,
-    evaluation,
     export,
     gin_text,
     given_arms,
     intake,
     logged,
     prediction,
+    requests,
     runs,
+    scoring,
 )
+from mixture_agents.bandits.catalogue import Catalogue
+from mixture_agents.bandits.evaluation import Evaluation, Trial
 from mixture_agents.bandits.keys import DecisionIds
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_source import LoggedRows
+from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.models import defaults
+from mixture_agents.bandits.requests import Requests
 from mixture_agents.bandits.settings import DECIDING, EVALUATING, BanditSettings, check_floor
 from mixture_agents.data import frames
+from mixture_agents.data.columns import Table
 from mixture_agents.data.memory import MemoryReader, MemorySource
 from mixture_agents.data.source import Source
 from mixture_agents.data.table_format import (
     ACTION,
     DECIDED,
+    POSITION,
     REWARD,
     STAND_INS,
     LogColumns,
@@ -59,7 +66,7 @@ class Bandit:
     Args:
       arms: A list of names, or a table of items with the id first. An item's other columns are
         features, through which similar arms learn from each other. Arms that are given as numbers
-        come back as numbers.
+        come back as numbers. None is for requests that all list their own `candidates`.
       seed: Repeats the decisions, given the same calls. By default they differ each time.
       exploration_floor: The probability that a decision is a uniformly random arm, so that its log
         can judge other policies.
@@ -68,8 +75,8 @@ class Bandit:
       mixture: A mixture's class, which is called with `agents`.
 
     Raises:
-      ValueError: There are fewer than two arms, or over 1,000; an arm is listed twice; or another
-        argument is out of its range.
+      ValueError: There are fewer than two arms, or over 2,000,000; an arm is listed twice; or
+        another argument is out of its range.
 
     Example:
       >>> from mixture_agents import Bandit
@@ -101,8 +108,10 @@ class Bandit:
             serving_floor=float(exploration_floor),
             bindings=config.isolated if is_default else contextlib.nullcontext,
         )
-        metadata = given_arms.starting_metadata(arms, settings.form, _log)
+        metadata = given_arms.starting_metadata(arms, settings, _log)
         learner = Learner(settings, metadata, True, _log)
+        if isinstance(metadata.arms, Catalogue):
+            _log(catalogue_model.describe(settings, len(metadata.arms.names)))
         learner.update(draws=None if seed is None else 0)
         self._start(LoggedRows(learner), gin_text.write(settings) if is_default else None, set())
 
@@ -128,16 +137,19 @@ class Bandit:
     def arms(self) -> list[Any]:
         """The arms that may be played."""
         metadata = self._learner.metadata
-        return given_arms.values(metadata)[metadata.arms.legal].tolist()
+        return given_arms.values(metadata.arms.playable, metadata.arm_type).tolist()
 
-    def decide(self, contexts: Any = None, *, greedy: bool = False) -> Any:
-        """Chooses an arm for each context.
+    def decide(self, contexts: Any = None, *, greedy: bool = False, top_k: int = 1) -> Any:
+        """Chooses an arm for each context, or ranks several.
 
         Args:
           contexts: One mapping of scalars, or a table: a dict of columns, a list of dicts, or a
             pandas, Polars or Arrow table. None is one decision with no context. A column
-            `available_actions` lists the arms that may be played in its row.
+            `available_actions` lists the arms that may be played in its row. A column `candidates`
+            lists mappings, each with an `id`, new or not, and its features for this request.
           greedy: Whether to play the arm that seems best, and not explore.
+          top_k: How many distinct arms to show. Above 1, each context gets a row for each
+            `position`, which counts from 1, and one mapping gets a list of them.
 
         Returns:
           A copy of the same kind, with five more columns: `action`; `propensity`, the probability
@@ -147,7 +159,7 @@ class Bandit:
 
         Raises:
           ValueError: A column that the bandit has learnt is missing or has a value of the wrong
-            type, or a row lists no arm that the bandit knows.
+            type; or a row has no arm to play, over 10,000 candidates, or one of them twice.
 
         Example:
           >>> from mixture_agents import Bandit
@@ -155,21 +167,27 @@ class Bandit:
           >>> bandit.decide({"age": [31, 58], "available_actions": [["a"], ["c"]]})["action"]
           ['a', 'c']
         """
-        with self._deciding:
-            learner, (frame, reader, features) = self._learner, self._encode(contexts)
-            known = learner.encoder.encoding.columns
-            stale = prediction.stale_columns(reader, known, self._settings.log_columns)
-            legal = deciding.legal_arms(reader, learner.arms, {})
-            decider = learner.model.decider(bool(greedy))
-            arm, propensity, agent = decider(features, legal, self._seeds)
-            self._version = self._version or export.version(learner.model, self._steps)
-            ids, versions = self._ids.take(len(arm)), [self._version] * len(arm)
-            action = given_arms.values(learner.metadata)[arm]
+        requests.check_top_k(top_k, self._learner.metadata)
+        with self._asked(contexts) as (frame, reader, asked):
+            learner, is_ranked = self._learner, top_k > 1
+            known, names = learner.encoder.encoding.columns, self._settings.log_columns
+            stale = prediction.stale_columns(reader, known, names, is_ranked)
+            found = learner.model.decider(bool(greedy))(asked.batches(), self._seeds, int(top_k))
+            self._version = self._version or export.version(learner, self._steps)
+            ids, versions = (
+                self._ids.take(len(found.row), is_ranked),
+                [self._version] * len(found.row),
+            )
+            entries = asked.entries(found.row, found.arm)
+            action = given_arms.of_entries(asked, entries, learner.metadata.arm_type)
         # Rounded as in a file, since float32's last digits mean nothing.
-        propensity = np.array([float(f"{value:.6g}") for value in propensity.tolist()])
-        added = (action, propensity, agent, np.array(ids, object), np.array(versions, object))
+        propensity = np.array([float(f"{value:.6g}") for value in found.propensity.tolist()])
+        columns = action, propensity, found.agent, np.array(ids, object), np.array(versions, object)
+        added = dict(zip(DECIDED, columns, strict=True))
         kept = [index for index in range(len(frame.names)) if index not in stale]
-        return frame.rebuild(dict(zip(DECIDED, added, strict=True)), kept)
+        if is_ranked:
+            return frame.take(found.row).rebuild(added | {POSITION: found.position}, kept)
+        return frame.rebuild(added, kept)
 
     def learn(self, log: Any, *, propensity: str | None = None) -> dict[str, int]:
         """Learns from decisions and their rewards, any number at a time.
@@ -204,7 +222,7 @@ class Bandit:
             if not source.rows and not source.is_file:
                 return dict.fromkeys(["rows_learnt", *intake.SKIPPED], 0)
             rows = logged.read(source, self._log_columns(propensity), self._learner.metadata)
-            arms = intake.arms_after(self._learner.arms, rows, retires=False)
+            arms = intake.arms_after(self._learner.arms, rows, False, self._learner.most_arms)
             checked = self._rows.check(rows, arms)
             with self._changing():
                 self._rows.begin(checked)
@@ -220,8 +238,10 @@ class Bandit:
           propensity: As in `learn`, but "none" supports no estimate.
 
         Returns:
-          What `mixture-eval --log` prints. `estimates[policy][estimator]` has a `value`, and `low`
-          and `high` for its 95% interval. `warnings` says when the log supports no conclusion.
+          What `mixture-eval --log` prints. `verdict` has a `decision`, which is "ship", "keep" or
+          "undecided", and the `lift` over the policy that wrote the log. That and each of
+          `estimates[policy][estimator]` have a `value`, and `low` and `high` for its 95% interval.
+          `warnings` says when the log supports no conclusion.
 
         Raises:
           ValueError: As in `learn`, or no row has a reward.
@@ -239,7 +259,7 @@ class Bandit:
                 raise UserError("The log has no rows.")
             policy = export.live_policy(self._learner, self._rows.metadata, self._steps)
             seeds = deciding.Seeds(self._settings.key(EVALUATING))
-            return evaluation.evaluate(policy, source, self._log_columns(propensity), seeds)
+            return Evaluation(Trial(policy, source, self._log_columns(propensity), seeds)).scores()
 
     def scores(self, contexts: Any = None) -> Any:
         """Predicts each arm's reward, by the most trusted sub-agent that models it.
@@ -249,7 +269,8 @@ class Bandit:
 
         Returns:
           A table of the same kind, or one mapping, with a column for each arm that may be played.
-          The values are in the rewards' own units.
+          The values are in the rewards' own units, as in the first position. With `candidates`, a
+          mapping has its own, and a table has every row's, with NaN where a row lacks one.
 
         Raises:
           ValueError: As in `decide`, or no sub-agent predicts rewards.
@@ -262,17 +283,37 @@ class Bandit:
           >>> {arm: round(score) for arm, score in bandit.scores().items()}
           {'a': 9, 'b': 5}
         """
-        with self._deciding:
-            model, metadata = self._learner.model, self._learner.metadata
-            if not model.predicts_rewards:
-                raise UserError("None of the bandit's sub-agents predicts rewards.")
-            frame, _, features = self._encode(contexts)
-            rewards = np.empty((len(features), len(metadata.arms.names)))
-            for rows in deciding.batches(*rewards.shape):
-                rewards[rows] = model.rewards(tf.constant(features[rows]))
-        live, names = metadata.arms.legal, given_arms.values(metadata)
-        columns = metadata.in_users_units(rewards[:, live]).T
-        return frame.rebuild(dict(zip(names[live].tolist(), columns, strict=True)), [])
+        with self._asked(contexts) as (frame, _, asked):
+            return scoring.table(self._predicting(), frame, asked)
+
+    def explain(self, context: Any = None) -> dict[str, Any]:
+        """Gives the reasons for one decision, by the model that `scores` uses.
+
+        Args:
+          context: One mapping, as in `decide`. If it is a decision, its `action` is explained;
+            otherwise the arm that `decide` plays when it is greedy.
+
+        Returns:
+          The `action` and its `expected_reward`; the best other arm as `runner_up`, with its
+          `runner_up_reward`; the `sub_agent` whose model this is; and `columns`. That has, the
+          largest first, what each column's value adds to the action's lead over the mean of the
+          other arms, in the rewards' units. A candidate's features are named as `candidates.price`.
+
+        Raises:
+          ValueError: As in `scores`, or there is not exactly one row, or it may not play `action`.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> log = {"sky": ["wet", "wet", "dry", "dry"] * 50, "day": [1, 2, 3, 4, 5] * 40}
+          >>> log |= {"action": ["coat", "shirt"] * 100, "reward": [1, 0, 0, 1] * 50}
+          >>> bandit = Bandit(["coat", "shirt"], seed=0)
+          >>> _ = bandit.learn(log | {"propensity": 0.5})
+          >>> reasons = bandit.explain({"sky": "wet", "day": 2})
+          >>> reasons["action"], next(iter(reasons["columns"]))
+          ('coat', 'sky')
+        """
+        with self._asked(context) as (_, reader, asked):
+            return scoring.explain(self._predicting(), self._learner.model, reader, asked)
 
     def save(self, root_dir: str | os.PathLike[str], *, force: bool = False) -> None:
         """Writes an ordinary run directory, with a checkpoint, an export and a report.
@@ -321,14 +362,30 @@ class Bandit:
             finally:
                 self._steps, self._version = self._rows.stepper.steps, None
 
-    def _encode(self, contexts: Any) -> tuple[frames.Frame, MemoryReader, np.ndarray]:
-        encoder = self._learner.encoder
-        frame = frames.as_frame(contexts, encoder.encoding.columns)
+    @contextlib.contextmanager
+    def _asked(self, contexts: Any) -> Iterator[tuple[frames.Frame, MemoryReader, Requests]]:
+        """Holds the policy still. The first sound rows with candidates give it a catalogue."""
+        learner = self._learner
+        frame = frames.as_frame(contexts, learner.encoder.encoding.columns)
         reader = MemoryReader(frame, "The context", self._settings.form)
-        types = encoder.encoding.types if frame.rows else {}
+        if requests.needs_catalogue(reader, learner.metadata):
+            with self._learning, self._changing():
+                learner.check_arms(arms := Catalogue.of(learner.arms))
+                self._read(reader, dataclasses.replace(learner.metadata, arms=arms))
+                self._rows.set_arms(arms)
+        with self._deciding:
+            yield frame, reader, requests.of(learner, *self._read(reader, learner.metadata))
+
+    def _read(self, reader: MemoryReader, metadata: BanditMetadata) -> tuple[Table, Any]:
+        types = self._learner.encoder.encoding.types if reader.rows else {}
         table = reader.table(types)
         reader.check_still_text(types)
-        return frame, reader, encoder.encode(table)
+        return table, requests.offered(reader, metadata, {})
+
+    def _predicting(self) -> export.BanditPolicy:
+        if not self._learner.model.predicts_rewards:
+            raise UserError("None of the bandit's sub-agents predicts rewards.")
+        return export.live_policy(self._learner, self._learner.metadata, self._steps)
 
     def _log_columns(self, propensity: str | None) -> LogColumns:
         """A stand-in that the run's first log needed is not assumed of every later one."""

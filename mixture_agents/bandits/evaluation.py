@@ -1,142 +1,228 @@
-"""Estimates from a log what an export's policies are worth, and says when it cannot."""
+"""Estimates from a log what a run's policies are worth, and says whether to ship."""
 
 import collections
+import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from mixture_agents.bandits import deciding, intake, leakage, logged
-from mixture_agents.bandits.deciding import Proposals
+from mixture_agents.bandits import counterfactual, intake, leakage, logged, verdict
+from mixture_agents.bandits.counterfactual import LOGGING, MIXTURE, Judge
 from mixture_agents.bandits.estimators import RunningSums
 from mixture_agents.bandits.export import BanditPolicy
+from mixture_agents.bandits.history import History
 from mixture_agents.bandits.ledger import Ledger
 from mixture_agents.bandits.logged import Decisions, LoggedDecisions
+from mixture_agents.bandits.verdict import Judged, Lift
 from mixture_agents.data.source import Source
 from mixture_agents.data.table_format import NO_PROPENSITY, LogColumns
-from mixture_agents.mixture import routing
 from multi_component.errors import UserError
 
-MIXTURE, EXPLORING, LOGGING = "mixture", "mixture_exploring", "logging"
-_FEW_EFFECTIVE_ROWS = 100
+BASELINE = "baseline"
 # A mean weight is far from 1 beyond the first of these, or beyond the second if that is no chance.
 _FAR_WEIGHT, _BIASED_WEIGHT = 0.2, 0.05
 
 
-def evaluate(
-    policy: BanditPolicy, source: Source, names: LogColumns, seeds: Callable[[], Any]
-) -> dict[str, Any]:
-    """The JSON of `mixture-eval --log`."""
-    metadata = policy.metadata
-    log = LoggedDecisions(logged.read(source, names, metadata), metadata.arms, metadata)
-    if log.log.stand_in == NO_PROPENSITY:
-        raise UserError(
-            f"Every estimate needs propensities, and {log.log.name} has none. If its arms were "
-            "assigned at random, give --propensity=shares; otherwise, log exploring decisions."
+class Trial:
+    """One run's policies on one log, all of which it reads.
+
+    Attributes:
+      sums: By the policies' names.
+      rewarded: For each, the sums of `|w r|` to the powers 0 to 2, over the rows where it is not 0.
+      mixture: The greedy policy on each row that is used.
+      reward: Those rows' rewards.
+      is_learnt: Whether the run has learnt from each of them.
+      places: Their places in the log.
+      unknown: How many have an action that the run does not know.
+    """
+
+    def __init__(
+        self, policy: BanditPolicy, source: Source, names: LogColumns, seeds: Callable[[], Any]
+    ) -> None:
+        self.policy, metadata = policy, policy.metadata
+        self.log = LoggedDecisions(logged.read(source, names, metadata), metadata.arms, metadata)
+        if self.log.log.stand_in == NO_PROPENSITY:
+            raise UserError(
+                f"Every estimate needs propensities, and {self.log.log.name} has none. If its arms "
+                "were assigned at random, give --propensity=shares; otherwise, log exploring "
+                "decisions."
+            )
+        self.found = found = intake.take_in(self.log, Ledger(metadata.ledger), metadata)
+        if found.pending == source.rows:
+            raise UserError(f"No row of {self.log.log.name} has a reward yet.")
+        self.sample = self.log.sample()
+        self.best_arms = counterfactual.arms_by_reward(self.sample)
+        low, high = metadata.reward_range or (
+            found.rewards.min(initial=0),
+            found.rewards.max(initial=0),
         )
-    found = intake.take_in(log, Ledger(metadata.ledger), metadata)
-    if found.pending == source.rows:
-        raise UserError(f"No row of {log.log.name} has a reward yet.")
-    low, high = metadata.reward_range or (
-        found.rewards.min(initial=0),
-        found.rewards.max(initial=0),
-    )
-    sums: dict[str, RunningSums] = collections.defaultdict(RunningSums)
-    unknown = 0
-    for decisions, keys in log.map(lambda *chunk: chunk, policy.encoder.encoding.width):
-        used = decisions.take(np.flatnonzero(keys.rewarded & ~found.survey.repeated(keys.places)))
-        unknown += int((used.arm < 0).sum())
-        _add(sums, policy, used, (low, high), seeds)
-    warnings = [*source.sample.row_warnings, *_warnings(sums, found.learnt, unknown)]
-    if log.log.stand_in:
-        assumption = intake.ASSUMPTIONS[log.log.stand_in].format(log.log.name)
-        warnings.append(assumption.replace("Warning: the", "The"))
-    used_columns = policy.encoder.encoding.by_column
-    warnings += [text for name, text in leakage.warnings(log.sample()) if used_columns.get(name)]
-    if found.wild:
-        warnings.append(f"{intake.describe_wild(found, log.log)}. Such rows sway the estimates.")
-    return {
-        "policy_version": policy.version,
-        "rows": sums[LOGGING].rows,
-        "rows_without_reward": found.pending,
-        "rows_with_unknown_action": unknown,
-        "rows_trained_on": found.learnt,
-        "estimates": {name: _estimates(own) for name, own in sums.items()},
-        "effective_sample_size": {name: own.effective_rows for name, own in sums.items()},
-        "mean_weight": {name: own.mean_weight.value for name, own in sums.items()},
-        "warnings": warnings,
-    }
+        first = int(0 not in found.positions.seen and 0 not in self.sample.position)
+        judge = Judge(policy, (low, high), first, self.best_arms, seeds)
+        self.sums: dict[str, RunningSums] = collections.defaultdict(RunningSums)
+        self.rewarded: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
+        self.unknown = 0
+        parts = [
+            (places, rows.reward, *self._add(rows, judge(rows))) for places, rows in self.used()
+        ]
+        self.places, self.reward, *judged = map(np.concatenate, zip(*parts, strict=True))
+        self.mixture, self.is_learnt = Judged(*judged), found.survey.learnt(self.places)
+
+    def used(self) -> Iterator[tuple[np.ndarray, Decisions]]:
+        """The rows that have a reward and repeat no other, with their places."""
+        for decisions, keys in self.log.map(
+            lambda *chunk: chunk, self.policy.encoder.encoding.width
+        ):
+            (rows,) = np.nonzero(keys.rewarded & ~self.found.survey.repeated(keys.places))
+            if len(rows):
+                yield keys.places[rows], decisions.take(rows)
+
+    def outcomes_among_features(self) -> list[str]:
+        used = self.policy.encoder.encoding.by_column
+        return [text for name, text in leakage.warnings(self.sample) if used.get(name)]
+
+    def _add(self, rows: Decisions, judged: dict[str, Judged]) -> Judged:
+        self.unknown += int((rows.arm < 0).sum())
+        for name, (weight, *model) in judged.items():
+            self.sums[name].add(rows.reward, rows.propensity, weight * rows.propensity, *model)
+            earned = np.abs(weight * rows.reward)
+            self.rewarded[name] += verdict.moments(earned[earned > 0])[:3]
+        return judged[MIXTURE]
 
 
-def _add(
-    sums: dict[str, RunningSums],
-    policy: BanditPolicy,
-    log: Decisions,
-    bounds: tuple[float, float],
-    seeds: Callable[[], Any],
-) -> None:
-    # Where the run knows none of the offered arms it plays one of its own, which earns no weight.
-    legal = np.where(log.legal.any(axis=1, keepdims=True), log.legal, policy.metadata.arms.legal)
-    features = policy.encoder.encode(log.contexts)
-    for batch in deciding.batches(*legal.shape):
-        inputs = map(tf.convert_to_tensor, (features[batch], legal[batch], seeds()))
-        proposals = policy.proposer.advise(*inputs)
-        arm, reward, propensity = (v[batch] for v in (log.arm, log.reward, log.propensity))
-        played = arm[:, None] == np.arange(legal.shape[1])
-        model = np.clip(policy.metadata.in_users_units(proposals.rewards.numpy()), *bounds)
-        predicted = (model * played).sum(axis=1)
-        for name, table in _probabilities(policy, proposals, legal[batch]).items():
-            own = table.numpy()
-            expected = (own * model).sum(axis=1)
-            sums[name].add(reward, propensity, (own * played).sum(axis=1), predicted, expected)
-        sums[LOGGING].add(reward, propensity, propensity, predicted, predicted)
+@dataclasses.dataclass
+class Evaluation:
+    """The greedy policy of `trial` against that of `baseline`, or else against the logging one."""
 
+    trial: Trial
+    baseline: Trial | None = None
 
-def _probabilities(
-    policy: BanditPolicy, proposals: Proposals, legal: np.ndarray
-) -> dict[str, tf.Tensor]:
-    """`[B, A]` for each policy: the probability that it plays each arm."""
-    greedy, mixture = tf.one_hot(proposals.greedy, legal.shape[1]), proposals.probabilities
-    tables = {
-        MIXTURE: tf.gather(greedy, routing.vote(proposals.greedy, mixture), batch_dims=1),
-        EXPLORING: routing.propensities(proposals.exploring, mixture, legal, policy.floor),
-    }
-    for index, name in enumerate(policy.sub_agents):
-        taken = name in (MIXTURE, EXPLORING, LOGGING)
-        tables[f"{name} (sub-agent)" if taken else name] = greedy[:, index]
-    return tables
+    def scores(self) -> dict[str, Any]:
+        """The JSON of `mixture-eval --log`."""
+        trial, sums, rewarded = self.trial, dict(self.trial.sums), dict(self.trial.rewarded)
+        if self.baseline:
+            sums[BASELINE], rewarded[BASELINE] = (
+                self.baseline.sums[MIXTURE],
+                self.baseline.rewarded[MIXTURE],
+            )
+        leaks = trial.outcomes_among_features()
+        against = {"policy": MIXTURE, "baseline": BASELINE if self.baseline else LOGGING}
+        found = verdict.decide(*self._compared, self.lift, list(self._doubts(sums, leaks)))
+        return {
+            "policy_version": trial.policy.version,
+            "verdict": found | against,
+            "rows": sums[LOGGING].rows,
+            "rows_without_reward": trial.found.pending,
+            "rows_with_unknown_action": trial.unknown,
+            "rows_trained_on": trial.found.learnt,
+            "estimates": {name: _estimates(own) for name, own in sums.items()},
+            "effective_sample_size": {name: own.effective_rows for name, own in sums.items()},
+            "rewarded_rows": {name: int(own[0]) for name, own in rewarded.items()},
+            "mean_weight": {name: own.mean_weight.value for name, own in sums.items()},
+            "best_arm": next(iter(trial.best_arms), None),
+            "warnings": [*_about_the_log(trial), *_about_estimates(sums, rewarded), *leaks],
+        }
+
+    @functools.cached_property
+    def lift(self) -> Lift:
+        return verdict.paired(*self._compared)
+
+    def history(self) -> History:
+        """That of the log, with the lift's terms. It reads the log once more."""
+        history, start = History(), 0
+        terms = np.full(len(self.trial.places), np.nan)
+        terms[self._rows] = self.lift.terms
+        for places, rows in self.trial.used():
+            history.add(rows, {BASELINE: terms[start : (start := start + len(places))]}, {})
+        return history
+
+    @functools.cached_property
+    def _is_new(self) -> np.ndarray:
+        """Which of the trial's rows neither run has learnt."""
+        if not self.baseline:
+            return ~self.trial.is_learnt
+        unlearnt = self.baseline.places[~self.baseline.is_learnt]
+        return ~self.trial.is_learnt & np.isin(self.trial.places, unlearnt)
+
+    @functools.cached_property
+    def _rows(self) -> np.ndarray:
+        """Those that are compared: the new ones, if there are any."""
+        shared = np.isin(self.trial.places, (self.baseline or self.trial).places)
+        return np.flatnonzero(self._is_new if self._is_new.any() else shared)
+
+    @functools.cached_property
+    def _compared(self) -> tuple[np.ndarray, Judged, Judged]:
+        rows, base = self._rows, Judged.logging(len(self._rows))
+        if self.baseline:
+            base = self.baseline.mixture.take(
+                np.searchsorted(self.baseline.places, self.trial.places[rows])
+            )
+        return self.trial.reward[rows], self.trial.mixture.take(rows), base
+
+    def _doubts(self, sums: dict[str, RunningSums], leaks: list[str]) -> Iterator[str]:
+        """What more rows of the same kind would not mend."""
+        if not self._is_new.any():
+            yield "Every row of the log has been learnt from. Use a later log."
+        if not np.ptp(self._compared[0]):
+            yield "Every reward is the same."
+        if leaks:
+            yield "A feature looks like an outcome."
+        for own in (sums[name] for name in (MIXTURE, BASELINE) if name in sums):
+            if _is_far_from_one(own):
+                yield "The log seldom tried the policy's actions, or its propensities are wrong."
 
 
 def _estimates(sums: RunningSums) -> dict[str, dict[str, float | None]]:
+    """Cut to the rewards' range, outside which the truth cannot be."""
     estimates = {"ips": sums.ips(), "snips": sums.snips(), "dr": sums.doubly_robust()}
+
+    def bounded(value: float) -> float | None:
+        return (
+            None if math.isnan(value) else min(max(value, sums.least_reward), sums.greatest_reward)
+        )
+
     return {
-        name: {key: v if math.isfinite(v) else None for key, v in estimate._asdict().items()}
-        for name, estimate in estimates.items()
+        name: {k: bounded(v) for k, v in own._asdict().items()} for name, own in estimates.items()
     }
 
 
-def _warnings(sums: dict[str, RunningSums], trained: int, unknown: int) -> Iterator[str]:
-    logging = sums[LOGGING]
-    if trained:
+def _about_the_log(trial: Trial) -> Iterator[str]:
+    log, logging = trial.log.log, trial.sums[LOGGING]
+    yield from log.source.sample.row_warnings
+    if trial.found.learnt:
         yield (
-            f"The run was trained on {trained:,} of this log's {logging.rows:,} rows, so the "
-            "estimates flatter it. Use a later log."
+            f"The run was trained on {trial.found.learnt:,} of this log's {logging.rows:,} rows, "
+            "so the estimates flatter it. Use a later log."
         )
-    if unknown:
-        yield f"{unknown:,} rows have an action that the run does not know, and never plays."
+    if trial.unknown:
+        yield f"{trial.unknown:,} rows have an action that the run does not know, and never plays."
     if logging.least_reward == logging.greatest_reward:
         yield f"Every reward is {logging.least_reward:g}, so the log cannot support a conclusion."
-    few = {n: t.effective_rows for n, t in sums.items() if t.effective_rows < _FEW_EFFECTIVE_ROWS}
-    if few:
-        listed = ", ".join(f"{name} ({rows:.0f})" for name, rows in few.items())
-        yield f"The log has too few effective rows to support a conclusion about {listed}."
-    if far := {n: t.mean_weight.value for n, t in sums.items() if _is_far_from_one(t)}:
-        listed = ", ".join(f"{name} ({weight:.2f})" for name, weight in far.items())
+    if log.stand_in:
+        yield intake.ASSUMPTIONS[log.stand_in].format(log.name).replace("Warning: the", "The")
+    if trial.found.wild:
+        yield f"{intake.describe_wild(trial.found, log)}. Such rows sway the estimates."
+
+
+def _about_estimates(
+    sums: dict[str, RunningSums], rewarded: dict[str, np.ndarray]
+) -> Iterator[str]:
+    rows = {name: own.effective_rows for name, own in sums.items()}
+    if few := [f"{n} ({v:.0f})" for n, v in rows.items() if v < verdict.LEAST_EFFECTIVE_ROWS]:
+        yield f"The log has too few effective rows to support a conclusion about {', '.join(few)}."
+    rows = {name: total**2 / (squares or 1) for name, (_, total, squares) in rewarded.items()}
+    few = [f"{n} ({v:.0f})" for n, v in rows.items() if v < verdict.LEAST_REWARDED_ROWS]
+    if few and sums[LOGGING].least_reward == 0 < sums[LOGGING].greatest_reward:
+        yield f"Few effective rewarded rows are behind the estimates of {', '.join(few)}."
+    if far := [
+        f"{n} ({own.mean_weight.value:.2f})" for n, own in sums.items() if _is_far_from_one(own)
+    ]:
         yield (
-            f"The mean importance weight is far from 1 for {listed}, so the log cannot support a "
-            "conclusion: its propensities are wrong, or it seldom or never tried their actions."
+            f"The mean importance weight is far from 1 for {', '.join(far)}, so the log cannot "
+            "support a conclusion: its propensities are wrong, or it seldom or never tried their "
+            "actions."
         )
 
 

@@ -8,21 +8,28 @@ from typing import Any, ClassVar, Protocol
 import gin
 from tf_agents.agents import TFAgent
 
-from mixture_agents.bandits import evaluation, export, labelled, logged
+from mixture_agents.bandits import export, labelled, logged
 from mixture_agents.bandits.deciding import Seeds
+from mixture_agents.bandits.evaluation import Evaluation, Trial
+from mixture_agents.bandits.history import History
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_source import LoggedRows
 from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.reporting import pages
 from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.settings import EVALUATING, BanditSettings, derived_key
+from mixture_agents.data.columns import Table
 from mixture_agents.data.table_format import LogColumns, TableFormat
 from mixture_agents.mixture.adaptive import AdaptiveMixtureAgent
 from mixture_agents.mixture.agent import MixtureAgent
 from multi_component.errors import UserError
-from multi_component.harness.experiment import Curves, Experiment, Setup
+from multi_component.harness import storage
+from multi_component.harness.experiment import Curves, Experiment, Overview, Setup
 from multi_component.harness.export import keywords
 from multi_component.harness.settings import Problem
 from multi_component.harness.stepper import Stepper
+
+_SHOWN_BY_PERIOD = ("reward", "estimated_reward", "share", "mean_reward")
 
 
 class ExperienceSource(Protocol):
@@ -49,6 +56,9 @@ class ExperienceSource(Protocol):
         """Makes room for the rows' arms and values, and returns the step at which they end."""
 
     def advance(self, to_step: int) -> None: ...
+
+    def sample(self) -> tuple[Table, Any] | None:
+        """Recent contexts and the arms that they offered, if there are any, for the report."""
 
     def evaluate(self) -> dict[str, float]: ...
 
@@ -109,19 +119,31 @@ class BanditRun(Experiment):
         export.write(directory, self._learner, self._source.metadata, self.steps)
 
     def results(self) -> dict[str, Any]:
-        agent = self._learner.model.agent
-        probabilities = agent.mixture_probabilities().numpy().tolist()
         return {
             "updates": self._source.stepper.update_counts(),
             **self._source.means.overall.peek(),
-            "mixture_probabilities": dict(zip(agent.sub_agents, probabilities, strict=True)),
+            "mixture_probabilities": self._learner.model.trust(),
             **self._source.results(),
         }
 
+    def overview(self) -> Overview:
+        policy = export.live_policy(self._learner, self._source.metadata, self.steps)
+        sample = self._source.sample() if self._learner.model.predicts_rewards else None
+        replaced = _SHOWN_BY_PERIOD if History(policy.metadata.history).rows else ()
+        return Overview(
+            pages.overview(policy, sample), () if policy.metadata.plays_table else replaced
+        )
+
     @staticmethod
     def evaluate_export(
-        directory: Path, setup: Setup, episodes: int | None, form: TableFormat
+        directory: Path,
+        setup: Setup,
+        episodes: int | None,
+        form: TableFormat,
+        baseline: Path | None = None,
+        report: Path | None = None,
     ) -> dict[str, Any]:
+        """`baseline` is another run's export, and `report` the page to write. Both need a log."""
         policy, problem = export.read(directory), setup.problem
         if not problem.log:
             if not problem.data and not policy.metadata.plays_table:
@@ -129,10 +151,18 @@ class BanditRun(Experiment):
             return labelled.evaluate(policy, problem, form, setup.seed, episodes, setup.log)
         if episodes is not None:
             raise UserError("--episodes has no use with --log: every row is used.")
-        names, seeds = log_columns(problem), Seeds(derived_key(setup.seed, EVALUATING))
-        source = logged.open_file(Path(problem.log), names, policy.metadata, form)
-        with contextlib.closing(source):
-            scores = evaluation.evaluate(policy, source, names, seeds)
+        names, trials = log_columns(problem), []
+        with contextlib.ExitStack() as stack:
+            for each in [policy, *([export.read(baseline)] if baseline else [])]:
+                source = logged.open_file(Path(problem.log), names, each.metadata, form)
+                stack.callback(source.close)
+                trials.append(
+                    Trial(each, source, names, Seeds(derived_key(setup.seed, EVALUATING)))
+                )
+            scores = (evaluation := Evaluation(*trials)).scores()
+            if report:
+                report.parent.mkdir(parents=True, exist_ok=True)
+                storage.write_text(report, pages.of_verdict(evaluation, scores))
         for warning in scores["warnings"]:
             setup.log(f"Warning: {warning}")
         return scores

@@ -1,4 +1,4 @@
-"""The policy that a run ships: raw columns in, the arm's own name out."""
+"""The policy that a run ships, and how our own commands read it back."""
 
 import dataclasses
 import hashlib
@@ -6,18 +6,21 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
+from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import PolicyStep, TimeStep, time_step_spec
 
-from mixture_agents.bandits import deciding
+from mixture_agents.bandits import catalogue_model, deciding, model, signatures
+from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.deciding import Proposals, Proposer
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.bandits.model import MixtureModel
+from mixture_agents.bandits.models.capabilities import PerArm
 from mixture_agents.data.encoder import Encoder
 from mixture_agents.data.encoding import Encoding
-from mixture_agents.data.table_format import ACTION, AGENT, DECISION, PROPENSITY, VERSION
+from mixture_agents.data.table_format import VERSION
 from multi_component.errors import UserError
 from multi_component.harness import export, storage
 from multi_component.tracing import traced
@@ -31,58 +34,58 @@ class BanditPolicy:
 
     metadata: BanditMetadata
     encoder: Encoder
+    arm_encoder: Encoder
     proposer: Proposer
     sub_agents: list[str]
     floor: float
     version: str
 
+    def rewards(self, features: Any) -> np.ndarray:
+        """`[B, A]` predictions for a batch's features, in the user's units."""
+        return self.metadata.in_users_units(
+            self.proposer.rewards(deciding.as_tensors(features)).numpy()
+        )
+
 
 def live_policy(learner: Learner, metadata: BanditMetadata, steps: int) -> BanditPolicy:
-    model, floor = learner.model, learner.settings.serving_floor
-    names = list(model.agent.sub_agents)
-    return BanditPolicy(metadata, learner.encoder, model, names, floor, version(model, steps))
+    encoders, floor = (learner.encoder, learner.arm_encoder), learner.settings.serving_floor
+    names = list(learner.model.agent.sub_agents)
+    return BanditPolicy(metadata, *encoders, learner.model, names, floor, version(learner, steps))
 
 
-def version(model: MixtureModel, steps: int) -> str:
+def version(learner: Learner, steps: int) -> str:
     """The step count, and a hash of the arms and of the weights that decide."""
-    digest = hashlib.sha256(json.dumps(list(model.arms.to_json().values())).encode())
-    for variable in model.acting_variables:
+    digest = hashlib.sha256(learner.arms.digest)
+    for variable in learner.model.acting_variables:
         digest.update(variable.numpy().tobytes())
     return f"v{steps}-{digest.hexdigest()[:8]}"
 
 
 def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: int) -> None:
-    """Saves the signatures, and the function `advise` and the metadata that `read` needs."""
-    model, policy = learner.model, live_policy(learner, metadata, steps)
-    voting, names = _VotingPolicy(model, policy.encoder.encoding.width), model.arms.names
+    """Saves the signatures, and the functions and the metadata that `read` needs."""
+    own, policy = learner.model, live_policy(learner, metadata, steps)
+    arms: signatures.ExportedArms
+    if isinstance(learner.arms, Arms):
+        arms = signatures.FixedArms(learner.arms, learner.settings.form.match_case)
+    else:
+        arms = signatures.CatalogueArms(learner.arms, learner.arm_encoder)
+    served = signatures.Signatures(own, policy.encoder, arms, policy.floor, policy.version)
+    voting = _VotingPolicy(served, policy, [*own.acting_variables, *arms.variables])
 
-    def serve(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {ACTION: tf.gather(names, voting.vote(policy.encoder(raw)))}
+    def of_flat_inputs(function: Any) -> Any:
+        def call(*flat: tf.Tensor) -> tuple[Any, ...]:
+            return tuple(function(*tf.nest.pack_sequence_as(own.specs, flat)))
 
-    def explore(**raw: tf.Tensor) -> dict[str, tf.Tensor]:
-        # With both of its seeds 0 the op draws fresh entropy, so replicas do not explore alike.
-        seed = tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max)
-        features = policy.encoder(raw)
-        choices = deciding.choose(model, False, policy.floor, features, model.live(features), seed)
-        request = tf.strings.reduce_join(tf.as_string(seed, width=10, fill="0"))
-        rows = tf.range(tf.shape(features)[0])
-        return {
-            ACTION: tf.gather(names, choices.arm),
-            PROPENSITY: choices.propensity,
-            AGENT: choices.agent,
-            DECISION: tf.strings.join(["r", request, "-", tf.as_string(rows)]),
-            VERSION: tf.fill(tf.shape(rows), policy.version),
-        }
+        return tf.function(call, tf.nest.flatten(own.specs), autograph=False)
 
-    advise = tf.function(lambda *inputs: tuple(model.advise(*inputs)), model.specs, autograph=False)
-    first, every = policy.encoder.first_inputs, policy.encoder.inputs
-    signatures = {"explore": (explore, first)}
-    if every != first:  # The first two keep their inputs, so that their callers go on working.
-        signatures |= {
-            "serving_all_columns": (serve, every),
-            "explore_all_columns": (explore, every),
-        }
-    export.export_policy(directory, voting, serve, first, signatures, {"advise": advise})
+    functions = {
+        "advise": of_flat_inputs(own.advise),
+        "prefer": of_flat_inputs(
+            lambda x, legal, seed: [own.prefer(x, legal, seed, greedy) for greedy in (False, True)]
+        ),
+    }
+    others = served.all()
+    export.export_policy(directory, voting, *others.pop("serving_default"), others, functions)
     stored = dataclasses.replace(metadata, window=None).to_json()
     stored |= {"steps": steps, "serving_floor": policy.floor, "sub_agents": policy.sub_agents}
     (directory / _METADATA).parent.mkdir(exist_ok=True)
@@ -98,40 +101,53 @@ def _read(directory: Path) -> BanditPolicy:
     if not (directory / _METADATA).is_file():
         raise UserError(f"{directory} is not the policy of a run on a table or a log.")
     stored = storage.read_json(directory / _METADATA)
-    metadata, proposer = BanditMetadata.from_json(stored), _Exported(directory)
-    encoder, floor = Encoder(metadata.encoding or Encoding()), stored["serving_floor"]
-    return BanditPolicy(metadata, encoder, proposer, stored["sub_agents"], floor, stored[VERSION])
+    metadata = BanditMetadata.from_json(stored)
+    encoders = [Encoder(each or Encoding()) for each in (metadata.encoding, metadata.arm_encoding)]
+    is_fixed = isinstance(metadata.arms, Arms)
+    specs = model.specs(len(metadata.arms.names)) if is_fixed else catalogue_model.SPECS
+    rest = stored["sub_agents"], stored["serving_floor"], stored[VERSION]
+    return BanditPolicy(metadata, encoders[0], encoders[1], _Exported(directory, specs), *rest)
 
 
 class _Exported:
-    """A `Proposer` from a SavedModel."""
+    """A `Proposer` from a SavedModel. Those of formats 1 and 2 have only `advise`."""
 
-    def __init__(self, directory: Path) -> None:
-        self._model = tf.saved_model.load(str(directory))
+    def __init__(self, directory: Path, specs: tuple[Any, ...]) -> None:
+        self._model, self.specs = tf.saved_model.load(str(directory)), specs
 
-    def propose(
-        self, features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor, greedy: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def propose(self, features: Any, legal: Any, seed: Any, greedy: bool) -> tuple[Any, Any]:
         every = self.advise(features, legal, seed)
         return every.greedy if greedy else every.exploring, every.probabilities
 
-    def advise(self, features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor) -> Proposals:
-        spec = self._model.advise.input_signature[0]
-        return Proposals(*self._model.advise(tf.ensure_shape(features, spec.shape), legal, seed))
+    def prefer(self, features: Any, legal: Any, seed: Any, greedy: bool) -> tuple[Any, Any]:
+        if hasattr(self._model, "prefer"):
+            return self._model.prefer(*tf.nest.flatten(features), legal, seed)[greedy]
+        every = self.advise(features, legal, seed)
+        proposals = every.greedy if greedy else every.exploring
+        return deciding.proposal_first(proposals, every.rewards), every.probabilities
+
+    def rewards(self, features: Any) -> tf.Tensor:
+        arms = tf.shape(features.key)[1] if isinstance(features, PerArm) else self.specs[1].shape[1]
+        legal = tf.ones([tf.shape(tf.nest.flatten(features)[0])[0], arms], tf.bool)
+        return self.advise(features, legal, tf.zeros([2], tf.int32)).rewards
+
+    def advise(self, features: Any, legal: Any, seed: Any) -> Proposals:
+        context, *rest = tf.nest.flatten(features)
+        context = tf.ensure_shape(context, self._model.advise.input_signature[0].shape)
+        return Proposals(*self._model.advise(context, *rest, legal, seed))
 
 
 class _VotingPolicy(TFPolicy):
     """The greedy policy over encoded features, as TF-Agents loads it."""
 
-    def __init__(self, model: MixtureModel, width: int) -> None:
-        super().__init__(time_step_spec(tf.TensorSpec([width])), model.agent.action_spec)
-        self._weights = list(model.acting_variables)
-
-        def vote(features: tf.Tensor) -> tf.Tensor:
-            seed = tf.zeros([2], tf.int32)
-            return deciding.choose(model, True, 0.0, features, model.live(features), seed).arm
-
-        self.vote = traced(vote, tf.TensorSpec([None, width]))
+    def __init__(
+        self, served: signatures.Signatures, policy: BanditPolicy, weights: list[tf.Variable]
+    ) -> None:
+        width, last = policy.encoder.encoding.width, max(len(policy.metadata.arms.names) - 1, 0)
+        super().__init__(
+            time_step_spec(tf.TensorSpec([width])), BoundedTensorSpec((), tf.int32, 0, last)
+        )
+        self._weights, self._vote = weights, traced(served.vote, tf.TensorSpec([None, width]))
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        return PolicyStep(self.vote(time_step.observation))
+        return PolicyStep(self._vote(time_step.observation))

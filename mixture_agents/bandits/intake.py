@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mixture_agents.bandits import wild_rewards
+from mixture_agents.bandits import arm_encoder, catalogue, wild_rewards
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.bitset import Bitset
+from mixture_agents.bandits.catalogue import Catalogue
+from mixture_agents.bandits.keys import Keys
 from mixture_agents.bandits.learner import shortened
 from mixture_agents.bandits.ledger import Ledger, Survey
-from mixture_agents.bandits.logged import LoggedDecisions
+from mixture_agents.bandits.logged import Decisions, LoggedDecisions
 from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.positions import STRATA, Positions
 from mixture_agents.data import near_misses
-from mixture_agents.data.log import Log
-from mixture_agents.data.table_format import NO_PROPENSITY, SHARES
+from mixture_agents.data.log import NO_POSITION, Log
+from mixture_agents.data.table_format import MAX_ARMS, NO_PROPENSITY, SHARES
 
 SKIPPED = ("rows_without_reward", "rows_already_learnt", "rows_with_wild_reward")
 ASSUMPTIONS = {
@@ -25,7 +28,7 @@ ASSUMPTIONS = {
     "they know nothing of an arm where it was never tried. Explore before you trust them.",
 }
 _REWARDS_KEPT = 50_000
-_OUTLYING_SHARE = 0.001
+_OUTLYING_SHARE, _MOSTLY_UNIQUE = 0.001, 0.95
 _WILD_SHOWN, _WILD_REMEMBERED = 5, 256
 
 
@@ -39,6 +42,7 @@ class Intake:
       set_aside: The run's, with this log's wild rows.
       rewards: A spread of its rewards that are not wild.
       to_learn: The places of the fresh rows.
+      positions: The run's, with this log's fresh rows.
       wild_rows: A few of the wild rewards, by row number.
     """
 
@@ -46,6 +50,7 @@ class Intake:
     magnitudes: dict[str, int]
     set_aside: list[int]
     rewards: np.ndarray
+    positions: Positions
     to_learn: Bitset = dataclasses.field(default_factory=Bitset)
     wild_rows: dict[int, float] = dataclasses.field(default_factory=dict)
     fresh: int = 0
@@ -60,10 +65,20 @@ class Intake:
         )
 
 
-def arms_after(arms: Arms, log: Log, retires: bool) -> Arms:
-    """The run's arms with the log's. If the log `retires` arms, those that it offers are live."""
+def arms_after(
+    arms: Arms | Catalogue, log: Log, retires: bool, most: int = MAX_ARMS
+) -> Arms | Catalogue:
+    """The run's arms with the log's: a catalogue, if they pass `most` or if it lists candidates.
+
+    If the log `retires` arms, those that it offers are live. It retires none of a catalogue's.
+    """
+    if log.listed is not None:
+        return Catalogue.of(arms)
     played, offered = log.played(), log.ever_offered()
-    after = arms.including([*played, *offered], log.form, log.name)
+    most = MAX_ARMS if log.source.offers else most
+    after = catalogue.including(arms, list({*played, *offered}), log.form, log.name, most)
+    if isinstance(after, Catalogue) or isinstance(arms, Catalogue):
+        return after
     after = after.describing(log.source.offers or {}, log.aliases)
     if offered and log.allows_any_action():
         offered += arms.live or arms.names
@@ -81,20 +96,24 @@ def take_in(
     """Reads every row and changes nothing. `is_counted`: whether `stored` has these magnitudes."""
     is_file, rows = log.log.source.is_file, log.log.source.rows
     survey, set_aside = Survey(ledger, is_file), np.array(stored.set_aside, np.uint64)
-    rewarded, levels, spreads, met = [], [], [], []
+    rewarded, levels, spreads, met, ranked = [], [], [], [], []
     largest: dict[int, tuple[float, int]] = {}
     for decisions, keys in log:
         survey.add(keys)
         rewarded.append(keys.rewarded)
         levels.append(wild_rewards.levels(decisions.reward))
         spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
+        ranked.append(_ranked_rows(decisions, keys))
         prints = keys.fingerprints(is_file)
         met.append(np.isin(prints, set_aside))
         top = np.argsort(-np.abs(decisions.reward), kind="stable")[:_WILD_REMEMBERED]
         pairs = zip(decisions.reward[top].tolist(), prints[top].tolist(), strict=True)
         largest.update(zip(keys.places[top].tolist(), pairs, strict=True))
     survey.finish()
-    intake, new = Intake(survey, stored.known_magnitudes, [], np.concatenate(spreads)), []
+    intake, new = (
+        Intake(survey, stored.known_magnitudes, [], np.concatenate(spreads), stored.positions),
+        [],
+    )
     for places, has_reward in zip(_places(rewarded), rewarded, strict=True):
         learnt, repeated = survey.learnt(places) & has_reward, survey.repeated(places)
         new.append(has_reward & ~learnt & ~repeated)
@@ -105,6 +124,11 @@ def take_in(
         new_levels = np.concatenate(levels)[np.concatenate(new) & ~np.concatenate(met)]
         intake.magnitudes = wild_rewards.counted(intake.magnitudes, new_levels)
     _set_wild_aside(intake, new, levels, largest)
+    if is_file and not intake.fresh and survey.file.end:  # The same file again: it is no news.
+        intake.magnitudes = stored.known_magnitudes
+    places, *columns = map(np.concatenate, zip(*ranked, strict=True))
+    if not is_counted and (is_fresh := intake.to_learn.has(places)).any():
+        intake.positions = stored.positions.with_rows(*(values[is_fresh] for values in columns))
     latest = dict.fromkeys(filter(None, [*stored.set_aside, *intake.set_aside]))
     intake.set_aside = list(latest)[-_WILD_REMEMBERED:]
     return intake
@@ -120,10 +144,16 @@ def reward_range(rewards: np.ndarray) -> list[float]:
 
 
 def describe(
-    intake: Intake, log: Log, before: Arms, after: Arms, log_line: Callable[[str], None]
+    intake: Intake,
+    log: Log,
+    before: Arms | Catalogue,
+    after: Arms | Catalogue,
+    log_line: Callable[[str], None],
 ) -> None:
     rows = log.source.rows
-    log_line(f"{log.name}: {rows:,} rows, {intake.fresh:,} to learn from, {after.legal.sum()} arms")
+    log_line(
+        f"{log.name}: {rows:,} rows, {intake.fresh:,} to learn from, {len(after.playable):,} arms"
+    )
     for count, reason in [
         (intake.pending, "whose reward has not arrived"),
         (intake.learnt, "that the run has already learnt from"),
@@ -139,6 +169,29 @@ def describe(
         log_line(f"Warning: the column {name!r} is not used: {reason}")
     for warning in log.source.sample.warnings():
         log_line(f"Warning: {warning}")
+    if len(seen := intake.positions.seen) > 1:
+        shares = [f"{intake.positions.examination[at]:.2f} at {at}" for at in seen]
+        log_line(f"  what an arm earns in each position, against the first: {shortened(shares)}")
+    if isinstance(after, Arms) and isinstance(before, Arms):
+        _describe_arms(log, before, after, log_line)
+    elif after is not before and log.listed is None:
+        _describe_items(log, before, after, log_line)
+
+
+def _describe_items(
+    log: Log, before: Arms | Catalogue, after: Arms | Catalogue, log_line: Callable[[str], None]
+) -> None:
+    was, now = set(before.playable), set(after.playable)
+    if was:
+        log_line(f"  items: {len(now - was):,} new, {len(was - now):,} retired")
+    if len(log.played()) > max(MAX_ARMS, _MOSTLY_UNIQUE * log.source.rows):
+        log_line(
+            f"Warning: hardly any value of {log.action_column!r} comes twice in {log.name}. Is it "
+            "the column of actions?"
+        )
+
+
+def _describe_arms(log: Log, before: Arms, after: Arms, log_line: Callable[[str], None]) -> None:
     new = after.names[len(before.names) :]
     described = {name: after.items[name] for name in after.identities.values()}
     for line in (
@@ -165,6 +218,21 @@ def describe_wild(intake: Intake, log: Log) -> str:
     listed = "; ".join(shown[:_WILD_SHOWN]) + "; ..." * (intake.wild > len(shown[:_WILD_SHOWN]))
     some = f"{intake.wild:,} rewards" if intake.wild > 1 else "a reward"
     return f"{log.name} has {some} far beyond all others ({listed})"
+
+
+def _ranked_rows(decisions: Decisions, keys: Keys) -> list[np.ndarray]:
+    """For the rows that have a position: their places, and the arguments of `with_rows`."""
+    (rows,) = np.nonzero(keys.rewarded & (decisions.position != NO_POSITION))
+    stratum = decisions.arm[rows]
+    if decisions.candidates is not None and len(rows):
+        stratum = arm_encoder.keys(decisions.action[rows]).numpy()
+    outcome = (v[rows].astype(np.float32) for v in (decisions.reward, decisions.propensity))
+    return [
+        keys.places[rows],
+        decisions.position[rows],
+        (stratum % STRATA).astype(np.int8),
+        *outcome,
+    ]
 
 
 def _set_wild_aside(

@@ -1,6 +1,7 @@
 """What the ledger knows logged rows by, and the ids that our own decisions get."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import tensorflow as tf
 from mixture_agents.data.columns import Column
 from multi_component.tracing import traced
 
-_OUR_ID = r"d[0-9a-f]{16}-\d{1,5}"
+_OUR_ID = r"[dk][0-9a-f]{16}-\d{1,5}"
 _GROUP_LENGTH, _GROUP_SIZE = 17, 100_000
 
 
@@ -25,15 +26,21 @@ class DecisionIds:
     def __init__(self, entropy: bytes | None = None) -> None:
         self._entropy, self._issued = entropy or secrets.token_bytes(16), 0
 
-    def take(self, count: int) -> list[str]:
+    def take(self, count: int, is_ranked: bool = False) -> list[str]:
+        """The letter tells a log's reader whether its column `position` is ours or the caller's."""
         ids: list[str] = []
         while len(ids) < count:
             group, start = divmod(self._issued, _GROUP_SIZE)
             stop = min(_GROUP_SIZE, start + count - len(ids))
             name = hashlib.sha256(self._entropy + b"%d" % group).hexdigest()[: _GROUP_LENGTH - 1]
-            ids += [f"d{name}-{number}" for number in range(start, stop)]
+            ids += [f"{'dk'[is_ranked]}{name}-{number}" for number in range(start, stop)]
             self._issued += stop - start
         return ids
+
+
+def is_ranked(decision_id: str) -> bool:
+    """Whether it is ours, and that of a place in a ranking."""
+    return decision_id.startswith("k") and re.fullmatch(_OUR_ID, decision_id) is not None
 
 
 class Keys(NamedTuple):

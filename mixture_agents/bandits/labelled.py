@@ -17,6 +17,7 @@ from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.model import first_step
+from mixture_agents.bandits.requests import ArmRequests
 from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.settings import TRAINING
 from mixture_agents.data import near_misses
@@ -47,6 +48,8 @@ class LabelledRows:
         check_count("TableExperiment.train_every_steps", self._interval)
         if self._interval < settings.batch_size:
             raise UserError("TableExperiment.train_every_steps must be at least batch_size.")
+        if not isinstance(stored.arms, Arms):
+            raise UserError("A run with a catalogue learns from logs, not from a table's labels.")
         self._table = table = _read(problem, stored, settings.form)
         if not stored.arms.names:
             learner.set_arms(Arms(classes_of(table.labels, settings.form)))
@@ -99,9 +102,12 @@ class LabelledRows:
         """The greedy policy's reward on the rows that training reaches last."""
         player = self._current_player()
         features, right = (v[-_EVALUATION_ROWS:].numpy() for v in (player.features, player.right))
-        legal = self.learner.arms.offered(None, len(right), self.learner.settings.form)
-        choices = player.model.decider(True)(features, legal, lambda: np.zeros(2, np.int32))
-        return {"greedy_reward": float(np.mean(choices.arm == right))}
+        arm = _best_arms(player.model.decider(True), features, self.learner.metadata)
+        return {"greedy_reward": float(np.mean(arm == right))}
+
+    def sample(self) -> tuple[Table, Any]:
+        contexts = self._table.contexts.take(self._order[-_EVALUATION_ROWS:])
+        return contexts, _live(self.learner.metadata, contexts.rows)
 
     def results(self) -> dict[str, Any]:
         return {}
@@ -186,15 +192,26 @@ def evaluate(
         log(f"Warning: {warning}")
     rows = np.random.default_rng(seed).permutation(table.contexts.rows)[:most_rows]
     right = arms_of(table.labels, arms.names, form.match_case)[rows]
-    greedy = deciding.Decider(policy.proposer, len(arms.names), True, 0.0)
     features = policy.encoder.encode(table.contexts.take(rows))
-    choices = greedy(features, arms.offered(None, len(rows), form), lambda: np.zeros(2, np.int32))
+    arm = _best_arms(deciding.Decider(policy.proposer, True, 0.0), features, policy.metadata)
     return {
-        "mean_reward": float(np.mean(choices.arm == right)),
+        "mean_reward": float(np.mean(arm == right)),
         "rows": len(rows),
         "rows_with_unknown_label": int((right < 0).sum()),
         "rows_without_label": table.unlabelled,
     }
+
+
+def _best_arms(decide: deciding.Decider, features: np.ndarray, run: BanditMetadata) -> np.ndarray:
+    legal = _live(run, len(features))
+    batches = ArmRequests(features, legal, np.array(run.arms.names, object)).batches()
+    return decide(batches, lambda: np.zeros(2, np.int32)).arm
+
+
+def _live(run: BanditMetadata, rows: int) -> np.ndarray:
+    if not isinstance(run.arms, Arms):
+        raise UserError("A run with a catalogue is judged on a log: give --log.")
+    return np.broadcast_to(run.arms.legal, (rows, len(run.arms.names)))
 
 
 def _fingerprint(table: Table) -> int:

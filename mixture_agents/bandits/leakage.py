@@ -30,7 +30,7 @@ def warnings(rows: Decisions) -> Iterator[tuple[str, str]]:
     for name, codes in levels.items():
         if any(explained(codes, target, 1 / rows.propensity) > _EXPLAINED for target in targets):
             yield name, _sentence(name, "gives the reward away")
-        elif imbalance(codes, rows.arm, rows.propensity, rows.legal) > critical:
+        elif rows.legal.size and imbalance(codes, rows.arm, rows.propensity, rows.legal) > critical:
             yield name, _sentence(name, "changes with the action, or the propensities are wrong")
         elif targets and _rules_out(codes, rows.reward):
             yield name, _sentence(name, "rules out any reward where it has its usual value")

@@ -4,11 +4,13 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from mixture_agents.bandits import intake, logged
+from mixture_agents.bandits import catalogue, intake, logged, requests
 from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.catalogue import Catalogue
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_training import CheckedLog, LogTrainer
 from mixture_agents.data import items
+from mixture_agents.data.columns import Table
 from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
 
@@ -17,7 +19,7 @@ class LoggedRows(LogTrainer):
     """An `ExperienceSource`. With no log, it has nothing to learn, and is ready to be saved."""
 
     _checked: CheckedLog | None = None
-    _arms: Arms | None = None
+    _arms: Arms | Catalogue | None = None
 
     @classmethod
     def of_problem(
@@ -32,28 +34,29 @@ class LoggedRows(LogTrainer):
             )
             stack.callback(source.close)
             log = logged.read(source, settings.log_columns, stored)
-            arms = intake.arms_after(arms, log, retires=True)
+            arms = intake.arms_after(arms, log, retires=True, most=learner.most_arms)
         if problem.items:
             path, form = Path(problem.items), settings.form
             listed = items.read_file(path, problem.action, form, arms.text_features)
             listed.warn(learner.log, arms.names)
-            arms = arms.with_items(listed, form)
-        if len(arms.names) < 2:
+            arms = catalogue.with_items(arms, listed, form, learner.most_arms)
+        learner.check_arms(arms)
+        if len(arms.names) < 2 and isinstance(arms, Arms):
             name, what = (problem.log, "different actions") if log else (problem.items, "arms")
             raise UserError(f"{name} has fewer than two {what}: there is no choice.")
         rows._arms = arms
         if log is not None:
             rows._checked = rows.check(log, arms)
-            if rows._checked.intake.pending == log.source.rows and not stored.arms.names:
+            if rows._checked.intake.pending == log.source.rows and not stored.width:
                 raise UserError(f"No row of {log.name} has a reward yet.")
         return rows
 
     def start(self, requested: int | None) -> int:
         """The log's end. A total that the run had reached before this log is an earlier one's."""
         if self._checked is None:
-            self.learner.set_arms(self._arms or self.learner.arms)
+            self.set_arms(self._arms or self.learner.arms)
             self.learner.log(
-                f"No log is given. Arms that may be played: {self.learner.arms.legal.sum()}"
+                f"No log is given. Arms that may be played: {len(self.learner.arms.playable):,}"
             )
             return self.stepper.steps
         self.begin(self._checked)
@@ -66,9 +69,13 @@ class LoggedRows(LogTrainer):
         self.learner.log(f"  stopping at {requested:,} steps, as set; the log ends at step {end:,}")
         return requested
 
+    def sample(self) -> tuple[Table, Any] | None:
+        rows = self.record.sample(len(self.learner.arms.names))
+        return (rows.contexts, requests.of_logged(rows, self.learner.metadata)) if rows else None
+
     def evaluate(self) -> dict[str, float]:
         return {}
 
     def results(self) -> dict[str, Any]:
-        arms = {"arms": int(self.learner.arms.legal.sum())}
+        arms = {"arms": len(self.learner.arms.playable)}
         return arms | (self._checked.intake.skipped() if self._checked else {})

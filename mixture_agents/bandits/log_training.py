@@ -5,16 +5,28 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from mixture_agents.bandits import intake, leakage, transfer, wild_rewards, window
+from mixture_agents.bandits import (
+    arm_encoder,
+    conversion,
+    intake,
+    leakage,
+    transfer,
+    wild_rewards,
+    window,
+)
 from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.candidate_sets import SHORTLIST
+from mixture_agents.bandits.catalogue import Catalogue
 from mixture_agents.bandits.intake import Intake
 from mixture_agents.bandits.keys import Keys
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.ledger import Ledger
 from mixture_agents.bandits.logged import Decisions, LoggedDecisions
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.bandits.model import scales_itself
+from mixture_agents.bandits.models.capabilities import PerArm
+from mixture_agents.bandits.record import Record
 from mixture_agents.bandits.replay import EncodedDecisions, Replay
 from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.window import Window
@@ -26,6 +38,9 @@ from multi_component.harness.stepper import Stepper
 
 _ROWS_BETWEEN_LOOKS = 32  # For what is new, when rows come a few at a time.
 _MOST_LOADED, _MOST_SAMPLED = 65_536, 32_768  # Rows.
+_MOST_CANDIDATE_VALUES = 16_000_000
+
+_Part = tuple[EncodedDecisions, Decisions, Keys]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +48,7 @@ class CheckedLog:
     """A log that has been read through, and the arms that the run will have with it."""
 
     decisions: LoggedDecisions
-    arms: Arms
+    arms: Arms | Catalogue
     intake: Intake
     is_resumed: bool
 
@@ -45,6 +60,7 @@ class LogTrainer:
       learner: What it trains.
       ledger: The rows learnt so far.
       left: The log's rows that are still to be learnt.
+      record: What the report shows of them.
     """
 
     def __init__(self, learner: Learner) -> None:
@@ -53,10 +69,12 @@ class LogTrainer:
         self._window = Window.from_json(stored.window) if stored.window else Window()
         self._window.is_provisional |= stored.encoding is None
         learner.update(window=self._window.to_json(), plays_table=False)
+        self.record = Record(stored.history)
         self._replay: Replay | None = None
         self._means: RunningMeans | None = None
-        self._parts: Iterator[tuple[EncodedDecisions, Keys]] = iter(())
-        self._loaded: Keys | None = None
+        self._parts: Iterator[_Part] = iter(())
+        self._loaded: tuple[Decisions, Keys] | None = None
+        self._taken = 0
         self._name, self._has_propensities = "", True
         self._suspects: set[str] = set()
         self._unused: set[str] = set()
@@ -77,10 +95,15 @@ class LogTrainer:
 
     @property
     def metadata(self) -> BanditMetadata:
-        return dataclasses.replace(self.learner.metadata, ledger=self.ledger.to_json())
+        return dataclasses.replace(
+            self.learner.metadata,
+            ledger=self.ledger.to_json(),
+            history=self.record.history.to_json(),
+        )
 
-    def check(self, log: Log, arms: Arms) -> CheckedLog:
+    def check(self, log: Log, arms: Arms | Catalogue) -> CheckedLog:
         stored = self.learner.metadata
+        self.learner.check_arms(arms)
         decisions = LoggedDecisions(log, arms, stored)
         is_same = bool(stored.unfinished and stored.unfinished["log"] == str(log.name))
         found = intake.take_in(decisions, self.ledger, stored, is_counted=is_same)
@@ -88,6 +111,17 @@ class LogTrainer:
         if is_same and not is_resumed:
             found = intake.take_in(decisions, self.ledger, stored)
         return CheckedLog(decisions, arms, found, is_resumed)
+
+    def set_arms(self, arms: Arms | Catalogue) -> None:
+        learner, before = self.learner, self.learner.arms
+        learner.set_arms(arms)
+        if isinstance(before, Arms) and isinstance(arms, Catalogue):
+            self._window = conversion.window(self._window, before, arms, learner.settings.form)
+            learner.update(window=self._window.to_json())
+            self.record.forget_sample()
+            if earlier := self._means:  # It has the shares of other sub-agents.
+                self._means = None
+                transfer.copy(*(tf.train.Checkpoint(**m.state) for m in (earlier, self.means)))
 
     def begin(self, checked: CheckedLog) -> None:
         """Makes room for the log's arms and values, and says what it holds."""
@@ -97,9 +131,9 @@ class LogTrainer:
             log.unused = {name: why for name, why in log.unused.items() if name not in self._unused}
         self._unused.update(log.unused)
         intake.describe(found, log, before, checked.arms, learner.log)
-        learner.set_arms(checked.arms)
+        self.set_arms(checked.arms)
         self._count_rewards(found)
-        learner.update(paths=learner.metadata.paths | log.new_paths)
+        learner.update(paths=learner.metadata.paths | log.new_paths, positions=found.positions)
         if unfinished and not checked.is_resumed:
             self._window.is_provisional = False  # It holds rows that were never learnt.
             if not found.learnt and unfinished["log"] != str(log.name):
@@ -110,6 +144,7 @@ class LogTrainer:
         self._warn_of_outcomes(checked)
         self.ledger.begin(found.survey)
         self._has_propensities = log.stand_in != NO_PROPENSITY
+        self.record.begin(found.rewards, self._has_propensities)
         self._name, self._loaded, self._parts = str(log.name), None, self._fresh_parts(checked)
         self._set_left(found.fresh)
 
@@ -118,14 +153,17 @@ class LogTrainer:
         if not self.left or to_step <= replay.stepper.steps:
             replay.stepper.advance(replay.stepper.steps)  # Traces, so that bad settings show early.
         while self.left and (before := replay.stepper.steps) < to_step:
-            if self._loaded is None or not len(self._loaded.places):
-                rows, self._loaded = next(self._parts)
-                replay.load(rows)
-            replay.stepper.advance(min(to_step, before + len(self._loaded.places)))
-            taken = replay.stepper.steps - before
-            self.ledger.add(self._loaded.take(slice(taken)))
-            self._loaded = self._loaded.take(slice(taken, None))
-            self._set_left(self.left - taken)
+            if self._loaded is None or self._taken == len(self._loaded[0].arm):
+                encoded, rows, keys = next(self._parts)
+                replay.load(encoded)
+                self._loaded, self._taken = (rows, keys), 0
+            rows, keys = self._loaded
+            replay.stepper.advance(min(to_step, before + len(rows.arm) - self._taken))
+            taken = self._taken + np.arange(replay.stepper.steps - before)
+            self.ledger.add(keys.take(taken))
+            self.record.add(rows.take(taken), replay.backing(len(taken)), replay.model.trust())
+            self._taken += len(taken)
+            self._set_left(self.left - len(taken))
 
     def _count_rewards(self, found: Intake) -> None:
         """The new rewards may show that earlier ones were wild after all, or were not."""
@@ -186,19 +224,23 @@ class LogTrainer:
         earlier = recent.decisions(len(learner.arms.names)) if refits and before else None
         if not is_full:
             for decisions, keys in checked.decisions:
-                recent.add(decisions.take(np.flatnonzero(checked.intake.to_learn.has(keys.places))))
+                recent.add(_fresh(checked, decisions, keys)[0])
         elif before:
             recent.add_contexts(_spread(sample))
+        news = sample.by_name().keys() - learner.encoder.encoding.columns.keys()
+        if listed := checked.decisions.log.listed:
+            news |= listed.features.by_name().keys() - learner.arm_encoder.encoding.columns.keys()
+        extends = (
+            is_full or news or before // _ROWS_BETWEEN_LOOKS < recent.rows // _ROWS_BETWEEN_LOOKS
+        )
+        if isinstance(learner.arms, Catalogue) and (refits or extends):
+            learner.adapt_arm_encoding(_candidates(checked, recent, is_full), anew=refits)
         if refits:
             rewards = [checked.intake.rewards, *([earlier.reward] if earlier else [])]
             table = recent.contexts() if recent.rows else _spread(sample)
             learner.fit_encoding(table, is_full, is_file)
             self._learn_again(earlier, np.concatenate(rewards))
-        elif (
-            is_full
-            or before // _ROWS_BETWEEN_LOOKS < recent.rows // _ROWS_BETWEEN_LOOKS
-            or sample.by_name().keys() - learner.encoder.encoding.columns.keys()
-        ):
+        elif extends:
             learner.extend_encoding(recent.contexts() if recent.rows else _spread(sample), is_file)
         self._window = Window() if is_full else recent
         learner.update(window=self._window.to_json())
@@ -206,7 +248,7 @@ class LogTrainer:
     def _learn_again(self, earlier: Decisions | None, rewards: np.ndarray) -> None:
         """Teaches a learner that has just forgotten them its earlier rows. They count no steps."""
         limit = wild_rewards.lowest_wild_level(self.learner.metadata.magnitudes)
-        if not scales_itself(self.learner.settings):
+        if not self.learner.takes_raw_rewards:
             tame = rewards[wild_rewards.levels(rewards) < limit]
             self.learner.update(reward_range=intake.reward_range(tame))
         if earlier is None:
@@ -225,29 +267,60 @@ class LogTrainer:
         for restore in restores:
             restore()
 
-    def _fresh_parts(self, checked: CheckedLog) -> Iterator[tuple[EncodedDecisions, Keys]]:
-        def fresh(decisions: Decisions, keys: Keys) -> Iterator[tuple[EncodedDecisions, Keys]]:
-            rows = np.flatnonzero(checked.intake.to_learn.has(keys.places))
-            parts = [rows[n : n + _MOST_LOADED] for n in range(0, len(rows), _MOST_LOADED)]
-            encoded = ((self._encode(decisions.take(part)), keys.take(part)) for part in parts)
+    def _fresh_parts(self, checked: CheckedLog) -> Iterator[_Part]:
+        learner = self.learner
+        by_arms = SHORTLIST * learner.arm_encoder.encoding.width
+        most = min(_MOST_LOADED, _MOST_CANDIDATE_VALUES // by_arms)
+
+        def fresh(decisions: Decisions, keys: Keys) -> Iterator[_Part]:
+            rows, own = _fresh(checked, decisions, keys)
+            parts = np.array_split(np.arange(len(rows.arm)), range(most, len(rows.arm), most))
+            pairs = [(rows.take(part), own.take(part)) for part in parts if len(part)]
+            encoded = ((self._encode(pair[0]), *pair) for pair in pairs)
             return iter(list(encoded)) if len(parts) == 1 else encoded  # A file's, in its thread.
 
-        for parts in checked.decisions.map(fresh, self.learner.encoder.encoding.width):
+        for parts in checked.decisions.map(fresh, learner.encoder.encoding.width):
             yield from parts
 
     def _encode(self, rows: Decisions) -> EncodedDecisions:
-        low, high = self.learner.metadata.reward_range or (0, 1)
-        is_named = np.isin(rows.agent, range(len(self.learner.settings.sub_agents)))
+        learner, (low, high) = self.learner, self.learner.metadata.reward_range or (0, 1)
+        features: Any = learner.encoder.encode(rows.contexts)
+        legal, examination = rows.legal, learner.metadata.positions.of(rows.position)
+        if rows.candidates is not None:
+            arm, key, legal = arm_encoder.encode(learner.arm_encoder, rows.candidates)
+            features = PerArm(features, arm, key)
+        is_named = np.isin(rows.agent, range(len(learner.model.agent.sub_agents)))
         return EncodedDecisions(
-            self.learner.encoder.encode(rows.contexts),
-            rows.legal,
+            features,
+            legal,
             rows.arm,
             rows.reward,
-            (rows.reward - low) / (high - low),
+            (rows.reward / examination - low) / (high - low),
             rows.propensity,
             (1 / rows.propensity) * self._has_propensities,
             np.where(is_named, rows.agent, UNNAMED),
+            examination,
         )
+
+
+def _fresh(checked: CheckedLog, decisions: Decisions, keys: Keys) -> tuple[Decisions, Keys]:
+    """The rows to learn from, each with a shortlist that depends on that row alone."""
+    rows = np.flatnonzero(checked.intake.to_learn.has(keys.places))
+    keys = keys.take(rows)
+    return decisions.take(rows).shortlisted((keys.hashes >> 32).astype(int) + keys.places), keys
+
+
+def _candidates(checked: CheckedLog, recent: Window, is_full: bool) -> Table:
+    """The features of recent candidates. A window that is full has not been given the log's."""
+    if is_full:
+        rows = checked.decisions.sample()
+        spread = np.arange(0, len(rows.arm), 1 + len(rows.arm) * SHORTLIST // _MOST_SAMPLED)
+        sets = rows.take(spread).shortlisted(spread).candidates
+        assert sets is not None
+        if recent.candidates is None:
+            return sets.flat()[1]
+        recent.add_candidates(sets)
+    return (recent.candidates or Window()).contexts()
 
 
 def _spread(table: Table) -> Table:

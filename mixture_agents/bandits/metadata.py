@@ -1,12 +1,15 @@
 """What a run on a table or a log stores about itself, beside its weights."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from mixture_agents.bandits import wild_rewards
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.data.columns import NUMBER
+from mixture_agents.bandits.catalogue import Catalogue
+from mixture_agents.bandits.positions import Positions
+from mixture_agents.data import contexts
+from mixture_agents.data.columns import NUMBER, ColumnType
 from mixture_agents.data.encoding import VALUE, Encoding
 from mixture_agents.data.naming import KnownColumns
 
@@ -16,8 +19,9 @@ class BanditMetadata:
     """The names of the fields are the stored keys.
 
     Attributes:
-      arms: Every arm that the run has had.
+      arms: Every arm that the run has had, or its catalogue.
       encoding: None until the first rows are learnt.
+      arm_encoding: That of a catalogue's candidates.
       width: The features that the sub-agents have room for; 0 until they are first built.
       label: The column of labels, if the run has learnt from a table.
       table: A checksum of the last table that was encoded.
@@ -31,9 +35,11 @@ class BanditMetadata:
       arm_type: "int" or "float", if the arms were given as such numbers.
       draws: The decisions' seeds used so far, if the caller gave a seed.
       paths: For each column that came from nested records, its path, such as `user^age`.
+      positions: What the logs have shown of the positions in a ranking.
+      history: What the report shows of the logs, as `History` stores it.
     """
 
-    arms: Arms = dataclasses.field(default_factory=Arms)
+    arms: Arms | Catalogue = dataclasses.field(default_factory=Arms)
     encoding: Encoding | None = None
     width: int = 0
     label: str | None = None
@@ -48,6 +54,9 @@ class BanditMetadata:
     arm_type: str | None = None
     draws: int | None = None
     paths: dict[str, str] = dataclasses.field(default_factory=dict)
+    arm_encoding: Encoding | None = None
+    positions: Positions = dataclasses.field(default_factory=Positions)
+    history: str | None = None
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "BanditMetadata":
@@ -57,15 +66,35 @@ class BanditMetadata:
         fields = {f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored}
         if "width" not in stored and encoding:  # Format 1.
             fields |= {"width": encoding.width, "plays_table": "ledger" not in stored}
-        fields |= {"arms": Arms.from_json(stored), "encoding": encoding}
+        if "catalogue" in stored:
+            fields["arms"] = Catalogue.from_json(stored["catalogue"])
+        else:
+            fields["arms"] = Arms.from_json(stored)
+        if own := fields.pop("arm_encoding", None):
+            fields["arm_encoding"] = Encoding.from_json(own)
+        if own := fields.pop("positions", None):
+            fields["positions"] = Positions.from_json(own)
+        fields["encoding"] = encoding
         return cls(**fields)
 
     def to_json(self) -> dict[str, Any]:
-        return (
-            vars(self)
-            | self.arms.to_json()
-            | {"encoding": self.encoding and self.encoding.to_json()}
-        )
+        parts = {
+            "encoding": self.encoding and self.encoding.to_json(),
+            "arm_encoding": self.arm_encoding and self.arm_encoding.to_json(),
+            "positions": self.positions.to_json() if self.positions.rows else None,
+        }
+        return vars(self) | self.arms.to_json() | parts
+
+    @property
+    def columns(self) -> Collection[str]:
+        """The names of the context's."""
+        return self.encoding.columns if self.encoding else ()
+
+    def arm_types(self, arms: Arms | Catalogue) -> dict[str, ColumnType]:
+        """How to read the features of candidates, for a run with those arms."""
+        items = Catalogue.of(arms).table.columns
+        types = {column.name: ColumnType(column.kind) for column in items}
+        return contexts.optional(types | (self.arm_encoding or Encoding()).types)
 
     @property
     def known_columns(self) -> KnownColumns:
@@ -75,7 +104,10 @@ class BanditMetadata:
             for name, column in encoding.columns.items()
         }
         numbers = {name: column.kind == NUMBER for name, column in encoding.columns.items()}
-        return KnownColumns(numbers, self.paths, typical, bool(self.arms.identities))
+        if isinstance(self.arms, Arms):
+            return KnownColumns(numbers, self.paths, typical, bool(self.arms.identities))
+        own = [name for name, kind in self.arm_types(self.arms).items() if kind.kind == NUMBER]
+        return KnownColumns(numbers, self.paths, typical, True, own)
 
     @property
     def known_magnitudes(self) -> dict[str, int]:

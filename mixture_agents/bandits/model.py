@@ -11,11 +11,13 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import StepType, TimeStep, time_step_spec
 
 from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.deciding import Decider, Proposals
+from mixture_agents.bandits.deciding import Decider, Proposals, proposal_first
 from mixture_agents.bandits.models.capabilities import RewardModel, SelfScaling
 from mixture_agents.bandits.models.ridge_agent import RidgeBanditAgent
+from mixture_agents.bandits.models.score_policy import ScorePolicy
 from mixture_agents.bandits.settings import BUILDING, BanditSettings
 from mixture_agents.mixture.agent import MixtureAgent
+from multi_component import seeding
 from multi_component.agent import Component
 from multi_component.errors import UserError
 from multi_component.schedule import component_name
@@ -23,7 +25,7 @@ from multi_component.tracing import traced
 from multi_component.trainer import WHOLE_AGENT, MultiComponentAgentTrainer
 
 MIXTURE = "mixture"  # The component that trains on each batch.
-_SPLITTER = "observation_and_action_constraint_splitter"
+SPLITTER = "observation_and_action_constraint_splitter"
 
 
 class MixtureModel:
@@ -37,8 +39,12 @@ class MixtureModel:
     """
 
     def __init__(self, settings: BanditSettings, width: int, arms: Arms, masks: bool) -> None:
-        self.arms, self.width = arms, width
-        self._masks = masks and all(_SPLITTER in _parameters(make) for make in settings.sub_agents)
+        self._arms, self.width, self.specs = arms, width, specs(len(arms.names))
+        self._assemble(settings, masks)
+
+    def _assemble(self, settings: BanditSettings, masks: bool) -> None:
+        self.has_raw_rewards = scales_itself(settings)
+        self._masks = masks and all(SPLITTER in _parameters(make) for make in settings.sub_agents)
         with settings.bindings():
             agents = [self._sub_agent(settings, index) for index in range(len(settings.sub_agents))]
             self.agent = settings.mixture(agents=agents)
@@ -48,19 +54,12 @@ class MixtureModel:
                 "@AdaptiveMixtureAgent, @RoutedExp3MixtureAgent or @RoutedStaticMixtureAgent."
             )
         self.agent.initialize()
-        self.specs = (
-            tf.TensorSpec([None, None]),
-            tf.TensorSpec([None, len(arms.names)], tf.bool),
-            tf.TensorSpec([2], tf.int32),
+        self.decider = functools.cache(lambda greedy: Decider(self, greedy, settings.serving_floor))
+        self._predicted = traced(self._rewards, self.specs[0])
+        self._proposals, self._preferences = (
+            {each: traced(functools.partial(function, each), *self.specs) for each in (False, True)}
+            for function in (self._propose, self._prefer)
         )
-        self.decider = functools.cache(
-            lambda greedy: Decider(self, len(arms.names), greedy, settings.serving_floor)
-        )
-        self.rewards = traced(self._rewards, self.specs[0])
-        self._proposals = {
-            greedy: traced(functools.partial(self._propose, greedy), *self.specs)
-            for greedy in (False, True)
-        }
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -77,6 +76,18 @@ class MixtureModel:
     @property
     def predicts_rewards(self) -> bool:
         return any(isinstance(agent, RewardModel) for agent in self.agent.sub_agents.values())
+
+    def trust(self) -> dict[str, float]:
+        """Each sub-agent's probability of making the next decision."""
+        probabilities = self.agent.mixture_probabilities().numpy().tolist()
+        return dict(zip(self.agent.sub_agents, probabilities, strict=True))
+
+    def most_trusted_model(self) -> str:
+        """The name of the sub-agent whose predictions `rewards` gives."""
+        models = (
+            name for name, agent in self.agent.sub_agents.items() if isinstance(agent, RewardModel)
+        )
+        return max(models, key=self.trust().__getitem__)
 
     def trainer(self, mixture: Component) -> MultiComponentAgentTrainer:
         """Trains the mixture so, and its sub-agents' other components on their own clocks."""
@@ -96,43 +107,66 @@ class MixtureModel:
             if isinstance(agent, SelfScaling):
                 agent.describe_features(groups)
 
-    def time_step(self, features: tf.Tensor, legal: tf.Tensor | None = None) -> TimeStep:
-        if features.shape[1] != self.width:
-            features = tf.pad(features, [[0, 0], [0, self.width - tf.shape(features)[1]]])
-            features = tf.ensure_shape(features, [None, self.width])
+    def time_step(self, features: Any, legal: tf.Tensor | None = None) -> TimeStep:
+        """With no `legal`, the live arms are."""
+        features = self._padded(features)
         if not self._masks:
             return first_step(features)
-        mask = tf.cast(self.live(features) if legal is None else legal, tf.int32)
-        return first_step(features)._replace(observation=(features, mask))
+        if legal is None:
+            legal = tf.tile(self._arms.legal[None], [tf.shape(features)[0], 1])
+        return first_step(features)._replace(observation=(features, tf.cast(legal, tf.int32)))
 
-    def live(self, features: tf.Tensor) -> tf.Tensor:
-        """`[B, A]`: the live arms, for each row."""
-        return tf.tile(self.arms.legal[None], [tf.shape(features)[0], 1])
-
-    def propose(
-        self, features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor, greedy: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def propose(self, features: Any, legal: Any, seed: Any, greedy: bool) -> tuple[Any, Any]:
         return self._proposals[greedy](features, legal, seed), self.agent.mixture_probabilities()
 
-    def advise(self, features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor) -> Proposals:
+    def prefer(self, features: Any, legal: Any, seed: Any, greedy: bool) -> tuple[Any, Any]:
+        return self._preferences[greedy](features, legal, seed), self.agent.mixture_probabilities()
+
+    def rewards(self, features: Any) -> tf.Tensor:
+        return self._predicted(features)
+
+    def advise(self, features: Any, legal: Any, seed: Any) -> Proposals:
         greedy, exploring = (self._proposals[each](features, legal, seed) for each in (True, False))
         probabilities = self.agent.mixture_probabilities()
         return Proposals(greedy, exploring, probabilities, self.rewards(features))
 
+    def _padded(self, features: tf.Tensor) -> tf.Tensor:
+        if features.shape[1] == self.width:
+            return features
+        features = tf.pad(features, [[0, 0], [0, self.width - tf.shape(features)[1]]])
+        return tf.ensure_shape(features, [None, self.width])
+
     def _sub_agent(self, settings: BanditSettings, index: int) -> Any:
-        make, count = settings.sub_agents[index], len(self.arms.names)
+        make, (required, offered) = settings.sub_agents[index], self._arguments()
+        offered["seed"] = settings.key(BUILDING, index)
+        return make(**required, **{key: offered[key] for key in offered.keys() & _parameters(make)})
+
+    def _arguments(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Those that every sub-agent is made with, and those that it gets if it names them."""
+        count, offered = len(self._arms.names), dict[str, Any]()
         observation: Any = tf.TensorSpec([self.width])
-        offered: dict[str, Any] = {"seed": settings.key(BUILDING, index)}
-        if self.arms.features is not None:
-            offered["arm_features"] = self.arms.features
+        if self._arms.features is not None:
+            offered["arm_features"] = self._arms.features
         if self._masks:
             observation = (observation, BoundedTensorSpec([count], tf.int32, 0, 1))
-            offered[_SPLITTER] = tuple
-        return make(
-            time_step_spec=time_step_spec(observation),
-            action_spec=BoundedTensorSpec((), tf.int32, 0, count - 1),
-            **{key: offered[key] for key in offered.keys() & _parameters(make)},
-        )
+            offered[SPLITTER] = tuple
+        action = BoundedTensorSpec((), tf.int32, 0, count - 1)
+        return {"time_step_spec": time_step_spec(observation), "action_spec": action}, offered
+
+    def _prefer(self, greedy: bool, features: Any, legal: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        @functools.cache
+        def by_proposals() -> tf.Tensor:
+            return proposal_first(
+                self._proposals[greedy](features, legal, seed), self.rewards(features)
+            )
+
+        observation, scores = self.time_step(features, legal).observation, []
+        for index, agent in enumerate(self.agent.sub_agents.values()):
+            if isinstance(policy := agent.policy if greedy else agent.collect_policy, ScorePolicy):
+                scores.append(policy.scores(observation, seeding.derive(seed, index)))
+            else:
+                scores.append(by_proposals()[:, index])
+        return tf.stack(scores, axis=1)
 
     def _propose(
         self, greedy: bool, features: tf.Tensor, legal: tf.Tensor, seed: tf.Tensor
@@ -156,7 +190,7 @@ class MixtureModel:
         agents, observation = self.agent.sub_agents.values(), self.time_step(features).observation
         models = {i: agent for i, agent in enumerate(agents) if isinstance(agent, RewardModel)}
         if not models:
-            return tf.zeros([tf.shape(features)[0], len(self.arms.names)], tf.float64)
+            return tf.zeros([tf.shape(features)[0], len(self._arms.names)], tf.float64)
         best = tf.argmax(tf.gather(self.agent.mixture_probabilities(), list(models)))
         each = [
             tf.cast(model.predicted_rewards(observation), tf.float64) for model in models.values()
@@ -164,9 +198,15 @@ class MixtureModel:
         return tf.gather(tf.stack(each), best)
 
 
+def specs(arms: int) -> tuple[Any, ...]:
+    """Those of a `Proposer`."""
+    legal = tf.TensorSpec([None, arms], tf.bool)
+    return tf.TensorSpec([None, None]), legal, tf.TensorSpec([2], tf.int32)
+
+
 def scales_itself(settings: BanditSettings) -> bool:
     """Whether every sub-agent takes raw rewards, and is not slowed by unused features."""
-    made = map(_unwrapped, settings.sub_agents)
+    made = map(unwrapped, settings.sub_agents)
     return all(isinstance(make, type) and issubclass(make, SelfScaling) for make in made)
 
 
@@ -175,12 +215,12 @@ def first_step(features: tf.Tensor) -> TimeStep:
     return TimeStep(tf.zeros_like(zeros, tf.int32) + StepType.FIRST, zeros, zeros + 1, features)
 
 
-def _unwrapped(make: Callable[..., Any]) -> Callable[..., Any]:
+def unwrapped(make: Callable[..., Any]) -> Callable[..., Any]:
     return make.func if isinstance(make, functools.partial) else make
 
 
 def _parameters(make: Callable[..., Any]) -> set[str]:
     """Those that a factory names and leaves open. gin hides a class's behind a metaclass."""
-    function: Any = _unwrapped(make)
+    function: Any = unwrapped(make)
     named = inspect.signature(function.__init__ if inspect.isclass(function) else function)
     return set(named.parameters) - set(make.keywords if isinstance(make, functools.partial) else ())

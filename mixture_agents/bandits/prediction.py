@@ -8,21 +8,31 @@ import gzip
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits import deciding
+from mixture_agents.bandits import deciding, keys, requests
 from mixture_agents.bandits.export import BanditPolicy
-from mixture_agents.bandits.keys import DecisionIds
+from mixture_agents.bandits.requests import Requests
 from mixture_agents.bandits.settings import DECIDING, derived_key
-from mixture_agents.data import contexts, table_format
+from mixture_agents.data import candidates, contexts, table_format
 from mixture_agents.data.columns import ColumnType
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.source import FileSource
-from mixture_agents.data.table_format import AVAILABLE, DECIDED, REWARD, LogColumns, TableFormat
+from mixture_agents.data.table_format import (
+    ACTION,
+    AVAILABLE,
+    DECIDED,
+    DECISION,
+    MAX_ARMS,
+    POSITION,
+    REWARD,
+    LogColumns,
+    TableFormat,
+)
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
@@ -39,6 +49,8 @@ class Request:
     greedy: bool = False
     floor: float | None = None
     seed: int | None = None
+    top_k: int = 1
+    scores: bool = False
 
 
 def predict(
@@ -47,8 +59,13 @@ def predict(
     form: TableFormat,
     names: LogColumns,
     log: Callable[[str], None],
+    with_catalogue: Callable[[], BanditPolicy],
 ) -> int:
-    """Writes the output, whole or not at all, and returns its number of rows."""
+    """Writes the output, whole or not at all, and returns its number of rows.
+
+    `with_catalogue` gives the policy for rows that list candidates, if the run's cannot take them.
+    """
+    requests.check_top_k(request.top_k, policy.metadata)
     known = policy.encoder.encoding.types
     anchors = [name for name, column in known.items() if column.required]
     source = FileSource(request.data, anchors, policy.metadata.known_columns, form)
@@ -57,20 +74,22 @@ def predict(
             raise UserError(f"{request.data} has no rows.")
         types = contexts.fixed_types(source.sample.table(known), known)
         source.sample.check_still_text(known)
-        kept = _kept_columns(source, types, names, log)
+        if requests.needs_catalogue(source.sample, policy.metadata):
+            policy = with_catalogue()
+        kept = _kept_columns(source, types, names, request, log)
         for warning in source.sample.row_warnings:
             log(f"Warning: {warning}")
         write = functools.partial(_write, source, policy, request, types, kept)
         try:
-            write(form.encoding)
+            return write(form.encoding)
         except UnicodeEncodeError as error:
-            write("utf-8")
+            rows = write("utf-8")
             log(
                 f"Warning: {request.output} is in UTF-8, since {form.encoding} has no "
                 f"{error.object[error.start]!a}. To read it as a log, give "
                 + table_format.option("encoding='utf-8'")
             )
-    return source.rows
+    return rows
 
 
 def _write(
@@ -80,10 +99,10 @@ def _write(
     types: Mapping[str, ColumnType],
     kept: list[int],
     encoding: str,
-) -> None:
-    width = max(policy.encoder.encoding.width, len(policy.metadata.arms.names))
-    decide = _ColumnMaker(policy, request, source.sample.form.decimal_separator)
-    chunks = source.map(functools.partial(_read, source, policy, types, kept), width)
+) -> int:
+    width = max(policy.encoder.encoding.width, min(len(policy.metadata.arms.names), MAX_ARMS))
+    maker = (_Scores if request.scores else _Decisions)(policy, request, source.sample.form)
+    chunks, rows = source.map(functools.partial(_read, source, policy, types, kept), width), 0
     opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
     request.output.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -91,9 +110,12 @@ def _write(
         opener(partial, "wt", encoding=encoding, newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(as_text, [*(source.cells.names[i] for i in kept), *DECIDED]))
-        for cells, features, legal in chunks:
-            writer.writerows(zip(*cells, *decide(features, legal), strict=True))
+        writer.writerow(map(as_text, [*(source.cells.names[i] for i in kept), *maker.names]))
+        for cells, asked in chunks:
+            for own, added in maker(asked):
+                writer.writerows(zip(*(column[own] for column in cells), *added, strict=True))
+                rows += len(own)
+    return rows
 
 
 def as_text(cell: str) -> str:
@@ -101,48 +123,110 @@ def as_text(cell: str) -> str:
     return "'" + cell if _RUNS_AS_A_FORMULA.match(cell) else cell
 
 
-def stale_columns(reader: Reader, features: Mapping[str, Any], names: LogColumns) -> set[int]:
+def stale_columns(
+    reader: Reader, features: Mapping[str, Any], names: LogColumns, is_ranked: bool
+) -> set[int]:
     """Those of an earlier decision, whose reward would pass for this one's."""
     earlier = set(map(table_format.fold, filter(None, [*DECIDED, REWARD, *vars(names).values()])))
     for name in (name for name in features if table_format.fold(name) in earlier):
         raise UserError(f"The run has a feature named {name!r}, which a log needs for itself.")
+    ids = (
+        reader.text(reader.position(DECISION)).distinct
+        if reader.find(POSITION) and reader.find(DECISION)
+        else ()
+    )
+    if is_ranked or any(map(keys.is_ranked, ids)):
+        earlier |= {POSITION} - set(map(table_format.fold, features))
     return {i for i, name in enumerate(reader.names) if table_format.fold(name) in earlier}
 
 
 def _kept_columns(
-    source: FileSource, features: Mapping[str, Any], names: LogColumns, log: Callable[[str], None]
+    source: FileSource,
+    features: Mapping[str, Any],
+    names: LogColumns,
+    request: Request,
+    log: Callable[[str], None],
 ) -> list[int]:
-    header, stale = source.cells.names, stale_columns(source.sample, features, names)
+    header, stale = (
+        source.cells.names,
+        stale_columns(source.sample, features, names, request.top_k > 1),
+    )
     if stale and source.offers is None:
         log(f"Left out, as an earlier decision's: {', '.join(header[i] for i in sorted(stale))}")
+    if request.scores:  # The lists would be repeated for each of their own entries.
+        stale |= {
+            candidates.position(source.sample, features),
+            source.sample.optional(AVAILABLE),
+        } - {None}  # type: ignore[arg-type]
+        stale |= {index for name in _Scores.names for index in source.sample.find(name)}
     return [index for index in range(len(header)) if index not in stale]
 
 
-class _ColumnMaker:
+class _Decisions:
     """Makes the added columns. Equal requests with a seed get equal decisions and ids."""
 
-    def __init__(self, policy: BanditPolicy, request: Request, decimal_separator: str) -> None:
-        self._version, self._point, arms = policy.version, decimal_separator, policy.metadata.arms
+    def __init__(self, policy: BanditPolicy, request: Request, form: TableFormat) -> None:
+        self._version, self._form, self._top_k = policy.version, form, request.top_k
+        self.names = [*DECIDED, *[POSITION] * (request.top_k > 1)]
         floor = policy.floor if request.floor is None else request.floor
-        self._decide = deciding.Decider(policy.proposer, len(arms.names), request.greedy, floor)
-        self._names = np.array(list(map(as_text, arms.names)), object)
+        self._decide = deciding.Decider(policy.proposer, request.greedy, floor)
         seed = secrets.randbits(128) if request.seed is None else request.seed
         self._seeds = deciding.Seeds(derived_key(seed, DECIDING))
-        digest = hashlib.sha256(repr([seed, policy.version, floor, request.greedy]).encode())
+        settings = [
+            seed,
+            policy.version,
+            floor,
+            request.greedy,
+            *[request.top_k] * (request.top_k > 1),
+        ]
+        digest = hashlib.sha256(repr(settings).encode())
         with request.data.open("rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)
-        self._ids = DecisionIds(digest.digest())
+        self._ids = keys.DecisionIds(digest.digest())
 
-    def __call__(self, features: np.ndarray, legal: np.ndarray) -> list[Any]:
-        arm, propensity, agent = self._decide(features, legal, self._seeds)
-        return [
-            self._names[arm],
-            [f"{value:.6g}".replace(".", self._point) for value in propensity.tolist()],
-            agent.tolist(),
-            self._ids.take(len(arm)),
-            [self._version] * len(arm),
+    def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        """The requests' rows, one for each row of the output, and those rows' new columns."""
+        found = self._decide(asked.batches(), self._seeds, self._top_k)
+        added = [
+            map(as_text, asked.ids[asked.entries(found.row, found.arm)]),
+            _numbers(found.propensity, self._form),
+            found.agent.tolist(),
+            self._ids.take(len(found.row), self._top_k > 1),
+            [self._version] * len(found.row),
+            found.position.tolist(),
         ]
+        yield found.row, added[: len(self.names)]
+
+
+class _Scores:
+    """As `_Decisions`, with a row for each arm that a request may play, the best first."""
+
+    names = ("request", ACTION, "expected_reward")
+
+    def __init__(self, policy: BanditPolicy, request: Request, form: TableFormat) -> None:
+        self._policy, self._form, self._requests = policy, form, 0
+
+    def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        for rows, features, legal in asked.batches():
+            row, place = np.nonzero(legal)
+            rewards = self._policy.rewards(features)[row, place]
+            order = np.lexsort([-rewards, row])
+            row, place = rows.start + row[order], place[order]
+            actions = map(as_text, asked.ids[asked.entries(row, place)])
+            yield (
+                row,
+                [
+                    (self._requests + row + 1).tolist(),
+                    actions,
+                    _numbers(rewards[order], self._form),
+                ],
+            )
+        self._requests += len(asked.features)
+
+
+def _numbers(values: np.ndarray, form: TableFormat) -> list[str]:
+    return [f"{value:.6g}".replace(".", form.decimal_separator) for value in values.tolist()]
 
 
 def _read(
@@ -153,11 +237,11 @@ def _read(
     reader: Reader,
     _: int,
 ) -> tuple[Any, ...]:
-    """The cells to write back, the features and the legal arms."""
+    """The cells to write back, and the requests."""
     aliases = policy.metadata.arms.name_offers(source.offers or {})
-    legal = deciding.legal_arms(reader, policy.metadata.arms, aliases)
+    offered = requests.offered(reader, policy.metadata, aliases)
     cells = [_cells(reader, index, index in source.cells.typed, aliases) for index in kept]
-    return cells, policy.encoder.encode(reader.table(types)), legal
+    return cells, requests.of(policy, reader.table(types), offered)
 
 
 def _cells(reader: Reader, index: int, is_number: bool, aliases: Mapping[str, str]) -> np.ndarray:

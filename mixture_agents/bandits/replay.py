@@ -12,6 +12,7 @@ from mixture_agents.bandits.model import MixtureModel
 from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.settings import TRAINING, BanditSettings
 from mixture_agents.mixture.policy import PROPOSED
+from mixture_agents.mixture.rows import ROW_WEIGHT
 from multi_component.agent import Component
 from multi_component.feeds import Consume
 from multi_component.harness.stepper import Stepper
@@ -25,7 +26,8 @@ _STEPS_PER_BATCH_ROW = 16
 class EncodedDecisions(NamedTuple):
     """N rows. `reward` is in the user's units, and `target` in the sub-agents'.
 
-    `importance` is `1 / propensity`, or 0 where the propensity is only a stand-in.
+    `importance` is `1 / propensity`, or 0 where the propensity is only a stand-in. `weight` is
+    the examination of the row's position, by which `target` has been divided.
     """
 
     features: Any
@@ -36,6 +38,7 @@ class EncodedDecisions(NamedTuple):
     propensity: Any
     importance: Any
     agent: Any
+    weight: Any
 
 
 class Replay:
@@ -46,13 +49,13 @@ class Replay:
 
     def __init__(self, model: MixtureModel, settings: BanditSettings, means: RunningMeans) -> None:
         self.model, self._means, self._steps = model, means, EnvironmentSteps()
-        largest = min(settings.max_log_batch_size, most_rows(len(model.arms.names)))
+        features, legal, _ = model.specs
+        largest = min(settings.max_log_batch_size, most_rows(legal.shape[1] or 0))
         self._sizes = settings.batch_size, max(settings.batch_size, largest)
-        self._rows = EncodedDecisions(
-            _variable(tf.float32, None),
-            _variable(tf.bool, len(model.arms.names)),
-            *map(_variable, (tf.int32, tf.float64, tf.float32, tf.float32, tf.float64, tf.int32)),
-        )
+        dtypes = tf.int32, tf.float64, tf.float32, tf.float32, tf.float64, tf.int32, tf.float32
+        specs = EncodedDecisions(features, legal, *(tf.TensorSpec([None], d) for d in dtypes))
+        self._rows = tf.nest.map_structure(_variable, specs)
+        self._backing = _variable(tf.TensorSpec([None]))
         self._span, self._seed = (tf.Variable([0, 0], trainable=False) for _ in range(2))
         trainer = model.trainer(Component(1, Consume(), catch_up=False))
         scheduler = trainer.create_training_scheduler(model.agent, self)
@@ -60,16 +63,21 @@ class Replay:
         self.stepper = Stepper(self._collect, scheduler, False, steps=self._steps, seeds=seeds)
 
     def load(self, rows: EncodedDecisions) -> None:
-        for variable, values in zip(self._rows, rows, strict=True):
+        for variable, values in zip(*map(tf.nest.flatten, (self._rows, rows)), strict=True):
             variable.assign(np.asarray(values, variable.dtype.as_numpy_dtype), read_value=False)
+        self._backing.assign(np.zeros(0, np.float32), read_value=False)
         self._span.assign([0, 0], read_value=False)
+
+    def backing(self, rows: int) -> np.ndarray:
+        """For the latest rows, the mixture's weight behind the played arm before it learnt them."""
+        return self._backing.numpy()[-rows:]
 
     def gather_all(self) -> Trajectory:
         """The batch as `[1, N]` experience, with what each sub-agent would have proposed."""
         agent, batch = self.model.agent, self._batch()
         time_step = self.model.time_step(batch.features, batch.legal)
         logged = (batch.arm, batch.propensity, batch.agent, self._seed.read_value())
-        info = agent.collect_policy.replay(time_step, *logged)
+        info = agent.collect_policy.replay(time_step, *logged) | {ROW_WEIGHT: batch.weight}
         self._record(batch, info[PROPOSED], agent.mixture_probabilities())
         steps = trajectory.single_step(
             time_step.observation, batch.arm, info, batch.target, 0 * batch.target
@@ -78,7 +86,7 @@ class Replay:
 
     def _batch(self) -> EncodedDecisions:
         start, stop = tf.unstack(self._span)
-        return EncodedDecisions(*(variable.read_value()[start:stop] for variable in self._rows))
+        return tf.nest.map_structure(lambda variable: variable.read_value()[start:stop], self._rows)
 
     def _collect(self, seed: tf.Tensor) -> Trajectory:
         """Takes the next batch. Its size depends on the step alone, so a resume changes nothing."""
@@ -95,12 +103,13 @@ class Replay:
         shares = tf.unstack(mixture * tf.cast(size, tf.float32))
         self._means.add(tf.reduce_sum(batch.reward), shares, size)
         backing = tf.reduce_sum(tf.where(proposed, mixture, 0.0), axis=1)
+        self._backing.assign(tf.concat([self._backing, backing], axis=0))
         weight = tf.cast(backing, tf.float64) * batch.importance
         total = tf.reduce_sum(weight * batch.reward)
         self._means.recent.add("estimated_reward", total, tf.reduce_sum(weight))
 
 
-def _variable(dtype: tf.DType, *inner: int | None) -> tf.Variable:
+def _variable(spec: tf.TensorSpec) -> tf.Variable:
     """A variable for any number of rows."""
-    empty = tf.zeros([0, *(size or 0 for size in inner)], dtype)
-    return tf.Variable(empty, shape=[None, *inner], trainable=False)
+    empty = tf.zeros([size or 0 for size in spec.shape], spec.dtype)
+    return tf.Variable(empty, shape=spec.shape, trainable=False)

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mixture_agents.bandits.candidate_sets import CandidateSets
 from mixture_agents.bandits.logged import Decisions
 from mixture_agents.data.columns import NUMBER, Column, Table
+from mixture_agents.data.log import NO_POSITION
 
 ROWS = 1000
 
@@ -22,21 +24,25 @@ class Window:
         its encoding is fitted afresh each time that they double, and they are learnt again.
       rows: How many there are.
       columns: By name: the `values`, with None for a gap, and the other fields of a `Column`.
-      outcomes: While provisional, each row's arm, reward, propensity, sub-agent and legal arms.
+      outcomes: While provisional, each row's arm, reward, propensity, sub-agent and legal arms,
+        or its number of candidates; and then, since format 3, its position.
+      candidates: The same for the rows' shortlists. The column with no name has their ids.
     """
 
     is_provisional: bool = False
     rows: int = 0
     columns: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     outcomes: list[list[Any]] = dataclasses.field(default_factory=list)
+    candidates: "Window | None" = None
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Window":
         columns = {n: c | {"values": list(c["values"])} for n, c in stored["columns"].items()}
-        return cls(stored["is_provisional"], stored["rows"], columns, list(stored["outcomes"]))
+        own = cls.from_json(stored["candidates"]) if stored.get("candidates") else None
+        return cls(stored["is_provisional"], stored["rows"], columns, list(stored["outcomes"]), own)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self)
+        return vars(self) | {"candidates": self.candidates and self.candidates.to_json()}
 
     def add_contexts(self, table: Table) -> None:
         for column in table.columns:
@@ -50,25 +56,48 @@ class Window:
         for stored in self.columns.values():
             stored["values"] += [None] * (self.rows - len(stored["values"]))
 
+    def add_candidates(self, sets: CandidateSets) -> None:
+        ids, table = sets.flat()
+        self.candidates = self.candidates or Window()
+        self.candidates.add_contexts(
+            Table([Column.of_texts("", ids.tolist()), *table.columns], len(ids))
+        )
+
     def add(self, decisions: Decisions) -> None:
+        """Any candidates must have been shortlisted."""
         self.add_contexts(decisions.contexts)
+        if decisions.candidates is not None:
+            self.add_candidates(decisions.candidates)
         if self.is_provisional:
             agent = np.nan_to_num(decisions.agent, nan=-1, posinf=-1)
             numbers = (decisions.arm, decisions.reward, decisions.propensity, agent)
-            legal = [None if row.all() else np.flatnonzero(row).tolist() for row in decisions.legal]
-            self.outcomes += map(list, zip(*(v.tolist() for v in numbers), legal, strict=True))
+            legal: list[Any]
+            if decisions.candidates is None:
+                legal = [None if v.all() else np.flatnonzero(v).tolist() for v in decisions.legal]
+            else:
+                legal = decisions.candidates.count.tolist()
+            columns = [*(v.tolist() for v in numbers), legal, decisions.position.tolist()]
+            self.outcomes += map(list, zip(*columns, strict=True))
 
     def contexts(self) -> Table:
-        return Table([_column(name, **stored) for name, stored in self.columns.items()], self.rows)
+        columns = [_column(name, **stored) for name, stored in self.columns.items() if name]
+        return Table(columns, self.rows)
 
     def decisions(self, arms: int) -> Decisions:
-        """The rows of a provisional window, which must have some."""
-        *numbers, lists = zip(*self.outcomes, strict=True)
+        """The rows of a provisional window, which must have some. Their actions have no names."""
+        *numbers, lists, position = zip(
+            *([*row, NO_POSITION][:6] for row in self.outcomes), strict=True
+        )
         arm, reward, propensity, agent = map(np.array, numbers)
-        legal = np.zeros((self.rows, arms), bool)
-        for row, listed in zip(legal, lists, strict=True):
-            row[slice(None) if listed is None else listed] = True
-        return Decisions(self.contexts(), arm, reward, propensity, legal, agent)
+        legal, sets = np.zeros((self.rows, 0 if self.candidates else arms), bool), None
+        if self.candidates is None:
+            for row, listed in zip(legal, lists, strict=True):
+                row[slice(None) if listed is None else listed] = True
+        else:
+            ids = np.array(self.candidates.columns[""]["values"], object)
+            sets = CandidateSets.of_table(ids, self.candidates.contexts(), np.array(lists))
+        rest = np.array(position), np.full(self.rows, "", object), legal.sum(axis=1), sets
+        return Decisions(self.contexts(), arm, reward, propensity, legal, agent, *rest)
 
 
 def _column(

@@ -1,16 +1,20 @@
 """mixture-eval: scores a run's exported policy and prints one JSON object.
 
-  mixture-eval --root_dir=runs/mine --data=held_out.csv
+  mixture-eval --root_dir=runs/mine --log=tuesday.csv --report=verdict.html
 
 With no --data or --log, it uses the run's own table, log, environment or game.
-It trains and writes nothing.
+For a log it says whether to ship, and a terminal gets a table. It changes no run.
 """
 
 import json
+import sys
+from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from mixture_agents.api import preflight
+from mixture_agents.bandits.reporting import text
 from mixture_agents.bin import launch
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
@@ -22,18 +26,38 @@ _EPISODES = flags.DEFINE_integer(
     "Episodes (default: until Ctrl-C), games (1,000) or rows (all) to score.",
     lower_bound=1,
 )
+_BASELINE = flags.DEFINE_string("baseline", None, "A run to beat. Default: the log's own policy.")
+_REPORT = flags.DEFINE_string("report", None, "A page to write the verdict to, ending in .html.")
+_FAIL = flags.DEFINE_bool("fail_unless_ship", False, "Exit with 3 unless the verdict is to ship.")
+_NOT_SHIPPED = 3
 
 
 def _evaluate() -> int:
     run, problem = launch.existing_run(), launch.problem_flags()
     _check_opponent(problem["RunProblem.opponent"])
     files = {key.partition(".")[2]: value for key, value in problem.items()}
+    options = _verdict_options(run, has_log=bool(files["log"]))
     if files["data"] or files["log"]:
         preflight.check_columns(files, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
-    scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, _EPISODES.value)
-    print(json.dumps(scores))
-    return 0
+    scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, _EPISODES.value, **options)
+    is_read = "verdict" in scores and sys.stdout.isatty()
+    print(text.for_a_terminal(scores) if is_read else json.dumps(scores))
+    return _NOT_SHIPPED if _FAIL.value and scores["verdict"]["decision"] != "ship" else 0
+
+
+def _verdict_options(run: RunDirectory, has_log: bool) -> dict[str, Any]:
+    options: dict[str, Path] = {}
+    for flag in (flag for flag in (_BASELINE, _REPORT, _FAIL) if flag.value):
+        if not has_log or run.metadata()["experiment"] != "TableExperiment":
+            raise UserError(f"--{flag.name} is for a bandit's verdict, and needs --log.")
+    if _BASELINE.value:
+        baseline = RunDirectory(_BASELINE.value)
+        baseline.metadata()
+        options["baseline"] = baseline.exported()
+    if _REPORT.value:
+        options["report"] = launch.page_path("report", _REPORT.value)
+    return options
 
 
 def _check_opponent(opponent: str | None) -> None:

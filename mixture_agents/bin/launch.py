@@ -4,6 +4,7 @@ import importlib
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -65,6 +66,13 @@ def existing_run() -> RunDirectory:
     return run
 
 
+def page_path(flag: str, given: str) -> Path:
+    path = Path(given).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise UserError(f"--{flag} must be a file whose name ends in .html; got {path}.")
+    return path
+
+
 def define_problem_flags(*names: str) -> None:
     """Gives the command those flags that set fields of `Problem`."""
     for name in names:
@@ -107,6 +115,6 @@ def _help(module: str, on_one_run: bool) -> str:
     by_module = flags.FLAGS.flags_by_module_dict()
     own = by_module.get(sys.argv[0] if module == "__main__" else module, [])
     shared = by_module[__name__] if on_one_run else []
-    lines = [f"  --{f.name:<13}{f.help.partition(';')[0]}" for f in [*shared, *own]]
+    lines = [f"  --{f.name:<12} {f.help.partition(';')[0]}" for f in [*shared, *own]]
     lines.append(f"  --{'verbosity':<13}1 shows TensorFlow's messages and full tracebacks.")
     return "\n".join([sys.modules[module].__doc__ or "", *lines])

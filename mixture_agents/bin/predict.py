@@ -5,13 +5,14 @@
 It explores unless told not to. With a reward column joined on, the output is a log.
 """
 
+import functools
 from pathlib import Path
 
 from absl import flags
 
 from mixture_agents.api import preflight
 from mixture_agents.bin import launch
-from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.table_format import MAX_POSITION, TableFormat
 from multi_component.errors import UserError
 from multi_component.harness import config
 from multi_component.harness.settings import Problem
@@ -25,6 +26,10 @@ _FLOOR = flags.DEFINE_float(
     "The probability of a uniformly random arm. Default: the run's, 0.05.",
 )
 _SEED = flags.DEFINE_integer("seed", None, "Repeats the draws. Default: fresh ones.", lower_bound=0)
+_TOP_K = flags.DEFINE_integer("top_k", 1, "The arms for each row, by position.", 1, MAX_POSITION)
+_SCORES = flags.DEFINE_bool(
+    "scores", False, "Write each arm's expected reward, and decide nothing."
+)
 
 
 def _predict() -> int:
@@ -35,15 +40,21 @@ def _predict() -> int:
     _check_output(data, output)
     if _FLOOR.value is not None and (_GREEDY.value or not 0 <= _FLOOR.value <= 1):
         raise UserError("--exploration_floor is from 0 to 1, and has no use with --greedy.")
+    for flag in (_GREEDY, _FLOOR, _TOP_K) if _SCORES.value else ():
+        if flag.value != flag.default:
+            raise UserError(f"--{flag.name} has no use with --scores, which decides nothing.")
     preflight.check_contexts(data, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
-    from mixture_agents.bandits import experiment, export, prediction  # They import TensorFlow.
+    from mixture_agents.bandits import experiment, export, prediction, runs  # They are slow.
 
     config.parse([str(run.config)], launch.GIN_PARAMS.value, {})
-    request = prediction.Request(data, output, _GREEDY.value, _FLOOR.value, _SEED.value)
+    request = prediction.Request(
+        data, output, _GREEDY.value, _FLOOR.value, _SEED.value, _TOP_K.value, _SCORES.value
+    )
     policy, names = export.read(run.exported()), experiment.log_columns(Problem())
-    rows = prediction.predict(policy, request, TableFormat(), names, commands.log)
-    commands.log(f"Wrote {rows:,} decisions to {output}.")
+    converted = functools.partial(runs.with_catalogue, run, commands.log)
+    rows = prediction.predict(policy, request, TableFormat(), names, commands.log, converted)
+    commands.log(f"Wrote {rows:,} {'scores' if _SCORES.value else 'decisions'} to {output}.")
     return 0
 
 

@@ -5,8 +5,6 @@
 A DIR is a run, or a folder of runs such as --seeds makes.
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from mixture_agents.bin import launch
@@ -20,9 +18,7 @@ _OUTPUT = flags.DEFINE_string("output", None, "The page to write, ending in .htm
 def _report(*folders: str) -> int:
     if not _OUTPUT.value or not folders:
         raise UserError("Give --output=FILE and at least one run directory (see --help).")
-    output = Path(_OUTPUT.value).expanduser()
-    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
-        raise UserError(f"--output must be a file whose name ends in .html; got {output}.")
+    output = launch.page_path("output", _OUTPUT.value)
     runs = find_runs(folders)
     from multi_component.harness import comparison  # A refusal does not wait for matplotlib.
 

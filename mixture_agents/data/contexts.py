@@ -1,14 +1,16 @@
 """The contexts of a source's rows, and the arms that each row lists as available."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from mixture_agents.data.candidates import Listed
 from mixture_agents.data.columns import ColumnType, Table, text_part
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.table_format import AVAILABLE
+from mixture_agents.data.table_format import AVAILABLE, TableFormat, arm_key
 
 
 class Available(NamedTuple):
@@ -39,3 +41,27 @@ def fixed_types(sample: Table, known: Mapping[str, ColumnType]) -> dict[str, Col
         for column in sample.columns
         if column.name not in parts
     }
+
+
+def optional(types: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
+    """The same types, for columns that may all be left out."""
+    return {name: dataclasses.replace(wanted, required=False) for name, wanted in types.items()}
+
+
+def only_available(listed: Listed, available: Available, form: TableFormat) -> Listed:
+    """Less the candidates that their row's list of available actions lacks."""
+    key = functools.partial(arm_key, match_case=form.match_case)
+    allowed = [names if names is None else set(map(key, names)) for names in available.lists]
+    request = np.repeat(np.arange(len(listed.count)), listed.count)
+    lists = map(allowed.__getitem__, available.codes[request])
+    kept = np.flatnonzero(
+        [own is None or key(i) in own for i, own in zip(listed.ids, lists, strict=True)]
+    )
+    count = np.bincount(request[kept], minlength=len(listed.count))
+    return Listed(count, listed.ids[kept], listed.given_ids[kept], listed.features.take(kept), {})
+
+
+def as_available(listed: Listed) -> Available:
+    """The candidates' ids alone."""
+    lists = [own.tolist() or None for own in np.split(listed.ids, np.cumsum(listed.count)[:-1])]
+    return Available(lists, np.arange(len(lists)))

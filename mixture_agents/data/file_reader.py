@@ -66,6 +66,10 @@ class FileReader(Reader):
     def text(self, index: int, name: str = "") -> Column:
         return self._text(f"c{index}", name)
 
+    def cells(self, index: int) -> np.ndarray:
+        rows = self._cells.database.execute(f"SELECT c{index} FROM {self._query}").fetchall()
+        return np.array([cell for (cell,) in rows], object)
+
     def lists(self, index: int) -> tuple[list[list[str] | None], np.ndarray]:
         text = self.text(index)
         assert text.codes is not None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.data.table_format import AVAILABLE, fold
+from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, fold
 from multi_component.errors import UserError
 
 Columns = Mapping[str, np.ndarray]
@@ -24,14 +24,18 @@ class Frame:
       read: Gives the column at a position, as a one-dimensional array.
       rebuild: Takes new columns and the positions of those to keep, and returns a new table of
         the caller's kind.
+      take: Gives the table of some rows, which may repeat.
       categories: The positions of columns whose type says that they are categories.
+      of_records: If the caller gave mappings, returns a mapping for each row in that kind.
     """
 
     names: list[str]
     rows: int
     read: Callable[[int], np.ndarray]
     rebuild: Callable[[Columns, Sequence[int]], Any]
+    take: Callable[[np.ndarray], "Frame"]
     categories: Collection[int] = ()
+    of_records: Callable[[list[dict[Any, Any]]], Any] | None = None
 
 
 def as_frame(table: Any, known: Collection[str] = ()) -> Frame:
@@ -42,7 +46,7 @@ def as_frame(table: Any, known: Collection[str] = ()) -> Frame:
     if pandas and isinstance(table, pandas.Series):  # A row, as `iterrows` gives.
         return _one_row(table.to_dict())
     if isinstance(table, Mapping):
-        return _of_columns(table) if _holds_columns(table, known) else _one_row(table)
+        return of_columns(table) if _holds_columns(table, known) else _one_row(table)
     if isinstance(table, list | tuple):
         return _of_records(table)
     if pandas and isinstance(table, pandas.DataFrame):
@@ -61,10 +65,12 @@ def is_sequence(value: Any) -> bool:
 def _holds_columns(mapping: Mapping[Any, Any], known: Collection[str]) -> bool:
     """With both lists and scalars, the columns that are read decide, or else the majority."""
     values = {fold(str(name)): value for name, value in mapping.items()}
-    available = values.pop(AVAILABLE, None)
+    lists = [values.pop(name, None) for name in (AVAILABLE, CANDIDATES)]
     sequences = {name for name, value in values.items() if is_sequence(value)}
     if not sequences:
-        return not values and is_sequence(available) and any(map(is_sequence, available))
+        return any(is_sequence(each) and any(map(is_sequence, each)) for each in lists) and (
+            not values or lists[1] is not None
+        )
     if read := values.keys() & set(map(fold, known)):
         return bool(read & sequences)
     return 2 * len(sequences) > len(values) or any(hasattr(values[n], "shape") for n in sequences)
@@ -72,7 +78,9 @@ def _holds_columns(mapping: Mapping[Any, Any], known: Collection[str]) -> bool:
 
 def _one_row(row: Mapping[Any, Any]) -> Frame:
     records = _of_records([row])
-    return dataclasses.replace(records, rebuild=lambda *parts: records.rebuild(*parts)[0])
+    return dataclasses.replace(
+        records, rebuild=lambda *parts: records.rebuild(*parts)[0], of_records=lambda rows: rows[0]
+    )
 
 
 def _of_records(records: Sequence[Any]) -> Frame:
@@ -91,10 +99,13 @@ def _of_records(records: Sequence[Any]) -> Frame:
     def read(index: int) -> np.ndarray:
         return _objects([record.get(keys[index]) for record in records])
 
-    return Frame(list(map(str, keys)), len(records), read, rebuild)
+    def take(rows: np.ndarray) -> Frame:
+        return _of_records([records[row] for row in rows.tolist()])
+
+    return Frame(list(map(str, keys)), len(records), read, rebuild, take, of_records=list)
 
 
-def _of_columns(columns: Mapping[Any, Any]) -> Frame:
+def of_columns(columns: Mapping[Any, Any]) -> Frame:
     keys = list(columns)
     lengths = {key: len(values) for key, values in columns.items() if is_sequence(values)}
     first = next(iter(lengths))
@@ -114,7 +125,12 @@ def _of_columns(columns: Mapping[Any, Any]) -> Frame:
         added = {name: values.tolist() if as_lists else values for name, values in new.items()}
         return {keys[index]: columns[keys[index]] for index in kept} | added
 
-    return Frame(list(map(str, keys)), lengths[first], read, rebuild)
+    def take(rows: np.ndarray) -> Frame:
+        taken = {key: read(index)[rows] for index, key in enumerate(keys) if key in lengths}
+        lists = {key: v.tolist() for key, v in taken.items() if isinstance(columns[key], Sequence)}
+        return of_columns({**columns, **taken, **lists})
+
+    return Frame(list(map(str, keys)), lengths[first], read, rebuild, take)
 
 
 def _of_pandas(table: Any) -> Frame:
@@ -126,10 +142,15 @@ def _of_pandas(table: Any) -> Frame:
         return column.to_numpy() if is_plain else column.to_numpy(object, na_value=None)
 
     def rebuild(new: Columns, kept: Sequence[int]) -> Any:
-        return table.iloc[:, list(kept)].assign(**new)
+        pandas = sys.modules["pandas"]
+        added = pandas.DataFrame(dict(new), table.index)
+        return pandas.concat([table.iloc[:, list(kept)], added], axis=1)
+
+    def take(rows: np.ndarray) -> Frame:
+        return _of_pandas(table.iloc[rows])
 
     categories = [i for i, dtype in enumerate(table.dtypes) if dtype.name == "category"]
-    return Frame(list(map(str, table.columns)), len(table), read, rebuild, categories)
+    return Frame(list(map(str, table.columns)), len(table), read, rebuild, take, categories)
 
 
 def _of_library(native: Any) -> Frame:
@@ -151,9 +172,12 @@ def _of_library(native: Any) -> Frame:
         added = {name: v.tolist() if v.dtype == object else v for name, v in new.items()}
         return narwhals.from_dict(own | added, backend=table.implementation).to_native()
 
+    def take(rows: np.ndarray) -> Frame:
+        return _of_library(table[rows].to_native())
+
     labels = (narwhals.Categorical, narwhals.Enum)
     categories = [i for i, dtype in enumerate(table.schema.values()) if isinstance(dtype, labels)]
-    return Frame(table.columns, len(table), read, rebuild, categories)
+    return Frame(table.columns, len(table), read, rebuild, take, categories)
 
 
 def _array(values: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -11,27 +12,32 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.data import dates, near_misses, table_file
-from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType
+from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType, Table
 from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.records import Record
-from mixture_agents.data.table_format import ACTION, MAX_ARMS, TableFormat, composed
+from mixture_agents.data.table_format import ACTION, MAX_ITEMS, TableFormat, composed
 from multi_component.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
 class Items:
-    """The arms' ids, which are in `column` of `source`, and each one's features as JSON values."""
+    """The arms' ids, which are in `column` of `source`, and the table of their features."""
 
     source: object
     column: str
     ids: list[str]
-    features: list[Record]
+    table: Table
     warnings: Sequence[str] = ()
+
+    def records(self) -> list[Record]:
+        """Each one's features, as JSON values."""
+        values = {column.name: _plain(column) for column in self.table.columns}
+        return [{key: cells[row] for key, cells in values.items()} for row in range(len(self.ids))]
 
     def warn(self, log: Callable[[str], None], known: Sequence[str] = ()) -> None:
         """Of what is not read, and of doubtful ids that are not among the `known` arms."""
-        new = [name for name in self.ids if name not in known]
+        new = list(itertools.filterfalse(set(known).__contains__, self.ids))
         for warning in self.warnings:
             log(f"Warning: {warning}")
         for line in near_misses.of_arms(self.source, "arm", self.column, new, known):
@@ -52,9 +58,9 @@ def read_file(path: Path, action: str | None, form: TableFormat, texts: Collecti
 def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> Items:
     """The ids are in the first of `id_names` that is there, or else in the first named column."""
     candidates = [*filter(reader.find, id_names), *reader.others(set())]
-    if not 0 < reader.rows <= MAX_ARMS or not candidates:
+    if not 0 < reader.rows <= MAX_ITEMS or not candidates:
         raise UserError(
-            f"{reader.source} lists {reader.rows:,} arms; it may list 1 to {MAX_ARMS:,}. Give a "
+            f"{reader.source} lists {reader.rows:,} arms; it may list 1 to {MAX_ITEMS:,}. Give a "
             "row for each arm that may be played now, under a header."
         )
     index = reader.position(candidates[0])
@@ -63,9 +69,8 @@ def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> It
     types = {
         k: ColumnType(CATEGORY) if k in texts else t for k, t in reader.others({index}).items()
     }
-    values = {column.name: _plain(column) for column in reader.table(types).columns}
-    features = [{key: cells[row] for key, cells in values.items()} for row in range(reader.rows)]
-    return Items(reader.source, candidates[0], ids.values.tolist(), features, reader.warnings())
+    table = reader.table(types)
+    return Items(reader.source, candidates[0], ids.values.tolist(), table, reader.warnings())
 
 
 def _plain(column: Column) -> list[Any]:

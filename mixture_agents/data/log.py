@@ -3,11 +3,13 @@
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
-from mixture_agents.data import contexts
+from mixture_agents.data import candidates, contexts
+from mixture_agents.data.candidates import Listed
 from mixture_agents.data.columns import Column, ColumnType, Table
 from mixture_agents.data.contexts import Available
 from mixture_agents.data.reader import Reader
@@ -17,18 +19,23 @@ from mixture_agents.data.table_format import (
     AGENT,
     AVAILABLE,
     DECISION,
-    MAX_ARMS,
+    MAX_ITEMS,
+    MAX_POSITION,
+    POSITION,
     PROPENSITY,
     REWARD,
     VERSION,
     LogColumns,
     arm_key,
+    fold,
     too_many_arms,
 )
 from multi_component.errors import UserError
 
 _NEVER_FEATURES = (AGENT, DECISION, VERSION, AVAILABLE)
-_MOST_SPELLINGS = 4 * MAX_ARMS  # One arm may be spelt in a few ways.
+# The ids of our own decisions of one arm, from `Bandit` or `mixture-predict` and from the export.
+_UNRANKED_ID = re.compile(r"(d[0-9a-f]{16}|r\d{20})-\d+")
+NO_POSITION = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +49,8 @@ class LogChunk:
       reward: In the user's units.
       propensity: The probability with which the action was played.
       available: The arms that could have been played, if the log says.
+      listed: Each row's candidates, if the log has them.
+      position: Where the arm was shown, or `NO_POSITION`.
       agent: The sub-agent that the log names, or NaN.
       ids: Each `decision_id`, if the log has them.
       refuse_action: `Reader.refuse` for the column of actions.
@@ -53,6 +62,8 @@ class LogChunk:
     reward: np.ndarray
     propensity: np.ndarray
     available: Available | None
+    listed: Listed | None
+    position: np.ndarray
     agent: np.ndarray
     ids: np.ndarray | None
     refuse_action: Callable[[np.ndarray, Callable[[str], str]], None]
@@ -67,12 +78,15 @@ class Log:
       known: The columns of the run that will read it; None if it has learnt nothing yet.
       aliases: The arms' names, for the keys in Vowpal Wabbit's formats.
       never_features: More columns that are no part of a context.
+      arm_types: The features that the run knows its arms by.
+      is_ranked: Whether the run has learnt from positions.
 
     Attributes:
       sample: The contexts of an even spread of the rows, with any columns that are new.
       stand_in: One of `STAND_INS`, if the log has no propensities. Each is then its arm's share.
       unused: For each new column that cannot be read, the reason.
       new_paths: The paths of its nested columns, where the run does not know them yet.
+      listed: The candidates of the sample, if the log has any.
     """
 
     def __init__(
@@ -82,6 +96,8 @@ class Log:
         known: Mapping[str, ColumnType] | None,
         aliases: Mapping[str, str],
         never_features: Collection[str] = (),
+        arm_types: Mapping[str, ColumnType] | None = None,
+        is_ranked: bool = False,
     ) -> None:
         self.source, self.aliases, reader = source, aliases, source.sample
         self.name, self.form = reader.source, reader.form
@@ -92,6 +108,9 @@ class Log:
         self.stand_in = None if PROPENSITY in self._at else names.propensity
         self._shares = self._count_shares() if self.stand_in else {}
         taken = {*self._at.values(), *map(reader.optional, _NEVER_FEATURES)}
+        self._position_at = _find_positions(reader, taken, known or {}, is_ranked)
+        self._candidates_at = candidates.position(reader, known or {})
+        taken |= {self._position_at, self._candidates_at}
         if known is None and source.is_file:
             reader.check_options()
             self.sample, self.unused = reader.table(reader.others(taken)), dict[str, str]()
@@ -101,6 +120,13 @@ class Log:
             self.sample, self.unused = reader.with_new_columns(known or {}, taken)
             reader.check_still_text(known or {})
         self._types = contexts.fixed_types(self.sample, known or {})
+        self.listed: Listed | None = None
+        if self._candidates_at is not None:
+            arm_types = arm_types or {}
+            self.listed = candidates.read(reader, self._candidates_at, arm_types, with_new=True)
+            self.unused |= self.listed.unused
+            found = contexts.fixed_types(self.listed.features, arm_types)
+            self._arm_types = contexts.optional({**arm_types, **found})
 
     @property
     def action_column(self) -> str:
@@ -148,14 +174,29 @@ class Log:
             reward=reward,
             propensity=propensity,
             available=contexts.available(reader, self.aliases),
+            listed=self._listed(reader),
+            position=self._positions(reader),
             agent=np.full(len(reward), np.nan) if agent is None else reader.numbers([agent])[0],
             ids=None if ids is None else reader.text(ids).values,
             refuse_action=refuse_action,
         )
 
+    def _listed(self, reader: Reader) -> Listed | None:
+        if self._candidates_at is None or reader is self.source.sample:
+            return self.listed
+        return candidates.read(reader, self._candidates_at, self._arm_types, with_new=False)
+
+    def _positions(self, reader: Reader) -> np.ndarray:
+        if self._position_at is None:
+            return np.full(reader.rows, NO_POSITION, np.int8)
+        [values] = reader.numbers([self._position_at])
+        fault = f"{{!r}} is not a whole number from 0 to {MAX_POSITION}".format
+        reader.refuse(self._position_at, ~_are_positions(values), fault)
+        return np.nan_to_num(values, nan=NO_POSITION).astype(np.int8)
+
     def _distinct(self, index: int, in_lists: bool) -> list[str]:
-        texts = self.source.distinct(index, in_lists, _MOST_SPELLINGS)
-        if len(texts) == _MOST_SPELLINGS:
+        texts = self.source.distinct(index, in_lists, MAX_ITEMS + 1)
+        if len(texts) > MAX_ITEMS:
             raise too_many_arms(self.name)
         return [self.aliases.get(text, text) for text in texts]
 
@@ -190,6 +231,27 @@ class Log:
         lacking = np.isnan(propensity) & ~np.isnan(reward)
         reader.refuse(index, lacking, lambda _: "there is a reward but no propensity")
         return propensity
+
+
+def _find_positions(
+    reader: Reader, taken: Collection[int | None], features: Collection[str], is_ranked: bool
+) -> int | None:
+    """The column `position`, unless it is a feature of that name, such as a footballer's."""
+    index, ids, form = reader.optional(POSITION), reader.optional(DECISION), reader.form
+    if index is None or index in taken:
+        return None
+    if POSITION in map(fold, [*features, *form.categories, *form.ignore]):
+        return None
+    if is_ranked:
+        return index
+    if ids is not None and all(map(_UNRANKED_ID.fullmatch, reader.text(ids).distinct)):
+        return None
+    is_number = reader.is_numeric(index) and reader.declared_kind(index) is None
+    return index if is_number and _are_positions(reader.numbers([index])[0]).all() else None
+
+
+def _are_positions(values: np.ndarray) -> np.ndarray:
+    return np.isnan(values) | np.isin(values, range(MAX_POSITION + 1))
 
 
 def _refuse_non_numbers(reader: Reader, index: int, values: np.ndarray) -> None:

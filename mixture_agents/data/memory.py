@@ -51,15 +51,18 @@ class MemoryReader(Reader):
         if values.dtype.kind == "M":
             values = values.astype("datetime64[s]")
         cells = values.tolist()
-        if values.dtype == object and not set(map(type, cells)) <= {str}:
+        if values.dtype == object and not set(map(type, cells)) <= {str, np.str_, type(None)}:
             nested = np.array([is_sequence(cell) or isinstance(cell, Mapping) for cell in cells])
             self.refuse(index, nested, lambda text: f"{text} is not one number, text or date")
-            cells = list(map(_spelt, cells))
+            cells = list(map(spelt, cells))
         raw = Column.of_texts(name, cells)
         # Half an emoji, which JSON allows, becomes a question mark.
-        texts = [_spelt(cell).strip().encode(errors="replace").decode() for cell in raw.distinct]
+        texts = [spelt(cell).strip().encode(errors="replace").decode() for cell in raw.distinct]
         tidy = Column.of_texts(name, ["" if fold(t) in self._missing else t for t in texts])
         return tidy.take(raw.codes)
+
+    def cells(self, index: int) -> np.ndarray:
+        return self._values(index)
 
     def lists(self, index: int) -> tuple[list[list[str] | None], np.ndarray]:
         seen: dict[tuple[str, ...] | None, int] = {}
@@ -80,7 +83,9 @@ class MemoryReader(Reader):
 
     def looks_numeric(self, index: int, text: Column) -> bool:
         """Numbers that the caller gave as numbers, most of the cells, with something else."""
-        given = [cell for cell in self._values(index).tolist() if not _is_missing(cell)]
+        if set(map(type, cells := self._values(index).tolist())) <= {str, np.str_}:
+            return False
+        given = [cell for cell in cells if not is_missing(cell)]
         real = sum(isinstance(v, _NUMBERS) and not isinstance(v, _BOOLEANS) for v in given)
         return bool(given) and 2 * real >= len(given)
 
@@ -98,8 +103,10 @@ class MemoryReader(Reader):
             parsed = values.astype(np.float64)
         elif values.dtype.kind in "Mm":
             parsed = np.where(np.isnat(values), np.nan, np.inf)
+        elif set(map(type, cells := values.tolist())) <= {float, np.float64, type(None)}:
+            parsed = np.array(cells, np.float64)
         else:
-            parsed = np.array([self._number(cell) for cell in values.tolist()], np.float64)
+            parsed = np.array([self._number(cell) for cell in cells], np.float64)
         parsed[np.abs(parsed) > _LARGEST] = np.inf
         return parsed
 
@@ -109,7 +116,7 @@ class MemoryReader(Reader):
                 return math.nan
             if "_" in cell or not any(map(str.isdigit, cell)):  # `float` takes 1_0, nan and inf.
                 return math.inf
-        elif _is_missing(cell):
+        elif is_missing(cell):
             return math.nan
         elif is_sequence(cell):
             return math.inf
@@ -143,7 +150,7 @@ class MemorySource:
 
 def arm_name(value: Any) -> str:
     """The text that stands for an arm, in a run and in its files."""
-    if is_sequence(value) or isinstance(value, Mapping) or not (name := _spelt(value).strip()):
+    if is_sequence(value) or isinstance(value, Mapping) or not (name := spelt(value).strip()):
         raise UserError(f"An arm's name must be text or a number; got {value!r:.80}.")
     return name
 
@@ -151,20 +158,21 @@ def arm_name(value: Any) -> str:
 def _names(cell: Any) -> tuple[str, ...] | None:
     if is_sequence(cell) or isinstance(cell, Set):
         return tuple(map(arm_name, cell))
-    return tuple(split_list(_spelt(cell))) or None
+    return tuple(split_list(spelt(cell))) or None
 
 
-def _spelt(cell: Any) -> str:
+def spelt(cell: Any) -> str:
+    """A cell as text; empty if it is missing."""
     if isinstance(cell, str):
         return str(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="replace")
-    if _is_missing(cell):
+    if is_missing(cell):
         return ""
     return str(cell).lower() if isinstance(cell, _BOOLEANS) else without_point(str(cell))
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     if cell is None or isinstance(cell, float | np.floating | np.datetime64):
         return cell is None or bool(cell != cell)
     pandas = sys.modules.get("pandas")

@@ -27,12 +27,14 @@ class KnownColumns:
       paths: The path of each that has one.
       typical: For each, the least and the greatest of its numbers, or its frequent categories.
       has_described_arms: Whether the run has learnt from multi-line examples with arm features.
+      candidate_numbers: If the run has a catalogue, those of its arms' features that are numbers.
     """
 
     numbers: Mapping[str, bool] = dataclasses.field(default_factory=dict)
     paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
     typical: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     has_described_arms: bool = False
+    candidate_numbers: Sequence[str] | None = None
 
     def has(self, path: str) -> bool:
         """Whether the run has a column for the path, which ends in `TEXT` for a category."""

@@ -21,6 +21,7 @@ _TOTALS = {"total", "totals", "subtotal", "grand total"}
 _STOPS = ".,;:!\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA} "
 _QUOTES = "'\"` "
 _MOST_SHOWN = 10
+_MOST_COMPARED = 20_000  # Names. More are a catalogue's ids, which nobody has typed.
 _NAMES_A_DATE = re.compile(r"date|day|time|month|week|when|[ _](at|on)$", re.IGNORECASE)
 _SERIALS, _RECENT_SERIALS = (10_000, 60_000), (42_000, 48_000)  # 1927 to 2064; 2015 to 2031.
 
@@ -29,6 +30,8 @@ def of_arms(
     source: object, what: str, column: str, new: Sequence[str], known: Sequence[str] = ()
 ) -> list[str]:
     """A line for each doubtful name among `new`. `what` they are is "label" or "arm"."""
+    if len(new) + len(known) > _MOST_COMPARED or not new:
+        return []
     return _first_few(source, [f"the {what} {doubt}" for doubt in _doubts(column, new, known)])
 
 

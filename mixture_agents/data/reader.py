@@ -54,6 +54,10 @@ class Reader(abc.ABC):
         """The cells as trimmed text."""
 
     @abc.abstractmethod
+    def cells(self, index: int) -> np.ndarray:
+        """The cells as the source has them, with None for an empty one."""
+
+    @abc.abstractmethod
     def lists(self, index: int) -> tuple[list[list[str] | None], np.ndarray]:
         """The different lists of names, with None for an empty cell, and each row's index."""
 

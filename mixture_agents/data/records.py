@@ -40,13 +40,19 @@ def objects(
 def json_lines(
     path: Path, form: TableFormat, known: Container[str] = ()
 ) -> Iterator[tuple[int, Record]]:
-    """A list of available actions is one cell, unless the `known` columns are its entries."""
+    """A list of arms is one cell, unless the `known` columns are its entries."""
     ignored = set(map(fold, form.ignore))
     for number, value in objects(path, form):
         for key in [key for key, item in value.items() if isinstance(item, list)]:
             if table_format.is_spelling(key, table_format.AVAILABLE) and f"{key}_0" not in known:
                 value[key] = table_format.AVAILABLE_SEPARATOR.join(map(str, value[key]))
+            elif fold(key) == table_format.CANDIDATES and not _has_entries(known, key):
+                value[key] = json.dumps(value[key], ensure_ascii=False)
         yield number, flatten(value, ignored=ignored)
+
+
+def _has_entries(known: Container[str], key: str) -> bool:
+    return any(f"{key}_0{inner}" in known for inner in ("", NESTING + table_format.ID))
 
 
 def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozenset()) -> Record:

@@ -15,6 +15,7 @@ from mixture_agents.data.table_format import (
     AGENT,
     AVAILABLE,
     AVAILABLE_SEPARATOR,
+    CANDIDATES,
     DECISION,
     TableFormat,
     fold,
@@ -24,6 +25,7 @@ from mixture_agents.data.vowpal.offers import Offer
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
 _SAMPLE_ROWS = 65_536
+_CELLS_PER_LISTED_BYTE = 0.5  # Candidates are parsed into Python's objects.
 
 Result = TypeVar("Result")
 
@@ -76,8 +78,9 @@ class FileSource:
         cells = table_file.load(path, anchors, form, on_disk=True, known=known)
         self.cells = _respelt(cells, [*anchors, *known.numbers, *form.ignore, *form.categories])
         self.rows, self.offers = len(self.cells.database.table("cells")), self.cells.offers
+        self._width = len(self.cells.names) + self._width_of_candidates()
         # A multiplicative hash spreads the sample evenly, whatever period the rows have.
-        share = min(_SAMPLE_ROWS, _CHUNK_CELLS // len(self.cells.names)) / max(self.rows, 1)
+        share = min(_SAMPLE_ROWS, _CHUNK_CELLS // self._width) / max(self.rows, 1)
         self.cells.database.execute(
             "CREATE TEMP TABLE sample AS SELECT rowid AS rowid, * FROM cells "
             f"WHERE rowid::HUGEINT * 2654435761 % 4294967296 < {share * 2**32}"
@@ -87,7 +90,7 @@ class FileSource:
 
     def map(self, function: Callable[[Reader, int], Result], width: int) -> Iterator[Result]:
         """Threads work a little ahead of the caller."""
-        size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(width, len(self.cells.names)))
+        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(width, self._width)))
 
         def work(start: int) -> Result:
             rows = (
@@ -117,6 +120,12 @@ class FileSource:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self.cells.database.close()
+
+    def _width_of_candidates(self) -> int:
+        for index in self.cells.find(CANDIDATES):
+            query = f"SELECT coalesce(avg(strlen(c{index})), 0) FROM cells"
+            return int(self.cells.database.sql(query).fetchall()[0][0] * _CELLS_PER_LISTED_BYTE)
+        return 0
 
 
 def _respelt(cells: table_file.Cells, own: Sequence[str]) -> table_file.Cells:

@@ -30,7 +30,7 @@ from mixture_agents.data.table_format import (
     option,
 )
 from mixture_agents.data.vowpal import detection
-from mixture_agents.data.vowpal.offers import Offer
+from mixture_agents.data.vowpal.offers import Offer, Offers, TooManyActionsError
 from mixture_agents.data.vowpal.reading import Reading
 from multi_component.errors import UserError
 
@@ -138,14 +138,23 @@ class _Loader(Store):
         start = "".join(head).lstrip()[:1]
         if not start:
             raise UserError(f"{self.path} is empty.")
-        reading = Reading(self.path, self.form, known)
-        if (examples := detection.examples(reading, head)) is not None:
-            return self._records(examples, spool, known, reading)
+        if cells := self._vowpal(head, spool, known):
+            return cells
         if start == "{" or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
             rows = records.json_lines(self.path, self.form, known.numbers)
             return self._records(rows, spool, known)
         names, warnings = csv_file.load(self, anchors, spool)
         return Cells(self.database, names, warnings=warnings)
+
+    def _vowpal(self, head: list[str], spool: Path, known: KnownColumns) -> Cells | None:
+        """A file with too many different actions is read again, with them as candidates."""
+        reading = Reading(self.path, self.form, known, Offers(known.candidate_numbers))
+        if (examples := detection.examples(reading, head)) is None:
+            return None
+        try:
+            return self._records(examples, spool, known, reading)
+        except TooManyActionsError:
+            return self._vowpal(head, spool, dataclasses.replace(known, candidate_numbers=()))
 
     def _parquet(self) -> Cells:
         source = self.database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
@@ -155,6 +164,8 @@ class _Loader(Store):
             texts.append(f"#{index}::VARCHAR")
             if kind.id == "list" and table_format.is_spelling(name, table_format.AVAILABLE):
                 texts[-1] = f"array_to_string(#{index}, '{table_format.AVAILABLE_SEPARATOR}')"
+            elif kind.id in ("list", "array") and fold(name) == table_format.CANDIDATES:
+                texts[-1] = f"to_json(#{index})::VARCHAR"
             elif kind.id in _NESTED and fold(name) not in map(fold, self.form.ignore):
                 remedy = option(f"ignore={[name]}")
                 raise UserError(f"{self.path}: column {name!r} holds {kind}; use {remedy}.")

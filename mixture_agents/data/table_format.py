@@ -13,7 +13,8 @@ import numpy as np
 from multi_component.errors import UserError
 
 MAX_COLUMNS = 1_000
-MAX_ARMS = 1_000
+MAX_ARMS = 1_000  # That each have a model of their own.
+MAX_ITEMS, MAX_CANDIDATES, MAX_POSITION = 2_000_000, 10_000, 100
 MAX_LINE_BYTES = 2_000_000
 
 # The columns that describe a decision, as `mixture-predict` writes them and a log is read.
@@ -23,7 +24,8 @@ DECIDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
 SHARES, NO_PROPENSITY = STAND_INS = ("shares", "none")  # For a log that has no propensities.
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
-BOOKKEEPING = (*DECIDED, REWARD, AVAILABLE)
+CANDIDATES, ID, POSITION = "candidates", "id", "position"
+BOOKKEEPING = (*DECIDED, REWARD, AVAILABLE, CANDIDATES, POSITION)
 LIST_SEPARATOR = "|"  # Between the values of a category that has several in one row.
 
 # Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
@@ -167,8 +169,8 @@ def no_such_column(source: object, name: str, names: Sequence[str]) -> MissingCo
 
 def too_many_arms(source: object) -> UserError:
     return UserError(
-        f"{source} would give the run more than {MAX_ARMS:,} arms, which is the limit. Is --action "
-        "the right column? If so, merge or leave out the rare arms."
+        f"{source} would give the run more than {MAX_ITEMS:,} arms, which is the limit. Is "
+        "--action the right column? If so, leave out the rare arms, or list candidates in each row."
     )
 
 

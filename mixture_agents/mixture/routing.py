@@ -8,6 +8,8 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 from tf_agents.specs import BoundedTensorSpec
 
+from multi_component import seeding
+
 
 def is_arm(action_spec: Any) -> bool:
     """Whether an action is one integer that counts from 0."""
@@ -90,6 +92,29 @@ def decide(
     return account(choice, action, explored, proposals, weights, legal, floor)
 
 
+def decide_ranking(
+    rankings: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: Any, seed: tf.Tensor
+) -> Decision:
+    """`decide` for P places at once, given `[B, K, P]` rankings. Each result gains an axis for P.
+
+    One draw settles all of a row's places: it gets one sub-policy's ranking or, by the floor, a
+    uniformly random one. So its arms are distinct, and `propensity` is each one's in its place.
+    """
+    rows, places = tf.shape(rankings)[0], tf.shape(rankings)[2]
+    first = decide(tf.unstack(rankings[:, :, 0], axis=1), weights, legal, floor, seed)
+    order = tf.random.stateless_uniform(tf.shape(legal), seeding.derive(seed, -1))
+    shuffled = tf.math.top_k(tf.where(legal, order, -1.0), places).indices
+    drawn = tf.gather(rankings, first.choice, batch_dims=1)
+    action = tf.where(first.explored[:, None], shuffled, drawn)
+    proposed = tf.transpose(rankings == action[:, None], [0, 2, 1])
+    backing = tf.reduce_sum(tf.where(proposed, weights, 0.0), axis=2)
+    by_floor = tf.reduce_max(uniform(legal), axis=1, keepdims=True)
+    choice, explored = (
+        tf.broadcast_to(v[:, None], [rows, places]) for v in (first.choice, first.explored)
+    )
+    return Decision(choice, action, explored, proposed, propensity(backing, by_floor, floor))
+
+
 def account(
     choice: tf.Tensor,
     action: Any,
@@ -115,7 +140,7 @@ def propensities(
     proposals: tf.Tensor, weights: tf.Tensor, legal: tf.Tensor, floor: Any
 ) -> tf.Tensor:
     """`[B, A]`: the propensity of every arm, for `[B, K]` proposals."""
-    backing = tf.reduce_sum(tf.one_hot(proposals, legal.shape[1]) * weights[:, None], axis=1)
+    backing = tf.reduce_sum(tf.one_hot(proposals, tf.shape(legal)[1]) * weights[:, None], axis=1)
     return propensity(backing, uniform(legal), floor)
 
 

@@ -57,9 +57,12 @@ def restore(path: Path, experiment: Experiment) -> None:
 def check_nothing_dropped(path: Path, experiment: Experiment) -> None:
     """Refuses a resumed learner that has lost a layer or its normaliser, which `restore` allows.
 
-    Call it once training is traced, for only then need a stock optimiser have its variables.
+    Call it once training is traced, for only then need a stock optimiser have its variables. A
+    learner that has changed its parts since it was restored has done so on purpose.
     """
-    if (now := _variables(experiment)) < (saved := notes_of(path)["variables"]):
+    notes = notes_of(path)
+    has_same_parts = set(notes["learner"]) == set(experiment.learner)
+    if has_same_parts and (now := _variables(experiment)) < (saved := notes["variables"]):
         raise _misfit(path, f"The learner had {saved} variables, and now has {now}.")
 
 

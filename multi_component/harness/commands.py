@@ -93,9 +93,16 @@ def train(
 
 
 def evaluate(
-    run: RunDirectory, bindings: Sequence[str], flags: Mapping[str, Any], episodes: int | None
+    run: RunDirectory,
+    bindings: Sequence[str],
+    flags: Mapping[str, Any],
+    episodes: int | None,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Scores the run's export on its own problem, or on the one that `flags` name."""
+    """Scores the run's export on its own problem, or on the one that `flags` name.
+
+    `options` go to the experiment's `evaluate_export`.
+    """
     metadata, policy = run.metadata(), run.exported()
     _configure(run, [], bindings, flags)
     with diagnosis.settings_blamed():
@@ -105,7 +112,7 @@ def evaluate(
             Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
         )
         return settings.experiment.evaluate_export(
-            policy, setup, episodes, **settings.experiment_settings()
+            policy, setup, episodes, **settings.experiment_settings(), **options
         )
 
 

@@ -2,7 +2,7 @@
 
 import html
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 # Labels are the user's text, never TeX. The salt makes equal runs give equal pages.
 _PLOT_STYLE: Any = {
     "text.parse_math": False,
+    "date.converter": "concise",
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
     "axes.spines.top": False,
@@ -32,6 +33,12 @@ table {{ margin-bottom: 1.5rem }} th {{ text-align: left; font-weight: 400; colo
   padding-right: 2rem }} td {{ padding-right: 1rem }}
  pre, figure {{ overflow-x: auto }}
 .groups tr:first-child {{ font-weight: 600 }}
+.list {{ border-collapse: collapse; margin-top: .4rem; font-size: 14px }} .list th {{
+  padding-right: 1rem }} .list td {{ border-top: 1px solid #eee; overflow-wrap: anywhere }}
+.bar {{ background: linear-gradient(#cfe2f1, #cfe2f1) no-repeat left; min-width: 5rem }}
+.lead {{ border-left: 6px solid #d9a400; padding: .1rem 1rem; margin-bottom: 1.5rem }}
+.lead p, .lead ul {{ margin: .3rem 0 }} .lead ul {{ color: #555; font-size: 14px }}
+.ship {{ border-color: #2a8a4a }} .keep {{ border-color: #b33 }}
 .heat {{ font-size: 11px; border-spacing: 1px }} .heat th, .heat td {{ padding: 1px 4px;
   text-align: right }}
 </style>
@@ -50,8 +57,24 @@ def captioned(title: str, body: str) -> str:
     return f"<figure><figcaption>{html.escape(title)}</figcaption>{body}</figure>"
 
 
-def plot(title: str, draw: Callable[["Axes"], dict[str, Any]]) -> str:
-    """A figure over environment steps. `draw` returns the legend, as `{label: artist}`."""
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str = "") -> str:
+    """A cell is text, or else a share from 0 to 1, which gets a bar."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, str):
+            return f"<td>{html.escape(value)}</td>"
+        return f'<td class="bar" style="background-size: {min(value, 1):.1%} 70%">{value:.1%}</td>'
+
+    lines = ["".join(f"<th>{html.escape(name)}</th>" for name in header)]
+    lines += ["".join(map(cell, row)) for row in rows]
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    return f'<table class="list">{body}</table>' if rows else f"<p>{html.escape(if_empty)}</p>"
+
+
+def plot(
+    title: str, draw: Callable[["Axes"], dict[str, Any]], unit: str | None = "environment steps"
+) -> str:
+    """A figure over `unit`, or over dates if None. `draw` returns the legend: `{label: artist}`."""
     import matplotlib  # It takes half a second, which a command that draws nothing is spared.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -65,7 +88,8 @@ def plot(title: str, draw: Callable[["Axes"], dict[str, Any]]) -> str:
             axes.legend(
                 legend.values(), legend, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
             )
-        axes.set_xlabel("environment steps")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if unit:
+            axes.set_xlabel(unit)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.savefig(text, format="svg", metadata=_NO_METADATA, bbox_inches="tight")
     return captioned(title, text.getvalue()[text.getvalue().index("<svg") :])

@@ -58,6 +58,14 @@ class HeatMap:
     values: Sequence[Sequence[float]]
 
 
+@dataclasses.dataclass(frozen=True)
+class Overview:
+    """The report's first figures, as HTML, and the keys of the `Curves` that they replace."""
+
+    figures: str = ""
+    replaces: Sequence[str] = ()
+
+
 class Experiment(abc.ABC):
     """A learning method applied to a problem. Its constructor takes a `Setup`, and its settings.
 
@@ -118,6 +126,10 @@ class Experiment(abc.ABC):
         if requested is None:
             raise UserError("This method has no end of its own: give --steps.")
         return requested
+
+    def overview(self) -> Overview:
+        """What the report shows before `figures`."""
+        return Overview()
 
     def heat_maps(self) -> Sequence[HeatMap]:
         """The tables that the report draws after `figures`."""

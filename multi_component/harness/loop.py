@@ -102,12 +102,15 @@ def _summarise(
     if stop.signal:
         summary["stopped_by"] = stop.signal.name
     storage.write_json(run.summary, summary)
+    overview = experiment.overview()
+    curves = [each for each in experiment.figures if each.key not in overview.replaces]
     page = report.render(
         run.root.resolve().name,
         summary,
         metrics.read_rows(run),
-        [*experiment.figures, *experiment.heat_maps()],
+        [*curves, *experiment.heat_maps()],
         run.config.read_text(encoding="utf-8"),
+        overview.figures,
     )
     storage.write_text(run.report, page)
     return summary | ({"stopped_by": stop.signal.name} if stop.signal else {})  # It may be late.

@@ -20,8 +20,9 @@ def render(
     rows: list[dict[str, Any]],
     figures: Sequence[Curves | HeatMap],
     config: str,
+    overview: str = "",
 ) -> str:
-    """Returns the page's HTML."""
+    """Returns the page's HTML. `overview` is that of the figures that come first."""
     results = "".join(
         f"<tr><th>{html.escape(name)}</th><td>{html.escape(value)}</td></tr>"
         for name, value in summaries.entries(summary)
@@ -31,7 +32,9 @@ def render(
         for figure in figures
     )
     settings = f"<details><summary>Settings</summary><pre>{html.escape(config)}</pre></details>"
-    return drawing.page(title, f"<table>{results}</table>\n<main>{plots}</main>\n{settings}")
+    return drawing.page(
+        title, f"<table>{results}</table>\n<main>{overview}{plots}</main>\n{settings}"
+    )
 
 
 def _figure(curves: Curves, rows: list[dict[str, Any]]) -> str:

@@ -23,5 +23,7 @@ def format_value(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {format_value(item)}" for name, item in value.items())
     if isinstance(value, float):
+        if 0 < abs(value) < 0.1:  # A click rate needs its digits.
+            return f"{value:.3g}"
         return f"{value:,.3f}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{value:,}" if type(value) is int else str(value)

@@ -1,6 +1,7 @@
 """The sub-agents that set their own prior, noise and exploration from the data."""
 
 import enum
+import functools
 from typing import Any
 
 import gin
@@ -10,6 +11,9 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep
 
 from mixture_agents.bandits.models import score_policy, scores
+from mixture_agents.bandits.models.bilinear import BilinearEstimator
+from mixture_agents.bandits.models.capabilities import PerArm
+from mixture_agents.bandits.models.estimator import Batch
 from mixture_agents.bandits.models.estimator_agent import EstimatorAgent, count_arms
 from mixture_agents.bandits.models.forgetting import ForgettingEstimator
 from mixture_agents.bandits.models.kernel import KernelEstimator
@@ -21,8 +25,19 @@ from multi_component.errors import UserError, check_count
 from multi_component.feeds import Consume
 
 
+class _LinearAgent(EstimatorAgent):
+    """Among candidates its model is `bilinear`, whose weights the arms share."""
+
+    takes_candidates = True
+
+    def retire(self, keys: np.ndarray) -> None:
+        """Forgets what it has learnt of the candidates with those keys alone."""
+        assert isinstance(self._estimator, BilinearEstimator)
+        self._run(functools.partial(self._estimator.retire, keys))
+
+
 @gin.configurable(module="mixture_agents")
-class ContextFreeBanditAgent(EstimatorAgent):
+class ContextFreeBanditAgent(_LinearAgent):
     """Thompson sampling on each arm's mean reward, with a prior that is learnt from all arms.
 
     Args:
@@ -60,11 +75,14 @@ class ContextFreeBanditAgent(EstimatorAgent):
         observation_and_action_constraint_splitter: Any = None,
         name: str | None = None,
     ) -> None:
+        width = _context_width(time_step_spec, observation_and_action_constraint_splitter)
         super().__init__(
             time_step_spec,
             action_spec,
-            ContextFreeEstimator(_checked_features(arm_features, action_spec), seed=0),
-            scores.LinearScores,
+            BilinearEstimator(width, uses_context=False, forgets=False)
+            if width
+            else ContextFreeEstimator(_checked_features(arm_features, action_spec), seed=0),
+            scores.BilinearScores if width else scores.LinearScores,
             score_policy.thompson(_checked_alpha(alpha)),
             observation_and_action_constraint_splitter,
             name,
@@ -72,7 +90,7 @@ class ContextFreeBanditAgent(EstimatorAgent):
 
 
 @gin.configurable(module="mixture_agents")
-class PooledLinearBanditAgent(EstimatorAgent):
+class PooledLinearBanditAgent(_LinearAgent):
     """Thompson sampling on a hierarchical linear model that learns which features matter.
 
     Each feature has an effect that all arms share, and one for each arm. The evidence sets each
@@ -120,11 +138,14 @@ class PooledLinearBanditAgent(EstimatorAgent):
         seed: int = 0,
     ) -> None:
         estimator = ForgettingEstimator if forgets else PooledEstimator
+        width = _context_width(time_step_spec, observation_and_action_constraint_splitter)
         super().__init__(
             time_step_spec,
             action_spec,
-            estimator(_checked_features(arm_features, action_spec), _checked_seed(seed)),
-            scores.LinearScores,
+            BilinearEstimator(width, uses_context=True, forgets=forgets)
+            if width
+            else estimator(_checked_features(arm_features, action_spec), _checked_seed(seed)),
+            scores.BilinearScores if width else scores.LinearScores,
             score_policy.thompson(_checked_alpha(alpha)),
             observation_and_action_constraint_splitter,
             name,
@@ -132,7 +153,7 @@ class PooledLinearBanditAgent(EstimatorAgent):
 
     def describe_features(self, groups: np.ndarray) -> None:
         """Also raises `UserError` if the features are too many to keep statistics of."""
-        check_model_size("linear", self._scores.arms, len(groups) + 1)
+        check_model_size("linear", self._scores.arms or 0, len(groups) + 1)
         super().describe_features(groups)
 
 
@@ -210,6 +231,11 @@ class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):
             },
         )
 
+    def stored_rows(self) -> Batch | None:
+        """Its rows, oldest first and with their features rounded; None if it has none."""
+        assert isinstance(self._estimator, TreesEstimator)
+        return self._estimator.stored_rows()
+
     def _train(self, experience: Any, weights: Any = None, component_id: Any = None) -> LossInfo:
         return MultiComponentAgent._train(self, experience, weights, component_id)
 
@@ -279,6 +305,12 @@ class KernelBanditAgent(EstimatorAgent):
             observation_and_action_constraint_splitter,
             name,
         )
+
+
+def _context_width(time_step_spec: TimeStep, splitter: Any) -> int:
+    """That of `PerArm` observations; 0 for any others."""
+    spec = splitter(time_step_spec.observation)[0] if splitter else time_step_spec.observation
+    return spec.context.shape[0] if isinstance(spec, PerArm) else 0
 
 
 def _checked_alpha(alpha: float) -> float:

@@ -57,8 +57,11 @@ class Estimator(PythonState):
         if not scale:
             return 0.0
         predicted = self.predict(batch.features[:, : self.width], batch.arm)
-        squares = np.minimum(((batch.reward - offset) / scale - predicted) ** 2, _MOST_LOSS)
-        return float(squares @ batch.weight / batch.weight.sum())
+        return self.bounded_mean(((batch.reward - offset) / scale - predicted) ** 2, batch.weight)
+
+    @staticmethod
+    def bounded_mean(squares: np.ndarray, weight: np.ndarray) -> float:
+        return float(np.minimum(squares, _MOST_LOSS) @ weight / weight.sum())
 
     def in_use(self, batch: Batch) -> Batch:
         """The batch without the trailing features that have always been 0."""

@@ -13,7 +13,7 @@ from tf_agents.trajectories import TimeStep
 from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.models.estimator import Batch, Estimator
 from mixture_agents.bandits.models.score_policy import Exploration, ScorePolicy
-from mixture_agents.bandits.models.scores import Scores
+from mixture_agents.bandits.models.scores import BilinearScores, Scores
 from mixture_agents.mixture import routing, rows
 from multi_component.errors import UserError
 
@@ -56,7 +56,7 @@ class EstimatorAgent(TFAgent):
         self._estimator, self._groups = estimator, estimator.groups
         with blas.one_thread():
             estimator.resize(arms)
-        self._scores = scores(estimator.parameters, arms)
+        self._scores = scores(estimator.parameters, None if scores is BilinearScores else arms)
         policy, collect_policy = (
             ScorePolicy(time_step_spec, action_spec, self._scores, each, splitter)
             for each in (None, exploration)
@@ -73,10 +73,7 @@ class EstimatorAgent(TFAgent):
 
     def predicted_rewards(self, observation: Any) -> tf.Tensor:
         """`[B, arms]` float64: the means that `policy` is greedy on, in the rewards' units."""
-        means, _ = self._scores(self.policy.features(observation))
-        offset, scale = tf.unstack(self._scores.parameters["units"], 2)
-        rewards = offset + scale * tf.cast(means, tf.float64)
-        return tf.ensure_shape(rewards, [None, self._scores.arms])
+        return self._scores.rewards(self.policy.features(observation))
 
     def describe_features(self, groups: np.ndarray) -> None:
         """Says which features belong together: an integer for each one that is in use."""
@@ -112,7 +109,8 @@ class EstimatorAgent(TFAgent):
                 self._estimator.learn(batch)
             return [np.float32(loss), np.int64(len(batch.arm))]
 
-        tensors = [self.policy.features(data.observation), data.action, data.reward, data.weight]
+        played = self._scores.played(self.policy.features(data.observation), data.action)
+        tensors = [*played, data.reward, data.weight]
         loss, count = self._run(on_arrays, tensors, [tf.float32, tf.int64])
         return LossInfo(loss, ()), count
 
@@ -151,15 +149,19 @@ def count_arms(action_spec: Any) -> int:
     return int(action_spec.maximum) + 1
 
 
-def _checked(batch: Batch, arms: int) -> Batch:
+def _checked(batch: Batch, arms: int | None) -> Batch:
     """The rows that have any weight. It refuses what `rows.screen` does, with a smaller graph."""
     features, arm, reward, weight = batch if batch.weight.all() else batch.take(batch.weight != 0)
     for fault, is_sound in {
         "a weight is negative or not finite": np.isfinite(weight) & (weight > 0),
         "a reward is not finite": np.isfinite(reward),
         "an observation is not finite": np.isfinite(features),
-        "an action is out of range": (arm >= 0) & (arm < arms),
+        "an action is out of range": (arm >= 0) & (arms is None or arm < arms),
     }.items():
         if not is_sound.all():
             raise UserError(rows.refusal(fault))
-    return Batch(features, arm.astype(np.int32), *np.array([reward, weight], np.float64))
+    return Batch(
+        features,
+        arm.astype(np.int32 if arms else np.int64),
+        *np.array([reward, weight], np.float64),
+    )

@@ -9,6 +9,7 @@ import tensorflow_probability as tfp
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
+from mixture_agents.bandits.models.capabilities import PerArm
 from mixture_agents.bandits.models.scores import Scores
 from multi_component import seeding
 
@@ -48,9 +49,11 @@ class ScorePolicy(TFPolicy):
             observation_and_action_constraint_splitter=splitter,
         )
 
-    def features(self, observation: Any) -> tf.Tensor:
-        """`[B, D]` float32, for a batch of observations."""
+    def features(self, observation: Any) -> Any:
+        """`[B, D]` float32, for a batch of observations; or those, if they are `PerArm`."""
         context, spec = (self._split(o)[0] for o in (observation, self.time_step_spec.observation))
+        if isinstance(spec, PerArm):
+            return context
         parts = []
         for leaf, leaf_spec in zip(tf.nest.flatten(context), tf.nest.flatten(spec), strict=True):
             leaf, size = tf.cast(leaf, tf.float32), math.prod(leaf_spec.shape)
@@ -61,10 +64,15 @@ class ScorePolicy(TFPolicy):
         splitter = self.observation_and_action_constraint_splitter
         return splitter(observation) if splitter else (observation, None)
 
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        score, std = self._scores(self.features(time_step.observation))
+    def scores(self, observation: Any, seed: Any) -> tf.Tensor:
+        """`[B, A]`, legal or not. The policy plays the highest."""
+        score, std = self._scores(self.features(observation))
         if self._exploration is not None:
             score += std() * self._exploration(tf.shape(score), seeding.resolve(seed))
+        return score
+
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        score = self.scores(time_step.observation, seed)
         mask = self._split(time_step.observation)[1]
         if mask is not None:
             score = tf.where(tf.cast(mask, tf.bool), score, -math.inf)

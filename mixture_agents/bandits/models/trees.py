@@ -75,6 +75,9 @@ class TreesEstimator(Estimator):
     def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
         return self._regression.predict(rules.encode(features, self.linear, self.rules), arm)
 
+    def stored_rows(self) -> Batch | None:
+        return self._store.rows() if self.fitted_rows + self.new_rows else None
+
     def refit(self) -> None:
         """Grows new trees and starts the regression again on the store, if enough rows are new."""
         if self.new_rows < max(_FIRST_FIT_ROWS, _REFIT_GROWTH * self.fitted_rows):

@@ -68,8 +68,7 @@ def _decision(event: Event, context: Event, reading: Reading) -> Record:
     _refuse_other_problems(event, context)
     ranking = _ranking(event) if context is not event else {}
     fields = _label_fields(context) | _label_fields(event)
-    keys, own = _arms(context, reading)
-    listed = {AVAILABLE: AVAILABLE_SEPARATOR.join(keys)} if keys else {}
+    keys, listed, own = _arms(context, reading)
     outcome = labels.outcome(own, reading) if own else _outcome(fields, ranking, keys, reading)
     if event.get("_skipLearn") is True:
         outcome[REWARD] = None
@@ -86,19 +85,20 @@ def _refuse_other_problems(event: Event, context: Event) -> None:
         raise labels.unsupported("slates" if has_slot_ids else "ccb")
 
 
-def _arms(context: Event, reading: Reading) -> tuple[list[str], list[tuple[str, Label]]]:
-    """The keys of the listed arms, and by key the labels that they, or else the context, spell."""
+def _arms(context: Event, reading: Reading) -> tuple[list[str], Record, list[tuple[str, Label]]]:
+    """The listed arms' keys and column; and by key the labels that they, or the context, spell."""
     if "_multi" not in context:
         own = _spelt_labels(context)
         keys = [reading.offers.numbered(label.action) for label in own]
         is_list = own[1:] or (own and own[0].cost is None)
-        return keys if is_list else [], list(zip(keys, own, strict=True))
+        listed = {AVAILABLE: AVAILABLE_SEPARATOR.join(keys)} if is_list else {}
+        return keys if is_list else [], listed, list(zip(keys, own, strict=True))
     arms = context["_multi"]
     if not isinstance(arms, list) or not all(isinstance(arm, dict) for arm in arms):
         raise ValueError("_multi is not a list of objects, one for each action")
-    keys = reading.offers.described(list(map(json_features.bag_of, arms)))
+    keys, listed = reading.offers.listed(list(map(json_features.bag_of, arms)))
     pairs = zip(keys, arms, strict=True)
-    return keys, [(key, label) for key, arm in pairs for label in _labels_of_arm(arm)]
+    return keys, listed, [(key, label) for key, arm in pairs for label in _labels_of_arm(arm)]
 
 
 def _spelt_labels(value: Event) -> list[Label]:

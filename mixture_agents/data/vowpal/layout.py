@@ -7,7 +7,7 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator
 
-from mixture_agents.data.table_format import MAX_ARMS
+from mixture_agents.data.table_format import MAX_ARMS, MAX_CANDIDATES
 from mixture_agents.data.vowpal import text_line
 from mixture_agents.data.vowpal.bag import Bag, ContextColumns
 from mixture_agents.data.vowpal.reading import Reading
@@ -24,7 +24,7 @@ _GUESSES = {
 def blocks(lines: Iterable[tuple[int, str]]) -> Iterator[Block]:
     """The runs of lines between empty ones; one too long to be an example is cut short."""
     for filled, run in itertools.groupby(lines, lambda line: bool(line[1].strip())):
-        while filled and (block := list(itertools.islice(run, MAX_ARMS + 2))):
+        while filled and (block := list(itertools.islice(run, MAX_CANDIDATES + 2))):
             yield block
 
 

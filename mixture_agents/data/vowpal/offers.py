@@ -2,13 +2,25 @@
 
 import collections
 import dataclasses
+import json
 import re
+from collections.abc import Sequence
 
 from mixture_agents.data.records import NESTING, Record
-from mixture_agents.data.table_format import MAX_ARMS
+from mixture_agents.data.table_format import (
+    AVAILABLE,
+    AVAILABLE_SEPARATOR,
+    CANDIDATES,
+    ID,
+    MAX_ARMS,
+    MAX_CANDIDATES,
+    MAX_ITEMS,
+)
 from mixture_agents.data.vowpal.bag import Bag
+from mixture_agents.data.vowpal.candidates import CandidateWriter
 
 TWIN = f"{NESTING}twin"
+_KEY = "action number "  # Keeps a key from being taken for a candidate's id.
 
 
 @dataclasses.dataclass
@@ -28,10 +40,19 @@ class Offer:
     moves: bool = False
 
 
-class Offers:
-    """Gives each arm a key, which stands for it in the records. `by_key` grows as they are read."""
+class TooManyActionsError(Exception):
+    """A file describes more different actions than a run can have as arms."""
 
-    def __init__(self) -> None:
+
+class Offers:
+    """Gives each arm a key, which stands for it in the records. `by_key` grows as they are read.
+
+    Args:
+      candidate_numbers: As in `KnownColumns`. With any but None, described arms are candidates.
+    """
+
+    def __init__(self, candidate_numbers: Sequence[str] | None = None) -> None:
+        self._writer = None if candidate_numbers is None else CandidateWriter(candidate_numbers)
         self._keys: dict[str | int, str] = {}
         self.by_key: dict[str, Offer] = {}
 
@@ -40,10 +61,19 @@ class Offers:
             raise ValueError(f"the action {text[:40]!r} is not a whole number, counting from 1")
         return self._keys.get(int(text)) or self._add(Offer(int(text)))
 
-    def described(self, arms: list[Bag]) -> list[str]:
-        """The keys of one example's arms. Those with equal features are told apart by order."""
-        if not arms:
-            raise ValueError("the example has no actions")
+    def listed(self, arms: list[Bag]) -> tuple[list[str], Record]:
+        """What stands for each of one example's arms, and the column that lists them."""
+        if not 0 < len(arms) <= MAX_CANDIDATES:
+            many = f"over {MAX_CANDIDATES:,} actions, which is the limit"
+            raise ValueError(f"the example has {many if arms else 'no actions'}")
+        if self._writer is None or not any(arms):
+            keys = self._described(arms)
+            return keys, {AVAILABLE: AVAILABLE_SEPARATOR.join(keys)}
+        found = self._writer.records(arms)
+        return [each[ID] for each in found], {CANDIDATES: json.dumps(found, ensure_ascii=False)}
+
+    def _described(self, arms: list[Bag]) -> list[str]:
+        """Those with equal features are told apart by order."""
         if not any(arms):
             return [self.numbered(str(number)) for number in range(1, len(arms) + 1)]
         keys, seen = [], collections.Counter[str]()
@@ -58,12 +88,12 @@ class Offers:
         return keys
 
     def _add(self, offer: Offer) -> str:
-        if len(self.by_key) == MAX_ARMS:
-            hint = ", and delete any feature of theirs that varies" * bool(offer.identity)
-            raise ValueError(
-                f"it passes the limit of {MAX_ARMS:,} different actions; merge or leave out the "
-                f"rare ones{hint}"
-            )
-        key = self._keys[offer.identity or offer.number] = str(len(self._keys))
+        if offer.identity and len(self.by_key) >= MAX_ARMS:
+            raise TooManyActionsError
+        if len(self.by_key) == MAX_ITEMS:
+            raise ValueError(f"it passes the limit of {MAX_ITEMS:,} different actions")
+        key = self._keys[offer.identity or offer.number] = (
+            f"{_KEY * bool(self._writer)}{len(self._keys)}"
+        )
         self.by_key[key] = offer
         return key

@@ -14,7 +14,7 @@ from mixture_agents.data.vowpal.bag import Bag, ContextColumns
 from mixture_agents.data.vowpal.reading import Reading
 from mixture_agents.data.vowpal.text_line import Line
 
-_HEAD_LINES = 10_000
+_HEAD_LINES = 10_002  # The longest example, with its shared line and the empty one after it.
 _HAS_A_WEIGHTED_CATEGORY = re.compile(r"=[^\s:|]+:").search
 
 
@@ -69,9 +69,9 @@ def _from_block(lines: list[Line], reading: Reading) -> tuple[Bag, Record]:
     context, arms = (lines[0].bag, lines[1:]) if lines[0].is_shared else (Bag(), lines)
     if any(line.is_shared for line in arms):
         raise ValueError("a shared line is not first; an empty line must come before it")
-    keys = reading.offers.described([line.bag for line in arms])
+    keys, listed = reading.offers.listed([line.bag for line in arms])
     keyed = [(key, label) for key, line in zip(keys, arms, strict=True) for label in line.labels]
-    return context, {AVAILABLE: AVAILABLE_SEPARATOR.join(keys)} | labels.outcome(keyed, reading)
+    return context, listed | labels.outcome(keyed, reading)
 
 
 def _weighted_categories(head: layout.Block) -> set[str]:

@@ -1,0 +1,100 @@
+"""Gaussian beliefs about a linear model's coefficients, each kept apart from the others.
+
+A batch moves the means by one Newton step on its own likelihood and the beliefs so far, and adds
+the diagonal of its curvature to their precisions (Chapelle and Li 2011). What the rows have said is
+stored without the prior, so the prior can go on being fitted to the evidence.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from mixture_agents.bandits.models import relevance
+
+PRECISION, INFORMATION = range(2)  # Along the first axis of an array of beliefs.
+_MOST_ITERATIONS = 5
+
+
+class Term(NamedTuple):
+    """One term of the predictor for N rows, `sum((left @ W) * right)`, with `[I, J]` coefficients.
+
+    Attributes:
+      left: `[N, I]`, dense or sparse.
+      right: `[N, J]`.
+      beliefs: `[2, I, J]`, the precision and the information, both times the noise's variance.
+      penalty: The noise's variance over the prior's, which broadcasts to `[I, J]`.
+    """
+
+    left: Any
+    right: np.ndarray
+    beliefs: np.ndarray
+    penalty: np.ndarray
+
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.einsum("nj,nj->n", self.left @ coefficients.astype(np.float32), self.right)
+
+    def gradient(self, residual: np.ndarray) -> np.ndarray:
+        return self.left.T @ (self.right * residual.astype(np.float32)[:, None])
+
+    def diagonal(self, curvature: np.ndarray) -> np.ndarray:
+        return self._replace(left=self.left**2, right=self.right**2).gradient(curvature)
+
+
+def means(beliefs: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    return beliefs[INFORMATION] / (beliefs[PRECISION] + penalty)
+
+
+def updated(terms: Sequence[Term], residual: np.ndarray, curvature: np.ndarray) -> list[np.ndarray]:
+    """Each term's beliefs after N rows, given the slope and curvature of their log likelihoods."""
+    shapes = [term.beliefs.shape[1:] for term in terms]
+    edges = np.cumsum([np.prod(shape) for shape in shapes])[:-1]
+
+    def joined(parts: Any) -> np.ndarray:
+        return np.concatenate([part.ravel() for part in parts], dtype=np.float64)
+
+    def split(flat: np.ndarray) -> list[np.ndarray]:
+        return [p.reshape(shape) for p, shape in zip(np.split(flat, edges), shapes, strict=True)]
+
+    before = joined(term.beliefs[PRECISION] + term.penalty for term in terms)
+    added = joined(term.diagonal(curvature) for term in terms)
+    scale = (before + added) ** -0.5
+
+    def hessian(flat: np.ndarray) -> np.ndarray:
+        moved = sum(map(Term.apply, terms, split(scale * flat)))
+        return scale * (
+            before * scale * flat + joined(t.gradient(curvature * moved) for t in terms)
+        )
+
+    system = linalg.LinearOperator((len(scale),) * 2, hessian, dtype=np.float64)
+    slope = scale * joined(term.gradient(residual) for term in terms)
+    step = scale * linalg.cg(system, slope, atol=0, maxiter=min(_MOST_ITERATIONS, len(residual)))[0]
+    information = (joined(means(t.beliefs, t.penalty) for t in terms) + step) * (before + added)
+    return [
+        np.stack([term.beliefs[PRECISION] + precision, own])
+        for term, precision, own in zip(terms, split(added), split(information), strict=True)
+    ]
+
+
+def fitted_shares(beliefs: np.ndarray, unit: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """`[J]`: what each coefficient's group is expected to explain. Group 0 is sure to matter.
+
+    Args:
+      beliefs: `[2, I, J]`, for noise of variance 1, of I sets of J coefficients.
+      unit: `[J]`, a coefficient's variance if its group explains everything.
+      groups: `[J]`, counting from 0.
+    """
+    each = relevance.log_evidence(
+        beliefs[PRECISION], beliefs[INFORMATION], unit[:, None] * relevance.SHARES
+    )
+    evidence = one_hot(groups, groups.max() + 1).T @ each
+    return relevance.expected_shares(evidence, np.arange(len(evidence)) == 0)[groups]
+
+
+def one_hot(index: np.ndarray, size: int) -> sparse.csr_array:
+    """`[N, size]`, with a row of zeros for an index of -1."""
+    (rows,) = np.nonzero(index >= 0)
+    ones = np.ones(len(rows), np.float32)
+    return sparse.csr_array((ones, (rows, index[rows])), shape=(len(index), size))

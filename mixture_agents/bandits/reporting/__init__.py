@@ -1,0 +1,1 @@
+"""What a log or a run shows, for the person who owns the product."""

@@ -1,0 +1,54 @@
+"""The overview of a run, and the page of a verdict."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits import requests
+from mixture_agents.bandits.evaluation import BASELINE, Evaluation
+from mixture_agents.bandits.export import BanditPolicy
+from mixture_agents.bandits.history import OVER_LOGGED, OVER_UNIFORM, History
+from mixture_agents.bandits.reporting import sections, text
+from multi_component.harness import drawing
+
+SAMPLE_ROWS = 1000
+
+
+def overview(policy: BanditPolicy, sample: tuple[Any, Any] | None) -> str:
+    """The first figures of a run's report. `sample` has recent contexts, and the arms offered."""
+    history, figures = History(policy.metadata.history), []
+    if history.rows:
+        figures = [
+            sections.lift(
+                history, OVER_UNIFORM, "Lift of the logged decisions over uniform choice"
+            ),
+            sections.lift(history, OVER_LOGGED, "Lift of the mixture over those, as it learnt"),
+            sections.rewards(history),
+            sections.trust(history),
+            sections.arms(history),
+            sections.changes(history),
+        ]
+    return "".join(figures) + (sections.reasons(policy, *sample) if sample else "")
+
+
+def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
+    """`scores` are those of the evaluation."""
+    trial, history, lift = evaluation.trial, evaluation.history(), evaluation.lift
+    headline, *rest = text.conclusion(scores)
+    notes = "".join(f"<p>{html.escape(line)}</p>" for line in rest)
+    warnings = "".join(f"<li>{html.escape(line)}</li>" for line in scores["warnings"])
+    figures = [
+        sections.lift(history, BASELINE, "The lift, with its 95% band", (lift.down, lift.up)),
+        drawing.captioned("Estimated reward per decision", drawing.table(*text.estimates(scores))),
+        sections.rewards(history),
+        sections.trust(History(trial.policy.metadata.history)),
+        sections.arms(history),
+        sections.changes(history),
+    ]
+    if count := len(trial.sample.arm):
+        rows = trial.sample.take(np.random.default_rng(0).permutation(count)[:SAMPLE_ROWS])
+        offered = requests.of_logged(rows, trial.policy.metadata)
+        figures.append(sections.reasons(trial.policy, rows.contexts, offered))
+    summary = f'<div class="lead {scores["verdict"]["decision"]}">{notes}<ul>{warnings}</ul></div>'
+    return drawing.page(headline, f"{summary}\n<main>{''.join(figures)}</main>")

@@ -1,0 +1,130 @@
+"""Whether to ship a policy: its lift over a baseline, paired on the rows of one log."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixture_agents.bandits.estimators import Estimate
+
+SHIP, KEEP, UNDECIDED = "ship", "keep", "undecided"
+LEAST_EFFECTIVE_ROWS, LEAST_REWARDED_ROWS = 100, 10
+_Z, _Z_POWER = 1.959964, 0.841621  # For a 95% interval, and for a power of 80%.
+_SKEW_SHIFT = (2 * _Z**2 + 1) / 6
+
+
+class Judged(NamedTuple):
+    """One policy on N logged rows.
+
+    Attributes:
+      weight: Its probability of the logged action, over the propensity.
+      predicted: A model's reward for the logged action.
+      expected: That model's mean reward for the policy.
+    """
+
+    weight: np.ndarray
+    predicted: np.ndarray
+    expected: np.ndarray
+
+    @classmethod
+    def logging(cls, rows: int) -> "Judged":
+        return cls(np.ones(rows), np.zeros(rows), np.zeros(rows))
+
+    def take(self, rows: Any) -> "Judged":
+        return Judged(*(values[rows] for values in self))
+
+    def values(self, reward: np.ndarray, with_model: bool) -> np.ndarray:
+        """Doubly robust terms, whose model is shifted to the log's mean."""
+        residual = reward - self.predicted * with_model
+        centre = residual.mean()
+        return self.expected * with_model + centre + self.weight * (residual - centre)
+
+
+class Lift(NamedTuple):
+    """`[N]` terms whose mean is the lift, and how far one more row's might lie below and above."""
+
+    terms: np.ndarray
+    down: float
+    up: float
+
+
+def paired(reward: np.ndarray, new: Judged, baseline: Judged) -> Lift:
+    """Where the policies agree, the reward's noise cancels. The models are used if they help."""
+    ways = (new.values(reward, each) - baseline.values(reward, each) for each in (False, True))
+    difference, mean = new.weight - baseline.weight, reward.mean()
+    sides = np.maximum(difference, 0), np.minimum(difference, 0)
+    typical = [side @ side / (side.sum() or 1) for side in sides]
+    unseen = np.outer(typical, [reward.min() - mean, reward.max() - mean])
+    return Lift(min(ways, key=np.var), -float(unseen.min()), float(unseen.max()))
+
+
+def moments(terms: np.ndarray) -> np.ndarray:
+    """The sums of the powers 0 to 3."""
+    return np.array([len(terms), terms.sum(), terms @ terms, terms**2 @ terms])
+
+
+def interval(sums: Sequence[float] | np.ndarray, down: float = 0.0, up: float = 0.0) -> Estimate:
+    """A mean and its 95% interval, from `moments`.
+
+    The interval follows the terms' skew, as Wilson's does for a rate: rare clicks with large
+    weights make a mean likelier to be too low than too high. The shift is Cornish and Fisher's.
+    Each end also counts one unfavourable row, `down` or `up`, in the variance and the skew.
+    """
+    rows, mean, second, third = sums[0], *(each / sums[0] for each in sums[1:])
+    squares = max(rows * (second - mean**2), 0.0)
+    cubes = rows * (third - 3 * mean * second + 2 * mean**3)
+
+    def margin(sign: float, push: float) -> float:
+        spread = squares + push**2
+        shift = _SKEW_SHIFT * (sign * cubes + push**3) / spread if spread else 0.0
+        return (shift + math.sqrt(_Z**2 * spread + shift**2)) / rows
+
+    return Estimate(float(mean), float(mean - margin(-1, down)), float(mean + margin(1, up)))
+
+
+def effective(values: np.ndarray) -> float:
+    """The number of equal values that would tell as much."""
+    return float(np.abs(values).sum() ** 2 / (values @ values or 1))
+
+
+def decide(
+    reward: np.ndarray, new: Judged, baseline: Judged, lift: Lift, doubts: Sequence[str]
+) -> dict[str, Any]:
+    """The `verdict` of `mixture-eval --log`. With any of `doubts`, it is undecided."""
+    span, rows = float(np.ptp(reward)), len(reward)
+    found = interval(moments(lift.terms), lift.down, lift.up)
+    value, low, high = np.clip(found, -span, span).tolist()
+    base = float(np.clip(baseline.values(reward, False).mean(), reward.min(), reward.max()))
+    effective_rows = min(effective(new.weight), effective(baseline.weight))
+    rewarded = effective(new.weight * reward)
+    shortfalls = [LEAST_EFFECTIVE_ROWS / max(effective_rows, 1)]
+    shortfalls += [LEAST_REWARDED_ROWS / max(rewarded, 1)] * (value > 0 and reward.min() >= 0)
+    decision = UNDECIDED
+    if doubts:
+        reason = doubts[0]
+    elif shortfalls[0] > 1:
+        reason = f"The log has only {effective_rows:.0f} effective rows for the comparison."
+    elif max(shortfalls) > 1:
+        reason = f"The policy's estimate rests on only {rewarded:.0f} effective rewarded rows."
+    elif low > 0:
+        decision, reason = SHIP, "The lift's 95% interval is above 0."
+    elif high <= 0:
+        decision, reason = KEEP, "The lift's 95% interval is not above 0 anywhere."
+    else:
+        reason = "The lift's 95% interval includes 0."
+    more = None
+    if decision == UNDECIDED and value:
+        margin = value - found.low if value > 0 else found.high - value
+        growth = max((margin * (1 + _Z_POWER / _Z) / value) ** 2, *shortfalls)
+        more = int(float(f"{rows * (growth - 1):.2g}")) if growth > 1 else None
+    ends = {"value": value, "low": low, "high": high}
+    return {
+        "decision": decision,
+        "reason": reason,
+        "lift": ends,
+        "relative_lift": {key: end / base for key, end in ends.items()} if base > 0 else None,
+        "baseline_reward": base,
+        "rows": rows,
+        "more_rows_needed": more,
+    }
