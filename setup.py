@@ -41,6 +41,7 @@ setup(
         "mujoco": ["mujoco", "imageio"],
         "games": ["open-spiel", "pettingzoo"],
         "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
+        "serve": ["aiohttp>=3.10", "prometheus-client"],
         "benchmarks": ["vowpalwabbit"],
         "test": [
             "hypothesis",
@@ -60,6 +61,7 @@ setup(
             "mixture-eval=mixture_agents.bin.evaluate:main",
             "mixture-predict=mixture_agents.bin.predict:main",
             "mixture-play=mixture_agents.bin.play:main",
+            "mixture-serve=mixture_agents.bin.serve:main",
             "mixture-report=mixture_agents.bin.report:main",
         ]
     },

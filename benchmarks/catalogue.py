@@ -41,7 +41,7 @@ class Ours:
 
 
 class VowpalWabbit:
-    """Numbers are standardised, and the skewed ones are logarithms, as its users would have them."""
+    """Numbers are standardised, and skewed ones are logarithms, as its users would have them."""
 
     def __init__(self, shop, setting):
         import vowpalwabbit
@@ -74,7 +74,9 @@ class VowpalWabbit:
         return (edges < self.rng.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
 
     def learn(self, contexts, candidates, positions, rewards):
-        for example, odds, at, reward in zip(self.examples, self.odds, positions, rewards, strict=True):
+        for example, odds, at, reward in zip(
+            self.examples, self.odds, positions, rewards, strict=True
+        ):
             example[at + 1] = f"0:{-reward}:{odds[at]} {example[at + 1]}"
             self.model.learn(example)
 

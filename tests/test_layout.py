@@ -25,7 +25,8 @@ MAY_IMPORT = {
     "mixture_agents.bandits": ["data", "mixture", "harness"],
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],
     "mixture_agents.api": ["data", "harness"],
-    "mixture_agents.bin": ["api", "data", "bandits", "self_play", "harness"],
+    "mixture_agents.serving": ["api", "data", "bandits", "harness"],
+    "mixture_agents.bin": ["api", "data", "bandits", "serving", "self_play", "harness"],
 }
 
 

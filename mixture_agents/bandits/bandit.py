@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mixture_agents.bandits import (
     catalogue_model,
     deciding,
@@ -20,28 +18,22 @@ from mixture_agents.bandits import (
     given_arms,
     intake,
     logged,
-    prediction,
     requests,
     runs,
     scoring,
 )
+from mixture_agents.bandits.answers import Answerer, Contexts
 from mixture_agents.bandits.catalogue import Catalogue
 from mixture_agents.bandits.evaluation import Evaluation, Trial
-from mixture_agents.bandits.keys import DecisionIds
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_source import LoggedRows
-from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.models import defaults
-from mixture_agents.bandits.requests import Requests
 from mixture_agents.bandits.settings import DECIDING, EVALUATING, BanditSettings, check_floor
 from mixture_agents.data import frames
-from mixture_agents.data.columns import Table
-from mixture_agents.data.memory import MemoryReader, MemorySource
+from mixture_agents.data.memory import MemorySource
 from mixture_agents.data.source import Source
 from mixture_agents.data.table_format import (
     ACTION,
-    DECIDED,
-    POSITION,
     REWARD,
     STAND_INS,
     LogColumns,
@@ -126,9 +118,9 @@ class Bandit:
         self._config, self._checkpoints = gin_config, checkpoints
         draws = self._learner.metadata.draws
         key = secrets.randbits(31) if draws is None else self._settings.key(DECIDING)
-        self._seeds, self._ids = deciding.Seeds(key, draws or 0), DecisionIds()
+        self._answer = Answerer(deciding.Seeds(key, draws or 0))
         self._curve: list[tuple[int, dict[str, float]]] = []
-        self._version: str | None = None
+        self._policy: export.BanditPolicy | None = None
         # `_learning` keeps the state from changing. It changes only while `_deciding` is held too.
         self._learning, self._deciding = threading.Lock(), threading.Lock()
         self._steps = rows.stepper.steps
@@ -168,26 +160,9 @@ class Bandit:
           ['a', 'c']
         """
         requests.check_top_k(top_k, self._learner.metadata)
-        with self._asked(contexts) as (frame, reader, asked):
-            learner, is_ranked = self._learner, top_k > 1
-            known, names = learner.encoder.encoding.columns, self._settings.log_columns
-            stale = prediction.stale_columns(reader, known, names, is_ranked)
-            found = learner.model.decider(bool(greedy))(asked.batches(), self._seeds, int(top_k))
-            self._version = self._version or export.version(learner, self._steps)
-            ids, versions = (
-                self._ids.take(len(found.row), is_ranked),
-                [self._version] * len(found.row),
-            )
-            entries = asked.entries(found.row, found.arm)
-            action = given_arms.of_entries(asked, entries, learner.metadata.arm_type)
-        # Rounded as in a file, since float32's last digits mean nothing.
-        propensity = np.array([float(f"{value:.6g}") for value in found.propensity.tolist()])
-        columns = action, propensity, found.agent, np.array(ids, object), np.array(versions, object)
-        added = dict(zip(DECIDED, columns, strict=True))
-        kept = [index for index in range(len(frame.names)) if index not in stale]
-        if is_ranked:
-            return frame.take(found.row).rebuild(added | {POSITION: found.position}, kept)
-        return frame.rebuild(added, kept)
+        with self._held_for(contexts) as given:
+            decider = self._learner.model.decider(bool(greedy))
+            return self._answer(self._current_policy(), decider, given, int(top_k))
 
     def learn(self, log: Any, *, propensity: str | None = None) -> dict[str, int]:
         """Learns from decisions and their rewards, any number at a time.
@@ -283,8 +258,9 @@ class Bandit:
           >>> {arm: round(score) for arm, score in bandit.scores().items()}
           {'a': 9, 'b': 5}
         """
-        with self._asked(contexts) as (frame, _, asked):
-            return scoring.table(self._predicting(), frame, asked)
+        with self._held_for(contexts) as given:
+            policy = self._predicting()
+            return scoring.table(policy, given.frame, given.requests(policy))
 
     def explain(self, context: Any = None) -> dict[str, Any]:
         """Gives the reasons for one decision, by the model that `scores` uses.
@@ -312,8 +288,11 @@ class Bandit:
           >>> reasons["action"], next(iter(reasons["columns"]))
           ('coat', 'sky')
         """
-        with self._asked(context) as (_, reader, asked):
-            return scoring.explain(self._predicting(), self._learner.model, reader, asked)
+        with self._held_for(context) as given:
+            policy = self._predicting()
+            return scoring.explain(
+                policy, self._learner.model, given.reader, given.requests(policy)
+            )
 
     def save(self, root_dir: str | os.PathLike[str], *, force: bool = False) -> None:
         """Writes an ordinary run directory, with a checkpoint, an export and a report.
@@ -337,7 +316,7 @@ class Bandit:
         with self._learning:
             self._config = self._config or gin_text.write(self._settings)
             if self._learner.metadata.draws is not None:
-                self._learner.update(draws=self._seeds.used)
+                self._learner.update(draws=self._answer.seeds.used)
             run, state = RunDirectory(os.fspath(root_dir)), (self._rows, self._config, self._curve)
             self._checkpoints.add(runs.save(run, *state, self._checkpoints, force))
 
@@ -360,32 +339,31 @@ class Bandit:
             try:
                 yield
             finally:
-                self._steps, self._version = self._rows.stepper.steps, None
+                self._steps, self._policy = self._rows.stepper.steps, None
 
     @contextlib.contextmanager
-    def _asked(self, contexts: Any) -> Iterator[tuple[frames.Frame, MemoryReader, Requests]]:
+    def _held_for(self, contexts: Any) -> Iterator[Contexts]:
         """Holds the policy still. The first sound rows with candidates give it a catalogue."""
         learner = self._learner
-        frame = frames.as_frame(contexts, learner.encoder.encoding.columns)
-        reader = MemoryReader(frame, "The context", self._settings.form)
-        if requests.needs_catalogue(reader, learner.metadata):
+        given = Contexts(contexts, learner.metadata.columns, self._settings)
+        if requests.needs_catalogue(given.reader, learner.metadata):
             with self._learning, self._changing():
                 learner.check_arms(arms := Catalogue.of(learner.arms))
-                self._read(reader, dataclasses.replace(learner.metadata, arms=arms))
+                metadata = dataclasses.replace(learner.metadata, arms=arms)
+                given.requests(dataclasses.replace(self._current_policy(), metadata=metadata))
                 self._rows.set_arms(arms)
         with self._deciding:
-            yield frame, reader, requests.of(learner, *self._read(reader, learner.metadata))
+            yield given
 
-    def _read(self, reader: MemoryReader, metadata: BanditMetadata) -> tuple[Table, Any]:
-        types = self._learner.encoder.encoding.types if reader.rows else {}
-        table = reader.table(types)
-        reader.check_still_text(types)
-        return table, requests.offered(reader, metadata, {})
+    def _current_policy(self) -> export.BanditPolicy:
+        learner = self._learner
+        self._policy = self._policy or export.live_policy(learner, learner.metadata, self._steps)
+        return self._policy
 
     def _predicting(self) -> export.BanditPolicy:
         if not self._learner.model.predicts_rewards:
             raise UserError("None of the bandit's sub-agents predicts rewards.")
-        return export.live_policy(self._learner, self._learner.metadata, self._steps)
+        return self._current_policy()
 
     def _log_columns(self, propensity: str | None) -> LogColumns:
         """A stand-in that the run's first log needed is not assumed of every later one."""
@@ -409,6 +387,17 @@ class Bandit:
 
 def load(run: RunDirectory) -> Bandit:
     return Bandit._from_run(run)
+
+
+def prepare_to_serve(bandit: Bandit) -> Learner:
+    """Traces its training. Columns that it learns from now on may be left out: callers differ."""
+    bandit._learner.requires_new_columns = False
+    bandit._rows.advance(bandit._steps)
+    return bandit._learner
+
+
+def policy_of(bandit: Bandit) -> export.BanditPolicy:
+    return bandit._current_policy()
 
 
 def _log(line: str) -> None:

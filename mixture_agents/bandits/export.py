@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from mixture_agents.data.encoding import Encoding
 from mixture_agents.data.table_format import VERSION
 from multi_component.errors import UserError
 from multi_component.harness import export, storage
+from multi_component.harness.run_directory import FORMAT_VERSION
 from multi_component.tracing import traced
 
 _METADATA = Path("assets.extra", "facts.json")
@@ -80,6 +82,7 @@ def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: in
 
     functions = {
         "advise": of_flat_inputs(own.advise),
+        "propose": of_flat_inputs(lambda x, legal, seed: own.propose(x, legal, seed, False)),
         "prefer": of_flat_inputs(
             lambda x, legal, seed: [own.prefer(x, legal, seed, greedy) for greedy in (False, True)]
         ),
@@ -87,6 +90,7 @@ def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: in
     others = served.all()
     export.export_policy(directory, voting, *others.pop("serving_default"), others, functions)
     stored = dataclasses.replace(metadata, window=None).to_json()
+    stored["format_version"] = FORMAT_VERSION
     stored |= {"steps": steps, "serving_floor": policy.floor, "sub_agents": policy.sub_agents}
     (directory / _METADATA).parent.mkdir(exist_ok=True)
     (directory / _METADATA).write_text(json.dumps(stored | {VERSION: policy.version}), "utf-8")
@@ -95,6 +99,28 @@ def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: in
 def read(directory: Path) -> BanditPolicy:
     """An export, with the metadata of its run as it was when it was written."""
     return storage.read_whole(directory, _read)
+
+
+def version_in(directory: Path) -> str:
+    return storage.read_json(directory / _METADATA)[VERSION]
+
+
+def is_of(directory: Path, policy: BanditPolicy) -> bool:
+    """Whether that is an export of this very policy, by this release."""
+    stored = storage.read_json(directory / _METADATA) if (directory / _METADATA).is_file() else {}
+    return (stored.get(VERSION), stored.get("format_version")) == (policy.version, FORMAT_VERSION)
+
+
+def takes_weights(policy: BanditPolicy) -> bool:
+    """Whether it is an export whose variables are in the order that this release has them in."""
+    return isinstance(policy.proposer, _Exported) and bool(policy.proposer.variables)
+
+
+def assign(policy: BanditPolicy, values: Sequence[np.ndarray]) -> None:
+    """Gives an export that `takes_weights` the values of a model's `acting_variables`."""
+    assert isinstance(policy.proposer, _Exported)
+    for variable, value in zip(policy.proposer.variables, values, strict=False):
+        variable.assign(value, read_value=False)
 
 
 def _read(directory: Path) -> BanditPolicy:
@@ -114,8 +140,13 @@ class _Exported:
 
     def __init__(self, directory: Path, specs: tuple[Any, ...]) -> None:
         self._model, self.specs = tf.saved_model.load(str(directory)), specs
+        self.variables = (
+            list(self._model.model_variables) if hasattr(self._model, "propose") else []
+        )
 
     def propose(self, features: Any, legal: Any, seed: Any, greedy: bool) -> tuple[Any, Any]:
+        if not greedy and hasattr(self._model, "propose"):
+            return self._model.propose(*tf.nest.flatten(features), legal, seed)
         every = self.advise(features, legal, seed)
         return every.greedy if greedy else every.exploring, every.probabilities
 

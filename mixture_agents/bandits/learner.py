@@ -47,6 +47,7 @@ class Learner:
       metadata: As it is now.
       encoder: Applies `metadata.encoding`.
       arm_encoder: Applies `metadata.arm_encoding`.
+      requires_new_columns: Whether later rows must have the columns of the first ones.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Learner:
         self.settings, self.metadata, self.log, self._masks = settings, metadata, log, masks
         self.encoder = Encoder(metadata.encoding or Encoding())
         self.arm_encoder = Encoder(metadata.arm_encoding or Encoding())
+        self.requires_new_columns = True
         self._model: MixtureModel | None = None
         self._forget: Callable[[], None] | None = None
         self._crowded: set[str] = set()
@@ -142,6 +144,9 @@ class Learner:
         first = {n for n, column in before.columns.items() if not column.late} if before else None
         late = frozenset() if first is None else frozenset(table.by_name()) - first
         growth = fitting.fit(table, bool(form.match_case), self._room(), late)
+        required = {n for n, own in before.columns.items() if not own.optional} if before else set()
+        if not self.requires_new_columns or len(required) < len(self.metadata.columns):
+            growth = growth._replace(encoding=growth.encoding.requiring_only(required))
         width = self._width_for(growth.encoding, exact=is_final and self._model is None)
         if self._model is None or width > self._model.width:
             model, forget = self._build(max(width, self.metadata.width), self.arms)

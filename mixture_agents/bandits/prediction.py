@@ -8,7 +8,7 @@ import gzip
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +124,7 @@ def as_text(cell: str) -> str:
 
 
 def stale_columns(
-    reader: Reader, features: Mapping[str, Any], names: LogColumns, is_ranked: bool
+    reader: Reader, features: Collection[str], names: LogColumns, is_ranked: bool
 ) -> set[int]:
     """Those of an earlier decision, whose reward would pass for this one's."""
     earlier = set(map(table_format.fold, filter(None, [*DECIDED, REWARD, *vars(names).values()])))
@@ -142,7 +142,7 @@ def stale_columns(
 
 def _kept_columns(
     source: FileSource,
-    features: Mapping[str, Any],
+    features: Collection[str],
     names: LogColumns,
     request: Request,
     log: Callable[[str], None],

@@ -100,6 +100,14 @@ def of(policy: Encoders, table: Table, offered: np.ndarray | CandidateSets) -> R
     return ArmRequests(features, offered, np.array(policy.metadata.arms.names, object))
 
 
+def blank(policy: Encoders) -> tuple[Any, np.ndarray]:
+    """The features and the legal places of one request whose every value is missing."""
+    nothing, arms = Table([], 1), policy.metadata.arms
+    sets = CandidateSets.of_table(np.array([""], object), nothing, np.ones(1, int))
+    [batch] = of(policy, nothing, arms.legal[None] if isinstance(arms, Arms) else sets).batches()
+    return batch.features, batch.legal
+
+
 def needs_catalogue(reader: Reader, metadata: BanditMetadata) -> bool:
     """Whether the rows list candidates, and the run has a model for each arm."""
     is_fixed = isinstance(metadata.arms, Arms)

@@ -16,6 +16,7 @@ from mixture_agents.data.table_format import (
     ID,
     LIST_SEPARATOR,
     MAX_CANDIDATES,
+    MAX_COLUMNS,
     fold,
 )
 from multi_component.errors import UserError
@@ -81,9 +82,9 @@ class _CandidateReader(memory.MemoryReader):
 
     def __init__(self, outer: Reader, index: int, request: np.ndarray, flat: list[dict]) -> None:
         self._outer, self._index, self._request = outer, index, request
-        columns = _columns(flat) or {ID: [None] * len(flat)}
+        columns = _columns(outer.source, flat) or {ID: [None] * len(flat)}
         if any(set(map(type, cells)) - _SCALARS for cells in columns.values()):
-            columns = _columns(list(map(_flattened, flat)))
+            columns = _columns(outer.source, list(map(_flattened, flat)))
         frame = frames.of_columns(columns)
         super().__init__(frame, f"{outer.source}, the candidates", outer.form)
 
@@ -106,9 +107,13 @@ class _CandidateReader(memory.MemoryReader):
         return at or 0, ids
 
 
-def _columns(flat: list[dict]) -> dict[Any, list[Any]]:
+def _columns(source: object, flat: list[dict]) -> dict[Any, list[Any]]:
     keys = dict.fromkeys(itertools.chain.from_iterable(flat))
-    return {key: [each.get(key) for each in flat] for key in keys}
+    if len(keys) > MAX_COLUMNS:
+        raise UserError(
+            f"{source}: the candidates have {len(keys):,} features; the limit is {MAX_COLUMNS:,}."
+        )
+    return {key: list(map(dict.get, flat, itertools.repeat(key))) for key in keys}
 
 
 def _flattened(candidate: dict) -> records.Record:

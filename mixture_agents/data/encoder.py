@@ -120,7 +120,9 @@ class Encoder:
             return _rows_for(numbers, numeric, features)
 
         def values(features: list[Feature]) -> tf.Tensor:
-            hashes = _hashed(tidy(texts, self.encoding.match_case))
+            distinct, places = tf.unique(tf.reshape(texts, [-1]))  # Changing case is slow.
+            hashes = _hashed(tidy(distinct, self.encoding.match_case))
+            hashes = tf.gather(hashes, tf.reshape(places, tf.shape(texts)))
             cells = _rows_for(hashes, self._texts, features)
             matches = (cells == spelling[:, None] for spelling in _hashes_of(features))
             return functools.reduce(tf.logical_or, matches)

@@ -7,7 +7,7 @@ is appended later is 0 for the kind of row that came before it.
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class EncodedColumn:
       baseline: A frequent category that has no indicator, since the other one's says as much.
       utc: For dates, whether a time with a zone is moved to UTC. Format 1 kept its clock.
       may_be_text: As in `Column`.
+      optional: Whether it may be left out, though it is not late.
     """
 
     kind: str
@@ -58,6 +59,7 @@ class EncodedColumn:
     baseline: str | None = None
     utc: bool = True
     may_be_text: bool = False
+    optional: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +105,12 @@ class Encoding:
         """How to read a table for this encoding."""
         return {name: self._type(name, column) for name, column in self.columns.items()}
 
+    def requiring_only(self, names: Container[str]) -> "Encoding":
+        columns = {
+            n: dataclasses.replace(c, optional=n not in names) for n, c in self.columns.items()
+        }
+        return dataclasses.replace(self, columns=columns)
+
     def groups(self) -> np.ndarray:
         """A number for each feature, which those of one column and one kind have in common."""
         numbers: dict[tuple[str, str], int] = {}
@@ -126,7 +134,8 @@ class Encoding:
         return ColumnType(
             column.kind,
             order=column.order if column.kind == DATE else None,
-            required=not column.late and (column.kind != CATEGORY or bool(features)),
+            required=not (column.late or column.optional)
+            and (column.kind != CATEGORY or bool(features)),
             example=max(texts, default=None) if is_wordy else None,
             utc=column.utc,
             may_be_text=column.may_be_text,

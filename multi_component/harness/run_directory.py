@@ -29,6 +29,7 @@ class RunDirectory:
         self.checkpoints = self.root / "checkpoints"
         self.policy = self.root / "policy"
         self.report = self.root / "report.html"
+        self.serving = self.root / "serving"  # A service's decisions, which outlast `begin`.
         self._outputs = [self.checkpoints, self.policy, self.summary, self.report]
         self._outputs += [self.metrics, self.tensorboard, self.config]
 

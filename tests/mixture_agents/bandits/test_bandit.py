@@ -174,7 +174,7 @@ def test_a_log_that_lacks_a_column(bandit, name):
         (["a"], {}, "at least two arms"),
         (["a", "b", "a"], {}, "'a' is listed twice"),
         (["a", None], {}, "must be text or a number"),
-        (range(1001), {}, "the limit is 1,000"),
+        (range(2_000_001), {}, "the limit is 2,000,000"),
         (5, {}, "a list of names or a table"),
         (ARMS, {"exploration_floor": 2}, "exploration_floor must be"),
         (ARMS, {"seed": -1}, "seed must be"),

@@ -70,7 +70,9 @@ def evaluate(root, log):
 
 def decide(root, folder, rows, **options):
     request = prediction.Request(write(folder / "in.csv", rows), folder / "out.csv", **options)
-    prediction.predict(export.read(root / "policy"), request, TableFormat(), LogColumns(), print)
+    prediction.predict(
+        export.read(root / "policy"), request, TableFormat(), LogColumns(), print, None
+    )
     return read(request.output)
 
 

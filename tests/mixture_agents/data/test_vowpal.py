@@ -310,8 +310,8 @@ def test_doubts_are_named(read, content, message):
         ("1:0:0.5 2:1:0.5 | a\n", "a probability for more than one action"),
         ("shared | a\n0:0:0.5 | b\nshared | a\n| b\n", "an empty line must come before"),
         (
-            "".join(f"shared | a\n0:0:1 | b:{n}\n\n" for n in range(1001)),
-            "limit of 1,000 different actions; merge",
+            "shared | a\n0:0:1 | b\n" + "| c\n" * 10_000,
+            "over 10,000 actions, which is the limit",
         ),
         ("".join(f"1:0:1 | w{n}\n" for n in range(1001)), "'w1000' passes the limit .* Leave some"),
         (as_text(EVENT) * 2 + "{", r"^[^,]*, line 3: it is cut off"),

@@ -1,0 +1,74 @@
+"""mixture-serve: answers decisions over HTTP, joins their rewards, and keeps learning.
+
+  mixture-serve --root_dir=runs/offers --arms=coat,shirt --port=8080
+
+POST /v1/decide takes {"context": {...}}, and POST /v1/reward {"decision_id": ..., "reward": ...}.
+GET /v1/status, /healthz and /metrics say how it is going. SIGTERM drains it and saves.
+"""
+
+import os
+from pathlib import Path
+
+from absl import flags
+
+from mixture_agents.bin import launch
+from mixture_agents.serving import logs, starting
+from mixture_agents.serving.settings import TOKEN_VARIABLE, ServiceSettings
+from multi_component.errors import UserError
+
+_DEFAULT = ServiceSettings(Path())
+_SETTINGS = [
+    flags.DEFINE_integer("port", _DEFAULT.port, "Default: 8080. With 0, any free one.", 0, 65535),
+    flags.DEFINE_string("host", _DEFAULT.host, "Default: loopback. Any other needs a token."),
+    flags.DEFINE_list("arms", None, "For a new run: the arms' names, as in coat,shirt."),
+    flags.DEFINE_bool("candidates", False, "For a new run whose requests all list their own."),
+    flags.DEFINE_float("reward_window", _DEFAULT.reward_window, "Seconds to wait. Default: 600."),
+    flags.DEFINE_float("default_reward", 0, "For a decision that gets none in time. Default: 0."),
+    flags.DEFINE_bool("learn", True, "With --learn=false, a replica of a service that does."),
+    flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between exports. Default: 60."),
+    flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
+]
+_ITEMS = flags.DEFINE_string(
+    "items", None, "For a new run: a table of the arms and their features."
+)
+_STORE = flags.DEFINE_string("store", None, "A local folder for decisions. Default: in the run.")
+_TOKEN_FILE = flags.DEFINE_string(
+    "token_file", None, f"Has a bearer token, as {TOKEN_VARIABLE} may."
+)
+_WRITE_LOG = flags.DEFINE_string("write_log", None, "Write the decisions to this .jsonl, and exit.")
+
+
+def _serve() -> int:
+    if launch.GIN_PARAMS.value or launch.GPU.value:
+        raise UserError("mixture-serve takes its settings from the run, and runs on the CPU.")
+    settings = ServiceSettings(
+        Path(launch.ROOT_DIR.value or "").expanduser(),
+        token=_token(),
+        items=Path(_ITEMS.value).expanduser() if _ITEMS.value else None,
+        store=Path(_STORE.value).expanduser() if _STORE.value else None,
+        verbose=flags.FLAGS["verbosity"].value > 0,
+        **{flag.name: flag.value for flag in _SETTINGS},
+    )
+    if _WRITE_LOG.value:
+        rows, pruned = logs.write(settings.store_folder, Path(_WRITE_LOG.value).expanduser())
+        older = f" The {pruned:,} before them have been pruned." * bool(pruned)
+        print(f"Wrote {rows:,} settled decisions to {_WRITE_LOG.value}.{older}")
+    else:
+        starting.serve(settings, lambda line: print(line, flush=True))
+    return 0
+
+
+def _token() -> str | None:
+    if not _TOKEN_FILE.value:
+        return os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    if not (token := Path(_TOKEN_FILE.value).expanduser().read_text("ascii", "replace").strip()):
+        raise UserError(f"{_TOKEN_FILE.value} is empty.")
+    return token
+
+
+def main() -> None:
+    launch.run(__name__, _serve)
+
+
+if __name__ == "__main__":
+    main()

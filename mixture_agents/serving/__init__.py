@@ -1,0 +1,1 @@
+"""HTTP and the reward join, around a `Bandit`."""
