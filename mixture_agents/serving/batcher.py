@@ -1,4 +1,4 @@
-"""Answers all the requests that are waiting with one call of the policy and one write to disk."""
+"""Answers the requests that are waiting together: one call of the policy, one write to disk."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from mixture_agents.serving.store import Store
 
 Result = TypeVar("Result")
 _MOST_AT_ONCE = 256
-_PAUSE, _MOST_GATHERING = 0.0005, 0.005  # In seconds.
+_MOST_GATHERING = 0.005  # In seconds.
 
 
 class Batcher:
@@ -23,7 +23,8 @@ class Batcher:
         self._thread = futures.ThreadPoolExecutor(1)
         self._waiting: list[tuple[Decide | Reward, asyncio.Future]] = []
         self._answering: asyncio.Task | None = None
-        self._is_busy = False
+        self._kind: type = Decide
+        self._callers, self._all_back = 0, asyncio.Event()
 
     async def answer(self, request: Decide | Reward) -> Any:
         """A `Decide` gets its records, and a `Reward` what `Store.join` returns.
@@ -31,6 +32,8 @@ class Batcher:
         Raises `UserError` for a context that does not fit, and `sqlite3.Error` for a full disk.
         """
         self._waiting.append((request, future := asyncio.get_running_loop().create_future()))
+        if len(self._waiting) >= self._callers:
+            self._all_back.set()
         if self._answering is None or self._answering.done():
             self._answering = asyncio.create_task(self._answer_all())
         return await future
@@ -42,11 +45,13 @@ class Batcher:
     async def _answer_all(self) -> None:
         while self._waiting:
             await self._gather()
-            batch, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
+            batch = self._next_batch()
+            work = self._decide if self._kind is Decide else self._join
             try:
-                answers = await self.between_batches(self._answer, [each for each, _ in batch])
+                answers = await self.between_batches(work, [each for each, _ in batch])
             except Exception as error:  # Each caller is told, and the service goes on.
                 answers = [error] * len(batch)
+            self._callers = min(len(batch) + len(self._waiting), _MOST_AT_ONCE)
             for (_, future), answer in zip(batch, answers, strict=True):
                 if not future.done():
                     (future.set_exception if isinstance(answer, Exception) else future.set_result)(
@@ -54,19 +59,29 @@ class Batcher:
                     )
 
     async def _gather(self) -> None:
-        """Waits while more keep coming: a call of the policy costs the same for few rows or many."""
-        started, before = time.monotonic(), 0
-        while before < len(self._waiting) and time.monotonic() - started < _MOST_GATHERING:
-            before = len(self._waiting)
-            await asyncio.sleep(_PAUSE if self._is_busy else 0)
-        self._is_busy = len(self._waiting) > 1
+        """Waits a little for as many callers as there just were: few rows cost as much as many."""
+        if len(self._waiting) < self._callers:
+            self._all_back.clear()
+            timer = asyncio.get_running_loop().call_later(_MOST_GATHERING, self._all_back.set)
+            await self._all_back.wait()
+            timer.cancel()
 
-    def _answer(self, batch: Sequence[Decide | Reward]) -> list[Any]:
-        now = time.time()
-        decided = self._policy.decide([each for each in batch if isinstance(each, Decide)])
+    def _next_batch(self) -> list[tuple[Decide | Reward, asyncio.Future]]:
+        """Rewards and decisions take turns, so that a reward does not wait for the policy."""
+        kinds = {type(request) for request, _ in self._waiting}
+        self._kind = next(iter(kinds - {self._kind}), self._kind)
+        batch = [each for each in self._waiting if type(each[0]) is self._kind][:_MOST_AT_ONCE]
+        taken = {future for _, future in batch}
+        self._waiting = [each for each in self._waiting if each[1] not in taken]
+        return batch
+
+    def _decide(self, batch: Sequence[Decide]) -> list[Any]:
+        decided = self._policy.decide(batch)
         with self._store.transaction():
             records = (record for own in decided if isinstance(own, list) for record in own)
             self._store.add(records, time.time(), self._window)
-            joined = [self._store.join(*each, now) for each in batch if isinstance(each, Reward)]
-        decisions, rewards = iter(decided), iter(joined)
-        return [next(decisions if isinstance(each, Decide) else rewards) for each in batch]
+        return decided
+
+    def _join(self, batch: Sequence[Reward]) -> list[Any]:
+        with self._store.transaction():
+            return [self._store.join(*each, time.time()) for each in batch]
