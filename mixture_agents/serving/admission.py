@@ -36,13 +36,15 @@ class Names:
             self._counts.clear()
         spellings = {name: name for name in counts.keys() & self._reserved}
         for name, count in counts.most_common():
-            if name not in spellings and fold(name) not in self._admitted:
+            if name in spellings:
+                continue
+            if fold(name) not in self._admitted:
                 self._counts[name] += count
                 recurs = self._counts[name] >= _LEAST_ROWS or (is_first and count == len(rows))
                 if not recurs or len(self._admitted) >= max(MAX_LEARNT_COLUMNS, len(known)):
                     self.left_out += count
                     continue
-            spellings.setdefault(name, self._admitted.setdefault(fold(name), name))
+            spellings[name] = self._admitted.setdefault(fold(name), name)
         return [{spellings[k]: v for k, v in row.items() if k in spellings} for row in rows]
 
 

@@ -1,5 +1,6 @@
 """The JSON of `mixture-eval --log`, in words. It needs no TensorFlow."""
 
+import textwrap
 from typing import Any
 
 from multi_component.harness.summaries import format_value
@@ -48,7 +49,7 @@ def for_a_terminal(scores: dict[str, Any]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     headline, *rest = conclusion(scores)
-    return "\n".join([*table, "", f"{headline}.", *rest])
+    return "\n".join([*table, "", f"{headline}.", *(textwrap.fill(line, 80) for line in rest)])
 
 
 def signed(value: float) -> str:

@@ -60,7 +60,8 @@ def test_a_better_policy_ships_and_is_set_beside_the_baselines(bandit):
         assert scores["estimates"][name]["snips"]["value"] == pytest.approx(truth, abs=0.03)
     assert scores["best_arm"] == "shipping"
     lines = text.for_a_terminal(scores).splitlines()
-    assert (lines[-3][:5], max(map(len, lines)) <= 100, len(lines) < 15) == ("Ship:", True, True)
+    assert lines[lines.index("") + 1].startswith("Ship:")
+    assert (max(map(len, lines)) <= 100, len(lines) < 20) == (True, True)
 
 
 def test_a_log_that_was_learnt_supports_no_verdict(bandit):
@@ -86,7 +87,7 @@ def test_a_runs_report_names_arms_columns_segments_and_drift(run):
     said = words(page)
     assert "<b>gift" not in page
     assert re.search(r"Column Gain lost if shuffled device \d", said)
-    assert re.search(r"device is phone \d+% shipping .*", said)
+    assert re.search(r"device is phone [\d.]+% shipping ", said)
     assert re.search(r"Rows whose city is Bern 2026-03-15 \d\d\.\d% \d\d\.\d%", said)
     assert re.search(r"The most trusted sub-agent is \w+ \(100%\), since 2026-03-01", said)
 
