@@ -81,7 +81,8 @@ class History:
         start = self.edges(ends=False)[index]
         if not self.date_column:
             return f"row {start + 1:,}"
-        return f"{start}:00".replace("T", " ") if self.span < _HOURS[-1] else str(start)[:10]
+        words = f"{start}:00".replace("T", " ").removesuffix(" 00:00")
+        return words if self.span < _HOURS[-1] else words[:10]
 
     def _times(self, contexts: Table) -> np.ndarray:
         """A row with no date goes with the latest period."""

@@ -34,7 +34,8 @@ class Term(NamedTuple):
     penalty: np.ndarray
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
-        return np.einsum("nj,nj->n", self.left @ coefficients.astype(np.float32), self.right)
+        # Not `np.einsum`: over an empty axis, it reads past its operands and can return NaN.
+        return (self.left @ coefficients.astype(np.float32) * self.right).sum(axis=1)
 
     def gradient(self, residual: np.ndarray) -> np.ndarray:
         return self.left.T @ (self.right * residual.astype(np.float32)[:, None])

@@ -58,7 +58,7 @@ class ForgettingEstimator(PooledEstimator):
 
     def _watch(self, batch: Batch) -> None:
         def played(weights: np.ndarray) -> np.ndarray:
-            return np.einsum("nd,nd->n", batch.features, weights[batch.arm]) / std
+            return (batch.features * weights[batch.arm]).sum(axis=1) / std
 
         std = self.parameters["units"][1]
         error = batch.reward / std - played(self.weights)

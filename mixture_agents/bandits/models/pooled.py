@@ -118,4 +118,4 @@ def _solve_shared(
 
 
 def _squared_norms(columns: np.ndarray) -> np.ndarray:
-    return np.einsum("nkd,nkd->nd", columns, columns)
+    return np.square(columns).sum(axis=1)

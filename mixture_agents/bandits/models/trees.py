@@ -118,7 +118,7 @@ class TreesEstimator(Estimator):
         encoded = self._regression.prepared(self._encoded(sample))
         weights = padded(self._regression.weights, 0, encoded.features.shape[1])
         shared = encoded.features @ weights.mean(axis=0)
-        error = encoded.reward - np.einsum("nd,nd->n", encoded.features, weights[sample.arm])
+        error = encoded.reward - (encoded.features * weights[sample.arm]).sum(axis=1)
 
         def noise_std(rows: Any) -> float:
             """It includes the noise of sampling, and is never 0."""

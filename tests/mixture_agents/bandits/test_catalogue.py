@@ -13,6 +13,7 @@ from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
 import mixture_agents
 from mixture_agents import Bandit
 from mixture_agents.bandits import export, prediction
+from mixture_agents.bandits.models import effects
 from mixture_agents.data.table_format import LogColumns, TableFormat
 
 KINDS = ["hat", "cap", "scarf"]
@@ -234,3 +235,12 @@ def test_a_bandit_with_fixed_arms_takes_candidates_and_keeps_what_it_knew(caplog
     assert decided["action"] == KINDS
     assert "Left out, since they need a model for each arm: BoostedTrees" in caplog.text
     assert "from the latest 1,200 rows" in caplog.text
+
+
+def test_a_term_with_no_features_adds_nothing_whatever_lies_next_to_it_in_memory():
+    class Empty:
+        def __matmul__(self, coefficients):
+            return np.lib.stride_tricks.as_strided(np.full(1, np.nan, "f"), (3, 0), (0, 0))
+
+    term = effects.Term(Empty(), np.ones((3, 1), "f")[:, 1:], np.zeros((2, 0, 0)), np.zeros(0))
+    assert term.apply(np.zeros((0, 0))).tolist() == [0, 0, 0]

@@ -29,7 +29,8 @@ def uniform_log(rows, seed):
             "city": np.where(rng.random(rows) < np.where(day < 14, 0.2, 0.8), "Bern", "Oslo"),
             "action": action,
             "propensity": 1 / 3,
-            "reward": 1 * (rng.random(rows) < np.where(is_liked, 0.3, 0.05) + (action == ARMS[1]) / 20),
+            "reward": 1
+            * (rng.random(rows) < np.where(is_liked, 0.3, 0.05) + (action == ARMS[1]) / 20),
         }
     )
 

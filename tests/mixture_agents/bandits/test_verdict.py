@@ -38,7 +38,7 @@ def test_the_rows_that_it_asks_for_would_mostly_decide():
     rng = np.random.default_rng(1)
     first = next(v for v in iter(lambda: judged(rng, 4000, 0.3), None) if v["more_rows_needed"])
     rows, lift = 4000 + first["more_rows_needed"], first["relative_lift"]["value"]
-    assert 0.65 < np.mean([judged(rng, rows, lift)["decision"] != "undecided" for _ in range(60)])
+    assert np.mean([judged(rng, rows, lift)["decision"] != "undecided" for _ in range(60)]) > 0.65
 
 
 def test_one_click_ships_nothing():

@@ -25,7 +25,9 @@ class Server:
 
     def call(self, path, **body):
         self.url = self.url or next(x for x in self.process.stdout if "http:" in x).split()[-1]
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode() if body else None)
+        request = urllib.request.Request(
+            self.url + path, json.dumps(body).encode() if body else None
+        )
         try:
             response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
         except urllib.error.HTTPError as refusal:
@@ -61,7 +63,10 @@ def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
         first.wait_for(lambda status: status["rows_learnt"] == 200)
         later = first.visits(100)
         assert sum(later.values()) > 70  # It is 90 on average, and 50 with no learning.
-        assert "none of the arms" in first.call("/v1/decide", context={"available_actions": ["x"]})["error"]
+        assert (
+            "none of the arms"
+            in first.call("/v1/decide", context={"available_actions": ["x"]})["error"]
+        )
         assert "mixture_rewards_total 300.0" in first.call("/metrics")
         ranking = first.call("/v1/decide", context={}, top_k=2)["decisions"]
         first.process.kill()
@@ -70,7 +75,9 @@ def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
         second, replica = Server(stack, *flags), Server(stack, *flags, "--learn=false")
         assert second.call("/v1/reward", decision_id=min(later), reward=9)["repeat"] is True
         for shown in ranking:
-            assert second.call("/v1/reward", decision_id=shown["decision_id"], reward=0)["reward"] == 0
+            assert (
+                second.call("/v1/reward", decision_id=shown["decision_id"], reward=0)["reward"] == 0
+            )
             rewards[shown["decision_id"]] = 0
         rewards |= later | replica.visits(20)
         replica.process.terminate()
