@@ -11,6 +11,7 @@ from mixture_agents.bandits.estimators import Estimate
 SHIP, KEEP, UNDECIDED = "ship", "keep", "undecided"
 LEAST_EFFECTIVE_ROWS, LEAST_REWARDED_ROWS = 100, 10
 _Z, _Z_POWER = 1.959964, 0.841621  # For a 95% interval, and for a power of 80%.
+_MOST_GROWTH = 1e9
 _SKEW_SHIFT = (2 * _Z**2 + 1) / 6
 
 
@@ -92,10 +93,11 @@ def decide(
     reward: np.ndarray, new: Judged, baseline: Judged, lift: Lift, doubts: Sequence[str]
 ) -> dict[str, Any]:
     """The `verdict` of `mixture-eval --log`. With any of `doubts`, it is undecided."""
-    span, rows = float(np.ptp(reward)), len(reward)
-    found = interval(moments(lift.terms), lift.down, lift.up)
-    value, low, high = np.clip(found, -span, span).tolist()
+    rows, sums = len(reward), moments(lift.terms)
+    found = interval(sums, lift.down, lift.up)
     base = float(np.clip(baseline.values(reward, False).mean(), reward.min(), reward.max()))
+    bounds = reward.min() - base, reward.max() - base
+    value, low, high = np.clip(found, *bounds).tolist()
     effective_rows = min(effective(new.weight), effective(baseline.weight))
     rewarded = effective(new.weight * reward)
     shortfalls = [LEAST_EFFECTIVE_ROWS / max(effective_rows, 1)]
@@ -107,16 +109,15 @@ def decide(
         reason = f"The log has only {effective_rows:.0f} effective rows for the comparison."
     elif max(shortfalls) > 1:
         reason = f"The policy's estimate rests on only {rewarded:.0f} effective rewarded rows."
-    elif low > 0:
+    elif found.low > 0:
         decision, reason = SHIP, "The lift's 95% interval is above 0."
-    elif high <= 0:
+    elif found.high <= 0:
         decision, reason = KEEP, "The lift's 95% interval is not above 0 anywhere."
     else:
         reason = "The lift's 95% interval includes 0."
     more = None
     if decision == UNDECIDED and value:
-        margin = value - found.low if value > 0 else found.high - value
-        growth = max((margin * (1 + _Z_POWER / _Z) / value) ** 2, *shortfalls)
+        growth = max(_growth_needed(sums, lift), *shortfalls)
         more = int(float(f"{rows * (growth - 1):.2g}")) if growth > 1 else None
     ends = {"value": value, "low": low, "high": high}
     return {
@@ -128,3 +129,15 @@ def decide(
         "rows": rows,
         "more_rows_needed": more,
     }
+
+
+def _growth_needed(sums: np.ndarray, lift: Lift) -> float:
+    """How many times as many such rows would leave 0 outside the interval, with a power of 80%."""
+    growth = 1.0
+    while growth < _MOST_GROWTH:
+        value, low, high = interval(growth * sums, lift.down, lift.up)
+        error = math.sqrt(max(sums[2] / sums[0] - value**2, 0) / (growth * sums[0]))
+        if max(low, -high) > _Z_POWER * error:
+            break
+        growth *= 1.05
+    return growth

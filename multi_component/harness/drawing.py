@@ -17,6 +17,7 @@ _PLOT_STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+_UNBROKEN = 24  # Characters in a cell. A number is never split over two lines.
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -34,7 +35,8 @@ table {{ margin-bottom: 1.5rem }} th {{ text-align: left; font-weight: 400; colo
  pre, figure {{ overflow-x: auto }}
 .groups tr:first-child {{ font-weight: 600 }}
 .list {{ border-collapse: collapse; margin-top: .4rem; font-size: 14px }} .list th {{
-  padding-right: 1rem }} .list td {{ border-top: 1px solid #eee; overflow-wrap: anywhere }}
+  padding-right: 1rem }} .list td {{ border-top: 1px solid #eee; white-space: nowrap }}
+.list td.long {{ white-space: normal; overflow-wrap: anywhere }}
 .bar {{ background: linear-gradient(#cfe2f1, #cfe2f1) no-repeat left; min-width: 5rem }}
 .lead {{ border-left: 6px solid #d9a400; padding: .1rem 1rem; margin-bottom: 1.5rem }}
 .lead p, .lead ul {{ margin: .3rem 0 }} .lead ul {{ color: #555; font-size: 14px }}
@@ -62,7 +64,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str = 
 
     def cell(value: Any) -> str:
         if isinstance(value, str):
-            return f"<td>{html.escape(value)}</td>"
+            start = '<td class="long">' if len(value) > _UNBROKEN else "<td>"
+            return f"{start}{html.escape(value)}</td>"
         return f'<td class="bar" style="background-size: {min(value, 1):.1%} 70%">{value:.1%}</td>'
 
     lines = ["".join(f"<th>{html.escape(name)}</th>" for name in header)]

@@ -39,7 +39,13 @@ def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
     notes = "".join(f"<p>{html.escape(line)}</p>" for line in rest)
     warnings = "".join(f"<li>{html.escape(line)}</li>" for line in scores["warnings"])
     figures = [
-        sections.lift(history, BASELINE, "The lift, with its 95% band", (lift.down, lift.up)),
+        sections.lift(
+            history,
+            BASELINE,
+            "The lift, with its 95% band",
+            (lift.down, lift.up),
+            scores["verdict"]["lift"].values(),
+        ),
         drawing.captioned("Estimated reward per decision", drawing.table(*text.estimates(scores))),
         sections.rewards(history),
         sections.trust(History(trial.policy.metadata.history)),

@@ -1,5 +1,6 @@
 """The figures that a run's report and a verdict's page share. Each is HTML, or empty."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,26 @@ from multi_component.harness.summaries import format_value
 
 _MOST_ARMS, _MOST_COLUMNS, _MOST_CHANGES, _SEGMENTED_COLUMNS = 12, 8, 8, 2
 _LEAST_IMPORTANCE = 0.01
-_SETTLED = 0.1  # The share of the rows after which a band sets the plot's range.
+_NO_LIFT = 1e-9  # Of the rewards' sum of squares.
+_SETTLED = 0.3  # The share of the rows after which a band sets the plot's range.
 
 
-def lift(history: History, name: str, title: str, unseen: tuple[float, float] = (0, 0)) -> str:
-    """The mean of a lift's terms so far, with its 95% band."""
+def lift(
+    history: History,
+    name: str,
+    title: str,
+    unseen: tuple[float, float] = (0, 0),
+    final: Iterable[float] | None = None,
+) -> str:
+    """The mean of a lift's terms so far, with its 95% band. The last is `final`, if given."""
     sums = history.series(LIFTS, name, size=4).cumsum(axis=0)
     (known,) = np.nonzero(sums[:, 0])
-    if not len(known):
-        return ""
-    value, low, high = np.transpose([verdict.interval(own, *unseen) for own in sums[known]])
+    if not len(known) or sums[-1, 2] < _NO_LIFT * history.series(REWARD).sum(axis=0)[2]:
+        return ""  # As that of a uniform log over uniform choice.
+    bands = np.array([verdict.interval(own, *unseen) for own in sums[known]])
+    if final:
+        bands[-1] = list(final)
+    value, low, high = bands.T
     times, settled = history.edges(ends=True)[known], sums[known, 0] >= _SETTLED * sums[-1, 0]
 
     def draw(axes: Any) -> dict[str, Any]:

@@ -177,6 +177,26 @@ def test_a_file_is_read_as_the_same_rows_in_memory_are(bandit, suffix, tmp_path)
     assert found["value"] > np.mean(frame["reward"]) + 3
 
 
+def as_vowpal_wabbit(row, form):
+    at = [each["id"] for each in row["candidates"]].index(row["action"])
+    cost, propensity = -row["reward"], row["propensity"]
+    if form == "dsjson":
+        context = {"u": {"need": row["need"]}, "_multi": [{"a": c} for c in row["candidates"]]}
+        label = {"_label_cost": cost, "_label_probability": propensity, "_labelIndex": at}
+        return json.dumps(label | {"c": context})
+    lines = [f"|a id={each['id']} discount:{each['discount']}" for each in row["candidates"]]
+    lines[at] = f"0:{cost}:{propensity} {lines[at]}"
+    return "\n".join([f"shared |u need={row['need']}", *lines, ""])
+
+
+@pytest.mark.parametrize("form", ["text", "dsjson"])
+def test_vowpal_wabbits_actions_are_candidates(bandit, form, tmp_path):
+    rows, path = uniform_log(200, 2), tmp_path / "log"
+    path.write_text("\n".join(as_vowpal_wabbit(row, form) for row in rows))
+    found, expected = (bandit.evaluate(log)["estimates"]["mixture"]["dr"] for log in (path, rows))
+    assert found == pytest.approx(expected)
+
+
 def test_the_export_takes_candidates_and_honours_availability(signatures):
     ids = {"candidates.id": [["i0", "new", "i1"], ["i3", "i0", ""]]}
     features = {
@@ -244,3 +264,15 @@ def test_a_term_with_no_features_adds_nothing_whatever_lies_next_to_it_in_memory
 
     term = effects.Term(Empty(), np.ones((3, 1), "f")[:, 1:], np.zeros((2, 0, 0)), np.zeros(0))
     assert term.apply(np.zeros((0, 0))).tolist() == [0, 0, 0]
+
+
+def test_the_export_of_a_few_arms_honours_availability(tmp_path):
+    bandit = Bandit(["a", "b", "c"], seed=0, sub_agents=[mixture_agents.ContextFreeBanditAgent])
+    bandit.learn({"action": list("abc") * 50, "reward": [3, 2, 1] * 50, "propensity": 1 / 3})
+    bandit.save(tmp_path)
+    signatures = tf.saved_model.load(str(tmp_path / "policy")).signatures
+    lists = [["c", "A"], ["b", "c"], ["c", ""]]
+    found = call(signatures["serving_available"], available_actions=lists)
+    assert found["action"] == [b"a", b"b", b"c"]
+    found = call(signatures["explore_available"], available_actions=[["c", "gone"]] * 50)
+    assert (set(found["action"]), set(found["propensity"])) == ({b"c"}, {1})

@@ -60,3 +60,10 @@ def test_a_policy_has_no_lift_over_itself():
     compared = rng.random(1000), own, own
     found = verdict.decide(*compared, verdict.paired(*compared), [])
     assert (found["decision"], found["lift"]) == ("keep", {"value": 0, "low": 0, "high": 0})
+
+
+def test_a_policy_cannot_lose_more_than_the_baseline_earns():
+    reward, weight = 1.0 * (np.arange(1000) < 5), 50.0 * (np.arange(1000) % 50 == 49)
+    new, base = verdict.Judged(weight, 0 * reward, 0 * reward), verdict.Judged.logging(1000)
+    found = verdict.decide(reward, new, base, verdict.paired(reward, new, base), [])
+    assert found["relative_lift"]["low"] == pytest.approx(-1)
