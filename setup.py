@@ -42,9 +42,11 @@ setup(
         "games": ["open-spiel", "pettingzoo"],
         "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
         "serve": ["aiohttp>=3.10", "prometheus-client"],
+        "video": ["imageio>=2.28", "imageio-ffmpeg"],
         "benchmarks": ["vowpalwabbit"],
         "test": [
             "hypothesis",
+            "optuna",
             "pandas",
             "polars",
             "pyarrow",

@@ -98,7 +98,7 @@ def learn(job):
         seconds += timed(experiment, step)
         if not reached and experiment.evaluate()["eval_return"] >= job["target"]:
             reached = {"steps": step, "seconds": seconds}
-    final = statistics.fmean(experiment._evaluator.returns(100))
+    final = statistics.fmean(e.total for e in experiment._selection._evaluator("").episodes(100))
     return {"reached": reached, "seconds": seconds, "return": final}
 
 

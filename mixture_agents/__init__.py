@@ -13,6 +13,7 @@ __getattr__, __dir__, __all__ = lazy.exports(
         "mixture.exp3": ["Exp3MixtureAgent", "Exp3MixtureVariableCollection"],
         "mixture.adaptive": ["AdaptiveMixtureAgent"],
         "mixture.predictive": ["PredictiveMixtureAgent"],
+        "portfolio.agent": ["PortfolioAgent"],
         "bandits.models.agents": [
             "ContextFreeBanditAgent",
             "PooledLinearBanditAgent",

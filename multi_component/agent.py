@@ -98,7 +98,8 @@ class MultiComponentAgent(TFAgent):
     `LossInfo`. `train(experience, component_id=c)` trains one component: `c` is the member, or its
     position in `components` as an integer or a tensor. Plain `train(experience)` trains all in
     order, and returns each one's `LossInfo` by name in `extra`. `train_step_counter`, by default
-    the agent's own, counts calls of `train`.
+    the agent's own, counts calls of `train`. `loss` takes the same arguments and changes nothing;
+    for that, implement `_component_loss` likewise.
 
     Args:
       *args: The positional arguments of `TFAgent`.
@@ -154,20 +155,32 @@ class MultiComponentAgent(TFAgent):
     ) -> LossInfo:
         """Trains one component. One that states no data may be given None for `experience`."""
 
+    def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        """One component's loss, with no effect on any variable."""
+        raise NotImplementedError(f"{type(self).__name__} needs _component_loss, for loss().")
+
     def _train(
         self, experience: Any, weights: tf.Tensor | None = None, component_id: Any = None
     ) -> LossInfo:
         train = functools.partial(self._train_component, experience=experience, weights=weights)
-        if component_id is None:
-            parts = {component_name(member): train(member) for member in self.components}
-            losses = [tf.cast(p.loss, tf.float32) for p in parts.values() if p.loss is not None]
-            info = LossInfo(sum(losses, tf.zeros([])), parts)
-        elif tf.is_tensor(component_id) and tf.get_static_value(component_id) is None:
-            info = self._train_by_position(train, component_id)
-        else:
-            info = train(self._member(component_id))
+        info = self._for_components(train, component_id)
         self.train_step_counter.assign_add(1)
         return info
+
+    def _loss(
+        self, experience: Any, weights: Any = None, training: bool = False, component_id: Any = None
+    ) -> LossInfo:
+        loss = functools.partial(self._component_loss, experience=experience, weights=weights)
+        return self._for_components(loss, component_id)
+
+    def _for_components(self, call: Any, component_id: Any) -> LossInfo:
+        if component_id is None:
+            parts = {component_name(member): call(member) for member in self.components}
+            losses = [tf.cast(p.loss, tf.float32) for p in parts.values() if p.loss is not None]
+            return LossInfo(sum(losses, tf.zeros([])), parts)
+        if tf.is_tensor(component_id) and tf.get_static_value(component_id) is None:
+            return self._train_by_position(call, component_id)
+        return call(self._member(component_id))
 
     def _member(self, component_id: Any) -> Any:
         members = list(self.components)

@@ -13,6 +13,8 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
 from multi_component.errors import UserError, check_count
+from multi_component.keyed import as_graph_result
+from multi_component.loss_info import was_skipped
 
 
 class UpdateWindow(NamedTuple):
@@ -158,7 +160,7 @@ class TFTrainingScheduler(tf.Module):
         self._updates = {name: _counter(0) for name in names}
 
     def update_counts(self) -> dict[str, int]:
-        """Counts each component's calls of `train_step`.
+        """Counts each component's calls of `train_step`, but for those that were skipped.
 
         Returns:
           The counts, by component name.
@@ -207,11 +209,11 @@ class TFTrainingScheduler(tf.Module):
         while due := [e for e in self._entries if e.cadence.due_after(done[e.name]) <= now]:
             entry = min(due, key=lambda e: e.cadence.due_after(done[e.name]))
             window = entry.cadence.window_after(done[entry.name], now)
-            for _ in range(entry.definition.repeats):
-                info = entry.definition._run(window)
-                if info is not None and info.loss is not None:
-                    entry.gives_loss, losses[entry.component] = True, info
-            self._record(entry, window)
+            infos = (entry.definition._run(window) for _ in range(entry.definition.repeats))
+            ran = [info for info in infos if not was_skipped(info)]
+            for info in (info for info in ran if info is not None and info.loss is not None):
+                entry.gives_loss, losses[entry.component] = True, info
+            self._record(entry, window, np.int64(len(ran)))
             done[entry.name] = window.end
         return losses
 
@@ -247,7 +249,7 @@ class TFTrainingScheduler(tf.Module):
                 (due_steps(), totals),
                 parallel_iterations=1,
             )
-        return {entry.component: _mean(totals[entry.name]) for entry in self._entries}
+        return as_graph_result({e.component: _mean(totals[e.name]) for e in self._entries})
 
     def _run_group(
         self, group: list[_Entry], now: tf.Tensor, totals: dict[str, Progress], is_due: Any
@@ -260,26 +262,26 @@ class TFTrainingScheduler(tf.Module):
     def _run_update(self, entry: _Entry, now: tf.Tensor, total: Progress) -> Progress:
         window = entry.cadence.window_after(self._done_through[entry.name].read_value(), now)
 
-        def once(loss: tf.Tensor, runs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def once(turn: Any, loss: tf.Tensor, runs: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
             info = entry.definition._run(window)
             if info is not None and info.loss is not None:
                 entry.gives_loss = True
                 loss += tf.reduce_mean(tf.cast(info.loss, tf.float32))
-            return loss, runs + 1
+            skipped = was_skipped(info)
+            return turn + 1, loss, runs + (1 if skipped is None else tf.cast(~skipped, tf.int64))
 
-        if entry.definition.repeats == 1:
-            after = once(*total)
+        if (repeats := entry.definition.repeats) == 1:
+            _, loss, runs = once(0, *total)
         else:
-            end = total.runs + entry.definition.repeats
-            after = tf.while_loop(
-                lambda _, runs: runs < end, once, tuple(total), parallel_iterations=1
+            _, loss, runs = tf.while_loop(
+                lambda turn, *_: turn < repeats, once, (0, *total), parallel_iterations=1
             )
-        self._record(entry, window)
-        return Progress(*after)
+        self._record(entry, window, runs - total.runs)
+        return Progress(loss, runs)
 
-    def _record(self, entry: _Entry, window: UpdateWindow) -> None:
+    def _record(self, entry: _Entry, window: UpdateWindow, runs: Any) -> None:
         self._done_through[entry.name].assign(window.end)
-        self._updates[entry.name].assign_add(entry.definition.repeats)
+        self._updates[entry.name].assign_add(runs)
 
 
 def _counter(value: int) -> tf.Variable:

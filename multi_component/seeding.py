@@ -52,6 +52,12 @@ def derive(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
     return seed * tf.constant([1664525, 1]) + (index + 1) * tf.constant([1, 0])
 
 
+def held(previous: tf.Tensor, seed: tf.Tensor, mean_steps: int) -> tf.Tensor:
+    """The `[..., 2]` seeds before; or `seed`, if they are 0 or once in `mean_steps` on average."""
+    renews = tf.random.stateless_uniform([], derive(seed, 0)) * mean_steps < 1
+    return tf.where(renews | tf.reduce_all(previous == 0), seed, previous)
+
+
 def resolve(seed: Any) -> tf.Tensor:
     """Turns the `seed` argument of `TFPolicy.action` into a stateless seed.
 
@@ -87,6 +93,10 @@ class SeedStream(tf.Module):
 
     def __call__(self) -> tf.Tensor:
         return self._position.assign_add([0, 1]).read_value()
+
+    def peek(self) -> tf.Tensor:
+        """The next seed, which is not used up."""
+        return self._position + [0, 1]  # noqa: RUF005 - it is a sum of vectors.
 
     def restart(self, key: int) -> None:
         """Starts the sequence that `key` names."""

@@ -18,6 +18,7 @@ from multi_component.agent import (
     TrainsByComponent,
 )
 from multi_component.errors import UserError, check_count
+from multi_component.loss_info import skipped_unless
 from multi_component.schedule import (
     TFTrainingScheduler,
     UpdateWindow,
@@ -27,6 +28,8 @@ from multi_component.schedule import (
 from multi_component.seeding import SeedStream
 
 WHOLE_AGENT = "agent"
+_ROLLOUT_STEPS = 2048
+Observer = Callable[[str, LossInfo], Any]
 
 
 @gin.configurable(module="multi_component")
@@ -87,7 +90,12 @@ class MultiComponentAgentTrainer:
         return chosen
 
     def create_training_scheduler(
-        self, agent: TFAgent, replay_buffer: TFUniformReplayBuffer, *, fixed_shapes: bool = False
+        self,
+        agent: TFAgent,
+        replay_buffer: TFUniformReplayBuffer,
+        *,
+        fixed_shapes: bool = False,
+        observer: Observer | None = None,
     ) -> TFTrainingScheduler:
         """Connects each of the agent's components to the buffer.
 
@@ -97,6 +105,8 @@ class MultiComponentAgentTrainer:
             update gets all that it returns.
           fixed_shapes: Whether every batch has a static shape, as XLA needs. The scheduler must
             then run after every `add_batch`, and the agent must ignore rows of weight 0.
+          observer: Is called with a component's name and its `LossInfo` after each training step,
+            inside the graph if there is one.
 
         Returns:
           A `TFTrainingScheduler`. Call its `maybe_train` after collecting.
@@ -109,10 +119,11 @@ class MultiComponentAgentTrainer:
         seeds = SeedStream(None if samples else 0)
         for member, component in components.items():
             feed = _Feed(component, replay_buffer, seeds, fixed_shapes)
-            keywords = {TRAIN_ARGSPEC_COMPONENT_ID: member} if _takes_component(agent) else {}
+            keywords = component_keywords(agent, member)
+            observe = observer and functools.partial(observer, component_name(member))
             definitions[member] = WindowedDefinition(
                 feed.interval,
-                functools.partial(_train, agent, keywords, feed.read),
+                functools.partial(_train, agent, keywords, feed.read, observe),
                 repeats=component.repeats,
                 first_step=feed.first_step,
                 catch_up=component.catch_up,
@@ -171,19 +182,33 @@ def _train(
     agent: TFAgent,
     keywords: dict[str, Any],
     read: Callable[[UpdateWindow], feeds.Batch],
+    observe: Any,
     window: UpdateWindow,
 ) -> LossInfo | None:
     batch = read(window)
     if batch.weights is not None:
         keywords = {**keywords, "weights": batch.weights}
-    if batch.ready is True or tf.executing_eagerly():
-        return agent.train(batch.experience, **keywords) if batch.ready else None
+    train = functools.partial(agent.train, batch.experience, **keywords)
+    is_sure = batch.ready is True or (tf.executing_eagerly() and batch.ready)
+    info = train() if is_sure else skipped_unless(batch.ready, train)
+    if observe:
+        observe(info)
+    return info
 
-    def loss() -> tf.Tensor:
-        value = agent.train(batch.experience, **keywords).loss
-        return tf.reduce_mean(tf.cast(0.0 if value is None else value, tf.float32))
 
-    return LossInfo(tf.cond(batch.ready, loss, lambda: tf.zeros([])), ())
+def scheduled(agent: TFAgent) -> TFAgent:
+    """Has an on-policy agent that states no schedule train on rollouts, not as a bandit does."""
+    if agent.train_sequence_length is None and not isinstance(agent, HasComponents):
+        agent.components = {WHOLE_AGENT: Component(_ROLLOUT_STEPS, feeds.Consume(episodes=True))}
+    return agent
+
+
+def reads_episodes(component: Component) -> bool:
+    """Whether it learns from a row's successor, as a bandit does not."""
+    data = component.data
+    if isinstance(data, feeds.Consume):
+        return data.episodes
+    return data.num_steps > 1 if isinstance(data, feeds.Sample) else data is not None
 
 
 def _stated_components(agent: TFAgent) -> dict[Any, Component]:
@@ -197,9 +222,10 @@ def _as_one_component(agent: TFAgent) -> Component:
     return Component(data=data)
 
 
-def _takes_component(agent: TFAgent) -> bool:
-    """Returns False for an ordinary `TFAgent`, whose `_train` would refuse the keyword."""
-    return isinstance(agent, TrainsByComponent) or not issubclass(type(agent), TFAgent)
+def component_keywords(agent: TFAgent, member: Any) -> dict[str, Any]:
+    """Those that have `train` train one component. An ordinary `TFAgent` would refuse any."""
+    takes_one = isinstance(agent, TrainsByComponent) or not issubclass(type(agent), TFAgent)
+    return {TRAIN_ARGSPEC_COMPONENT_ID: member} if takes_one else {}
 
 
 def _match(agent: TFAgent, stated: dict[Any, Component], key: Any) -> tuple[Any, Component]:

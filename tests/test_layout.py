@@ -21,6 +21,7 @@ MAY_IMPORT = {
     "multi_component.episodes": ["policies", "environments", "harness"],
     "mixture_agents": [],
     "mixture_agents.mixture": [],
+    "mixture_agents.portfolio": ["episodes"],
     "mixture_agents.data": [],
     "mixture_agents.bandits": ["data", "mixture", "harness"],
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],

@@ -3,8 +3,10 @@
 import csv
 import dataclasses
 import difflib
+import math
+import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,8 @@ class TrainFlags:
     ray_address: str | None = None
     gpu: bool = False
     verbosity: int = 0
+    target_return: float | None = None
+    callbacks: tuple[Callable[..., Any], ...] = ()
 
     @classmethod
     def parse(cls, root_dir: Any, flags: Mapping[str, Any]) -> "TrainFlags":
@@ -57,7 +61,8 @@ class TrainFlags:
 
     def bindings(self) -> dict[str, Any]:
         """The flags that override gin settings, by gin key."""
-        own = {"RunSettings.steps": self.steps, "RunSettings.seed": self.seed}
+        own: dict[str, Any] = {"RunSettings.steps": self.steps, "RunSettings.seed": self.seed}
+        own |= {"RunSettings.target_return": self.target_return}
         return problem_bindings(self.problem) | own | {IGNORED: list(self.ignore) or None}
 
     def by_seed(self) -> dict[str, "TrainFlags"]:
@@ -76,6 +81,8 @@ class TrainFlags:
             raise UserError("--ray_address has no use without --workers or --seeds.")
         if self.seed is not None and self.seeds:
             raise UserError("Give --seed or --seeds, not both.")
+        if self.callbacks and self.seeds:
+            raise UserError("callbacks run in this process, and seeds do not: give one seed.")
 
     def _check_files(self) -> None:
         for name in self.gin_file:
@@ -153,6 +160,18 @@ def _count(flag: str, value: Any, minimum: int = 0) -> int:
     return int(value)
 
 
+def _number(flag: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise UserError(f"{flag} must be a finite number; got {value!r}.")
+    return float(value)
+
+
+def _callbacks(flag: str, value: Any) -> tuple[Callable[..., Any], ...]:
+    if not all(map(callable, found := _listed(value))):
+        raise UserError(f"callbacks takes functions of one row of metrics; got {value!r:.80}.")
+    return tuple(found)
+
+
 def _listed(value: Any) -> list[Any]:
     """A lone value stands for a list of one."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
@@ -191,5 +210,7 @@ _PARSERS: dict[str, Any] = {
     "workers": _count,
     "ray_address": lambda flag, value: None if value == "" else _text(flag, value),
     "gpu": _switch,
+    "target_return": _number,
+    "callbacks": _callbacks,
     "verbosity": lambda flag, value: _count(flag, value, minimum=-3),
 }

@@ -17,13 +17,14 @@ _LOADERS = {
 }
 
 
-def load(root_dir: str | os.PathLike[str]) -> Any:
+def load(root_dir: str | os.PathLike[str], *, best: bool = False) -> Any:
     """Loads what a run has learnt, ready to decide or act.
 
     A run directory holds programs, so load only runs that you trust.
 
     Args:
       root_dir: A run directory that `train`, `mixture-train` or `Bandit.save` wrote.
+      best: For a run in an environment: the policy that was evaluated best, and not the last.
 
     Returns:
       A `Bandit`, for a run on a table or a log. For an environment or a game, a policy with
@@ -50,4 +51,4 @@ def load(root_dir: str | os.PathLike[str]) -> Any:
     with global_state.logging_restored(), quiet.routine_logs_dropped():
         with global_state.environment_restored():
             loader = importlib.import_module(_LOADERS[kind])
-        return loader.load(run)
+        return loader.load(run, best=True) if best and run.exported(best) else loader.load(run)

@@ -33,6 +33,8 @@ def train(root_dir: str | os.PathLike[str], **flags: Any) -> Summary:
         `steps`, `seed` and `workers` take whole numbers, and `seeds` a list of them. `resume`,
         `force` and `gpu` take True or False. `init_from` takes a run directory, and `ray_address`
         a "HOST:PORT". `verbosity=1` lets all of the libraries' log messages through.
+        `target_return` takes a number. `callbacks` takes functions, which get each row of metrics
+        as a dict. If one returns True, the run ends there. If one raises, it is saved first.
 
     Returns:
       The contents of `summary.json`: `environment_steps`, `updates` for each component, and the
@@ -51,7 +53,7 @@ def train(root_dir: str | os.PathLike[str], **flags: Any) -> Summary:
       ...     "runs/cartpole", gin_file="dqn.gin", env="CartPole-v1", steps=1100
       ... )
       >>> sorted(summary)
-      ['environment_steps', 'eval_return', 'format_version', 'updates']
+      ['best_policy', 'environment_steps', 'eval_return', 'format_version', 'updates']
     """
     given = TrainFlags.parse(root_dir, flags)
     with global_state.logging_restored(), quiet.routine_logs_dropped(given.verbosity <= 0):
@@ -83,6 +85,7 @@ def run_one(flags: TrainFlags) -> Summary:
             init_from=RunDirectory(flags.init_from) if flags.init_from else None,
             workers=flags.workers,
             ray_address=flags.ray_address,
+            callbacks=flags.callbacks,
         )
 
 

@@ -29,18 +29,21 @@ _EPISODES = flags.DEFINE_integer(
 _BASELINE = flags.DEFINE_string("baseline", None, "A run to beat. Default: the log's own policy.")
 _REPORT = flags.DEFINE_string("report", None, "A page to write the verdict to, ending in .html.")
 _FAIL = flags.DEFINE_bool("fail_unless_ship", False, "Exit with 3 unless the verdict is to ship.")
-_NOT_SHIPPED = 3
+_BEST = flags.DEFINE_bool("best", False, "Score best_policy/, and not the last policy.")
+_VIDEO = flags.DEFINE_string("video", None, "A .gif or .mp4 to record episodes in, by default 3.")
+_NOT_SHIPPED, _RECORDED_EPISODES = 3, 3
 
 
 def _evaluate() -> int:
     run, problem = launch.existing_run(), launch.problem_flags()
     _check_opponent(problem["RunProblem.opponent"])
     files = {key.partition(".")[2]: value for key, value in problem.items()}
-    options = _verdict_options(run, has_log=bool(files["log"]))
+    options = _verdict_options(run, has_log=bool(files["log"])) | _episode_options(run)
+    episodes = _EPISODES.value or (_RECORDED_EPISODES if _VIDEO.value else None)
     if files["data"] or files["log"]:
         preflight.check_columns(files, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
-    scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, _EPISODES.value, **options)
+    scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, episodes, **options)
     is_read = "verdict" in scores and sys.stdout.isatty()
     print(text.for_a_terminal(scores) if is_read else json.dumps(scores))
     return _NOT_SHIPPED if _FAIL.value and scores["verdict"]["decision"] != "ship" else 0
@@ -57,6 +60,18 @@ def _verdict_options(run: RunDirectory, has_log: bool) -> dict[str, Any]:
         options["baseline"] = baseline.exported()
     if _REPORT.value:
         options["report"] = launch.page_path("report", _REPORT.value)
+    return options
+
+
+def _episode_options(run: RunDirectory) -> dict[str, Any]:
+    for flag in (flag for flag in (_BEST, _VIDEO) if flag.value):
+        if run.metadata()["experiment"] != "EpisodicExperiment":
+            raise UserError(f"--{flag.name} is for one agent's run in an environment.")
+    options: dict[str, Any] = {"is_best": True} if _BEST.value and run.exported(best=True) else {}
+    if _VIDEO.value:
+        options["video_path"] = path = Path(_VIDEO.value).expanduser()
+        if path.suffix.lower() not in (".gif", ".mp4") or path.is_dir():
+            raise UserError(f"--video must be a file whose name ends in .gif or .mp4; got {path}.")
     return options
 
 

@@ -1,6 +1,7 @@
 """What every command shares: its flags' help, a quiet start, and errors on one line."""
 
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -54,6 +55,7 @@ def run(module: str, main: Callable[..., int], *, on_one_run: bool = True) -> No
             sys.exit("Error: --root_dir is required (see --help)")
         return rest
 
+    sys.path.append(os.getcwd())  # For the user's modules. Being last, it hides no library.
     app.run(lambda rest: _guarded(lambda: main(*rest[1:])), flags_parser=parse)
 
 

@@ -29,6 +29,7 @@ _OWN = [
     ),
     flags.DEFINE_multi_string("ignore", [], "Columns that are not features, as in visit,spend."),
     flags.DEFINE_integer("steps", None, "The run's total environment steps.", lower_bound=1),
+    flags.DEFINE_float("target_return", None, "End once an evaluation reaches this return."),
     flags.DEFINE_integer("seed", None, "Seeds everything.", lower_bound=0),
     flags.DEFINE_list("seeds", None, "As in 1,2,3: one run for each, in seed_1 and so on."),
     flags.DEFINE_bool("resume", False, "Continue the run in --root_dir, if there is one."),

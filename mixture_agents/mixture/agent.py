@@ -161,6 +161,11 @@ class MixtureAgent(TFAgent):
         return self._learn(experience, weights, lambda agent, *args: agent.train(*args))
 
     def _learn(self, experience: Any, weights: Any, train: Callable[..., LossInfo]) -> LossInfo:
+        for name in (n for n, agent in self.sub_agents.items() if capabilities.is_episodic(agent)):
+            raise UserError(
+                f"{name} learns from episodes, and this mixture hands out single decisions: "
+                "use PortfolioAgent."
+            )
         experience = rows.as_trajectory(experience)
         data, refusal = rows.screen(rows.flatten(experience, weights), len(self._agents))
         self._before_learning(data)

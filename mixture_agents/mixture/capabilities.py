@@ -4,9 +4,11 @@ from collections.abc import Collection
 from typing import Any, Protocol, runtime_checkable
 
 import tensorflow as tf
+from tf_agents.agents import PPOAgent, ReinforceAgent, TFAgent
 from tf_agents.bandits import agents as stock
 
 from multi_component.agent import is_compilable
+from multi_component.trainer import MultiComponentAgentTrainer, reads_episodes
 
 # These fit a model of the reward, so they can learn from an action that another agent chose.
 _STOCK_OFF_POLICY = (
@@ -72,3 +74,13 @@ def masks_rows(agent: Any) -> bool:
 def is_costly(agent: Any) -> bool:
     """Whether the agent declares that it is costly."""
     return isinstance(agent, Costly) and agent.costly is True
+
+
+def is_episodic(agent: Any) -> bool:
+    """Whether it learns from the step after a decision, which a mixture does not hand on."""
+    components = (
+        MultiComponentAgentTrainer().components(agent) if issubclass(type(agent), TFAgent) else {}
+    )
+    return isinstance(agent, PPOAgent | ReinforceAgent) or any(
+        map(reads_episodes, components.values())
+    )

@@ -21,8 +21,10 @@ from mixture_agents.self_play.settings import SelfPlaySettings
 from mixture_agents.self_play.training.arena import Arena
 from mixture_agents.self_play.training.learner import BehaviourLearner
 from multi_component.annealing import RunClock
+from multi_component.episodes import assembly
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
+from multi_component.harness.instruments import Instruments
 from multi_component.harness.stepper import Stepper
 from multi_component.schedule import TFTrainingScheduler, UpdateWindow, WindowedDefinition
 from multi_component.seeding import SeedStream
@@ -67,6 +69,7 @@ class SelfPlayExperiment(Experiment):
 
     def _assemble(self, greedy: bool) -> None:
         settings, seed, steps = self._settings, self._setup.seed, EnvironmentSteps()
+        self.instruments: Instruments = Instruments()
         self.learners = [self._learner(behaviour, steps) for behaviour in self._roster.behaviours]
         weights = [learner.weights for learner in self.learners]
         self.league = League(settings, weights, lambda: self.steps, seed)
@@ -140,11 +143,20 @@ class SelfPlayExperiment(Experiment):
         opponent = setup.problem.opponent
         return evaluation.evaluate_export(game, metadata, policy, opponent, episodes, setup.seed)
 
+    @staticmethod
+    def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        return assembly.EARLIER_DEFAULTS
+
     def _learner(self, behaviour: Behaviour, steps: EnvironmentSteps) -> BehaviourLearner:
         factory = _factory(self._settings.agent, behaviour.name)
         clock = RunClock(steps.result, self._setup.horizon)
         players = len(self._roster.players)
-        return BehaviourLearner(factory, behaviour, players, self._settings, clock)
+        prefix = self._prefix(self._names.index(behaviour.name))
+
+        def observe(component: str, info: Any) -> None:
+            self.instruments.observe(prefix + component, info)
+
+        return BehaviourLearner(factory, behaviour, players, self._settings, clock, observe)
 
     def _open_games(self, seed: list[int]) -> SteppedGames:
         setup, size = self._setup, self._settings.num_games

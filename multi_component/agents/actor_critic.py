@@ -2,10 +2,12 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
 
 from multi_component.agent import Component, MultiComponentAgent
 from multi_component.agents.optimizers import Minimizer, OptimizerFactory, component_optimizer
@@ -21,6 +23,7 @@ from multi_component.errors import check_count
 from multi_component.policies.networks import Network
 from multi_component.policies.observations import Inputs
 from multi_component.policies.policy import ComponentPolicy
+from multi_component.policies.trunks import trained_variables
 from multi_component.schedule import component_name
 from multi_component.seeding import SeedStream
 
@@ -66,7 +69,7 @@ class ActorCriticAgent(MultiComponentAgent):
         self._optimizer_factory = optimizer or component_optimizer
         self._extrinsic = self._clock.follow("ComponentRewards.extrinsic", rewards.extrinsic)
         self._intrinsic = self._clock.follow("ComponentRewards.curiosity", rewards.curiosity)
-        self._minimize_actor = self._minimizer("actor", policy.trainable_variables)
+        self._minimize_actor = self._minimizer("actor", trained_variables(policy))
         self._curiosity = Curiosity(policy) if rewards.curiosity else None
         if self._curiosity:
             trained = self._curiosity.model.trainable_variables
@@ -95,19 +98,16 @@ class ActorCriticAgent(MultiComponentAgent):
             hidden_sizes=actor.hidden_sizes if sizes is None else sizes,
             memory_size=actor.memory_size if recurrent else 0,
         )
-        shapes = shapes._replace(vector=shapes.vector + actor.memory_size)
+        shapes = shapes._replace(memory=actor.memory_size)
         return Network(shapes, architecture, outputs, late_inputs=late_inputs)
 
     def _critic_inputs(self, steps: PolicyInputs) -> Inputs:
         """The observation, and what the actor remembered when it acted there."""
-        inputs = self.collect_policy.reader(steps.observation)
-        return inputs._replace(
-            vector=tf.concat([inputs.vector, *tf.nest.flatten(steps.memory)], -1)
-        )
+        return self.collect_policy.reader(steps.observation)._replace(memory=steps.memory)
 
-    def _train_curiosity(self, examples: Any, weights: tf.Tensor, seed: Any = None) -> tf.Tensor:
-        curiosity: Any = self._curiosity
-        return self._minimize_curiosity(lambda: curiosity.training_loss(examples, weights))
+    def _train_curiosity(self, examples: Any, weights: tf.Tensor, seed: Any = None) -> LossInfo:
+        loss = functools.partial(self._curiosity.training_loss, examples, weights)  # type: ignore[union-attr]
+        return self._minimize_curiosity(lambda: LossInfo(loss(), ()))
 
 
 def _with_curiosity(

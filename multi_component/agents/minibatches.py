@@ -35,18 +35,20 @@ class Minibatches:
 
     def run(
         self,
-        step: Callable[[Any, tf.Tensor, tf.Tensor], tf.Tensor],
+        step: Callable[[Any, tf.Tensor, tf.Tensor], Any],
         data: Any,
         weights: tf.Tensor,
         seed: tf.Tensor,
-    ) -> tf.Tensor:
-        """Calls `step(data, weights, seed)` on each minibatch, and returns its mean loss.
+        zeros: Any = 0.0,
+    ) -> Any:
+        """Calls `step(data, weights, seed)` on each minibatch, and returns the mean result.
 
         Args:
           step: A function that gets `[size / sequence_length, sequence_length, ...]` of the data.
           data: A nest of `[B, T, ...]`.
           weights: `[B, T]`. If all are 0, `step` is not called.
           seed: A stateless seed.
+          zeros: A nest like that which `step` returns.
         """
         flat = tf.nest.map_structure(lambda v: tf.reshape(v, [-1, *v.shape[2:]]), data)
         rows, row_weights, count = self._sequences(weights)
@@ -55,7 +57,7 @@ class Minibatches:
         shuffles = tf.random.stateless_uniform([self.epochs, 2], seed, 0, 2**31, tf.int64)
         strides = tf.gather(tf.constant(_PRIMES, tf.int64), shuffles[:, 0] % len(_PRIMES))
 
-        def once(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def once(index: tf.Tensor, total: Any) -> tuple[tf.Tensor, Any]:
             epoch = index // per_epoch
             positions = (index % per_epoch) * size + tf.range(size, dtype=tf.int64)
             indices = (
@@ -67,15 +69,16 @@ class Minibatches:
                 tf.where((positions < count)[:, None], tf.gather(row_weights, indices), 0.0),
                 seeding.derive(seed, tf.cast(index, tf.int32)),
             )
-            return index + 1, total + loss
+            return index + 1, tf.nest.map_structure(tf.add, total, loss)
 
         updates, total = tf.while_loop(
             lambda index, _: index < self.epochs * per_epoch,
             once,
-            (tf.zeros([], tf.int64), tf.zeros([])),
+            (tf.zeros([], tf.int64), zeros),
             parallel_iterations=1,
         )
-        return tf.math.divide_no_nan(total, tf.cast(updates, tf.float32))
+        updates = tf.cast(updates, tf.float32)
+        return tf.nest.map_structure(lambda own: tf.math.divide_no_nan(own, updates), total)
 
     def _sequences(self, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns `[N, sequence_length]` row numbers and weights, and how many have weight."""

@@ -6,10 +6,12 @@ from typing import Any
 import gin
 import numpy as np
 import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
 
 from multi_component.annealing import AnnealedValue, RunClock, check_number
 
 OptimizerFactory = Callable[[Sequence[tf.Variable], RunClock], Any]
+STATISTICS = ("gradient_norm", "learning_rate")  # The norm is that before clipping.
 
 
 @gin.configurable(module="multi_component", denylist=["variables", "clock"])
@@ -71,15 +73,18 @@ class Minimizer(tf.Module):
         with gin.config_scope(name):
             self._optimizer = factory(list(variables), clock)
 
-    def __call__(self, loss_fn: Callable[[], tf.Tensor]) -> tf.Tensor:
-        """Takes one step and returns the loss: NaN if the step spoilt the weights."""
-        variables = list(self._trained)
+    def __call__(self, loss_fn: Callable[[], LossInfo]) -> LossInfo:
+        """Takes one step. The loss is NaN if it spoilt the weights. `extra` gains `STATISTICS`."""
+        variables, optimizer = list(self._trained), self._optimizer
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            loss = loss_fn()
-        gradients = tape.gradient(loss, variables)
-        self._optimizer.apply_gradients(zip(gradients, variables, strict=True))
-        return tf.where(tf.math.is_finite(tf.linalg.global_norm(gradients)), loss, np.nan)
+            loss, extra = loss_fn()
+        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        optimizer.apply_gradients(zip(gradients, variables, strict=True))
+        norm, rate = tf.linalg.global_norm(gradients), optimizer.learning_rate
+        rate = tf.cast(rate(optimizer.iterations) if callable(rate) else rate, tf.float32)
+        own = dict(zip(STATISTICS, (norm, rate), strict=True))
+        return LossInfo(tf.where(tf.math.is_finite(norm), loss, np.nan), dict(extra) | own)
 
 
 class _FollowedRate(tf.keras.optimizers.schedules.LearningRateSchedule):

@@ -12,13 +12,15 @@ from multi_component.agent import Component
 from multi_component.agents import losses
 from multi_component.agents.actor_critic import ActorCriticAgent
 from multi_component.agents.minibatches import Minibatches
-from multi_component.agents.optimizers import OptimizerFactory
+from multi_component.agents.optimizers import STATISTICS, OptimizerFactory
 from multi_component.agents.rewards import ComponentRewards
 from multi_component.agents.transitions import PolicyInputs, Transitions
 from multi_component.annealing import AnnealedValue, RunClock, check_number
 from multi_component.feeds import Consume
+from multi_component.loss_info import SKIPPED
 from multi_component.policies.normalizer import RunningMoments
 from multi_component.policies.policy import ComponentPolicy
+from multi_component.policies.trunks import trained_variables
 
 
 class PpoComponent(enum.Enum):
@@ -112,9 +114,9 @@ class ComponentPpoAgent(ActorCriticAgent):
         self._entropy_bonus = self._clock.follow("entropy_bonus", entropy_bonus)
         self._normalize_advantages = normalize_advantages
         # The critic predicts standardised returns, so no setting depends on the rewards' scale.
-        self._returns = RunningMoments([])
+        self._returns = RunningMoments([], smallest_variance=1e-30)
         self._critic = self._new_critic(critic_sizes, 1, recurrent=False)
-        self._minimize_critic = self._minimizer("critic", self._critic.trainable_variables)
+        self._minimize_critic = self._minimizer("critic", trained_variables(self._critic))
 
     @tf.autograph.experimental.do_not_convert
     def _train_component(
@@ -122,65 +124,89 @@ class ComponentPpoAgent(ActorCriticAgent):
     ) -> LossInfo:
         transitions = self._transitions(experience, weights)
         if component is PpoComponent.ACTOR:
-            return LossInfo(self._train_actor(transitions), ())
-        if component is PpoComponent.CRITIC:
-            return LossInfo(self._train_critic(transitions), ())
-        curiosity: Any = self._curiosity
-        examples = curiosity.examples(transitions)
-        loss = self._minibatches.run(
-            self._train_curiosity, examples, transitions.weights, self._seeds()
-        )
-        return LossInfo(loss, ())
+            loss, extra = self._train_actor(transitions)
+        elif component is PpoComponent.CRITIC:
+            loss, extra = self._train_critic(transitions)
+        else:
+            examples = self._curiosity.examples(transitions)  # type: ignore[union-attr]
+            loss, extra = self._minibatches.run(
+                self._train_curiosity, examples, transitions.weights, self._seeds(), _zeros()
+            )
+        return LossInfo(loss, extra | {SKIPPED: ~tf.reduce_any(transitions.weights > 0)})
 
-    def _train_actor(self, transitions: Transitions) -> tf.Tensor:
+    @tf.autograph.experimental.do_not_convert
+    def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        transitions = self._transitions(experience, weights)
+        if component is PpoComponent.ACTOR:
+            data = self._actor_data(transitions)
+            return self._actor_loss(data, transitions.weights, self._seeds.peek())
+        if component is PpoComponent.CRITIC:
+            _, returns = self._advantages_and_returns(transitions)
+            return self._critic_loss(self._critic_data(transitions, returns), transitions.weights)
+        return LossInfo(self._curiosity.loss(transitions), ())  # type: ignore[union-attr]
+
+    def _train_actor(self, transitions: Transitions) -> LossInfo:
         # The normaliser moves first, so that the policy which goes on to act is the optimised one.
         self.collect_policy.reader.update(transitions.before.observation, transitions.weights)
         self._clock.advance(tf.math.count_nonzero(transitions.weights))
+        return self._actor_minibatches.run(
+            lambda *batch: self._minimize_actor(lambda: self._actor_loss(*batch)),
+            self._actor_data(transitions),
+            transitions.weights,
+            self._seeds(),
+            _zeros("entropy", "kl", "clip_fraction"),
+        )
+
+    def _actor_data(self, transitions: Transitions) -> tuple[Any, ...]:
         advantages, _ = self._advantages_and_returns(transitions)
         if self._normalize_advantages:
             advantages = losses.standardized(advantages, transitions.weights)
-        data = (
-            transitions.before,
-            transitions.info["draw"],
-            transitions.info["log_probability"],
-            advantages,
-        )
-        return self._actor_minibatches.run(
-            self._actor_step, data, transitions.weights, self._seeds()
-        )
+        info = transitions.info
+        return transitions.before, info["draw"], info["log_probability"], advantages
 
-    def _actor_step(self, data: Any, weights: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _actor_loss(self, data: Any, weights: tf.Tensor, seed: tf.Tensor) -> LossInfo:
         steps, samples, old_log_probabilities, advantages = data
-
-        def loss() -> tf.Tensor:
-            policy, _ = self.collect_policy.unroll(
-                steps.observation, steps.first, steps.starting_memory
-            )
-            log_ratios = policy.log_prob(samples) - old_log_probabilities
-            surrogate = losses.clipped_surrogate_loss(log_ratios, advantages, self._clip)
-            _, entropy = policy.expectation(seed)
-            return losses.weighted_mean(surrogate - self._entropy_bonus() * entropy, weights)
-
-        return self._minimize_actor(loss)
-
-    def _train_critic(self, transitions: Transitions) -> tf.Tensor:
-        _, returns = self._advantages_and_returns(transitions)
-        self._returns.update(returns, transitions.weights)
-        data = (transitions.before, (returns - self._returns.mean) / self._returns.std)
-        return self._minibatches.run(self._critic_step, data, transitions.weights, self._seeds())
-
-    def _critic_step(self, data: Any, weights: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        steps, targets = data
-        return self._minimize_critic(
-            lambda: losses.weighted_mean(
-                0.5 * tf.square(self._standardized_values(steps) - targets), weights
-            )
+        policy, _ = self.collect_policy.unroll(
+            steps.observation, steps.first, steps.starting_memory
         )
+        log_ratios = policy.log_prob(samples) - old_log_probabilities
+        surrogate = losses.clipped_surrogate_loss(log_ratios, advantages, self._clip)
+        _, entropy = policy.expectation(seed)
+        rows = LossInfo(
+            surrogate - self._entropy_bonus() * entropy,
+            {"entropy": entropy, **losses.policy_change(log_ratios, self._clip)},
+        )
+        return tf.nest.map_structure(lambda own: losses.weighted_mean(own, weights), rows)
+
+    def _train_critic(self, transitions: Transitions) -> LossInfo:
+        weights = transitions.weights
+        advantages, returns = self._advantages_and_returns(transitions)
+        self._returns.update(returns, weights)
+        loss, extra = self._minibatches.run(
+            lambda *batch: self._minimize_critic(lambda: self._critic_loss(*batch[:2])),
+            self._critic_data(transitions, returns),
+            weights,
+            self._seeds(),
+            _zeros(),
+        )
+        values = returns - advantages
+        extra["explained_variance"] = losses.explained_variance(values, returns, weights)
+        return LossInfo(loss, extra | {"value": losses.weighted_mean(values, weights)})
+
+    def _critic_data(self, transitions: Transitions, returns: tf.Tensor) -> tuple[Any, ...]:
+        return transitions.before, tf.where(
+            transitions.weights > 0, (returns - self._returns.mean) / self._returns.std, 0.0
+        )
+
+    def _critic_loss(self, data: Any, weights: tf.Tensor) -> LossInfo:
+        steps, targets = data
+        errors = 0.5 * tf.square(self._standardized_values(steps) - targets)
+        return LossInfo(losses.weighted_mean(errors, weights), ())
 
     def _advantages_and_returns(self, transitions: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
-        values = (
-            self._standardized_values(transitions.inputs) * self._returns.std + self._returns.mean
-        )
+        # A new critic's values are noise, which would drown small rewards, and so set the scale.
+        scale = tf.where(self._returns.is_empty, 0.0, self._returns.std)
+        values = self._standardized_values(transitions.inputs) * scale + self._returns.mean
         advantages = losses.generalized_advantages(
             self._rewards(transitions),
             self._gamma * transitions.discount,
@@ -192,3 +218,7 @@ class ComponentPpoAgent(ActorCriticAgent):
 
     def _standardized_values(self, steps: PolicyInputs) -> tf.Tensor:
         return self._critic(self._critic_inputs(steps), steps.first)[0][..., 0]
+
+
+def _zeros(*names: str) -> LossInfo:
+    return LossInfo(0.0, dict.fromkeys([*names, *STATISTICS], 0.0))

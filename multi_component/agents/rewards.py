@@ -85,6 +85,9 @@ class Curiosity(tf.Module):
         self._past_errors.update(tf.stop_gradient(errors), weights)
         return weighted_mean(errors, weights)
 
+    def loss(self, transitions: Transitions) -> tf.Tensor:
+        return weighted_mean(self._errors(self.examples(transitions)), transitions.weights)
+
     def _errors(self, examples: tuple[tf.Tensor, ...]) -> tf.Tensor:
         inputs, first, code, targets = examples
         predictions, _ = self.model(inputs, first, late=code)

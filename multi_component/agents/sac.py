@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,9 +20,16 @@ from multi_component.agents.transitions import PolicyInputs, Transitions
 from multi_component.annealing import RunClock, check_number
 from multi_component.errors import check_count
 from multi_component.feeds import Sample
-from multi_component.policies.actions import DiscreteActions
+from multi_component.loss_info import skipped_unless
 from multi_component.policies.networks import Network
+from multi_component.policies.normalizer import RunningMoments
 from multi_component.policies.policy import ComponentPolicy
+from multi_component.policies.trunks import trained_variables
+
+_REWARD_RANGE = (
+    0.1,
+    10.0,
+)  # Of the root mean square. Within it, a temperature of 1 is a fair start.
 
 
 class SacComponent(enum.Enum):
@@ -56,6 +64,8 @@ class ComponentSacAgent(ActorCriticAgent):
       initial_temperature: The initial weight of the entropy.
       target_entropy: The entropy to hold, in nats. The default is -1 for each dimension of an
         action scaled to [-1, 1], or 0.3 of the most that the legal choices allow.
+      scale_rewards: Whether rewards whose root mean square is under 0.1 or over 10 are scaled to
+        that. The temperature is in the scaled units.
       critic_sizes: The critics' hidden layers. The default is the policy's.
       rewards: The reward signals. The default is `ComponentRewards()`.
       optimizer: The function that makes each component's optimiser, like `component_optimizer`.
@@ -95,6 +105,7 @@ class ComponentSacAgent(ActorCriticAgent):
         tau: float = 0.005,
         initial_temperature: float = 1.0,
         target_entropy: float | None = None,
+        scale_rewards: bool = True,
         critic_sizes: Sequence[int] | None = None,
         rewards: ComponentRewards | None = None,
         optimizer: OptimizerFactory | None = None,
@@ -132,9 +143,9 @@ class ComponentSacAgent(ActorCriticAgent):
         )
         self._tau = tau
         self._target_entropy = target_entropy
-        self._is_discrete = isinstance(policy.actions, DiscreteActions)
-        code = policy.actions.code_size
-        outputs, late = (code, 0) if self._is_discrete else (1, code)
+        self._reward_moments = RunningMoments([], 0.0) if scale_rewards else None
+        choices = math.prod(policy.actions.branches)
+        outputs, late = max(choices, 1), policy.actions.code_size - choices
         self._critics = [self._new_critic(critic_sizes, outputs, True, late) for _ in range(2)]
         self._targets = [copy.deepcopy(critic) for critic in self._critics]
         self._log_temperature = tf.Variable(math.log(initial_temperature))
@@ -151,78 +162,110 @@ class ComponentSacAgent(ActorCriticAgent):
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
     ) -> LossInfo:
-        def update() -> tf.Tensor:
-            return self._update(component, experience, weights)
-
+        update = functools.partial(self._update, component, experience, weights)
         if weights is None:
-            loss = update()
-        else:  # Adam would move even on a gradient of 0.
-            loss = tf.cond(tf.math.count_nonzero(weights) > 0, update, lambda: tf.zeros([]))
-        return LossInfo(None if component is SacComponent.TARGET else loss, ())
+            return update()
+        # Adam would move even on a gradient of 0.
+        return skipped_unless(tf.math.count_nonzero(weights) > 0, update)
 
-    def _update(self, component: SacComponent, experience: Any, weights: Any) -> tf.Tensor:
+    @tf.autograph.experimental.do_not_convert
+    def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        if component is SacComponent.TARGET:
+            return LossInfo(None, ())
+        if component is SacComponent.TEMPERATURE:
+            return self._temperature_loss()
+        transitions, seed = self._transitions(experience, weights), self._seeds.peek()
+        if component is SacComponent.CRITIC:
+            return self._critic_loss(transitions, self._next_values(transitions, seed))
+        if component is SacComponent.ACTOR:
+            return self._actor_loss(transitions, seed)
+        return LossInfo(self._curiosity.loss(transitions), ())  # type: ignore[union-attr]
+
+    def _update(self, component: SacComponent, experience: Any, weights: Any) -> LossInfo:
         if component is SacComponent.TARGET:
             pairs = zip(_variables(self._targets), _variables(self._critics), strict=True)
             for target, critic in pairs:
                 target.assign_add(self._tau * (critic - target))
-            return tf.zeros([])
+            return LossInfo(None, ())
         if component is SacComponent.TEMPERATURE:
-            return self._minimize_temperature(
-                lambda: losses.temperature_loss(self._log_temperature, self._excess_entropy)
-            )
+            return self._minimize_temperature(self._temperature_loss)
         transitions = self._transitions(experience, weights)
         if component is SacComponent.CRITIC:
             return self._train_critic(transitions)
         if component is SacComponent.ACTOR:
-            return self._minimize_actor(lambda: self._actor_loss(transitions))
-        curiosity: Any = self._curiosity
-        return self._train_curiosity(curiosity.examples(transitions), transitions.weights)
+            loss, extra = self._minimize_actor(lambda: self._actor_loss(transitions, self._seeds()))
+            self._excess_entropy.assign(extra["entropy"] - extra.pop("target_entropy"))
+            return LossInfo(loss, extra)
+        examples = self._curiosity.examples(transitions)  # type: ignore[union-attr]
+        return self._train_curiosity(examples, transitions.weights)
 
-    def _train_critic(self, transitions: Transitions) -> tf.Tensor:
-        policy = self.collect_policy
-        policy.reader.update(transitions.before.observation, transitions.weights)
+    def _train_critic(self, transitions: Transitions) -> LossInfo:
+        self.collect_policy.reader.update(transitions.before.observation, transitions.weights)
         self._clock.advance(self.components[SacComponent.CRITIC].interval)
-        if policy.architecture.memory_size:  # Memories are built up from the first row.
-            next_values = self._soft_values(self._targets, transitions.inputs)[0][:, 1:]
-        else:
-            next_values = self._soft_values(self._targets, transitions.after)[0]
-        rewards, discounts = self._rewards(transitions), self._gamma * transitions.discount
+        if self._reward_moments:
+            self._reward_moments.update(transitions.reward, transitions.weights)
+        next_values = self._next_values(transitions, self._seeds())
+        return self._minimize_critic(lambda: self._critic_loss(transitions, next_values))
 
-        def loss() -> tf.Tensor:
-            q_values = self._q_values(
-                self._critics, transitions.before, policy.actions.code(transitions.action)
-            )
-            errors = losses.soft_critic_loss(q_values, rewards, discounts, next_values)
-            return losses.weighted_mean(errors, transitions.weights)
+    def _reward_scale(self) -> tf.Tensor:
+        """The factor that brings the environment's rewards into `_REWARD_RANGE`."""
+        if not self._reward_moments:
+            return tf.ones([])
+        size = tf.norm([self._reward_moments.mean, self._reward_moments.std])
+        return tf.where(size > 0, tf.clip_by_value(size, *_REWARD_RANGE) / size, 1.0)
 
-        return self._minimize_critic(loss)
+    def _next_values(self, transitions: Transitions, seed: tf.Tensor) -> tf.Tensor:
+        if self.collect_policy.architecture.memory_size:  # Memories build up from the first row.
+            return self._soft_values(self._targets, transitions.inputs, seed)[0][:, 1:]
+        return self._soft_values(self._targets, transitions.after, seed)[0]
 
-    def _actor_loss(self, transitions: Transitions) -> tf.Tensor:
-        values, excess_entropy = self._soft_values(self._critics, transitions.before)
-        self._excess_entropy.assign(losses.weighted_mean(excess_entropy, transitions.weights))
-        return -losses.weighted_mean(values, transitions.weights)
+    def _critic_loss(self, transitions: Transitions, next_values: tf.Tensor) -> LossInfo:
+        code, scale = self.collect_policy.actions.code(transitions.action), self._reward_scale()
+        tables, chosen = self._q_tables(self._critics, transitions.before, code)
+        q_values = [tf.reduce_sum(table * chosen, [-2, -1]) for table in tables]
+        rewards = self._rewards(transitions._replace(reward=scale * transitions.reward))
+        discounts = self._gamma * transitions.discount
+        errors = losses.soft_critic_loss(q_values, rewards, discounts, next_values)
+        mean = functools.partial(losses.weighted_mean, weights=transitions.weights)
+        return LossInfo(mean(errors), {"q_value": mean(q_values[0]) / scale})
+
+    def _actor_loss(self, transitions: Transitions, seed: tf.Tensor) -> LossInfo:
+        each = self._soft_values(self._critics, transitions.before, seed)
+        value, entropy, target = (losses.weighted_mean(own, transitions.weights) for own in each)
+        return LossInfo(-value, {"entropy": entropy, "target_entropy": target})
+
+    def _temperature_loss(self) -> LossInfo:
+        loss = losses.temperature_loss(self._log_temperature, self._excess_entropy)
+        return LossInfo(loss, {"temperature": self.temperature})
 
     def _soft_values(
-        self, critics: list[Network], steps: PolicyInputs
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the policy's value at each step, and its entropy there less the target."""
+        self, critics: list[Network], steps: PolicyInputs, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, Any, Any]:
+        """E[min Q] + alpha H at each step (Haarnoja et al. 2018); then H, and its target."""
         policy, _ = self.collect_policy.unroll(
             steps.observation, steps.first, steps.starting_memory
         )
-        code, entropy = policy.expectation(self._seeds())
-        values = losses.soft_values(self._q_values(critics, steps, code), entropy, self.temperature)
+        code, entropy = policy.expectation(seed)
+        values = losses.expected_minimum(*self._q_tables(critics, steps, code))
         target = self._target_entropy
-        return values, entropy - (policy.default_target_entropy() if target is None else target)
+        target = policy.default_target_entropy() if target is None else target
+        return values + self.temperature * entropy, entropy, target
 
-    def _q_values(
+    def _q_tables(
         self, critics: list[Network], steps: PolicyInputs, code: tf.Tensor
-    ) -> list[tf.Tensor]:
-        """A discrete Q is linear in the code, a sum over branches, so its expectation is exact."""
-        inputs = self._critic_inputs(steps)
-        if self._is_discrete:
-            return [tf.reduce_sum(critic(inputs, steps.first)[0] * code, -1) for critic in critics]
-        return [critic(inputs, steps.first, late=code)[0][..., 0] for critic in critics]
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """Each critic's `[B, T, branches, choices]` terms of Q, and the code's weights for them.
+
+        The code's continuous part is an input. With no discrete part, there is one term.
+        """
+        branches, choices = self.collect_policy.actions.branches
+        inputs, size = self._critic_inputs(steps), branches * choices
+        late = code[..., size:] if code.shape[-1] > size else None
+        flat = [critic(inputs, steps.first, late=late)[0] for critic in critics]
+        flat.append(code[..., :size] if size else tf.ones_like(flat[0]))
+        *tables, weights = (tf.stack(tf.split(own, max(branches, 1), -1), -2) for own in flat)
+        return tables, weights
 
 
 def _variables(networks: list[Network]) -> list[tf.Variable]:
-    return [variable for network in networks for variable in network.trainable_variables]
+    return [variable for network in networks for variable in trained_variables(network)]

@@ -5,6 +5,7 @@ episode's true last observation is a boundary row, whose action leads nowhere. T
 has discount 0 after a termination, and 1 after a time limit, so that it bootstraps.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -54,6 +55,7 @@ def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> T
     step_types = experience.step_type
     if step_types.shape.rank != 2 or step_types.shape[1] in (0, 1):
         raise UserError(f"Experience must be [B, T] with T of 2 or more; got {step_types.shape}.")
+    is_weighted = weights is not None
     weights = tf.cast(1.0 if weights is None else weights, tf.float32)
     weights = weights[:, None] if weights.shape.rank == 1 else weights
     weights = tf.broadcast_to(weights, tf.shape(step_types))
@@ -62,6 +64,8 @@ def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> T
     is_transition = (step_types[:, :-1] != StepType.LAST) & (
         has_successor | (step_types[:, 1:] == StepType.LAST)
     )
+    if is_weighted:
+        experience = _with_unused_made_finite(experience, is_transition)
     memory = experience.policy_info["memory"] if recurrent else ()
     fields = (experience.action, experience.policy_info, experience.reward, experience.discount)
     action, info, reward, discount = tf.nest.map_structure(lambda value: value[:, :-1], fields)
@@ -73,6 +77,24 @@ def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> T
         tf.cast(discount, tf.float32),
         tf.where(is_transition, weights[:, :-1], 0.0),
     )
+
+
+def _with_unused_made_finite(experience: Trajectory, is_transition: tf.Tensor) -> Trajectory:
+    """A weight of 0 would not keep a NaN out of a sum, nor out of its gradient."""
+    starts, ends = (tf.pad(is_transition, [[0, 0], sides]) for sides in ([0, 1], [1, 0]))
+
+    def cleaned(is_used: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+        if not value.dtype.is_floating:
+            return value
+        is_used = is_used[(..., *[None] * (value.shape.rank - 2))]
+        return tf.where(is_used | tf.math.is_finite(value), value, tf.zeros_like(value))
+
+    observation, info = tf.nest.map_structure(
+        functools.partial(cleaned, starts | ends), (experience.observation, experience.policy_info)
+    )
+    rest = experience._replace(observation=(), policy_info=())
+    rest = tf.nest.map_structure(functools.partial(cleaned, starts), rest)
+    return rest._replace(observation=observation, policy_info=info)
 
 
 def check_specs(part: str, own: tuple[Any, Any], time_step_spec: Any, action_spec: Any) -> None:

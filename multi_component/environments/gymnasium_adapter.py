@@ -1,5 +1,7 @@
 """Gymnasium's vector environments as batched TF-Agents environments."""
 
+import contextlib
+import copy
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -12,9 +14,11 @@ import tensorflow as tf
 from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
-from multi_component.environments.spaces import spec_of
+from multi_component.environments import wrapper
+from multi_component.environments.spaces import fitted, spec_of
 from multi_component.errors import UserError, cause, check_count
-from multi_component.policies.observations import split_mask
+from multi_component.policies.masks import flag_count
+from multi_component.policies.observations import MASK_KEYS, split_mask
 
 _NEXT_STEP = gymnasium.vector.AutoresetMode.NEXT_STEP
 
@@ -25,7 +29,8 @@ class GymnasiumEnvironment(PyEnvironment):
 
     A time limit ends an episode with discount 1 and a termination with discount 0; both show the
     true last observation. The step after that starts a new episode, and ignores its action. If
-    the environment's info has an `action_mask`, observations are `{observation, legal_actions}`.
+    the environment has a mask, as `action_mask` in its info or from a method `action_masks`,
+    observations are `{observation, legal_actions}`.
 
     Args:
       env: An id, or a function that makes one `gymnasium.Env`.
@@ -33,6 +38,12 @@ class GymnasiumEnvironment(PyEnvironment):
       vectorization_mode: "sync" steps the copies in turn, and "async" gives each a process. None
         takes the id's own vector implementation if it has one that fits, and else "sync".
       make_arguments: Keywords for `gymnasium.make`, such as `max_episode_steps`.
+      masks: Whether such masks are obeyed. With None they are, if there is one at a reset or after
+        a first step; one that comes only later is then an error.
+
+    Attributes:
+      frames_per_second: The rate at which `render`'s frames are meant to be shown, if it is known.
+      ignores_mask: Whether there is a mask that `masks=False` has turned off.
 
     Raises:
       ValueError: If Gymnasium cannot make the id, a space has no fixed numeric shape, or
@@ -53,6 +64,7 @@ class GymnasiumEnvironment(PyEnvironment):
         batch_size: int = 1,
         vectorization_mode: str | None = None,
         make_arguments: Mapping[str, Any] | None = None,
+        masks: bool | None = None,
     ) -> None:
         super().__init__()
         check_count("batch_size", batch_size)
@@ -60,17 +72,21 @@ class GymnasiumEnvironment(PyEnvironment):
         with make() as probe:
             self._observation_spec = spec_of(probe.observation_space)
             self._action_spec = spec_of(probe.action_space)
-            self._action_dtype = probe.action_space.dtype
-            mask = probe.reset(seed=0)[1].get("action_mask")
-        self._masked = mask is not None and not _has_mask(self._observation_spec)
-        if self._masked:
-            legal = spec_of(gymnasium.spaces.MultiBinary(len(_flags(mask))))
-            self._observation_spec = {"observation": self._observation_spec, "legal_actions": legal}
+            self._action_space = probe.action_space
+            self.frames_per_second = probe.metadata.get("render_fps")
+            self._mask_key = self._find_mask(probe, masks)
+        self._watches_masks = masks is None and split_mask(self._observation_spec)[1] is None
+        wrap: Any = wrapper.Drawn
         own = None
-        if vectorization_mode is None and isinstance(env, str):
+        if self._mask_key:
+            wrap = functools.partial(wrapper.Masked, action_spec=self._action_spec)
+        elif vectorization_mode is None and isinstance(env, str):
             own = _own_vector(probe, batch_size, make_arguments or {})
+        make = functools.partial(_wrapped, wrap, make)
         self._envs: Any = own or _copies(make, batch_size, vectorization_mode or "sync")
         self._seed: int | None = None
+        self._info: dict[str, Any] = {}
+        self._successes = np.zeros((batch_size, 2))
 
     @property
     def batched(self) -> bool:
@@ -116,6 +132,38 @@ class GymnasiumEnvironment(PyEnvironment):
             else:
                 raise UserError(f"The environment has no parameter {name!r}.")
 
+    def render(self, mode: str = "rgb_array") -> np.ndarray:
+        """Draws every copy.
+
+        Args:
+          mode: Only "rgb_array".
+
+        Returns:
+          `[batch_size, height, width, 3]` pixels.
+
+        Raises:
+          ValueError: If the environment cannot draw in that mode.
+        """
+        if mode != "rgb_array":
+            raise UserError(f"Only the mode 'rgb_array' is drawn; got {mode!r}.")
+        if hasattr(self._envs, "call"):
+            return np.stack(self._envs.call("frame"))
+        self._envs.render_mode = mode
+        return np.stack(self._envs.render())
+
+    def get_info(self) -> dict[str, Any]:
+        """Returns the latest info, as Gymnasium's vector environments give it."""
+        return self._info
+
+    def take_successes(self) -> np.ndarray:
+        """Counts the episodes since the last call whose last info had an `is_success`.
+
+        Returns:
+          `[batch_size, 2]`: those that succeeded, and all of them.
+        """
+        taken, self._successes = self._successes, np.zeros_like(self._successes)
+        return taken
+
     def close(self) -> None:
         """Closes every copy, and ends any processes that they ran in."""
         self._envs.close()
@@ -128,24 +176,42 @@ class GymnasiumEnvironment(PyEnvironment):
         return TimeStep(step_types, zeros, zeros + 1, self._observe(observation, info))
 
     def _step(self, action: Any) -> TimeStep:
-        if self._action_dtype is not None:
-            action = np.asarray(action, self._action_dtype)
+        action = fitted(self._action_space, action)
         observation, reward, terminated, truncated, info = self._envs.step(action)
         step_types = np.where(terminated | truncated, StepType.LAST, StepType.MID)
         step_types[self._current_time_step.step_type == StepType.LAST] = StepType.FIRST
+        if "is_success" in info:
+            ended = (terminated | truncated) & info.get("_is_success", True)
+            self._successes += np.stack([ended & info["is_success"].astype(bool), ended], 1)
         discount = (~terminated).astype(np.float32)
         return TimeStep(
             step_types, reward.astype(np.float32), discount, self._observe(observation, info)
         )
 
+    def _find_mask(self, probe: gymnasium.Env, masks: bool | None) -> str | None:
+        """Gives the spec its flags, and returns their key; None if nothing has to be converted."""
+        spec, count = self._observation_spec, flag_count(self._action_spec)
+        own = tf.nest.flatten(split_mask(spec)[1] or ())
+        is_offered = not own and _has_mask(probe)
+        self.ignores_mask = is_offered and masks is False
+        are_flags = all(len(s.shape) == 1 for s in own) and sum(s.shape[0] for s in own) == count
+        if are_flags if own else not (is_offered if masks is None else masks):
+            return None
+        if not count:
+            raise UserError("A legal-action mask needs discrete actions.")
+        key = next(key for key in MASK_KEYS if not own or key in spec)
+        flags = spec_of(gymnasium.spaces.MultiBinary(count))
+        self._observation_spec = (spec if own else {"observation": spec}) | {key: flags}
+        self._is_nested = not own
+        return key
+
     def _observe(self, observation: Any, info: dict[str, Any]) -> Any:
-        if self._masked:
-            # An environment may give no mask with an episode's last observation.
-            legal = np.ones((self.batch_size, *self._observation_spec["legal_actions"].shape))
-            given = info.get("_action_mask", ["action_mask" in info] * self.batch_size)
-            for index in np.flatnonzero(given):
-                legal[index] = _flags(info["action_mask"][index])
-            observation = {"observation": observation, "legal_actions": legal}
+        self._info = info
+        if self._mask_key:
+            observation = {"observation": observation} if self._is_nested else observation
+            observation = {**observation, self._mask_key: info[wrapper.FLAGS]}
+        elif self._watches_masks and info and not info.keys().isdisjoint(wrapper.INFO_KEYS):
+            self._refuse_late_mask(info)
         if isinstance(observation, np.ndarray):
             return observation.astype(self._observation_spec.dtype, copy=False)
         return tf.nest.map_structure(
@@ -155,14 +221,29 @@ class GymnasiumEnvironment(PyEnvironment):
             check_types=False,
         )
 
+    def _refuse_late_mask(self, info: dict[str, Any]) -> None:
+        given = (info[key] for key in wrapper.INFO_KEYS if key in info)
+        if any(isinstance(own, dict) or any(m is not None for m in own) for own in given):
+            raise UserError(
+                "The environment gave an action mask, and had none at its start. Bind "
+                "GymnasiumEnvironment.masks to True in a new run to obey it, or to False."
+            )
 
-def _has_mask(spec: Any) -> bool:
-    return split_mask(spec)[1] is not None
+
+def _has_mask(probe: gymnasium.Env) -> bool:
+    if wrapper.mask_of(probe, *probe.reset(seed=0)) is not None:
+        return True
+    space = copy.deepcopy(probe.action_space)
+    space.seed(0)
+    with contextlib.suppress(Exception):  # If stepping fails, the run will say so.
+        if flag_count(spec_of(space)):
+            observation, *_, info = probe.step(space.sample())
+            return wrapper.mask_of(probe, observation, info) is not None
+    return False
 
 
-def _flags(mask: Any) -> np.ndarray:
-    """A mask is an array or a list, or one of those for each branch of the action."""
-    return mask if isinstance(mask, np.ndarray) and mask.ndim == 1 else np.hstack(mask)
+def _wrapped(wrap: Callable[..., Any], make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+    return wrap(make())
 
 
 def _make_in_own_group(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:

@@ -7,8 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import numpy as np
+from tf_agents.bandits.environments.bandit_py_environment import BanditPyEnvironment
+from tf_agents.bandits.environments.bandit_tf_environment import BanditTFEnvironment
 from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TFEnvironment
 from tf_agents.environments.tf_py_environment import TFPyEnvironment
+from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
 
 from multi_component.environments.classic_control import InGraphCartPole, InGraphPendulum
 from multi_component.environments.gymnasium_adapter import GymnasiumEnvironment
@@ -30,6 +33,13 @@ class Parameterized(Protocol):
     """An environment that a curriculum can change."""
 
     def set_parameters(self, parameters: Mapping[str, float]) -> None: ...
+
+
+@runtime_checkable
+class CountsSuccesses(Protocol):
+    """An environment that may say of an episode whether it succeeded."""
+
+    def take_successes(self) -> np.ndarray: ...
 
 
 @runtime_checkable
@@ -79,6 +89,27 @@ def set_parameters(environment: TFEnvironment, parameters: Mapping[str, float]) 
                 f"A curriculum needs a method set_parameters(dict), which {name} lacks."
             )
         member.set_parameters(parameters)
+
+
+def success_counter(environment: TFEnvironment) -> Callable[[], np.ndarray]:
+    """Returns `GymnasiumEnvironment.take_successes`, or for other kinds, a function of zeros."""
+    inner, *others = _members(environment)
+    if not others and isinstance(inner, CountsSuccesses):
+        return inner.take_successes
+    return lambda: np.zeros((environment.batch_size, 2))
+
+
+def is_bandit(environment: TFEnvironment) -> bool:
+    """Whether it is of TF-Agents' bandit kinds, whose every step is a LAST and also a start."""
+    inner = _members(environment)[0]
+    while isinstance(inner, PyEnvironmentBaseWrapper):
+        inner = inner.wrapped_env()
+    return isinstance(inner, BanditPyEnvironment | BanditTFEnvironment)
+
+
+def ignores_mask(environment: TFEnvironment) -> bool:
+    inner = _members(environment)[0]
+    return isinstance(inner, GymnasiumEnvironment) and inner.ignores_mask
 
 
 def close(environment: TFEnvironment) -> None:

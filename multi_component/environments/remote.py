@@ -42,6 +42,7 @@ class RemoteEnvironment(PyEnvironment):
         self._workers = Workers(make, batch_size, workers, log)
         self._time_step_spec, self._action_spec = self._workers.call("specs", [()] * workers)[0]
         self._parameters: Mapping[str, float] = {}
+        self._successes = np.zeros((batch_size, 2))
         self.seed(0)
 
     @property
@@ -67,6 +68,10 @@ class RemoteEnvironment(PyEnvironment):
     def set_parameters(self, parameters: Mapping[str, float]) -> None:
         self._parameters = parameters  # They travel with each call, so a new worker has them too.
 
+    def take_successes(self) -> np.ndarray:
+        taken, self._successes = self._successes, np.zeros_like(self._successes)
+        return taken
+
     def close(self) -> None:
         self._workers.close()
 
@@ -83,7 +88,8 @@ class RemoteEnvironment(PyEnvironment):
         return "start", (next(self._seeds), self._parameters)
 
     def _concatenate(self, shards: list[_Flat]) -> TimeStep:
-        parts = [np.concatenate(arrays) for arrays in zip(*shards, strict=True)]
+        *parts, successes = (np.concatenate(arrays) for arrays in zip(*shards, strict=True))
+        self._successes += successes
         return tf.nest.pack_sequence_as(self._time_step_spec, parts)
 
 
@@ -97,6 +103,7 @@ class _Shard:
             raise UserError("An in-graph environment is compiled with the learner: drop --workers.")
         if self._environment.batch_size != size:
             raise UserError("With --workers, a batched environment must take a batch_size.")
+        self._successes = loading.success_counter(self._environment)
         self._parameters: Mapping[str, float] = {}
 
     def specs(self) -> tuple[TimeStep, Any]:
@@ -105,11 +112,11 @@ class _Shard:
     def start(self, seed: tuple[int, ...], parameters: Mapping[str, float]) -> _Flat:
         seed_globals(seed)
         loading.seed(self._environment, *seed)
-        return tf.nest.flatten(self._with_parameters(parameters).reset())
+        return [*tf.nest.flatten(self._with_parameters(parameters).reset()), self._successes()]
 
     def step(self, parts: _Flat, parameters: Mapping[str, float]) -> _Flat:
         action = tf.nest.pack_sequence_as(self._environment.action_spec(), parts)
-        return tf.nest.flatten(self._with_parameters(parameters).step(action))
+        return [*tf.nest.flatten(self._with_parameters(parameters).step(action)), self._successes()]
 
     def close(self) -> None:
         loading.close(self._environment)

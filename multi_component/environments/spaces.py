@@ -29,6 +29,17 @@ def spec_of(space: spaces.Space) -> Any:
     raise UserError(f"The space {space} has no fixed numeric shape, so no network can read it.")
 
 
+def fitted(space: spaces.Space, action: Any) -> Any:
+    """A batch of actions in the space's own types. float32's bounds may lie just outside it."""
+    if isinstance(space, spaces.Dict):
+        return {key: fitted(part, action[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(fitted, space, action))
+    action = np.asarray(action, space.dtype)
+    is_rounded = isinstance(space, spaces.Box) and space.dtype == np.float64
+    return action.clip(space.low, space.high) if is_rounded else action
+
+
 def _bounded(space: Any, dtype: Any, low: Any, high: Any) -> BoundedArraySpec:
     def bound(values: Any) -> np.ndarray:
         with np.errstate(over="ignore"):

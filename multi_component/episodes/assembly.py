@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,16 +14,18 @@ from multi_component.annealing import RunClock
 from multi_component.errors import UserError, cause, raised_in
 from multi_component.feeds import Consume, ReplayBuffer, Sample
 from multi_component.signatures import call_with_accepted
-from multi_component.trainer import WHOLE_AGENT
+from multi_component.trainer import scheduled
 
-_DEFAULT_ROLLOUT_STEPS = 2048
+EARLIER_DEFAULTS = dict.fromkeys(
+    [
+        "ComponentPolicy.stacked_frames",
+        "ComponentPolicy.bounds_by_dimension",
+        "ComponentSacAgent.scale_rewards",
+    ],
+    False,
+)
 _DEFAULT_REPLAY_STEPS = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
-
-
-@runtime_checkable
-class _HasComponents(Protocol):
-    components: Mapping[Any, Component]
 
 
 def describe(observation_spec: Any, action_spec: Any) -> str:
@@ -34,11 +36,17 @@ def describe(observation_spec: Any, action_spec: Any) -> str:
 
 
 def build_agent(
-    factory: Callable[..., TFAgent], time_step_spec: Any, action_spec: Any, clock: RunClock
+    factory: Callable[..., TFAgent],
+    time_step_spec: Any,
+    action_spec: Any,
+    clock: RunClock,
+    bandit: bool = False,
 ) -> TFAgent:
     """Calls `factory(time_step_spec, action_spec)`, with `clock` if it has that parameter."""
     if not callable(factory):
         raise UserError("Bind the agent to a class or a function, as in @ComponentPpoAgent.")
+    if tf.nest.is_nested(time_step_spec.reward) or len(time_step_spec.reward.shape):
+        raise UserError("The reward must be one number.")
     offered = describe(time_step_spec.observation, action_spec)
     try:
         agent = call_with_accepted(factory, time_step_spec, action_spec, clock=clock)
@@ -52,10 +60,7 @@ def build_agent(
     if wanted != offered:
         raise UserError(f"The agent has {wanted}, and the environment has {offered}.")
     agent.initialize()
-    if agent.train_sequence_length is None and not isinstance(agent, _HasComponents):
-        # The trainer would take it for a bandit agent, and hand it one step at a time.
-        agent.components = {WHOLE_AGENT: Component(_DEFAULT_ROLLOUT_STEPS, Consume(episodes=True))}
-    return agent
+    return agent if bandit else scheduled(agent)
 
 
 def build_buffer(

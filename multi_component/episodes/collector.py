@@ -23,6 +23,8 @@ class Collector(tf.Module):
       policy: The policy that acts in them.
       store: Is called with each time step of experience, shaped `[B, ...]`.
       returns: Running means to which each finished episode's return is added, as "return".
+      bandit: Whether each step ends an episode and starts the next, with no boundary between.
+      adds_boundaries: Whether such steps are stored with one, for an agent that reads episodes.
     """
 
     def __init__(
@@ -31,12 +33,14 @@ class Collector(tf.Module):
         policy: TFPolicy,
         store: Callable[[Trajectory], Any],
         returns: Sequence[Averages] = (),
+        bandit: bool = False,
+        adds_boundaries: bool = False,
     ) -> None:
         super().__init__()
         # Methods are kept, not objects: the learner and the environment are saved elsewhere.
         self._step, self._reset = environment.step, environment.reset
         self._action, self._is_seeded = policy.action, seeding.takes_stateless_seed(policy)
-        self._store = store
+        self._store, self._is_bandit, self._adds_boundaries = store, bandit, adds_boundaries
         self._adders = tuple(averages.add for averages in returns)
         size = environment.batch_size
         self._specs = lambda: (policy.time_step_spec, policy.policy_state_spec)
@@ -56,7 +60,7 @@ class Collector(tf.Module):
         """Starts new episodes. `truncate` first ends the stored ones, as a time limit does."""
         time_step = self._reset()
         self._check_finite((), (), time_step.observation)
-        if truncate:
+        if truncate and not self._is_bandit:
             self._store(_transition(self._current()[0], self._act(tf.constant([0, 0])), time_step))
         self._carry(time_step, self._initial_state())
         self._totals.assign(tf.zeros_like(self._totals))
@@ -68,8 +72,13 @@ class Collector(tf.Module):
         self._check_finite((), next_time_step.reward, next_time_step.observation)
         transition = _transition(self._current()[0], step, next_time_step)
         self._store(transition)
-        self._carry(next_time_step, step.state)
         self._count_episodes(next_time_step)
+        if self._is_bandit:
+            last, next_time_step = next_time_step, _as_first(next_time_step)
+            self._totals.assign(tf.zeros_like(self._totals))
+            if self._adds_boundaries:
+                self._store(from_transition(last, step, next_time_step))
+        self._carry(next_time_step, step.state)
         return transition
 
     def _act(self, seed: tf.Tensor) -> PolicyStep:
@@ -111,6 +120,12 @@ def _transition(time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep)
     """An episode that is cut off by a new one, as when a worker is lost, counts as truncated."""
     kind = tf.where(next_time_step.is_first(), StepType.LAST, time_step.step_type)
     return from_transition(time_step._replace(step_type=kind), step, next_time_step)
+
+
+def _as_first(time_step: TimeStep) -> TimeStep:
+    kind, reward, discount, observation = time_step
+    first = tf.fill(tf.shape(kind), StepType.FIRST)
+    return TimeStep(first, tf.zeros_like(reward), tf.ones_like(discount), observation)
 
 
 def _made_finite(action: tf.Tensor) -> tf.Tensor:

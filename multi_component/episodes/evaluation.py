@@ -1,10 +1,11 @@
 """Plays evaluation episodes with a policy or its export. It changes nothing that training reads."""
 
+import collections
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +20,17 @@ from multi_component.tracing import own_function
 _EVALUATION_STREAM = 1  # Keeps its episodes apart from those of training.
 
 
+class Episode(NamedTuple):
+    """Its return, and whether it succeeded, if the environment says."""
+
+    total: float
+    success: bool | None = None
+
+
+class NotFiniteError(UserError):
+    """The policy's weights are spoilt."""
+
+
 class Evaluator:
     """Scores a policy in an environment of its own. Every call plays the same starts.
 
@@ -27,15 +39,22 @@ class Evaluator:
       policy: A `TFPolicy`, or a loaded export.
       seed: Picks the starts.
       max_episode_steps: Where an episode is truncated, since a greedy policy may never end one.
+      watch: Is called at each time step, an episode's first and last included.
     """
 
     def __init__(
-        self, environment: TFEnvironment, policy: Any, seed: int, max_episode_steps: int
+        self,
+        environment: TFEnvironment,
+        policy: Any,
+        seed: int,
+        max_episode_steps: int,
+        watch: Callable[[], None] = lambda: None,
     ) -> None:
         self._environment = environment
         self._policy = policy
         self._seed = seed
         self._max_episode_steps = max_episode_steps
+        self._watch, self._successes = watch, loading.success_counter(environment)
         self._act = own_function(lambda *inputs: policy.action(*inputs)[:2])
         if isinstance(environment, TFPyEnvironment):
             # Called directly, so Ctrl-C and the environment's own errors arrive as they are.
@@ -44,35 +63,51 @@ class Evaluator:
             self._reset = environment.reset
             self._step = own_function(environment.step)
 
-    def returns(self, episodes: int | None) -> Iterator[float]:
-        """The returns of `episodes` episodes; None goes on for ever."""
+    def episodes(self, count: int | None) -> Iterator[Episode]:
+        """Plays so many; None goes on for ever."""
         loading.seed(self._environment, self._seed, _EVALUATION_STREAM)
         batches = (self._play_batch() for _ in itertools.count())
-        return itertools.islice(itertools.chain.from_iterable(batches), episodes)
+        return itertools.islice(itertools.chain.from_iterable(batches), count)
 
-    def _play_batch(self) -> list[float]:
+    def _play_batch(self) -> list[Episode]:
         """One episode in each environment. Taking the first to finish would favour short ones."""
         size = self._environment.batch_size
         time_step, state = self._reset(), self._policy.get_initial_state(size)
         returns, playing = np.zeros(size), np.ones(size, bool)
+        successes = 0 * self._successes()
+        self._watch()
         for _ in range(self._max_episode_steps):
             action, state = self._act(time_step, state)
             action = tf.nest.map_structure(np.asarray, action)
             if not all(np.isfinite(part).all() for part in tf.nest.flatten(action)):
-                raise UserError("The policy gave an action that is not finite, in evaluation.")
+                raise NotFiniteError("The policy gave an action that is not finite, in evaluation.")
             time_step = self._step(action)
             returns += np.where(playing, time_step.reward, 0.0)
+            successes += playing[:, None] * self._successes()
+            self._watch()
             playing &= np.asarray(time_step.step_type) != StepType.LAST
             if not playing.any():
                 break
-        return returns.tolist()
+        outcomes = [bool(won) if known else None for won, known in successes]
+        return list(map(Episode, returns.tolist(), outcomes))
 
 
-def score_until_interrupted(returns: Iterator[float], log: Callable[[str], None]) -> dict[str, Any]:
+def success_rate(episodes: Iterable[Episode]) -> dict[str, float]:
+    """If any episode has an outcome, those that have none are failures."""
+    outcomes = [episode.success for episode in episodes]
+    is_known = any(outcome is not None for outcome in outcomes)
+    return {"eval_success": outcomes.count(True) / len(outcomes)} if is_known else {}
+
+
+def score_until_interrupted(
+    episodes: Iterator[Episode], log: Callable[[str], None]
+) -> dict[str, Any]:
     """Summarises the episodes that finish before the iterator does, or before Ctrl-C."""
     count, mean, squared_error, lowest, highest, next_log = 0, 0.0, 0.0, math.inf, -math.inf, 100
+    outcomes = collections.Counter[bool | None]()
     with contextlib.suppress(KeyboardInterrupt):
-        for value in returns:
+        for value, success in episodes:
+            outcomes[success] += 1
             new_mean = mean + (value - mean) / (count + 1)
             squared_error += (value - mean) * (value - new_mean)
             count, mean = count + 1, new_mean
@@ -88,4 +123,5 @@ def score_until_interrupted(returns: Iterator[float], log: Callable[[str], None]
         "standard_error": math.sqrt(squared_error / (count - 1) / count) if count > 1 else None,
         "min_return": lowest,
         "max_return": highest,
+        **success_rate(Episode(0, success) for success in outcomes.elements()),
     }

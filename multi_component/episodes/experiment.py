@@ -2,78 +2,30 @@
 
 import contextlib
 import dataclasses
-import functools
 import re
-import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import gin
 import tensorflow as tf
-from tf_agents.environments import TFEnvironment
-from tf_agents.environments.tf_py_environment import TFPyEnvironment
 from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
 from multi_component.agent import is_compilable
 from multi_component.annealing import RunClock
 from multi_component.environments import loading
 from multi_component.environments.curriculum import CurriculumState, EnvironmentCurriculum
-from multi_component.episodes import assembly, serving
+from multi_component.episodes import assembly, opening, video
 from multi_component.episodes.collector import Collector
 from multi_component.episodes.evaluation import Evaluator, score_until_interrupted
-from multi_component.errors import UserError, check_count
+from multi_component.episodes.selection import HasMembers, Selection
+from multi_component.episodes.settings import EpisodicMetadata, EpisodicSettings
+from multi_component.errors import UserError
 from multi_component.harness import storage
 from multi_component.harness.experiment import Curves, Experiment, Setup
+from multi_component.harness.instruments import Instruments
 from multi_component.harness.stepper import Stepper
-from multi_component.trainer import MultiComponentAgentTrainer
-
-_EVALUATION_BATCH = 10
-
-
-@gin.configurable(module="multi_component")
-@dataclasses.dataclass(frozen=True)
-class EpisodicSettings:
-    """What an `EpisodicExperiment` is made of.
-
-    Attributes:
-      agent: Makes any `TFAgent` from `(time_step_spec, action_spec)`, and `clock` if it takes one.
-      environment: Makes a TF-Agents or Gymnasium environment; None looks up the problem's id.
-      num_environments: Episodes that run side by side.
-      replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
-      eval_episodes: Episodes in each evaluation during a run.
-      eval_max_episode_steps: Where evaluation cuts an episode that has not ended.
-    """
-
-    agent: Any = None
-    environment: Callable[..., Any] | None = None
-    num_environments: int = 1
-    replay_steps: int | None = None
-    eval_episodes: int = 20
-    eval_max_episode_steps: int = 10_000
-
-    def __post_init__(self) -> None:
-        for name in ("num_environments", "eval_episodes", "eval_max_episode_steps"):
-            check_count(f"EpisodicSettings.{name}", getattr(self, name))
-        if self.replay_steps is not None:
-            check_count("EpisodicSettings.replay_steps", self.replay_steps)
-
-
-@dataclasses.dataclass(frozen=True)
-class EpisodicMetadata:
-    """What an episodic run stores about itself. The fields' names are the stored JSON keys.
-
-    Attributes:
-      specs: The environment's observations and actions, as `assembly.describe` gives them.
-      horizon: The environment steps that annealing spans.
-    """
-
-    specs: str
-    horizon: int
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "EpisodicMetadata":
-        return cls(stored["specs"], stored["horizon"])
+from multi_component.trainer import MultiComponentAgentTrainer, reads_episodes
 
 
 @runtime_checkable
@@ -105,7 +57,7 @@ class EpisodicExperiment(Experiment):
       curriculum: The lessons that set the environment's parameters.
     """
 
-    takes_workers = True
+    takes_workers = has_returns = True
     configured_by: ClassVar = {"settings": EpisodicSettings, "curriculum": EnvironmentCurriculum}
 
     def __init__(
@@ -113,26 +65,41 @@ class EpisodicExperiment(Experiment):
     ) -> None:
         self._setup, self._settings, self._curriculum = setup, settings, curriculum
         with contextlib.ExitStack() as stack:
-            self._environment = _open(
+            self._environment = opening.open_batch(
                 setup, settings, settings.num_environments, stack, setup.workers
             )
-            eval_environment = _open_for_evaluation(
+            eval_environment = opening.for_evaluation(
                 setup, settings, curriculum, settings.eval_episodes, stack
             )
-            metadata = EpisodicMetadata(_describe(self._environment), setup.horizon)
+            metadata = EpisodicMetadata(opening.describe(self._environment), setup.horizon)
             self.metadata = dataclasses.asdict(metadata)
             self._assemble(setup.horizon)
-            self._evaluator = Evaluator(
-                eval_environment, self.agent.policy, setup.seed, settings.eval_max_episode_steps
+            self._selection = Selection(
+                self.agent,
+                lambda policy: Evaluator(
+                    eval_environment, policy, setup.seed, settings.eval_max_episode_steps
+                ),
+                settings.eval_episodes,
+                lambda: self.steps,
             )
             self._opened = stack.pop_all()
+        if loading.ignores_mask(self._environment):
+            setup.log(
+                "Warning: the action mask is ignored, as GymnasiumEnvironment.masks is False."
+            )
         self._has_started = False
+        self._retired: list[str] = []
+        self._successes = loading.success_counter(self._environment)
+        self.export_follows_evaluation = isinstance(self.agent, HasMembers)
         own_figures = self.agent.figures if isinstance(self.agent, HasFigures) else {}
         self.figures = [
             Curves("Return in evaluation", "eval_return"),
             Curves("Return in training", "train_return"),
+            Curves("Success in evaluation", "eval_success"),
+            Curves("Success in training", "train_success"),
             Curves("Episode length in training", "episode_length"),
-            *(Curves(title, key) for key, title in own_figures.items()),
+            Curves("Each member's return in evaluation", "member_eval_return"),
+            *(Curves(title, key, stacked=key == "share") for key, title in own_figures.items()),
             Curves("Loss", "loss"),
             Curves("Updates", "updates"),
             Curves("Lesson", "lesson"),
@@ -142,23 +109,26 @@ class EpisodicExperiment(Experiment):
     def _assemble(self, horizon: int) -> None:
         settings, environment, steps = self._settings, self._environment, EnvironmentSteps()
         specs = environment.time_step_spec(), environment.action_spec()
-        self.agent = assembly.build_agent(settings.agent, *specs, RunClock(steps.result, horizon))
-        trainer = MultiComponentAgentTrainer()
+        clock, is_bandit = RunClock(steps.result, horizon), loading.is_bandit(environment)
+        self.agent = assembly.build_agent(settings.agent, *specs, clock, is_bandit)
+        trainer, self.instruments = MultiComponentAgentTrainer(), Instruments()
+        components = trainer.components(self.agent).values()
         buffer = assembly.build_buffer(
-            self.agent.collect_data_spec,
-            trainer.components(self.agent).values(),
-            environment.batch_size,
-            settings.replay_steps,
+            self.agent.collect_data_spec, components, environment.batch_size, settings.replay_steps
         )
         compiled = is_compilable(self.agent)
         whole = compiled and is_compilable(environment)
-        scheduler = trainer.create_training_scheduler(self.agent, buffer, fixed_shapes=compiled)
+        scheduler = trainer.create_training_scheduler(
+            self.agent, buffer, fixed_shapes=compiled, observer=self.instruments.observe
+        )
         self._course = CurriculumState(self._curriculum, self._setup.seed, horizon)
         self._collector = Collector(
             environment,
             self.agent.collect_policy,
             buffer.add_batch,
             [self._course.returns] if self._curriculum.lessons else [],
+            is_bandit,
+            any(map(reads_episodes, components)),
         )
         self._stepper = Stepper(
             self._collector.collect,
@@ -186,10 +156,13 @@ class EpisodicExperiment(Experiment):
             self._start_once()
             self._run_chunk(int(min(to_step, self._course.next_stop(before))))
             self._course.review(before, self.steps)
+            self._say_who_retired()
 
     def measure(self) -> dict[str, float]:
         names = {"return": "train_return", "length": "episode_length"}
         metrics = {names[key]: mean for key, mean in self._collector.episodes.take().items()}
+        won, known = self._successes().sum(axis=0)
+        metrics |= {"train_success": float(won / known)} if known else {}
         if self._curriculum.lessons:
             parameters = self._course.parameters(self.steps)
             metrics |= {f"parameter/{name}": value for name, value in parameters.items()}
@@ -199,15 +172,23 @@ class EpisodicExperiment(Experiment):
         return metrics | self._stepper.measure()
 
     def evaluate(self) -> dict[str, float]:
-        returns = self._evaluator.returns(self._settings.eval_episodes)
-        return {"eval_return": statistics.fmean(returns)}
+        return self._selection.evaluate()
 
     def export(self, directory: Path) -> None:
-        serving.export(directory, self.agent.policy)
+        self._selection.export(directory)
+
+    def snapshot(self) -> Callable[[Path], None]:
+        return self._selection.snapshot()
+
+    def score_export(self, directory: Path) -> float:
+        return self._selection.score(tf.saved_model.load(str(directory)))
 
     def results(self) -> dict[str, Any]:
-        lesson = {"lesson": self._course.lesson} if self._curriculum.lessons else {}
-        return {"updates": self._stepper.update_counts(), **lesson}
+        results: dict[str, Any] = {"updates": self._stepper.update_counts()}
+        if isinstance(self.agent, HasMembers):
+            results["exported_member"] = self._selection.chosen
+            results |= {"retired": retired} if (retired := self.agent.retired()) else {}
+        return results | ({"lesson": self._course.lesson} if self._curriculum.lessons else {})
 
     def close(self) -> None:
         self._opened.close()
@@ -219,16 +200,37 @@ class EpisodicExperiment(Experiment):
         episodes: int | None,
         settings: EpisodicSettings,
         curriculum: EnvironmentCurriculum,
+        video_path: Path | None = None,
     ) -> dict[str, Any]:
         """Plays `episodes` episodes. With None, it plays until it is interrupted."""
         with contextlib.ExitStack() as stack:
-            size = episodes or _EVALUATION_BATCH
-            environment = _open_for_evaluation(setup, settings, curriculum, size, stack)
+            size = 1 if video_path else episodes or opening.EVALUATION_BATCH
+            environment = opening.for_evaluation(setup, settings, curriculum, size, stack)
             model = storage.read_whole(policy, lambda folder: tf.saved_model.load(str(folder)))
-            evaluator = Evaluator(environment, model, setup.seed, settings.eval_max_episode_steps)
+            watch = (
+                [stack.enter_context(video.recording(video_path, environment))]
+                if video_path
+                else []
+            )
+            evaluator = Evaluator(
+                environment, model, setup.seed, settings.eval_max_episode_steps, *watch
+            )
             if episodes is None:
                 setup.log("Playing until Ctrl-C; --episodes=N plays a set number.")
-            return score_until_interrupted(evaluator.returns(episodes), setup.log)
+            return score_until_interrupted(evaluator.episodes(episodes), setup.log)
+
+    @staticmethod
+    def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        is_masked = "legal_actions" in metadata["specs"]
+        return assembly.EARLIER_DEFAULTS | {"GymnasiumEnvironment.masks": is_masked}
+
+    def _say_who_retired(self) -> None:
+        for name in self.agent.retired() if isinstance(self.agent, HasMembers) else ():
+            if name not in self._retired:
+                self._retired.append(name)
+                self._setup.log(
+                    f"Warning: {name} has diverged by step {self.steps:,}, and is retired."
+                )
 
     def _start_once(self) -> None:
         """Starts the episodes at the first step, by which time any checkpoint is restored."""
@@ -253,51 +255,6 @@ class EpisodicExperiment(Experiment):
             failures.insert(0, f"The {fault} was not finite, by step {self.steps:,}.")
         if failures:
             raise UserError(" ".join(failures))
-
-
-def _describe(environment: TFEnvironment) -> str:
-    return assembly.describe(environment.observation_spec(), environment.action_spec())
-
-
-def _load_in_worker(env_id: str | None, batch_size: int) -> TFEnvironment:
-    """A factory that gin has wrapped cannot be pickled, so a worker reads it from its own gin."""
-    return loading.load(env_id, EpisodicSettings().environment, batch_size)
-
-
-def _open(
-    setup: Setup,
-    settings: EpisodicSettings,
-    batch_size: int,
-    stack: contextlib.ExitStack,
-    workers: int = 0,
-) -> TFEnvironment:
-    if setup.problem.data or setup.problem.label:
-        raise UserError("This method learns in an environment: give --env, not --data or --label.")
-    if workers:
-        from multi_component.environments.remote import RemoteEnvironment  # It imports Ray.
-
-        load = functools.partial(_load_in_worker, setup.problem.env)
-        environment = TFPyEnvironment(RemoteEnvironment(load, batch_size, workers, setup.log))
-    else:
-        environment = loading.load(setup.problem.env, settings.environment, batch_size)
-    stack.callback(loading.close, environment)
-    if setup.metadata:
-        stored, offered = EpisodicMetadata.from_json(setup.metadata), _describe(environment)
-        if stored.specs != offered:
-            raise UserError(f"The agent has {stored.specs}, and the environment has {offered}.")
-    return environment
-
-
-def _open_for_evaluation(
-    setup: Setup,
-    settings: EpisodicSettings,
-    curriculum: EnvironmentCurriculum,
-    episodes: int,
-    stack: contextlib.ExitStack,
-) -> TFEnvironment:
-    environment = _open(setup, settings, min(episodes, _EVALUATION_BATCH), stack)
-    loading.set_parameters(environment, curriculum.final_parameters())
-    return environment
 
 
 def _reason(error: tf.errors.OpError) -> str | None:

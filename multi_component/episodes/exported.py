@@ -14,6 +14,7 @@ from multi_component.errors import UserError, cause
 from multi_component.harness import storage
 from multi_component.harness.export import keywords
 from multi_component.harness.run_directory import RunDirectory
+from multi_component.policies import masks
 from multi_component.policies.observations import MASK_KEYS
 
 
@@ -66,8 +67,8 @@ class ExportedPolicy:
           observation: One observation with no batch dimension, as the environment gives it: a
             number, an array, or a dict or tuple of those.
           legal_actions: For a policy that was trained with a mask, one flag for each action, true
-            where it is legal. By default the mask is the observation's own `legal_actions` or
-            `action_mask`, and without one every action is legal.
+            where it is legal; or a mask in one of Gymnasium's forms. By default the mask is the
+            observation's own `legal_actions` or `action_mask`, and with none, all are legal.
 
         Returns:
           The action, as the environment's `step` takes it: a NumPy scalar or array, or a dict or
@@ -77,7 +78,7 @@ class ExportedPolicy:
           ValueError: The observation or the mask has the wrong keys, shape or values, or the
             policy takes no mask. The policy's state is then unchanged.
         """
-        whole = _with_mask(self.observation_spec, observation, legal_actions)
+        whole = _with_mask(self.observation_spec, self.action_spec, observation, legal_actions)
         leaves = _leaves(self.observation_spec, whole, "observation")
         inputs = {n: leaf[None] for n, leaf in zip(self._observation_names, leaves, strict=True)}
         outputs = self._model.signatures["serving_default"](
@@ -88,8 +89,8 @@ class ExportedPolicy:
         return tf.nest.pack_sequence_as(self.action_spec, parts)
 
 
-def load(run: RunDirectory) -> ExportedPolicy:
-    return storage.read_whole(run.exported(), ExportedPolicy)
+def load(run: RunDirectory, best: bool = False) -> ExportedPolicy:
+    return storage.read_whole(run.exported(best), ExportedPolicy)
 
 
 def _read(directory: Path) -> tuple[Any, dict[str, Any]]:
@@ -103,7 +104,7 @@ def _read(directory: Path) -> tuple[Any, dict[str, Any]]:
     return model, policy_saver.specs_from_collect_data_spec(stored)
 
 
-def _with_mask(spec: Any, observation: Any, legal_actions: Any) -> Any:
+def _with_mask(spec: Any, action_spec: Any, observation: Any, legal_actions: Any) -> Any:
     """The observation as the policy was trained to see it, with its mask if it has one."""
     key = next((key for key in MASK_KEYS if isinstance(spec, Mapping) and key in spec), None)
     if key is None:
@@ -115,7 +116,10 @@ def _with_mask(spec: Any, observation: Any, legal_actions: Any) -> Any:
     if not isinstance(observation, Mapping):
         return observation  # `_leaves` says what is wrong with it.
     own = next((observation[name] for name in MASK_KEYS if name in observation), None)
-    return {**observation, key: _mask(spec[key], own if legal_actions is None else legal_actions)}
+    return {
+        **observation,
+        key: _mask(spec[key], action_spec, own if legal_actions is None else legal_actions),
+    }
 
 
 def _is_bare(inner_spec: Any, observation: Any) -> bool:
@@ -125,17 +129,18 @@ def _is_bare(inner_spec: Any, observation: Any) -> bool:
     return not (isinstance(observation, Mapping) and "observation" in observation)
 
 
-def _mask(spec: Any, given: Any) -> np.ndarray:
-    if given is None:
-        return np.ones(spec.shape, spec.dtype)
-    if isinstance(given, list | tuple) and given and len(spec.shape) == 1:
-        given = np.hstack(given)  # An action with several branches may have a mask for each.
-    mask = _array(spec, given, "legal_actions")
-    if not np.isin(np.asarray(given), (0, 1)).all() or not mask.any():
+def _mask(spec: Any, action_spec: Any, given: Any) -> Any:
+    try:
+        flags = masks.flags(action_spec, given)
+    except (ValueError, TypeError):
+        flags = np.zeros(masks.flag_count(action_spec))
+    if not flags.any():
         raise UserError(
-            f"legal_actions must have a 0 or 1 for each action, and at least one 1; got {given}."
+            f"legal_actions must have a 0 or 1 for each action, in the shape ({len(flags)},), and "
+            f"at least one 1; got {given!r:.80}."
         )
-    return mask
+    ends = np.cumsum([leaf.shape[0] for leaf in tf.nest.flatten(spec)])
+    return tf.nest.pack_sequence_as(spec, np.split(flags, ends[:-1]))
 
 
 def _leaves(spec: Any, value: Any, name: str) -> list[np.ndarray]:

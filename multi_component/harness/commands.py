@@ -14,8 +14,18 @@ import tqdm
 
 from multi_component import seeding
 from multi_component.errors import UserError
-from multi_component.harness import checkpoints, cluster, config, diagnosis, loop, metrics, storage
+from multi_component.harness import (
+    best,
+    checkpoints,
+    cluster,
+    config,
+    diagnosis,
+    loop,
+    metrics,
+    storage,
+)
 from multi_component.harness.experiment import Experiment, Setup
+from multi_component.harness.recorder import Callback
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import SOURCES, Problem, RunSettings
 
@@ -38,6 +48,7 @@ def train(
     init_from: RunDirectory | None = None,
     workers: int = 0,
     ray_address: str | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """Trains in a directory that the caller holds, and returns the summary.
 
@@ -47,9 +58,11 @@ def train(
     if source := run if resume else init_from:
         with diagnosis.settings_blamed():
             _keep_parts(source, _run_settings().experiment)
-    for key, value in config.bindings(gin.config_str()).items() if resume else ():
-        if value != before.get(key):
-            log(f"Changed: {key} = {value} (was {before.get(key, 'not set')})")
+            before |= _keep_earlier_defaults(source, _run_settings().experiment)
+    now = config.bindings(gin.config_str()) if resume else {}
+    changed = [key for key in now if now[key] != before.get(key)]
+    for key in changed:
+        log(f"Changed: {key} = {now[key]} (was {before.get(key, 'not set')})")
     with contextlib.ExitStack() as stack:
         with diagnosis.settings_blamed():
             settings = _run_settings()
@@ -63,6 +76,9 @@ def train(
             setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers)
             experiment: Experiment = settings.build_experiment(setup)
             stack.callback(experiment.close)
+            notes = checkpoints.notes_of(saved) if saved and resume else {}
+            if experiment.instruments and "instruments" in notes:
+                experiment.instruments.set_state(notes["instruments"])
             if saved and resume:
                 checkpoints.restore(saved, experiment)
             elif saved:
@@ -85,8 +101,11 @@ def train(
                 if saved:  # Or a resume before the first save would start from nothing.
                     checkpoints.save(run.checkpoints, experiment, {})
             storage.write_text(run.config, config.in_effect())
-            notes = checkpoints.notes_of(saved) if saved and resume else {}
-            summary = loop.run_loop(run, experiment, settings, end, notes)
+            if set(changed) - {"RunSettings.steps"} and run.best_record.exists():
+                best.rescore(run, experiment.score_export(run.best_policy))
+            if experiment.has_returns and run.best_policy.exists() and not run.best_record.exists():
+                log(f"Warning: {run.best_policy} is not the run's own, so the best is not kept.")
+            summary = loop.run_loop(run, experiment, settings, end, notes, callbacks)
     if end:  # A bandit that starts from its arms alone is not meant to have learnt.
         _warn_if_untrained(run)
     return summary
@@ -97,16 +116,18 @@ def evaluate(
     bindings: Sequence[str],
     flags: Mapping[str, Any],
     episodes: int | None,
+    is_best: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Scores the run's export on its own problem, or on the one that `flags` name.
 
     `options` go to the experiment's `evaluate_export`.
     """
-    metadata, policy = run.metadata(), run.exported()
+    metadata, policy = run.metadata(), run.exported(is_best)
     _configure(run, [], bindings, flags)
     with diagnosis.settings_blamed():
         settings = _run_settings()
+        _keep_earlier_defaults(run, settings.experiment)
         seeding.seed_everything(settings.seed)
         setup = Setup(
             Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
@@ -179,6 +200,21 @@ def _keep_parts(source: RunDirectory, experiment: type[Experiment]) -> None:
         imports = [line for line in text.splitlines() if line.startswith("import ")]
         config.parse([], [*imports, *(f"{key} = {stored[key]}" for key in [*needed, *kept])], {})
         log(f"Keeping {' and '.join(kept)} as {source.root} has them.")
+
+
+def _keep_earlier_defaults(source: RunDirectory, experiment: type[Experiment]) -> dict[str, str]:
+    """Binds, and returns, the settings that a run was made without. It stores all that it used."""
+    metadata = source.metadata()
+    if metadata["experiment"] != experiment.__name__ or not source.config.exists():
+        return {}
+    stored, kept = config.bindings(source.config.read_text(encoding="utf-8")), {}
+    for key, value in experiment.earlier_defaults(metadata).items():
+        name, _, parameter = key.partition(".")
+        own = {other.rpartition(".")[2] for other in stored if f"{name}." in other}
+        if own and parameter not in own and parameter not in gin.get_bindings(name, False):
+            gin.bind_parameter(key, value)
+            kept[key] = repr(value)
+    return kept
 
 
 def _starting_point(

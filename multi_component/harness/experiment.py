@@ -4,10 +4,13 @@ import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from multi_component.errors import UserError
 from multi_component.harness.settings import Problem
+
+if TYPE_CHECKING:
+    from multi_component.harness.instruments import Instruments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +82,11 @@ class Experiment(abc.ABC):
       metadata: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
         checkpoint holds them as they were when it was saved.
       figures: The curves of the report.
+      instruments: What records its agents' statistics and its speed, if anything does.
       takes_workers: Whether it makes use of `Setup.workers`.
+      has_returns: Whether `evaluate` gives an `eval_return`. It then needs `snapshot` and
+        `score_export`.
+      export_follows_evaluation: Whether `evaluate` chooses what `export` writes.
       default_parts: A shipped gin file, and its bindings that choose the learner's parts.
       configured_by: Settings classes by keyword. The harness builds each from gin, and passes it
         to the constructor and to `evaluate_export`.
@@ -89,7 +96,8 @@ class Experiment(abc.ABC):
     learner: dict[str, Any]
     metadata: dict[str, Any]
     figures: Sequence[Curves]
-    takes_workers = False
+    instruments: "Instruments | None" = None
+    takes_workers = has_returns = export_follows_evaluation = False
     default_parts: ClassVar[tuple[str, Sequence[str]] | None] = None
     configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {}
 
@@ -117,6 +125,19 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def results(self) -> dict[str, Any]:
         """The entries of `summary.json`, `updates` among them."""
+
+    def snapshot(self) -> Callable[[Path], None] | None:
+        """Returns a function that does later what `export` would do now."""
+        return None
+
+    def score_export(self, directory: Path) -> float:
+        """The `eval_return` of an export of this run."""
+        raise NotImplementedError
+
+    @staticmethod
+    def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        """By gin key, the values that keep a run which is older than a setting as it was made."""
+        return {}
 
     def restored(self) -> None:  # noqa: B027 - most experiments have nothing to do.
         """Is called once, after any checkpoint is restored and before `last_step`."""

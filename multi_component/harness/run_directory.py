@@ -28,6 +28,8 @@ class RunDirectory:
         self.tensorboard = self.root / "tensorboard"
         self.checkpoints = self.root / "checkpoints"
         self.policy = self.root / "policy"
+        self.best_policy = self.root / "best_policy"
+        self.best_record = self.best_policy / "assets.extra" / "evaluation.json"
         self.report = self.root / "report.html"
         self.serving = self.root / "serving"  # A service's decisions, which outlast `begin`.
         self._outputs = [self.checkpoints, self.policy, self.summary, self.report]
@@ -57,8 +59,14 @@ class RunDirectory:
         """The runs directly inside this folder, as `--seeds` makes them."""
         return [RunDirectory(path.parent) for path in sorted(self.root.glob("*/run.json"))]
 
-    def exported(self) -> Path:
+    def exported(self, best: bool = False) -> Path:
         """The folder of the policy, which a run that was killed may not have written."""
+        if best:
+            if not self.best_record.exists():
+                raise UserError(
+                    f"{self.root} has no best_policy: only an evaluated run in an environment has."
+                )
+            return self.best_policy
         if not self.policy.is_dir():
             raise UserError(f"{self.root} has no exported policy yet: finish it with --resume.")
         return self.policy
@@ -86,7 +94,7 @@ class RunDirectory:
 
     def begin(self, metadata: dict[str, Any]) -> None:
         """Starts a new run, in the place of any old one. It can be resumed once it has `config`."""
-        for path in [self.config, *self._outputs]:
+        for path in [self.config, *self._outputs, *[self.best_policy] * self.best_record.exists()]:
             storage.discard(path)
         storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": metadata})
 
@@ -100,6 +108,7 @@ class RunDirectory:
         if self.is_run:
             self.metadata()
             storage.recover(self.policy)
+            storage.recover(self.best_policy)
             # One that failed before its first save has nothing to lose.
             if not reuse and (self.policy.exists() or any(self.checkpoints.glob("step_*"))):
                 raise UserError(

@@ -1,6 +1,8 @@
 """The gin settings that every run has. The commands' flags bind some of them."""
 
 import dataclasses
+import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,6 +53,7 @@ class RunSettings:
       log_every_steps: The period between rows of metrics. By default it grows with the run.
       eval_every_steps: The period between evaluations. None evaluates only at the end.
       save_every_steps: The period between checkpoints.
+      target_return: An `eval_return` at which the run ends early.
     """
 
     experiment: Any = None
@@ -59,6 +62,7 @@ class RunSettings:
     log_every_steps: int | None = None
     eval_every_steps: int | None = None
     save_every_steps: int = 100_000
+    target_return: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.experiment, type):
@@ -71,6 +75,20 @@ class RunSettings:
         for name in ("steps", "log_every_steps", "eval_every_steps"):
             if getattr(self, name) is not None:
                 check_count(f"RunSettings.{name}", getattr(self, name))
+        if self.target_return is not None:
+            self._check_target()
+
+    def _check_target(self) -> None:
+        if not isinstance(self.target_return, numbers.Real) or not math.isfinite(
+            self.target_return
+        ):
+            raise UserError(f"target_return must be a number; got {self.target_return!r}.")
+        if not self.experiment.has_returns:
+            raise UserError(
+                "target_return is for a run in an environment, whose episodes have one."
+            )
+        if not self.eval_every_steps:
+            raise UserError("target_return needs evaluations: set RunSettings.eval_every_steps.")
 
     def experiment_settings(self) -> dict[str, Any]:
         """Builds from gin the settings that the experiment takes as keywords."""

@@ -16,6 +16,9 @@ from multi_component.schedule import TFTrainingScheduler, component_name
 from multi_component.seeding import SeedStream
 from multi_component.tracing import own_function
 
+_MOST_IDLE_BATCHES = 100
+_MOST_IDLE_HOST_BATCHES = 100_000  # In a game, the learner may wait long for its turn.
+
 
 @runtime_checkable
 class HostCollector(Protocol):
@@ -93,6 +96,11 @@ class Stepper(tf.Module):
         for name, loss in self._losses.peek().items():
             if not math.isfinite(loss):
                 raise UserError(f"The loss of {name} became {loss} by step {self.steps:,}.")
+        if (steps := self.steps) < to_step:
+            raise UserError(
+                f"Environment steps do not advance past {steps:,}. After a LAST time step, an "
+                "environment must give a FIRST one, and then an episode of at least one step."
+            )
 
     def measure(self) -> dict[str, float]:
         """Returns each component's mean loss since the last call, and its total of updates."""
@@ -109,8 +117,10 @@ class Stepper(tf.Module):
             self._run_due_on_host(steps)
             self._collect.start(steps)
             self._has_started = True
-        while steps < to_step:
-            steps += self._collect.collect()
+        idle = 0
+        while steps < to_step and idle < _MOST_IDLE_HOST_BATCHES:
+            taken = self._collect.collect()
+            steps, idle = steps + taken, 0 if taken else idle + 1
             self._steps.environment_steps.assign(np.int64(steps), read_value=False)
             self._collect.flush()
             if steps >= self._next_due:
@@ -122,24 +132,32 @@ class Stepper(tf.Module):
         self._next_due = int(self._scheduler.next_due())  # Asking costs more than a small batch.
 
     def _run_until(self, to_step: tf.Tensor) -> None:
-        def collect_and_train(steps: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def collect_and_train(steps: tf.Tensor, idle: Any, _: Any) -> tuple[Any, Any, Any]:
             if self._rare_updates:
                 limit = tf.maximum(tf.minimum(to_step, self._scheduler.next_due()), steps + 1)
                 self._collect_until(limit)
             else:
                 self._collect_batch()
-            is_finite = self._train()
-            return self._steps.result(), is_finite
+            is_finite, now = self._train(), self._steps.result()
+            return now, tf.where(now > steps, 0, idle + 1), is_finite
 
         # Stopping at the first bad loss keeps it from spreading, so the right component is named.
         _repeat(
-            lambda steps, is_finite: (steps < to_step) & is_finite,
+            lambda steps, idle, is_finite: (
+                (steps < to_step) & (idle < _MOST_IDLE_BATCHES) & is_finite
+            ),
             collect_and_train,
-            [self._steps.result(), tf.constant(True)],
+            [self._steps.result(), 0, tf.constant(True)],
         )
 
     def _collect_batches(self, limit: tf.Tensor) -> None:
-        _repeat(lambda now: now < limit, lambda _: [self._collect_batch()], [self._steps.result()])
+        """A few in a row may be boundaries alone. After more, `_run_until` counts them."""
+
+        def collect(steps: tf.Tensor, idle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            now = self._collect_batch()
+            return now, tf.where(now > steps, 0, idle + 1)
+
+        _repeat(lambda now, idle: (now < limit) & (idle < 2), collect, [self._steps.result(), 0])
 
     def _collect_batch(self) -> tf.Tensor:
         self._steps.call(self._collect(self._seeds()))  # `__call__` would add a function call.

@@ -9,7 +9,7 @@ from multi_component.harness.run_directory import RunDirectory
 def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
     """The short result that a command prints when a run ends."""
     lines = [*entries(summary), ("report", run.report), ("policy", run.policy)]
-    return "\n".join(f"{name:<23}{value}" for name, value in lines)
+    return "\n".join(f"{name:<22} {value}" for name, value in lines)
 
 
 def entries(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -22,6 +22,8 @@ def entries(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def format_value(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {format_value(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(format_value, value))
     if isinstance(value, float):
         if 0 < abs(value) < 0.1:  # A click rate needs its digits.
             return f"{value:.3g}"

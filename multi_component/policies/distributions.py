@@ -1,14 +1,17 @@
 """Distributions over actions, in plain TensorFlow so that they compile and export.
 
-Both kinds work on the raw sample, before it is shaped into an action: a choice's index, or the
+All work on the raw sample, before it is shaped into an action: a choice's index, or the
 pre-tanh sample. A squashed action that rounds to its bound cannot be inverted, so learners keep
 the sample. A policy's info holds it under the key "draw".
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
+
+from multi_component import seeding
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -54,14 +57,16 @@ class Gaussian(NamedTuple):
     Attributes:
       mean: The Gaussian's mean, before tanh.
       log_std: The log of its standard deviation, before tanh.
-      squashed: Whether tanh applies.
+      squashed: Whether tanh applies: to all dimensions, or to each.
       log_volume: The log of the factor by which the action's box is larger than [-1, 1]^n.
+      limits: The least and the greatest code, if any is clipped.
     """
 
     mean: tf.Tensor
     log_std: tf.Tensor
-    squashed: bool
+    squashed: Any
     log_volume: float
+    limits: tuple[np.ndarray, np.ndarray] | None = None
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         return self.mean + tf.exp(self.log_std) * self._noise(seed)
@@ -78,7 +83,9 @@ class Gaussian(NamedTuple):
         """Returns one differentiable sample of the action's code, and of the code's entropy."""
         noise = self._noise(seed)
         sample = self.mean + tf.exp(self.log_std) * noise
-        return tf.tanh(sample) if self.squashed else sample, -self._code_log_prob(sample, noise)
+        code = where_squashed(self.squashed, tf.tanh(sample), sample)
+        code = tf.clip_by_value(code, *self.limits) if self.limits else code
+        return code, -self._code_log_prob(sample, noise)
 
     def default_target_entropy(self) -> tf.Tensor:
         """Returns minus one for each dimension (Haarnoja et al. 2018)."""
@@ -90,7 +97,40 @@ class Gaussian(NamedTuple):
 
     def _code_log_prob(self, sample: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         log_density = -0.5 * tf.square(noise) - self.log_std - _HALF_LOG_TWO_PI
-        if self.squashed:
-            # log(1 - tanh(u)^2), in a form that stays finite where tanh(u) rounds to 1.
-            log_density -= 2 * (math.log(2) - sample - tf.nn.softplus(-2 * sample))
-        return tf.reduce_sum(log_density, -1)
+        # log(1 - tanh(u)^2), in a form that stays finite where tanh(u) rounds to 1.
+        log_slope = 2 * (math.log(2) - sample - tf.nn.softplus(-2 * sample))
+        return tf.reduce_sum(
+            where_squashed(self.squashed, log_density - log_slope, log_density), -1
+        )
+
+
+class Hybrid(NamedTuple):
+    """Independent discrete and continuous parts. Samples are pairs, and codes are joined."""
+
+    discrete: Categoricals
+    continuous: Gaussian
+
+    def sample(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.discrete.sample(seeding.derive(seed, 0)), self.continuous.sample(seed)
+
+    def mode(self) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.discrete.mode(), self.continuous.mode()
+
+    def log_prob(self, sample: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        return self.discrete.log_prob(sample[0]) + self.continuous.log_prob(sample[1])
+
+    def expectation(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        first, second = self.discrete.expectation(seed), self.continuous.expectation(seed)
+        return tf.concat([first[0], second[0]], -1), first[1] + second[1]
+
+    def default_target_entropy(self) -> tf.Tensor:
+        return self.discrete.default_target_entropy() + self.continuous.default_target_entropy()
+
+
+Distribution = Categoricals | Gaussian | Hybrid
+
+
+def where_squashed(squashed: Any, with_tanh: tf.Tensor, without: tf.Tensor) -> tf.Tensor:
+    if np.all(squashed) or not np.any(squashed):
+        return with_tanh if np.all(squashed) else without
+    return tf.where(squashed, with_tanh, without)

@@ -13,24 +13,33 @@ import tensorflow as tf
 from multi_component import seeding
 from multi_component.errors import UserError, check_count
 from multi_component.policies.observations import Inputs
+from multi_component.policies.trunks import Trunk, TrunkSource
 
 _ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "elu": tf.nn.elu, "swish": tf.nn.silu}
 # (filters, kernel side, stride). The large stack is that of Mnih et al. 2015.
 _LARGE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_CONVOLUTIONS = ((16, 3, 1), (32, 3, 2))
 _LARGE_IMAGE_SIDE = 36
+_JOINING_UNITS = 64  # With no hidden layer, an action's value could not depend on the state.
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """Hidden layers. They also read a GRU of `memory_size` units, if that is not 0."""
+    """Hidden layers. They also read a GRU of `memory_size` units, if that is not 0.
+
+    A `trunk` takes the place of the convolutions, and of the observation as their input.
+    """
 
     hidden_sizes: Sequence[int]
     activation: str = "relu"
     memory_size: int = 0
+    trunk: TrunkSource | None = None
+
+    def __deepcopy__(self, memo: object) -> "Architecture":
+        return self
 
     def __post_init__(self) -> None:
-        if not isinstance(self.hidden_sizes, Sequence) or not self.hidden_sizes:
+        if not isinstance(self.hidden_sizes, Sequence) or not (self.hidden_sizes or self.trunk):
             raise UserError(f"Layer sizes must be a list, as (64, 64); got {self.hidden_sizes!r}.")
         for size in self.hidden_sizes:
             check_count("A layer's size", size)
@@ -124,12 +133,14 @@ class Network(tf.Module):
     ) -> None:
         super().__init__()
         self._activation = architecture.activation
-        self._convolutions = [Convolutions(shape) for shape in shapes.images]
-        size = shapes.vector + sum(stack.size for stack in self._convolutions)
+        self._trunk = Trunk(architecture.trunk, shapes.whole) if architecture.trunk else None
+        self._convolutions = [Convolutions(shape) for shape in shapes.images if not self._trunk]
+        size = self._trunk.size if self._trunk else shapes.vector
+        size += (shapes.memory or 0) + sum(stack.size for stack in self._convolutions)
         self._gru = Gru(size, architecture.memory_size) if architecture.memory_size else None
         size += architecture.memory_size + late_inputs
         self._hidden = []
-        for units in architecture.hidden_sizes:
+        for units in architecture.hidden_sizes or [_JOINING_UNITS] * bool(late_inputs):
             self._hidden.append(Dense(size, units))
             size = units
         self._last = Dense(size, outputs, gain)
@@ -143,9 +154,15 @@ class Network(tf.Module):
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Returns the outputs and the memory after the last step. Memory starts as 0 if None."""
         outer = tf.shape(first)
-        rows = [tf.reshape(inputs.vector, [tf.size(first), inputs.vector.shape[-1]])]
-        for stack, images in zip(self._convolutions, inputs.images, strict=True):
-            rows.append(stack(tf.reshape(images, [-1, *images.shape[2:]])))
+
+        def as_rows(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(values, [tf.size(first), *values.shape[2:]])
+
+        rows = [as_rows(own) for own in tf.nest.flatten((inputs.vector, inputs.memory))]
+        if self._trunk:
+            rows[0] = self._trunk(tf.nest.map_structure(as_rows, inputs.whole))
+        for stack, images in zip(self._convolutions, inputs.images, strict=not self._trunk):
+            rows.append(stack(as_rows(images)))
         if self._gru:
             rows.append(self._gru(tf.concat(rows, -1), memory, first))
             memory = _unflatten(rows[-1], outer)[:, -1]

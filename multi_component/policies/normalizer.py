@@ -3,14 +3,14 @@
 import tensorflow as tf
 
 _CLIP_STDS = 10.0
-_SMALLEST_VARIANCE = 1e-8
 
 
 class RunningMoments(tf.Module):
     """Starts with mean 0 and variance 1, and changes only in `update`."""
 
-    def __init__(self, shape: list[int]) -> None:
+    def __init__(self, shape: list[int], smallest_variance: float = 1e-8) -> None:
         super().__init__()
+        self._smallest_variance = smallest_variance
         # In float32, a late batch's share would round away.
         self._count = tf.Variable(0.0, dtype=tf.float64, trainable=False)
         self._mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
@@ -22,13 +22,18 @@ class RunningMoments(tf.Module):
 
     @property
     def std(self) -> tf.Tensor:
-        return tf.sqrt(tf.cast(self._variance, tf.float32) + _SMALLEST_VARIANCE)
+        return tf.sqrt(tf.cast(self._variance, tf.float32) + self._smallest_variance)
+
+    @property
+    def is_empty(self) -> tf.Tensor:
+        return tf.equal(self._count, 0)
 
     def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
         """Pools `[B, T, ...]` values, weighted by `[B, T]`, with those seen before."""
         shape = self._mean.shape.as_list()
         values = tf.reshape(tf.cast(values, tf.float64), [-1, *shape])
         weights = tf.reshape(tf.cast(weights, tf.float64), [-1] + [1] * len(shape))
+        values = tf.where(weights > 0, values, self._mean)  # 0 times NaN would be NaN.
         count = tf.reduce_sum(weights)
         shares = tf.math.divide_no_nan(weights, count)
         mean = tf.reduce_sum(shares * values, 0)

@@ -4,6 +4,7 @@ A dict's entry `legal_actions` (or `action_mask`) is a mask. It is split off fir
 normalised and never a feature.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,10 +20,19 @@ _SMALLEST_IMAGE_SIDE = 8
 
 
 class Inputs(NamedTuple):
-    """`[..., features]` and a tuple of `[..., height, width, channels]`, all float32."""
+    """What a network reads of observations, or the shapes of one.
+
+    Attributes:
+      vector: `[..., features]`, in float32.
+      images: Each `[..., height, width, channels]`, in float32.
+      whole: For a trunk, the scaled observation in its own structure and shapes; or its specs.
+      memory: For a critic, `[..., units]` that the actor remembered; or their number.
+    """
 
     vector: Any
     images: tuple[Any, ...] = ()
+    whole: Any = ()
+    memory: Any = ()
 
 
 def split_mask(observation: Any) -> tuple[Any, Any]:
@@ -44,30 +54,45 @@ def as_vector(value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
 class ObservationReader(tf.Module):
     """Reads observations with any outer shape. Only `update` moves the normaliser.
 
-    Attributes:
-      shapes: The `Inputs` of one observation, as shapes.
+    Args:
+      observation_spec: That of one observation.
+      normalize: Whether measurements are standardised.
+      stacked_frames: Whether an array of rank 4 may be an image.
+      keeps_whole: Whether `Inputs.whole` is filled in.
     """
 
-    def __init__(self, observation_spec: Any, normalize: bool) -> None:
+    def __init__(
+        self, observation_spec: Any, normalize: bool, stacked_frames: bool, keeps_whole: bool
+    ) -> None:
         super().__init__()
-        specs = tf.nest.flatten(split_mask(observation_spec)[0])
+        observed = split_mask(observation_spec)[0]
+        specs = tf.nest.flatten(observed)
         if not specs or not all(_is_numeric(spec) for spec in specs):
             raise UserError("Observations must be numbers, with fixed shapes.")
-        self._specs = tuple(specs)
-        measured = sum(_width(spec) for spec in specs if _is_measurement(spec))
+        self._specs, self._stacked_frames = tuple(specs), stacked_frames
+        self._structure = (lambda: observed) if keeps_whole else None
+        measured = sum(_width(spec) for spec in specs if self._is_measurement(spec))
         self._moments = RunningMoments([measured]) if normalize and measured else None
-        self.shapes = Inputs(
-            sum(_width(spec) for spec in specs if not _is_image(spec)),
-            tuple(_image_shape(spec) for spec in specs if _is_image(spec)),
+
+    @property
+    def shapes(self) -> Inputs:
+        whole = self._structure() if self._structure else ()
+        return Inputs(
+            sum(_width(spec) for spec in self._specs if not self._is_image(spec)),
+            tuple(_image_shape(spec) for spec in self._specs if self._is_image(spec)),
+            tf.nest.map_structure(lambda s: s if _categories(s) else tf.TensorSpec(s.shape), whole),
         )
 
     def __call__(self, observation: Any) -> Inputs:
-        leaves = self._leaves(observation)
-        parts = [as_vector(v, s) for v, s in leaves if not _is_image(s) and not _is_measurement(s)]
-        if (measured := self._measurements(observation)) is not None:
-            parts.append(self._moments.normalize(measured) if self._moments else measured)
-        images = tuple(_as_image(value, spec) for value, spec in leaves if _is_image(spec))
-        return Inputs(tf.concat(parts, -1) if parts else images[0][..., 0, 0, :0], images)
+        leaves, measured = self._leaves(observation), self._measurements(observation)
+        parts = [as_vector(v, s) for v, s in leaves if _categories(s) and not self._is_image(s)]
+        if measured is not None:
+            parts.append(
+                measured := self._moments.normalize(measured) if self._moments else measured
+            )
+        images = tuple(_as_image(value, spec) for value, spec in leaves if self._is_image(spec))
+        vector = tf.concat(parts, -1) if parts else images[0][..., 0, 0, :0]
+        return Inputs(vector, images, self._whole(leaves, measured))
 
     def update(self, observation: Any, weights: tf.Tensor) -> None:
         """Adds `[B, T]` observations to the running statistics."""
@@ -79,8 +104,29 @@ class ObservationReader(tf.Module):
         return list(zip(values, self._specs, strict=True))
 
     def _measurements(self, observation: Any) -> tf.Tensor | None:
-        parts = [as_vector(v, s) for v, s in self._leaves(observation) if _is_measurement(s)]
+        parts = [as_vector(v, s) for v, s in self._leaves(observation) if self._is_measurement(s)]
         return tf.concat(parts, -1) if parts else None
+
+    def _whole(self, leaves: list[tuple[tf.Tensor, tf.TensorSpec]], measured: Any) -> Any:
+        """Categories stay integers, for an embedding."""
+        if not self._structure:
+            return ()
+        scaled, start = [], 0
+        for value, spec in leaves:
+            if self._is_measurement(spec):
+                own, start = measured[..., start : start + _width(spec)], start + _width(spec)
+                scaled.append(tf.ensure_shape(tf.reshape(own, tf.shape(value)), value.shape))
+            else:
+                scaled.append(value if _categories(spec) else _as_float(value, spec))
+        return tf.nest.pack_sequence_as(self._structure(), scaled)
+
+    def _is_measurement(self, spec: tf.TensorSpec) -> bool:
+        return not self._is_image(spec) and not _categories(spec)
+
+    def _is_image(self, spec: tf.TensorSpec) -> bool:
+        rank = spec.shape.rank
+        has_pixels = {2: spec.dtype == tf.uint8, 3: True, 4: self._stacked_frames}.get(rank, False)
+        return has_pixels and min(_image_shape(spec)[:2]) >= _SMALLEST_IMAGE_SIDE
 
 
 def _is_numeric(spec: tf.TensorSpec) -> bool:
@@ -101,30 +147,24 @@ def _width(spec: tf.TensorSpec) -> int:
     return spec.shape.num_elements() * max(_categories(spec), 1)
 
 
-def _is_measurement(spec: tf.TensorSpec) -> bool:
-    return not _is_image(spec) and not _categories(spec)
-
-
-def _is_image(spec: tf.TensorSpec) -> bool:
-    has_pixels = spec.shape.rank == 3 or (spec.shape.rank == 2 and spec.dtype == tf.uint8)
-    return has_pixels and min(_image_shape(spec)[:2]) >= _SMALLEST_IMAGE_SIDE
-
-
-def _channels_first(spec: tf.TensorSpec) -> bool:
-    """As in a stack of frames, `[4, 84, 84]`."""
-    return spec.shape.rank == 3 and spec.shape[0] < min(_SMALLEST_IMAGE_SIDE, spec.shape[2])
+def _image_axes(spec: tf.TensorSpec) -> list[int]:
+    """The height's, the width's, and those of the channels and of a stack of frames."""
+    shape, rank = spec.shape, spec.shape.rank
+    channels_first = rank > 2 and shape[-3] < min(_SMALLEST_IMAGE_SIDE, shape[-1])
+    height = rank - 2 if channels_first or rank == 2 else rank - 3
+    return [height, height + 1, *(a for a in range(rank) if a not in (height, height + 1))]
 
 
 def _image_shape(spec: tf.TensorSpec) -> tuple[int, ...]:
-    shape = [*spec.shape, 1][:3]
-    return (*shape[1:], shape[0]) if _channels_first(spec) else tuple(shape)
+    height, width, *channels = (spec.shape[axis] for axis in _image_axes(spec))
+    return height, width, math.prod(channels)
 
 
 def _as_image(value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    value = _as_float(value if spec.shape.rank == 3 else value[..., None], spec)
-    rank = value.shape.rank
-    order = [*range(rank - 3), rank - 2, rank - 1, rank - 3]
-    return tf.transpose(value, order) if _channels_first(spec) else value
+    outer = value.shape.rank - spec.shape.rank
+    order = [*range(outer), *(outer + axis for axis in _image_axes(spec))]
+    shape = tf.concat([tf.shape(value)[:outer], _image_shape(spec)], 0)
+    return tf.reshape(tf.transpose(_as_float(value, spec), order), shape)
 
 
 def _as_float(value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:

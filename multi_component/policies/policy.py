@@ -12,10 +12,12 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, StepType, TimeStep
 
 from multi_component import seeding
+from multi_component.errors import check_count
 from multi_component.policies.actions import actions_for
-from multi_component.policies.distributions import Categoricals, Gaussian
+from multi_component.policies.distributions import Distribution
 from multi_component.policies.networks import Architecture, Network
 from multi_component.policies.observations import ObservationReader, split_mask
+from multi_component.policies.trunks import TrunkSource
 
 _FIRST_OUTPUT_GAIN = 0.01  # A new policy is close to uniform.
 
@@ -30,17 +32,25 @@ class ComponentPolicy(TFPolicy):
     Args:
       time_step_spec: The environment's time step spec. Observations may be vectors, categories,
         images, or any nest of them. A dict's entry `legal_actions` or `action_mask` is a mask.
-      action_spec: The spec of one array: continuous, discrete or multi-discrete.
+      action_spec: The spec of a continuous, discrete or multi-discrete array, or a nest of them.
       hidden_sizes: The units of each hidden layer.
       activation: "relu", "tanh", "elu" or "swish".
       memory_size: The units of a GRU that is reset when an episode starts. 0 means no GRU.
       normalize_observations: Whether to standardise by running statistics, which agents update.
       state_dependent_deviation: Whether a continuous action's standard deviation depends on the
         observation.
+      trunk: A Keras layer or model that maps a batch of observations to features, or a function
+        that makes one. The hidden layers, which may then be none, read those. An agent's critics
+        each get a trunk of their own.
+      noise_steps: For how many steps in a row, on average, sampling uses the same random numbers.
+        Above 1, exploration is correlated in time, and the state gains those numbers' `seed`.
+      stacked_frames: Whether an array such as `[4, height, width, 3]` is an image, or a vector.
+      bounds_by_dimension: Whether each dimension of an action that has finite bounds is scaled to
+        them. Otherwise none is, if any bound is infinite.
 
     Raises:
-      ValueError: If the observations are not numeric, the action is not one array, the mask does
-        not fit the action, or a size or the activation is not valid.
+      ValueError: If the observations or the actions are not numeric, the mask does not fit the
+        action, or a size, the activation or the trunk is not valid.
 
     Example:
       >>> from multi_component import ComponentPolicy, InGraphPendulum
@@ -64,23 +74,36 @@ class ComponentPolicy(TFPolicy):
         memory_size: int = 0,
         normalize_observations: bool = True,
         state_dependent_deviation: bool = True,
+        *,
+        trunk: TrunkSource | None = None,
+        noise_steps: int = 1,
+        stacked_frames: bool = True,
+        bounds_by_dimension: bool = True,
     ) -> None:
         observation_spec = tensor_spec.from_spec(time_step_spec.observation)
-        architecture = Architecture(hidden_sizes, activation, memory_size)
+        architecture = Architecture(hidden_sizes, activation, memory_size, trunk)
         actions = actions_for(
             tensor_spec.from_spec(action_spec),
             split_mask(observation_spec)[1],
             state_dependent_deviation,
+            bounds_by_dimension,
         )
         info_spec = {"draw": actions.sample_spec, "log_probability": tf.TensorSpec([])}
         if memory_size:
             info_spec["memory"] = tf.TensorSpec([memory_size])
-        super().__init__(time_step_spec, action_spec, info_spec.get("memory", ()), info_spec)
+        check_count("noise_steps", noise_steps)
+        state_spec = info_spec.get("memory", ())
+        if noise_steps > 1:
+            state_spec = {"memory": state_spec, "seed": tf.TensorSpec([2], tf.int32)}
+        super().__init__(time_step_spec, action_spec, state_spec, info_spec)
+        self._noise_steps = noise_steps
         self._action_fn = None
         self._is_greedy = False
         self.architecture = architecture
         self.actions = actions
-        self.reader = ObservationReader(observation_spec, normalize_observations)
+        self.reader = ObservationReader(
+            observation_spec, normalize_observations, stacked_frames, trunk is not None
+        )
         self.network = Network(
             self.reader.shapes, architecture, actions.outputs, _FIRST_OUTPUT_GAIN
         )
@@ -94,12 +117,15 @@ class ComponentPolicy(TFPolicy):
         shared = {id(part): part for part in (self.actions, self.reader, self.network)}
         twin = copy.deepcopy(self, shared)
         twin._is_greedy = True
+        if self._noise_steps > 1:
+            twin._noise_steps, twin._policy_state_spec = 1, self.info_spec.get("memory", ())
+            twin._setup_specs()
         return twin
 
     @tf.autograph.experimental.do_not_convert
     def unroll(
         self, observation: Any, first: tf.Tensor, memory: tf.Tensor | None = None
-    ) -> tuple[Categoricals | Gaussian, tf.Tensor | None]:
+    ) -> tuple[Distribution, tf.Tensor | None]:
         """Runs the policy over sequences of observations, as training does.
 
         Args:
@@ -116,23 +142,34 @@ class ComponentPolicy(TFPolicy):
 
     @tf.autograph.experimental.do_not_convert
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        distribution, state = self._one_step(time_step, policy_state)
+        if self._noise_steps == 1:
+            return self._sample(time_step, policy_state, seed)
+        seeds = seeding.held(policy_state["seed"], seeding.resolve(seed), self._noise_steps)
+        step = self._sample(time_step, policy_state["memory"], tf.reshape(seeds, [-1])[:2])
+        return step._replace(state={"memory": step.state, "seed": seeds})
+
+    def _sample(self, time_step: TimeStep, memory: Any, seed: Any) -> PolicyStep:
+        distribution, state = self._one_step(time_step, memory)
         sample = (
             distribution.mode() if self._is_greedy else distribution.sample(seeding.resolve(seed))
         )
-        info = self._info(distribution, sample, policy_state)
+        info = self._info(distribution, sample, memory)
         return PolicyStep(self.actions.action(sample), state, info)
 
     @tf.autograph.experimental.do_not_convert
     def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         """The info describes the mode, because no action has been sampled."""
-        distribution, state = self._one_step(time_step, policy_state)
+        memory = policy_state if self._noise_steps == 1 else policy_state["memory"]
+        distribution, state = self._one_step(time_step, memory)
+        state = state if self._noise_steps == 1 else {**policy_state, "memory": state}
         mode = distribution.mode()
         if self._is_greedy:
-            action = tfp.distributions.Deterministic(self.actions.action(mode))
+            action = tf.nest.map_structure(
+                tfp.distributions.Deterministic, self.actions.action(mode)
+            )
         else:
             action = self.actions.as_tfp(distribution)
-        return PolicyStep(action, state, self._info(distribution, mode, policy_state))
+        return PolicyStep(action, state, self._info(distribution, mode, memory))
 
     def _one_step(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
         outer = tf.shape(time_step.step_type)

@@ -165,7 +165,7 @@ class TreesComponent(enum.Enum):
 
 
 @gin.configurable(module="mixture_agents")
-class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):
+class BoostedTreesBanditAgent(EstimatorAgent, MultiComponentAgent):  # type: ignore[misc]
     """Thompson sampling on the interactions and thresholds that LightGBM's trees find.
 
     The component "store" keeps new rows, and updates what the trees' nodes are worth to each arm.

@@ -17,7 +17,7 @@ from multi_component.agent import is_compilable
 from multi_component.annealing import RunClock
 from multi_component.episodes import assembly
 from multi_component.harness.stepper import Stepper
-from multi_component.trainer import MultiComponentAgentTrainer
+from multi_component.trainer import MultiComponentAgentTrainer, Observer
 
 _MAX_SLOTS = 32
 _MIN_BLOCK, _MAX_BLOCK = 128, 1024
@@ -34,6 +34,7 @@ class BehaviourLearner:
       players: The number of players in one game.
       settings: The run's settings.
       clock: The clock that annealed values follow.
+      observer: Is told of each training step.
 
     Attributes:
       agent: The agent. It never acts itself: an `Actor` acts with its weights.
@@ -48,6 +49,7 @@ class BehaviourLearner:
         players: int,
         settings: SelfPlaySettings,
         clock: RunClock,
+        observer: Observer | None = None,
     ) -> None:
         self.agent = agent = assembly.build_agent(factory, *specs_of(behaviour), clock)
         spec, width = agent.collect_data_spec, min(_MAX_SLOTS, settings.num_games)
@@ -68,7 +70,7 @@ class BehaviourLearner:
 
         self._buffer = assembly.build_buffer(spec, components, width, settings.replay_steps)
         self._scheduler = trainer.create_training_scheduler(
-            agent, self._buffer, fixed_shapes=compiled
+            agent, self._buffer, fixed_shapes=compiled, observer=observer
         )
         self._block = [tf.Variable(leaf, trainable=False) for leaf in self._packer.front()]
         self._position = tf.Variable(0, trainable=False)

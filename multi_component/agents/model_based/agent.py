@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.policies import TFPolicy
 
 from multi_component.agent import Component, MultiComponentAgent
@@ -55,6 +56,9 @@ class ModelBasedAgent(MultiComponentAgent):
         self.model = model
         self._trainer = DynamicsTrainer(model, clock=clock)
         self._clock = clock
+
+    def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        return LossInfo(self._trainer.loss(experience, weights), ())
 
     def measure(self) -> dict[str, float]:
         """Reports the metrics that a run records beside the losses.

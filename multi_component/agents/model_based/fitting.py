@@ -5,6 +5,7 @@ from typing import Any
 
 import gin
 import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import Trajectory
 
 from multi_component import seeding
@@ -126,6 +127,24 @@ class DynamicsTrainer(tf.Module):
             tf.reduce_any(is_transition), lambda: self._fit(transitions, is_transition), lambda: 0.0
         )
 
+    def loss(self, experience: Trajectory, weights: Any = None) -> tf.Tensor:
+        """Scores the model, and changes nothing.
+
+        Args:
+          experience: As in `fit`.
+          weights: As in `fit`.
+
+        Returns:
+          The elites' CRPS on up to 1,024 of the transitions, or 0 if there is none.
+        """
+        model = self.model
+        transitions, weights = flatten_transitions(experience, weights, model.states, model.actions)
+        rows = Subset.where(weights > 0).spread(_MAX_HELD_OUT)
+        scores = self._scores(transitions.take(tf.stack([rows] * model.members)))
+        return tf.where(
+            tf.reduce_any(weights > 0), tf.reduce_mean(tf.gather(scores, model.elites)), 0.0
+        )
+
     def held_out_errors(self) -> dict[str, float]:
         """Reports the elites' mean squared errors at the last fit.
 
@@ -194,7 +213,7 @@ class DynamicsTrainer(tf.Module):
 
         def update(done: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             batch = transitions.take(training.sample(shape, self._seeds()))
-            return done + 1, total + self._minimize(lambda: self._loss(batch))
+            return done + 1, total + self._minimize(lambda: LossInfo(self._loss(batch), ())).loss
 
         return tf.while_loop(
             lambda done, _: done < _UPDATES_PER_CHECK, update, (0, 0.0), parallel_iterations=1

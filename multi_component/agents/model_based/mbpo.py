@@ -144,6 +144,14 @@ class ComponentMbpoAgent(ModelBasedAgent):
             return LossInfo(None, ())
         return self._sac.train(*self._mixed(real, weights), component_id=component)
 
+    def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        """SAC's losses are on the experience given, with no imagined transitions."""
+        if component is ModelComponent.MODEL:
+            return super()._component_loss(component, experience, weights)
+        if component is ModelComponent.ROLLOUT:
+            return LossInfo(None, ())
+        return self._sac.loss(experience, weights, component_id=component)
+
     def _length_now(self) -> tf.Tensor:
         return tf.cast(tf.round(self._rollout_length()), tf.int32)
 

@@ -1,0 +1,1 @@
+"""A mixture of whole reinforcement-learning agents, which take turns by episode."""

@@ -1,0 +1,218 @@
+"""Reinforcement learning algorithm selection (Laroche and Feraud 2018)."""
+
+import enum
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+import gin
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import Trajectory
+
+from mixture_agents.portfolio import experience as cutting
+from mixture_agents.portfolio.member import Member
+from mixture_agents.portfolio.mixer import ReturnMixer
+from mixture_agents.portfolio.policy import FAILED, MEMBER, RETURN, EpisodePolicy, LeaderPolicy
+from multi_component.agent import Component, MultiComponentAgent, is_compilable
+from multi_component.annealing import RunClock, check_number
+from multi_component.episodes import assembly
+from multi_component.errors import UserError, check_count
+from multi_component.feeds import Consume
+from multi_component.loss_info import SKIPPED
+from multi_component.schedule import component_name
+from multi_component.trainer import WHOLE_AGENT
+
+_MIXER = "mixer"
+Source: TypeAlias = TFAgent | Callable[..., TFAgent]
+
+
+@gin.configurable(module="mixture_agents", denylist=["time_step_spec", "action_spec", "clock"])
+class PortfolioAgent(MultiComponentAgent):
+    """Gives each episode to one of several whole agents, and learns from returns which is best.
+
+    Its components are `mixer` and its members', as in `sac/critic`. Off-policy members learn from
+    every episode, and on-policy ones from their own. A member that diverges is retired, unless it
+    is the last. `policy` acts as the member with the largest share. `collect_policy` keeps the
+    episode's member in its state, so a driver must be given that state again.
+
+    Args:
+      time_step_spec: The environment's time step spec.
+      action_spec: The environment's action spec.
+      members: Agents by name, ours or stock; or what makes one from the two specs, and `clock` if
+        it takes one. Those of a list are named by their positions.
+      exploration: The share of episodes that is split evenly, whatever the returns.
+      training_budget: An off-policy member takes this times its share of its updates, up to all.
+      mixer_interval: The environment steps between the mixer's updates.
+      clock: What the annealed values of the members that it makes follow.
+      train_step_counter: A variable that counts calls of `train`.
+
+    Raises:
+      ValueError: If there is no member, one has other specs, or a setting is out of range.
+
+    Example:
+      >>> from mixture_agents import PortfolioAgent
+      >>> from multi_component import ComponentPpoAgent, ComponentSacAgent, InGraphCartPole
+      >>> env = InGraphCartPole()
+      >>> members = {"ppo": ComponentPpoAgent, "sac": ComponentSacAgent}
+      >>> PortfolioAgent(env.time_step_spec(), env.action_spec(), members).shares()
+      {'ppo': 0.5, 'sac': 0.5}
+    """
+
+    figures: ClassVar = {
+        "share": "Each member's share of episodes",
+        "member_return": "Each member's recent return in training",
+    }
+
+    def __init__(
+        self,
+        time_step_spec: Any,
+        action_spec: Any,
+        members: Mapping[str, Source] | Sequence[Source] = (),
+        *,
+        exploration: float = 0.2,
+        training_budget: float = 1.0,
+        mixer_interval: int = 100,
+        clock: RunClock | None = None,
+        train_step_counter: tf.Variable | None = None,
+    ) -> None:
+        check_number("exploration", exploration, highest=1.0)
+        check_number("training_budget", training_budget, lowest=1e-6)
+        check_count("mixer_interval", mixer_interval)
+        agents = {
+            name: _built(name, source, time_step_spec, action_spec, clock or RunClock())
+            for name, source in _named(members).items()
+        }
+        mixer = ReturnMixer(len(agents), exploration)
+        parts = {
+            name: Member(name, position, agent, mixer, training_budget)
+            for position, (name, agent) in enumerate(agents.items())
+        }
+        routes = [(name, key) for name, member in parts.items() for key in member.components]
+        keys = enum.Enum("PortfolioComponent", [_MIXER, *(_label(*route) for route in routes)])  # type: ignore[misc]
+        stated = [Component(mixer_interval, Consume(episodes=True))]
+        stated += [parts[name].components[key] for name, key in routes]
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            LeaderPolicy({name: agent.policy for name, agent in agents.items()}, mixer),
+            EpisodePolicy({name: agent.collect_policy for name, agent in agents.items()}, mixer),
+            train_sequence_length=None,
+            components=dict(zip(keys, stated, strict=True)),
+            train_step_counter=train_step_counter,
+        )
+        self._names, self._members, self._mixer = tuple(agents), parts, mixer
+        self._routes = tuple(routes)
+        self._uncredited = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def compilable(self) -> bool:
+        """Whether every member may run under XLA."""
+        return all(map(is_compilable, self.members.values()))
+
+    @property
+    def members(self) -> dict[str, TFAgent]:
+        """The agents, by name."""
+        return {name: self._members[name].agent for name in self._names}
+
+    def shares(self) -> dict[str, float]:
+        """Tells how far each member is trusted.
+
+        Returns:
+          The probability that the next episode is each one's, by name.
+        """
+        return self._by_name(self._mixer.shares)
+
+    def retired(self) -> list[str]:
+        """Lists the members that have diverged.
+
+        Returns:
+          Their names.
+        """
+        return [name for name, active in self._by_name(self._mixer.is_active).items() if not active]
+
+    def contenders(self) -> dict[str, TFPolicy]:
+        """Gives the policies that might be exported.
+
+        Returns:
+          The `policy` of each member that is not retired, by name, the most trusted first.
+        """
+        shares, retired = self.shares(), self.retired()
+        ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+        return {name: self.members[name].policy for name in ranked if name not in retired}
+
+    def measure(self) -> dict[str, float]:
+        """Gives the metrics that a run records.
+
+        Returns:
+          Each member's `share/`, `member_episodes/` and recent `member_return/`; and the count of
+          `uncredited_episodes`, which no one member played from start to end.
+        """
+        episodes, means = self._by_name(self._mixer.episodes), self._by_name(self._mixer.means)
+        metrics = {f"share/{name}": share for name, share in self.shares().items()}
+        metrics |= {f"member_return/{name}": means[name] for name in means if episodes[name]}
+        metrics |= {f"member_episodes/{name}": int(count) for name, count in episodes.items()}
+        return metrics | {"uncredited_episodes": int(self._uncredited)}
+
+    def _by_name(self, values: tf.Variable) -> dict[str, Any]:
+        return dict(zip(self._names, values.numpy().tolist(), strict=True))
+
+    @tf.autograph.experimental.do_not_convert
+    def _train_component(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        if component.name == _MIXER:
+            return self._train_mixer(experience, cutting.row_weights(experience, weights))
+        name, key = self._routes[component.value - 2]
+        return self._members[name].train(key, experience, weights)
+
+    @tf.autograph.experimental.do_not_convert
+    def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
+        if component.name == _MIXER:
+            return LossInfo(None, ())
+        name, key = self._routes[component.value - 2]
+        return self._members[name].loss(key, experience, weights)
+
+    def _train_mixer(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
+        info, ends = experience.policy_info, cutting.episode_ends(experience, weights)
+        returns = info[RETURN] + tf.cast(experience.reward, tf.float32)
+        is_credited = ends & tf.math.is_finite(returns)
+        self._mixer.retire(tf.reduce_any(info[FAILED] & (weights > 0)[..., None], [0, 1]))
+        self._mixer.update(*(tf.reshape(v, [-1]) for v in (info[MEMBER], returns, is_credited)))
+        lost = tf.math.count_nonzero(ends & ~is_credited)
+        self._uncredited.assign_add(lost)
+        if tf.executing_eagerly() and lost and not self.retired():
+            warnings.warn(
+                "The portfolio cannot learn from an episode that changed hands: give the driver "
+                "the policy state that it returned.",
+                stacklevel=1,
+            )
+        return LossInfo(None, {SKIPPED: ~tf.reduce_any(is_credited)})
+
+
+def _named(members: Any) -> dict[str, Any]:
+    if isinstance(members, list | tuple):
+        members = {f"member_{position}": source for position, source in enumerate(members)}
+    if not isinstance(members, Mapping) or not members:
+        raise UserError("A portfolio needs members, as in {'ppo': @ComponentPpoAgent}.")
+    for name in members:
+        if (
+            not (isinstance(name, str) and name.isidentifier() and name.islower())
+            or name[0] == "_"
+            or name == _MIXER
+        ):
+            raise UserError(
+                f"A member's name is a word in lower case, and not mixer; got {name!r}."
+            )
+    return dict(members)
+
+
+def _built(name: str, source: Source, *specs_and_clock: Any) -> TFAgent:
+    factory = (lambda *_: source) if isinstance(source, TFAgent) else source
+    try:
+        return assembly.build_agent(factory, *specs_and_clock)
+    except UserError as error:
+        raise UserError(f"The member {name}: {error}") from error
+
+
+def _label(name: str, key: Any) -> str:
+    return name if key == WHOLE_AGENT else f"{name}/{component_name(key)}"

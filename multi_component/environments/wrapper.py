@@ -1,0 +1,52 @@
+"""What is asked of each copy of a Gymnasium environment, before a vector merges their infos."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from multi_component.errors import UserError
+from multi_component.policies import masks
+from multi_component.policies.observations import split_mask
+
+INFO_KEYS = ("action_mask", "action_masks")
+FLAGS = "legal_action_flags"
+
+
+def mask_of(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:
+    """From the observation, the info, or sb3-contrib's method; None if there is none."""
+    for mask in (split_mask(observation)[1], *map(info.get, INFO_KEYS)):
+        if mask is not None:
+            return mask
+    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+
+
+class Drawn(gymnasium.Wrapper):
+    """Draws on demand, so that an environment that is never asked to pays nothing."""
+
+    def frame(self) -> np.ndarray:
+        if "rgb_array" not in self.metadata.get("render_modes", ()):
+            raise UserError("The environment has no render mode 'rgb_array'.")
+        self.unwrapped.render_mode = "rgb_array"
+        return np.asarray(self.render())
+
+
+class Masked(Drawn):
+    """Puts the mask into the info as flat flags. With none, every action is legal."""
+
+    def __init__(self, env: gymnasium.Env, action_spec: Any) -> None:
+        super().__init__(env)
+        self._action_spec = action_spec
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**options)
+        return observation, self._with_flags(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, self._with_flags(observation, info)
+
+    def _with_flags(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        flags = masks.flags(self._action_spec, mask_of(self.env, observation, info))
+        return {key: value for key, value in info.items() if key not in INFO_KEYS} | {FLAGS: flags}
