@@ -18,7 +18,7 @@ import time
 import gymnasium
 import pandas as pd
 
-from benchmarks import control
+from mixture_agents.api import process
 
 TASKS = "Pendulum-v1,Reacher-v5,CartPole-v1,MountainCarContinuous-v0"
 MEMBERS = {"sac": "ComponentSacAgent", "explorer": "ComponentSacAgent", "ppo": "ComponentPpoAgent"}
@@ -26,6 +26,8 @@ STEPS, CHOOSING_EPISODES, FRESH_EPISODES = 50_000, 20, 30
 
 
 def run(task, agent, seed, bindings):
+    from benchmarks import control
+
     started = time.process_time()
     alone = [f"EpisodicSettings.agent = @{agent}/{MEMBERS[agent]}"] if agent in MEMBERS else []
     job = {"algorithm": "portfolio", "env": task, "seed": seed, "steps": STEPS}
@@ -79,6 +81,7 @@ def main():
     if given.command == "table":
         table(sys.stdin)
         return
+    process.start_tensorflow(gpu=False, verbose=False)
     choices = (own.split(",") for own in (given.seeds, given.tasks, given.agents))
     for seed, task, agent in itertools.product(*choices):
         result = run(task, agent, int(seed), given.gin_param)

@@ -14,6 +14,7 @@ from tf_agents.specs import BoundedTensorSpec
 
 from multi_component.errors import UserError
 from multi_component.feeds import Consume, Everything, Sample
+from multi_component.loss_info import skipped_unless
 from multi_component.schedule import component_name
 
 TRAIN_ARGSPEC_COMPONENT_ID = "component_id"
@@ -83,6 +84,14 @@ class TrainsByComponent(Protocol):
 
     @property
     def train_argspec(self) -> Mapping[str, BoundedTensorSpec]: ...
+
+
+@runtime_checkable
+class SkipsTurns(Protocol):
+    """An agent that may leave out an update that falls due, before any experience is read."""
+
+    def takes_turn(self, component: Any) -> Any:
+        """A boolean, or a tensor of one. It is asked once for each update."""
 
 
 def is_compilable(agent: Any) -> bool:
@@ -163,7 +172,16 @@ class MultiComponentAgent(TFAgent):
         self, experience: Any, weights: tf.Tensor | None = None, component_id: Any = None
     ) -> LossInfo:
         train = functools.partial(self._train_component, experience=experience, weights=weights)
-        info = self._for_components(train, component_id)
+
+        def in_turn(member: Any) -> LossInfo:
+            is_taken = self.takes_turn(member) if isinstance(self, SkipsTurns) else True
+            return (
+                train(member)
+                if is_taken is True
+                else skipped_unless(is_taken, lambda: train(member))
+            )
+
+        info = self._for_components(in_turn if component_id is None else train, component_id)
         self.train_step_counter.assign_add(1)
         return info
 

@@ -84,9 +84,21 @@ class TrainingDefinition:
     def _run(self, window: UpdateWindow) -> LossInfo | None:
         return self.train_step()
 
+    def _takes_turn(self) -> Any:
+        return True
 
+
+@dataclasses.dataclass(frozen=True)
 class WindowedDefinition(TrainingDefinition):
-    """A definition whose `train_step` is given the `UpdateWindow` that it covers."""
+    """A definition whose `train_step` is given the `UpdateWindow` that it covers.
+
+    An update that falls due is left out if `takes_turn` returns false.
+    """
+
+    takes_turn: Callable[[], Any] = lambda: True
+
+    def _takes_turn(self) -> Any:
+        return self.takes_turn()
 
     def _run(self, window: UpdateWindow) -> LossInfo | None:
         return self.train_step(window)
@@ -209,7 +221,8 @@ class TFTrainingScheduler(tf.Module):
         while due := [e for e in self._entries if e.cadence.due_after(done[e.name]) <= now]:
             entry = min(due, key=lambda e: e.cadence.due_after(done[e.name]))
             window = entry.cadence.window_after(done[entry.name], now)
-            infos = (entry.definition._run(window) for _ in range(entry.definition.repeats))
+            repeats = entry.definition.repeats if entry.definition._takes_turn() else 0
+            infos = (entry.definition._run(window) for _ in range(repeats))
             ran = [info for info in infos if not was_skipped(info)]
             for info in (info for info in ran if info is not None and info.loss is not None):
                 entry.gives_loss, losses[entry.component] = True, info
@@ -254,34 +267,42 @@ class TFTrainingScheduler(tf.Module):
     def _run_group(
         self, group: list[_Entry], now: tf.Tensor, totals: dict[str, Progress], is_due: Any
     ) -> dict[str, Progress]:
-        def run() -> dict[str, Progress]:
+        def run(totals: dict[str, Progress]) -> dict[str, Progress]:
             return {entry.name: self._run_update(entry, now, totals[entry.name]) for entry in group}
 
-        return run() if is_due is True else tf.cond(is_due, run, lambda: dict(totals))
+        return _repeated(run, totals, 1, is_due)
 
     def _run_update(self, entry: _Entry, now: tf.Tensor, total: Progress) -> Progress:
         window = entry.cadence.window_after(self._done_through[entry.name].read_value(), now)
 
-        def once(turn: Any, loss: tf.Tensor, runs: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-            info = entry.definition._run(window)
+        def once(so_far: Progress) -> Progress:
+            (loss, runs), info = so_far, entry.definition._run(window)
             if info is not None and info.loss is not None:
                 entry.gives_loss = True
                 loss += tf.reduce_mean(tf.cast(info.loss, tf.float32))
             skipped = was_skipped(info)
-            return turn + 1, loss, runs + (1 if skipped is None else tf.cast(~skipped, tf.int64))
+            return Progress(loss, runs + (1 if skipped is None else tf.cast(~skipped, tf.int64)))
 
-        if (repeats := entry.definition.repeats) == 1:
-            _, loss, runs = once(0, *total)
-        else:
-            _, loss, runs = tf.while_loop(
-                lambda turn, *_: turn < repeats, once, (0, *total), parallel_iterations=1
-            )
-        self._record(entry, window, runs - total.runs)
-        return Progress(loss, runs)
+        after = _repeated(once, total, entry.definition.repeats, entry.definition._takes_turn())
+        self._record(entry, window, after.runs - total.runs)
+        return after
 
     def _record(self, entry: _Entry, window: UpdateWindow, runs: Any) -> None:
         self._done_through[entry.name].assign(window.end)
         self._updates[entry.name].assign_add(runs)
+
+
+def _repeated(step: Callable[[Any], Any], state: Any, times: int, condition: Any) -> Any:
+    """Loops no times rather than branch: XLA would copy every variable that a branch assigns."""
+    if condition is True and times == 1:
+        return step(state)
+    count = times * tf.cast(condition, tf.int32)
+    return tf.while_loop(
+        lambda turn, _: turn < count,
+        lambda turn, state: (turn + 1, step(state)),
+        (0, state),
+        parallel_iterations=1,
+    )[1]
 
 
 def _counter(value: int) -> tf.Variable:

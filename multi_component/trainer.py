@@ -15,6 +15,7 @@ from multi_component.agent import (
     TRAIN_ARGSPEC_COMPONENT_ID,
     Component,
     HasComponents,
+    SkipsTurns,
     TrainsByComponent,
 )
 from multi_component.errors import UserError, check_count
@@ -127,6 +128,7 @@ class MultiComponentAgentTrainer:
                 repeats=component.repeats,
                 first_step=feed.first_step,
                 catch_up=component.catch_up,
+                takes_turn=functools.partial(takes_turn, agent, member),
             )
         scheduler = TFTrainingScheduler(definitions)
         if samples:
@@ -194,6 +196,12 @@ def _train(
     if observe:
         observe(info)
     return info
+
+
+def takes_turn(agent: TFAgent, member: Any) -> Any:
+    """Whether an update that has fallen due is to run."""
+    asks = issubclass(type(agent), TFAgent) and isinstance(agent, SkipsTurns)
+    return agent.takes_turn(member) if asks else True
 
 
 def scheduled(agent: TFAgent) -> TFAgent:

@@ -73,7 +73,7 @@ class PortfolioAgent(MultiComponentAgent):
         *,
         exploration: float = 0.2,
         training_budget: float = 1.0,
-        mixer_interval: int = 100,
+        mixer_interval: int = 128,
         clock: RunClock | None = None,
         train_step_counter: tf.Variable | None = None,
     ) -> None:
@@ -155,6 +155,24 @@ class PortfolioAgent(MultiComponentAgent):
         metrics |= {f"member_episodes/{name}": int(count) for name, count in episodes.items()}
         return metrics | {"uncredited_episodes": int(self._uncredited)}
 
+    def takes_turn(self, component: Any) -> Any:
+        """Decides whether an update that has fallen due runs. The scheduler and `train` ask it.
+
+        Args:
+          component: One of `components`.
+
+        Returns:
+          False for a retired member's, and for most of those of an off-policy one that is behind.
+        """
+        if component.name == _MIXER:
+            return True
+        member, key = self._route(component)
+        return member.takes_turn(key)
+
+    def _route(self, component: Any) -> tuple[Member, Any]:
+        name, key = self._routes[component.value - 2]
+        return self._members[name], key
+
     def _by_name(self, values: tf.Variable) -> dict[str, Any]:
         return dict(zip(self._names, values.numpy().tolist(), strict=True))
 
@@ -162,15 +180,15 @@ class PortfolioAgent(MultiComponentAgent):
     def _train_component(self, component: Any, experience: Any, weights: Any) -> LossInfo:
         if component.name == _MIXER:
             return self._train_mixer(experience, cutting.row_weights(experience, weights))
-        name, key = self._routes[component.value - 2]
-        return self._members[name].train(key, experience, weights)
+        member, key = self._route(component)
+        return member.train(key, experience, weights)
 
     @tf.autograph.experimental.do_not_convert
     def _component_loss(self, component: Any, experience: Any, weights: Any) -> LossInfo:
         if component.name == _MIXER:
             return LossInfo(None, ())
-        name, key = self._routes[component.value - 2]
-        return self._members[name].loss(key, experience, weights)
+        member, key = self._route(component)
+        return member.loss(key, experience, weights)
 
     def _train_mixer(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
         info, ends = experience.policy_info, cutting.episode_ends(experience, weights)

@@ -6,7 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
-from tf_agents.trajectories import Trajectory
 
 from mixture_agents.portfolio import experience as cutting
 from mixture_agents.portfolio.guard import guarded
@@ -41,31 +40,46 @@ class Member(tf.Module):
     def components(self) -> dict[Any, Component]:
         return dict(self._components)
 
+    def takes_turn(self, key: Any) -> tf.Tensor:
+        is_due = self._mixer.is_active[self._position]
+        if not self._is_on_policy:
+            credit = self._credits[component_name(key)]
+            has_credit, rate = credit >= 1, self._budget * self._mixer.shares[self._position]
+            credit.assign_add(tf.minimum(rate, 1.0) - tf.cast(has_credit, tf.float32))
+            is_due &= has_credit
+        return is_due
+
     def train(self, key: Any, experience: Any, weights: Any) -> LossInfo:
         """A loss that is not finite retires the member. Only the last one's is passed on."""
-        is_due = self._mixer.is_active[self._position]
-        is_due &= True if self._is_on_policy else self._take_turn(key)
-        if self._consumes(key):
-            is_due &= tf.math.count_nonzero(self._own_weights(experience, weights)) > 1
-
-        def train() -> LossInfo:
-            data = self._data(key, experience, weights)
-            step = functools.partial(self._call, self.agent.train, key)
-            if not is_compilable(self.agent):
-                step = functools.partial(guarded, step, self.agent.collect_policy)
-            loss, extra = step(*data)
-            return LossInfo(loss, extra) if loss is None else self._screened(loss, extra)
-
-        return loss_info.skipped_unless(is_due, train)
+        step = functools.partial(self._call, self.agent.train, key)
+        if not is_compilable(self.agent):
+            step = functools.partial(guarded, step, self.agent.collect_policy)
+        loss, extra = self._on_its_rows(step, key, experience, weights)
+        return LossInfo(loss, extra) if loss is None else self._screened(loss, extra)
 
     def loss(self, key: Any, experience: Any, weights: Any) -> LossInfo:
-        def loss() -> LossInfo:
-            return self._call(self.agent.loss, key, *self._data(key, experience, weights))
+        step = functools.partial(self._call, self.agent.loss, key)
+        own = functools.partial(self._on_its_rows, step, key, experience, weights)
+        return loss_info.skipped_unless(self._mixer.is_active[self._position], own)
 
-        is_possible = self._mixer.is_active[self._position]
-        if self._consumes(key):
-            is_possible &= tf.math.count_nonzero(self._own_weights(experience, weights)) > 1
-        return loss_info.skipped_unless(is_possible, loss)
+    def _on_its_rows(self, step: Any, key: Any, experience: Any, weights: Any) -> LossInfo:
+        data = self.components[key].data
+        if experience is None or data is None:
+            return step(None, None)
+        rows = experience._replace(policy_info=experience.policy_info[MEMBERS][self.label])
+        if isinstance(data, Consume):
+            is_own = experience.policy_info[MEMBER] == self._position
+            weights = tf.where(is_own, cutting.row_weights(experience, weights), 0.0)
+        if is_compilable(self.agent):  # Rows of weight 0 have no effect on it.
+            return step(rows, weights)
+        if isinstance(data, Consume):
+            has_transition = tf.reduce_any(tf.math.count_nonzero(weights, 1) > 1)
+            return loss_info.skipped_unless(
+                has_transition, lambda: step(*cutting.packed(rows, weights))
+            )
+        length = self.agent.train_sequence_length
+        fits = length is None or rows.step_type.shape[1] == length
+        return step(rows, weights) if fits else step(*cutting.windows(rows, weights, length))
 
     def _screened(self, loss: tf.Tensor, extra: Any) -> LossInfo:
         has_failed = ~tf.reduce_all(tf.math.is_finite(loss))
@@ -76,30 +90,6 @@ class Member(tf.Module):
         return LossInfo(
             tf.where(is_retired, tf.zeros_like(loss), loss), extra | {loss_info.SKIPPED: skipped}
         )
-
-    def _take_turn(self, key: Any) -> tf.Tensor:
-        credit = self._credits[component_name(key)]
-        is_due, rate = credit >= 1, self._budget * self._mixer.shares[self._position]
-        credit.assign_add(tf.minimum(rate, 1.0) - tf.cast(is_due, tf.float32))
-        return is_due
-
-    def _consumes(self, key: Any) -> bool:
-        return isinstance(self.components[key].data, Consume)
-
-    def _own_weights(self, experience: Trajectory, weights: Any) -> tf.Tensor:
-        is_own = experience.policy_info[MEMBER] == self._position
-        return tf.where(is_own, cutting.row_weights(experience, weights), 0.0)
-
-    def _data(self, key: Any, experience: Any, weights: Any) -> tuple[Any, Any]:
-        if experience is None or self.components[key].data is None:
-            return None, None
-        own = experience._replace(policy_info=experience.policy_info[MEMBERS][self.label])
-        if self._consumes(key):
-            weights = self._own_weights(experience, weights)
-            return (own, weights) if is_compilable(self.agent) else cutting.packed(own, weights)
-        length = None if is_compilable(self.agent) else self.agent.train_sequence_length
-        fits = length is None or own.step_type.shape[1] == length
-        return (own, weights) if fits else cutting.windows(own, weights, length)  # type: ignore[arg-type]
 
     def _call(self, method: Callable[..., LossInfo], key: Any, rows: Any, weights: Any) -> LossInfo:
         return method(rows, weights=weights, **component_keywords(self.agent, key))

@@ -1,5 +1,6 @@
 """Builds the agent and the replay buffer for an environment, and refuses what does not fit."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -79,6 +80,14 @@ def build_buffer(
             f"machine has {memory / 2**30:,.1f}: lower {setting}."
         )
     return ReplayBuffer(data_spec, width, length)
+
+
+def train_every(components: Iterable[Component], wanted: int) -> int:
+    """The largest divisor of `wanted` that delays no component which consumes the newest rows."""
+    consumers = [own for own in components if isinstance(own.data, Consume)]
+    return math.gcd(
+        wanted, *(n for own in consumers for n in (own.interval or 1, own.first_step or 0))
+    )
 
 
 def _length_needed(component: Component, width: int, replay_steps: int) -> tuple[int, str]:

@@ -137,6 +137,7 @@ class EpisodicExperiment(Experiment):
             steps=steps,
             jit_training=compiled and not whole,
             rare_turns=True,
+            train_every=assembly.train_every(components, settings.train_every_steps),
         )
         self.learner = {"agent": self.agent}
         self.state = {"stepper": self._stepper, "collector": self._collector}

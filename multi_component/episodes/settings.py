@@ -21,6 +21,8 @@ class EpisodicSettings:
       replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
       eval_episodes: Episodes in each evaluation during a run.
       eval_max_episode_steps: Where evaluation cuts an episode that has not ended.
+      train_every_steps: Updates wait for the next multiple of this, and then all run, in order.
+        That spreads the cost of calling a large compiled program.
     """
 
     agent: Any = None
@@ -29,9 +31,15 @@ class EpisodicSettings:
     replay_steps: int | None = None
     eval_episodes: int = 20
     eval_max_episode_steps: int = 10_000
+    train_every_steps: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("num_environments", "eval_episodes", "eval_max_episode_steps"):
+        for name in (
+            "num_environments",
+            "eval_episodes",
+            "eval_max_episode_steps",
+            "train_every_steps",
+        ):
             check_count(f"EpisodicSettings.{name}", getattr(self, name))
         if self.replay_steps is not None:
             check_count("EpisodicSettings.replay_steps", self.replay_steps)

@@ -54,6 +54,7 @@ class Stepper(tf.Module):
         that XLA cannot compile.
       rare_turns: Whether to collect in a loop of its own until an update is due. It changes no
         result, and is faster if most batches are followed by no update.
+      train_every: With `rare_turns`, updates wait for the next multiple of this many steps.
       seeds: The seeds that `collect` gets. By default they follow the global seed.
     """
 
@@ -66,6 +67,7 @@ class Stepper(tf.Module):
         steps: EnvironmentSteps | None = None,
         jit_training: bool = False,
         rare_turns: bool = False,
+        train_every: int = 1,
         seeds: SeedStream | None = None,
     ) -> None:
         super().__init__()
@@ -76,7 +78,7 @@ class Stepper(tf.Module):
         self._steps = steps or EnvironmentSteps()
         self._seeds = seeds or SeedStream()
         self._losses = Averages(scheduler.update_counts())
-        self._rare_updates = rare_turns
+        self._rare_updates, self._train_every = rare_turns, train_every
         self._train, self._collect_until = self._run_due, self._collect_batches
         if jit_training:
             self._collect_until = functools.partial(_on_one_thread, self._collect_batches)
@@ -134,11 +136,16 @@ class Stepper(tf.Module):
     def _run_until(self, to_step: tf.Tensor) -> None:
         def collect_and_train(steps: tf.Tensor, idle: Any, _: Any) -> tuple[Any, Any, Any]:
             if self._rare_updates:
-                limit = tf.maximum(tf.minimum(to_step, self._scheduler.next_due()), steps + 1)
-                self._collect_until(limit)
+                due = self._scheduler.next_due()
+                due += -due % self._train_every
+                self._collect_until(tf.maximum(tf.minimum(to_step, due), steps + 1))
             else:
                 self._collect_batch()
-            is_finite, now = self._train(), self._steps.result()
+            now = self._steps.result()
+            if self._train_every == 1:
+                is_finite = self._train()
+            else:
+                is_finite = tf.cond(now >= due, self._train, lambda: tf.constant(True))
             return now, tf.where(now > steps, 0, idle + 1), is_finite
 
         # Stopping at the first bad loss keeps it from spreading, so the right component is named.

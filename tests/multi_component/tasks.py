@@ -4,7 +4,7 @@ import gin
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-import multi_component.configurables  # noqa: F401
+import mixture_agents.configurables  # noqa: F401
 from multi_component import InGraphEnvironment, seeding
 from multi_component.harness import config
 from multi_component.harness.experiment import Setup
@@ -25,7 +25,7 @@ SMALL_SAC = [
     "ComponentSacAgent.initial_temperature = 0.1",
     "ComponentSacAgent.tau = 0.05",
 ]
-SMALL = {"ppo": SMALL_PPO, "sac": SMALL_SAC, "dqn": []}
+SMALL = {"ppo": SMALL_PPO, "sac": SMALL_SAC, "dqn": [], "portfolio": SMALL_PPO + SMALL_SAC}
 
 
 def bindings_for(method, bindings=()):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tf_agents.agents.tf_agent import LossInfo
 
 from multi_component import TFTrainingScheduler, TrainingDefinition
+from multi_component.loss_info import skipped_unless
 
 
 class Part(enum.Enum):
@@ -130,3 +131,24 @@ def test_graphs_run_the_same_sequence(clocks, jit_compile):
 def test_bad_intervals_are_refused(interval):
     with pytest.raises(ValueError, match="interval must be a whole number"):
         TrainingDefinition(interval, lambda: None)
+
+
+def test_a_graph_returns_its_progress_by_enum_members():
+    part = enum.Enum("Part", ["B", "A"])
+    scheduler = TFTrainingScheduler(
+        {own: TrainingDefinition(own.value, lambda: None) for own in part}
+    )
+    progress = tf.function(scheduler.run_due)(tf.constant(4))
+    assert [(key, int(own.runs)) for key, own in progress.items()] == [(part.B, 4), (part.A, 2)]
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_skipped_turns_are_not_counted(in_graph):
+    calls = tf.Variable(0)
+
+    def step():
+        return skipped_unless(calls.assign_add(1) % 3 == 0, lambda: LossInfo(1.0, ()))
+
+    scheduler = TFTrainingScheduler({"a": TrainingDefinition(1, step, repeats=2)})
+    (tf.function(scheduler.run_due) if in_graph else scheduler.maybe_train)(5)
+    assert scheduler.update_counts() == {"a": 3}

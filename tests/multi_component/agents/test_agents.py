@@ -180,3 +180,16 @@ def test_a_policy_for_other_specs_is_refused():
     other = ComponentPolicy(time_step_spec(tf.TensorSpec([5])), SPECS[1])
     with pytest.raises(ValueError, match=r"policy has the specs .*\(5,\).* was given .*\(2,\)"):
         ComponentSacAgent(*SPECS, other)
+
+
+@pytest.mark.parametrize("kind", [ComponentPpoAgent, ComponentSacAgent])
+def test_loss_changes_nothing_and_a_nan_of_weight_zero_spoils_nothing(kind):
+    agent = kind(*SPECS, **({"epochs": 1} if kind is ComponentPpoAgent else {}))
+    rows, before = experience(agent, "FMMM"), values(agent.variables)
+    rows = rows._replace(observation=rows.observation * [[1], [1], [1], [np.nan]])
+    weights = tf.constant([[1.0, 1, 1, 0]])
+    assert math.isfinite(agent.loss(rows, weights).loss)
+    assert values(agent.variables) == before
+    agent.train(rows, weights)
+    assert values(agent.variables) != before
+    assert all(np.isfinite(variable).all() for variable in agent.variables)

@@ -34,9 +34,25 @@ def test_clipping_limits_only_the_gain():
     np.testing.assert_allclose(found, [-1.2, 2, -0.5, 0.8], 1e-6)
 
 
-def test_soft_value_takes_the_lower_critic():
-    q_values = [tf.constant([1.0, 5]), tf.constant([2.0, 3])]
-    assert losses.soft_values(q_values, tf.constant([2.0, -2]), 0.5).numpy().tolist() == [2, 2]
+def test_the_minimum_is_taken_before_the_expectation():
+    q_values = [tf.constant([[0.0, 10]]), tf.constant([[10.0, 0]])]
+    assert losses.expected_minimum(q_values, tf.constant([[0.5, 0.5]])) == 0
+
+
+@pytest.mark.parametrize("branches, tolerance", [(3, 1e-5), (7, 0.05)])
+def test_the_expected_minimum_over_branches_is_that_over_joint_actions(branches, tolerance):
+    rng = np.random.default_rng(0)
+    tables, probabilities = rng.normal(size=(2, branches, 3)), rng.dirichlet([5] * 3, branches)
+    joint = np.arange(branches), np.indices([3] * branches).reshape(branches, -1).T
+    expected = tables[:, joint[0], joint[1]].sum(-1).min(0) @ probabilities[joint].prod(-1)
+    found = losses.expected_minimum(list(tf.constant(tables)), tf.constant(probabilities))
+    assert found.numpy() == pytest.approx(expected, abs=tolerance)
+
+
+def test_policy_change():
+    found = losses.policy_change(tf.math.log([2.0, 1.1]), 0.2)
+    np.testing.assert_allclose(found["kl"], [0.306853, 0.00469], atol=1e-5)
+    assert found["clip_fraction"].numpy().tolist() == [1, 0]
 
 
 def test_soft_critic_loss():

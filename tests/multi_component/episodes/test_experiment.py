@@ -7,7 +7,7 @@ from tf_agents.environments import suite_gym
 from tf_agents.trajectories import StepType
 
 from multi_component import ComponentPpoAgent, InGraphPendulum
-from multi_component.episodes.evaluation import score_until_interrupted
+from multi_component.episodes.evaluation import Episode, score_until_interrupted
 from multi_component.errors import UserError
 from multi_component.harness import checkpoints
 from tests.multi_component import tasks
@@ -48,7 +48,7 @@ def test_an_in_graph_resume_is_exact_and_nothing_retraces(method, tmp_path):
     metrics = resumed.measure()
     assert (metrics["lesson"], metrics["episode_length"]) == (1, 11)
     assert 5 < float(resumed._environment.parameters["g"]) < 9
-    assert float(resumed._evaluator._environment.parameters["g"]) == 7
+    assert float(resumed._selection._evaluator("")._environment.parameters["g"]) == 7
     assert resumed._stepper._run_chunk.experimental_get_tracing_count() == 1
 
 
@@ -224,7 +224,7 @@ def test_the_export_serves_masks_and_state_at_any_batch_size(tmp_path):
 
 def test_an_interrupted_evaluation_reports_the_finished_episodes():
     def returns():
-        yield from (1.0, 3.0)
+        yield from map(Episode, (1.0, 3.0))
         raise KeyboardInterrupt
 
     expected = {"episodes": 2, "eval_return": 2, "standard_error": 1}

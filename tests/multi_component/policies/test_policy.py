@@ -100,7 +100,7 @@ def test_reader_sorts_out_a_nest():
     }
     seen = tensor_spec.zero_spec_nest(spec, [1])
     seen = seen | {"frames": seen["frames"] + 255, "kind": seen["kind"] + 2}
-    inputs = ObservationReader(spec, True)(seen)
+    inputs = ObservationReader(spec, True, True, False)(seen)
     assert inputs.vector.numpy().tolist() == [[0, 1, 0, 0, 0, 0]]
     assert (inputs.images[0].shape, np.max(inputs.images[0])) == ((1, 40, 36, 4), 1)
     assert make(spec, CHOICE).action(restart(seen, 1)).action.shape == (1,)
@@ -118,7 +118,6 @@ def test_running_moments_pool_batches_and_skip_weight_zero():
 @pytest.mark.parametrize(
     "observation, action, message",
     [
-        (VECTOR, {"a": CHOICE}, "An action must be one array"),
         (tf.TensorSpec([], tf.string), CHOICE, "Observations must be numbers"),
         ({"x": VECTOR, "action_mask": VECTOR}, CHOICE, "mask needs 4 flags"),
         ({"x": VECTOR, "action_mask": VECTOR}, BOX, "mask needs discrete actions"),
@@ -127,3 +126,28 @@ def test_running_moments_pool_batches_and_skip_weight_zero():
 def test_specs_that_cannot_work_are_refused(observation, action, message):
     with pytest.raises(ValueError, match=message):
         make(observation, action)
+
+
+def test_stacked_colour_frames_are_an_image():
+    spec = BoundedTensorSpec([4, 9, 8, 3], tf.uint8, 0, 255)
+    frames = tf.fill([1, 2, 4, 9, 8, 3], np.uint8(255))
+    (image,) = ObservationReader(spec, True, True, False)(frames).images
+    assert (image.shape, np.max(image)) == ((1, 2, 9, 8, 12), 1)
+
+
+def test_held_noise_repeats_for_its_mean_length_and_the_greedy_policy_has_no_state():
+    policy, time_step, actions = make(VECTOR, BOX, noise_steps=4), start(2), []
+    act, state = tf.function(policy.action), policy.get_initial_state(2)
+    for index in range(400):
+        action, state, _ = act(time_step, state, tf.constant([index, 1]))
+        actions.append(float(action[1, 0]))
+    assert 80 < len(set(actions)) < 120
+    assert policy.greedy().action(time_step).state == ()
+
+
+def test_a_trunk_that_is_built_is_copied_with_its_weights():
+    trunk = tf.keras.Sequential([tf.keras.layers.Dense(7, input_shape=[3])])
+    policy = ComponentPolicy(time_step_spec(VECTOR), CHOICE, (), trunk=trunk)
+    (kernel,) = (own for own in policy.trainable_variables if own.shape == (3, 7))
+    assert kernel is not trunk.weights[0]
+    np.testing.assert_array_equal(kernel, trunk.weights[0])

@@ -1,0 +1,74 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from multi_component import GymnasiumEnvironment
+
+
+class Task(gymnasium.Env):
+    """Offers `mask` at one place, from the step `since`."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, action_space, mask=None, place="action_mask", since=0):
+        self.action_space, self.mask, self.place, self.since = action_space, mask, place, since
+        if place == "method":
+            self.action_masks = lambda: mask
+
+    def reset(self, seed=None, options=None):
+        self.time = -1
+        return self.step(self.action_space.sample())[::4]
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        is_given = self.mask is not None and self.time >= self.since
+        return (
+            np.zeros(1, np.float32),
+            0.0,
+            False,
+            False,
+            {self.place: self.mask} if is_given else {},
+        )
+
+
+THREE, SOME = spaces.Discrete(3), np.int8([1, 0, 1])
+
+
+@pytest.mark.parametrize("place", ["action_mask", "action_masks", "method"])
+@pytest.mark.parametrize(
+    "space, mask, flags",
+    [
+        (THREE, [True, False, True], [1, 0, 1]),
+        (spaces.MultiDiscrete([3, 2]), (SOME, np.int8([0, 1])), [1, 0, 1, 0, 1]),
+        (spaces.MultiDiscrete([3, 2]), np.int8([1, 0, 1, 0, 1]), [1, 0, 1, 0, 1]),
+        (spaces.MultiBinary(3), np.int8([0, 1, 2]), [1, 0, 0, 1, 1, 1]),
+        (spaces.Tuple([spaces.Box(0, 1), THREE]), (None, SOME), [1, 0, 1]),
+        (spaces.Dict(b=THREE, a=spaces.Discrete(2)), {"b": SOME, "a": None}, [1, 1, 1, 0, 1]),
+    ],
+)
+def test_each_form_in_each_place_gives_the_same_flags(space, mask, flags, place):
+    env = GymnasiumEnvironment(lambda: Task(space, mask, place), 2)
+    assert env.reset().observation["legal_actions"].tolist() == [flags] * 2
+
+
+@pytest.mark.parametrize("since, masks", [(1, None), (2, True)])
+def test_a_late_mask_is_obeyed_where_it_can_be(since, masks):
+    env = GymnasiumEnvironment(lambda: Task(THREE, SOME, since=since), masks=masks)
+    seen = [env.reset(), env.step([0]), env.step([0])]
+    assert [step.observation["legal_actions"][0, 1] for step in seen] == [1, since == 2, 0]
+
+
+def test_a_mask_that_comes_too_late_is_an_error():
+    env = GymnasiumEnvironment(lambda: Task(THREE, SOME, since=2))
+    env.reset()
+    env.step([0])
+    with pytest.raises(ValueError, match="had none at its start"):
+        env.step([0])
+
+
+def test_rounding_does_not_take_an_action_out_of_a_float64_space():
+    env = GymnasiumEnvironment(lambda: Task(spaces.Box(-0.1, 0.1, (1,), np.float64)))
+    env.reset()
+    assert env.step(np.float32([[0.1]])).is_mid()  # The task checks the action.
