@@ -1,6 +1,6 @@
 """Top-3 of 20 arms under a position bias: with the column `position`, and without it.
 
-python -m benchmarks.ranking [--seeds=0,1,2] [--requests=20000]
+python -m benchmarks.ranking [--seeds=0,1,2] [--requests=20000] [--gap=1.5]
 """
 
 import argparse
@@ -13,10 +13,11 @@ ARMS, SEGMENTS, ROUND = 20, 3, 500
 EXAMINATION = np.array([1.0, 0.5, 0.25])
 
 
-def play(seed, requests, uses_position):
+def play(seed, requests, uses_position, gap):
     """The share of the possible gain, and of each segment's three best arms that are found."""
     rng, bandit = np.random.default_rng(seed), Bandit(range(ARMS), seed=seed)
     rates = 0.08 * np.exp(rng.normal(0, 0.5, ARMS) + rng.normal(0, 0.3, (SEGMENTS, ARMS)))
+    rates *= np.where(rates >= np.sort(rates)[:, -3:-2], gap, 1)
     names, earned = np.array(list("abc"), object), 0.0
     for _ in range(requests // ROUND):
         shown = bandit.decide({"segment": names[np.arange(ROUND) % SEGMENTS]}, top_k=3)
@@ -36,9 +37,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--requests", type=int, default=20_000)
+    parser.add_argument("--gap", type=float, default=1, help="multiplies the three best rates")
     given = parser.parse_args()
     for uses_position in (True, False):
-        each = [play(int(seed), given.requests, uses_position) for seed in given.seeds.split(",")]
+        each = [
+            play(int(seed), given.requests, uses_position, given.gap)
+            for seed in given.seeds.split(",")
+        ]
         score, found, final = np.mean(each, axis=0)
         print(
             f"{'with' if uses_position else 'without'} positions: {score:.3f} of the gain "

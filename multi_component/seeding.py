@@ -52,8 +52,13 @@ def derive(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
     return seed * tf.constant([1664525, 1]) + (index + 1) * tf.constant([1, 0])
 
 
-def held(previous: tf.Tensor, seed: tf.Tensor, mean_steps: int) -> tf.Tensor:
-    """The `[..., 2]` seeds before; or `seed`, if they are 0 or once in `mean_steps` on average."""
+def held(copies: tf.Tensor, seed: tf.Tensor, mean_steps: int) -> tf.Tensor:
+    """The seed of which there are `[..., 2]` copies; or `seed`, once in `mean_steps` on average.
+
+    A copy is zeros where an episode starts. If all are, it is `seed` too.
+    """
+    rows = tf.reshape(copies, [-1, 2])
+    previous = tf.gather(rows, tf.argmax(tf.math.count_nonzero(rows, 1)))
     renews = tf.random.stateless_uniform([], derive(seed, 0)) * mean_steps < 1
     return tf.where(renews | tf.reduce_all(previous == 0), seed, previous)
 

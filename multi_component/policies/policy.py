@@ -144,9 +144,10 @@ class ComponentPolicy(TFPolicy):
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         if self._noise_steps == 1:
             return self._sample(time_step, policy_state, seed)
-        seeds = seeding.held(policy_state["seed"], seeding.resolve(seed), self._noise_steps)
-        step = self._sample(time_step, policy_state["memory"], tf.reshape(seeds, [-1])[:2])
-        return step._replace(state={"memory": step.state, "seed": seeds})
+        copies = policy_state["seed"]
+        seed = seeding.held(copies, seeding.resolve(seed), self._noise_steps)
+        step = self._sample(time_step, policy_state["memory"], seed)
+        return step._replace(state={"memory": step.state, "seed": tf.zeros_like(copies) + seed})
 
     def _sample(self, time_step: TimeStep, memory: Any, seed: Any) -> PolicyStep:
         distribution, state = self._one_step(time_step, memory)

@@ -8,11 +8,13 @@ from multi_component.harness.run_directory import FORMAT_VERSION
 BASIC = ("table", "log", "sac", "self_play")
 MORE = ("kernel", "items", "mbpo", "pets", "dqn", "recurrent", "curiosity")
 SINCE = {"bandit": 2}  # Kinds that earlier formats lack. They are stored with MORE.
+NEWER = ("catalogue", "served", "portfolio")  # Since format 3.
 VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
 def path_of(version, kind):
-    return Path(__file__).with_name(f"format_{version}{'' if kind in BASIC else '_more'}.tar.xz")
+    suffix = "" if kind in BASIC else "_newer" if kind in NEWER else "_more"
+    return Path(__file__).with_name(f"format_{version}{suffix}.tar.xz")
 
 
 def unpack(version, kind, folder):

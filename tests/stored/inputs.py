@@ -33,6 +33,15 @@ def contexts(count, seed):
     ]
 
 
+def with_candidates(rows):
+    rng = random.Random(0)
+    offers = (
+        [{"id": f"item{n}", "discount": rng.random()} for n in rng.sample(range(300), 5)]
+        for _ in rows
+    )
+    return [row | {"candidates": own} for row, own in zip(rows, offers, strict=True)]
+
+
 def is_cold(row):
     return row["sky"] == "snow" or float(row["degrees"] or 20) < 8
 

@@ -3,6 +3,7 @@
 It uses the public interface alone, and makes only the archives that are missing.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 import mixture_agents
 from benchmarks import kinds
 from multi_component.harness.run_directory import FORMAT_VERSION
+from tests.mixture_agents.serving.test_service import Server
 from tests.stored import decisions, inputs
 
 _EPISODIC = [
@@ -115,8 +117,29 @@ def make_bandit():
     Path("bandit.explored.json").write_text(json.dumps(explored))
 
 
+def make_newer():
+    """A catalogue that has ranked, a service that was killed with a reward due, and a portfolio."""
+    inputs.write()
+    items = {"id": [f"item{n}" for n in range(300)], "price": [n % 20 for n in range(300)]}
+    bandit = mixture_agents.Bandit(items, seed=0)
+    shown = bandit.decide(inputs.with_candidates(inputs.contexts(300, seed=0)), top_k=2)
+    bandit.learn([row | {"reward": int(row["action"][4:]) % 20 < 5} for row in shown])
+    bandit.save("catalogue")
+    scores = bandit.scores(inputs.with_candidates(inputs.contexts(1, seed=1))[0])
+    Path("catalogue.scores.json").write_text(json.dumps(scores))
+    with contextlib.ExitStack() as stack:
+        server = Server(stack, "--root_dir=served", "--arms=hat,cap", "--port=0")
+        rewards, waiting = server.visits(10), server.call("/v1/decide", context={"need": "hat"})
+    Path("served.json").write_text(json.dumps([rewards, waiting["decision_id"]]))
+    members = "PortfolioAgent.members = {'ppo': @ppo/ComponentPpoAgent, 'sac': @ComponentSacAgent}"
+    bindings = [*_EPISODIC, *_PPO, *_SAC, members, "PortfolioAgent.mixer_interval = 32"]
+    train("portfolio", "portfolio.gin", {"env": _CART_POLE}, bindings, "--steps=160")
+
+
 def finish(run):
     """Notes what the run decides, and drops what a resume does not need."""
+    if run.name in ("catalogue", "served"):
+        return
     decided = {"export": decisions.of_export(run)}
     if run.name in ("kernel", "items"):
         decided["predict"] = decisions.of_predict(run)
@@ -127,7 +150,7 @@ def finish(run):
 
 def main():
     here = Path(__file__).resolve().parent
-    for suffix, make in {"": make_basic, "_more": make_more}.items():
+    for suffix, make in {"": make_basic, "_more": make_more, "_newer": make_newer}.items():
         stored = here / f"format_{FORMAT_VERSION}{suffix}"
         if stored.with_suffix(".tar.xz").exists():
             print(f"{stored.name} is stored already, and must never be remade.")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import mixture_agents.configurables
+from mixture_agents.serving.store import Joined, Store
 from multi_component.harness import checkpoints, commands, comparison, config, loop
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions, inputs
@@ -21,7 +23,9 @@ SCORES = {"table": "mean_reward", "kernel": "mean_reward", "self_play": "score"}
 LOGS = {"log": "log.csv", "items": "all_days.csv"}
 # Stored as in the format before, which a test checks. So it is enough to train the older one.
 UNCHANGED = [(2, kind) for kind in KINDS if kind not in ("table", "log", "kernel", "items")]
+UNCHANGED += [(3, kind) for kind in KINDS if kind != "items"]
 CHANGED = [each for each in itertools.product(archives.VERSIONS, KINDS) if each not in UNCHANGED]
+CHANGED += [(3, "portfolio")]
 every_format = pytest.mark.parametrize("version", archives.VERSIONS)
 
 
@@ -71,8 +75,9 @@ def test_a_kind_is_stored_as_in_the_format_before(version, kind, tmp_path):
     def layout(version):
         saved = max(archives.unpack(version, kind, tmp_path / str(version)).glob("checkpoints/*"))
         notes, shapes = checkpoints.notes_of(saved), tf.train.list_variables(str(saved / "state"))
-        # Format 1 also kept a seed stream for schedules that sample nothing.
-        return [s for s in shapes if "sampling_seeds" not in s[0]], {*notes, *notes["facts"]}
+        # Format 1 kept a seed stream that it did not use. Format 3 adds to SAC and to the notes.
+        shapes = [s for s in shapes if not re.search("sampling_seeds|_reward_moments", s[0])]
+        return shapes, {*notes, *notes["facts"]} - {"instruments"}
 
     assert layout(version) == layout(version - 1)
 
@@ -154,3 +159,21 @@ def test_a_saved_bandit_keeps_its_seed_its_ledger_and_its_late_column(version, t
     assert bandit.learn(tmp_path / "last_day.csv")["rows_already_learnt"] == 600
     signature = tf.saved_model.load(f"{run}/policy").signatures["serving_all_columns"]
     assert "channel" in signature.structured_input_signature[1]
+
+
+@pytest.mark.parametrize(("version", "kind"), [(3, "catalogue")])
+def test_a_catalogue_scores_as_it_did_and_learns_on(run):
+    bandit, requests = mixture_agents.load(run), inputs.with_candidates(inputs.contexts(1, seed=1))
+    assert bandit.scores(requests[0]) == pytest.approx(read_json("catalogue.scores.json"), abs=1e-5)
+    shown = bandit.decide(requests, top_k=2)
+    assert bandit.learn([row | {"reward": 1} for row in shown])["rows_learnt"] == 2
+
+
+@pytest.mark.parametrize(("version", "kind"), [(3, "served")])
+def test_a_killed_services_store_has_its_rewards_and_takes_the_one_that_was_due(run):
+    (rewards, waiting), store = read_json("served.json"), Store(run / "serving", 2**20)
+    with store.transaction():
+        assert store.join(waiting, 5.0, now=0.0) == (Joined.NEW, 5.0)
+    rows, _ = store.settled(0, 100, 2**20)
+    store.close()
+    assert {row["decision_id"]: row["reward"] for row in rows} == rewards | {waiting: 5.0}

@@ -108,7 +108,7 @@ def test_an_episode_has_one_member_and_every_memory_keeps_up(loop):
     assert (episodes == episodes[:, :1]).all()
     assert set(episodes.ravel()) == {0, 1, 2}
     np.testing.assert_array_equal(rows.action, rows.policy_info["member"] + 1)
-    assert {float(own[0]) for own in loop.carried[1]["members"].values()} == {rows.action.shape[1]}
+    assert {float(own[0]) for own in loop.carried[1]["members"].values()} == {3}
 
 
 def test_the_mixer_learns_each_return_and_trusts_the_best(loop):

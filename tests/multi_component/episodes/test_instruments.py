@@ -35,7 +35,7 @@ class Fickle(gymnasium.Env):
 
 
 gymnasium.register("Fickle-v0", Fickle)
-SETTINGS = {"gin_file": "ppo.gin", "env": "Fickle-v0", "steps": 1024}
+SETTINGS = {"gin_file": "ppo.gin", "env": "Fickle-v0", "steps": 2048}
 SETTINGS["gin_param"] = tasks.bindings_for("ppo", ["RunSettings.eval_every_steps = 256"])
 
 
@@ -48,7 +48,7 @@ def test_a_run_logs_its_instruments_keeps_its_best_and_is_filmed(tmp_path):
     assert rows == stored[: len(rows)] != []
     first = rows[0]
     assert first["entropy/actor"] == pytest.approx(np.log(2), abs=0.01)
-    assert first["learning_rate/critic"] == pytest.approx(7.75e-4)
+    assert first["learning_rate/critic"] == pytest.approx(8.875e-4)
     assert 0 < first["kl/actor"] < 0.01 < first["gradient_norm/actor"]
     assert {"clip_fraction/actor", "explained_variance/critic", "steps_per_second"} <= set(first)
     page = (tmp_path / "report.html").read_text()

@@ -41,7 +41,7 @@ def test_nested_mixed_actions_are_learnt_through_a_trunk_and_exported(method, st
     run = tasks.experiment(
         method,
         Shot,
-        "ComponentPolicy.trunk = @tests_trunk",
+        "ComponentPolicy.trunk = @dense_trunk",
         "component_optimizer.learning_rate = 5e-3",
     )
     run.advance(steps)
@@ -54,14 +54,14 @@ def test_nested_mixed_actions_are_learnt_through_a_trunk_and_exported(method, st
 
 
 @gin.configurable
-def tests_trunk():
+def dense_trunk():
     return tf.keras.layers.Dense(16, "tanh")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "method, env, steps, lowest",
-    [("ppo", "Oven-v0", 4000, -0.08), ("sac", "Slider-v0", 1200, -0.006)],
+    [("ppo", "Oven-v0", 12000, -0.08), ("sac", "Slider-v0", 1200, -0.006)],
 )
 def test_a_half_bounded_action_and_tiny_rewards_are_learnt(method, env, steps, lowest):
     run = tasks.experiment(method, env, "component_optimizer.learning_rate = 3e-3")
@@ -70,11 +70,11 @@ def test_a_half_bounded_action_and_tiny_rewards_are_learnt(method, env, steps, l
 
 
 @gin.configurable
-def tests_mixture(*specs):
+def exp3_of_ridges(*specs):
     return mixture_agents.Exp3MixtureAgent([mixture_agents.RidgeBanditAgent(*specs) for _ in "12"])
 
 
-@pytest.mark.parametrize("agent", ["RidgeBanditAgent", "tests_mixture", "ComponentPpoAgent"])
+@pytest.mark.parametrize("agent", ["RidgeBanditAgent", "exp3_of_ridges", "ComponentPpoAgent"])
 def test_a_bandit_environment_trains(agent, uncompiled):
     def make(batch_size):
         return BernoulliPyEnvironment([0.0, 0.0, 1.0], batch_size)

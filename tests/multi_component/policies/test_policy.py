@@ -137,6 +137,7 @@ def test_stacked_colour_frames_are_an_image():
 
 def test_held_noise_repeats_for_its_mean_length_and_the_greedy_policy_has_no_state():
     policy, time_step, actions = make(VECTOR, BOX, noise_steps=4), start(2), []
+    time_step = time_step._replace(step_type=tf.constant([0, 1]))  # One restarts at every step.
     act, state = tf.function(policy.action), policy.get_initial_state(2)
     for index in range(400):
         action, state, _ = act(time_step, state, tf.constant([index, 1]))
