@@ -2,7 +2,7 @@
 
 python -m benchmarks.locomotion FOLDER [--tasks=Hopper-v5,HalfCheetah-v5] [--seeds=0,1,2]
 
-The runs stay in FOLDER, with their reports. Each result is one line of JSON.
+The runs stay in FOLDER, with their reports, and are resumed. Each result is one line of JSON.
 """
 
 import argparse
@@ -23,7 +23,7 @@ def run(root, task, seed, bindings):
     from multi_component.harness import commands
 
     summary = mixture_agents.train(
-        root, gin_file="ppo.gin", gin_param=bindings, env=task, steps=STEPS, seed=seed
+        root, gin_file="ppo.gin", gin_param=bindings, env=task, steps=STEPS, seed=seed, resume=True
     )
     rows = pd.read_json(root / "metrics.jsonl", lines=True).set_index("environment_steps")
     other_starts = {"RunSettings.seed": seed + 1000}
