@@ -78,6 +78,11 @@ class Catalogue:
         return self.names
 
     @property
+    def is_listed(self) -> bool:
+        """Whether a table says which items are live, so that a log does not."""
+        return bool(self.table.rows) and (bool(self.table.columns) or not self.numbered)
+
+    @property
     def text_features(self) -> set[str]:
         return {column.name for column in self.table.columns if column.kind == CATEGORY}
 

@@ -72,7 +72,8 @@ def arms_after(
 
     If the log `retires` arms, those that it offers are live. It retires none of a catalogue's.
     """
-    if log.listed is not None:
+    is_closed = isinstance(arms, Catalogue) and arms.is_listed and not log.source.offers
+    if log.listed is not None or is_closed:
         return Catalogue.of(arms)
     played, offered = log.played(), log.ever_offered()
     most = MAX_ARMS if log.source.offers else most

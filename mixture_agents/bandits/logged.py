@@ -75,7 +75,8 @@ def read(source: Source, names: LogColumns, metadata: BanditMetadata) -> Log:
     known = metadata.encoding.types if metadata.encoding else None
     aliases = metadata.arms.name_offers(source.offers or {})
     never, arm_types = [metadata.label] if metadata.label else [], metadata.arm_types(metadata.arms)
-    return Log(source, names, known, aliases, never, arm_types, bool(metadata.positions.rows))
+    first = min(metadata.positions.seen, default=None)
+    return Log(source, names, known, aliases, never, arm_types, first)
 
 
 class LoggedDecisions:

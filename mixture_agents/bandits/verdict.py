@@ -109,6 +109,8 @@ def decide(
         reason = f"The log has only {effective_rows:.0f} effective rows for the comparison."
     elif max(shortfalls) > 1:
         reason = f"The policy's estimate rests on only {rewarded:.0f} effective rewarded rows."
+    elif found.low > 0 and (untried := _decisive_untried_share(reward, new, baseline)):
+        reason = f"The gain rests on {untried:.1%} of rows, where the log never tried its action."
     elif found.low > 0:
         decision, reason = SHIP, "The lift's 95% interval is above 0."
     elif found.high <= 0:
@@ -129,6 +131,13 @@ def decide(
         "rows": rows,
         "more_rows_needed": more,
     }
+
+
+def _decisive_untried_share(reward: np.ndarray, new: Judged, baseline: Judged) -> float:
+    """The weight that is clearly missing, if there might be no lift were it to earn least."""
+    untried, error = 1 - new.weight.mean(), new.weight.std() / math.sqrt(len(reward))
+    worst = interval(moments((new.weight - baseline.weight) * (reward - reward.min())))
+    return float(untried) if untried > 4 * error and worst.low <= 0 else 0.0
 
 
 def _growth_needed(sums: np.ndarray, lift: Lift) -> float:

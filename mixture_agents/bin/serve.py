@@ -50,8 +50,11 @@ def _serve() -> int:
         **{flag.name: flag.value for flag in _SETTINGS},
     )
     if _WRITE_LOG.value:
-        rows, pruned = logs.write(settings.store_folder, Path(_WRITE_LOG.value).expanduser())
+        rows, pruned, rare = logs.write(settings.store_folder, Path(_WRITE_LOG.value).expanduser())
         older = f" The {pruned:,} before them have been pruned." * bool(pruned)
+        older += f" The {rare:,} rarest columns are left out, to keep within the limit." * bool(
+            rare
+        )
         print(f"Wrote {rows:,} settled decisions to {_WRITE_LOG.value}.{older}")
     else:
         starting.serve(settings, lambda line: print(line, flush=True))

@@ -84,7 +84,7 @@ class _CandidateReader(memory.MemoryReader):
         self._outer, self._index, self._request = outer, index, request
         columns = _columns(outer.source, flat) or {ID: [None] * len(flat)}
         if any(set(map(type, cells)) - _SCALARS for cells in columns.values()):
-            columns = _columns(outer.source, list(map(_flattened, flat)))
+            columns = _columns(outer.source, list(map(flattened, flat)))
         frame = frames.of_columns(columns)
         super().__init__(frame, f"{outer.source}, the candidates", outer.form)
 
@@ -116,7 +116,7 @@ def _columns(source: object, flat: list[dict]) -> dict[Any, list[Any]]:
     return {key: list(map(dict.get, flat, itertools.repeat(key))) for key in keys}
 
 
-def _flattened(candidate: dict) -> records.Record:
+def flattened(candidate: dict) -> records.Record:
     """A list of texts, such as tags, is one category. Other nests get a column for each entry."""
     plain = {}
     for key, value in candidate.items():

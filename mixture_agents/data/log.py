@@ -35,6 +35,7 @@ from multi_component.errors import UserError
 _NEVER_FEATURES = (AGENT, DECISION, VERSION, AVAILABLE)
 # The ids of our own decisions of one arm, from `Bandit` or `mixture-predict` and from the export.
 _UNRANKED_ID = re.compile(r"(d[0-9a-f]{16}|r\d{20})-\d+")
+_RANKED_ID = re.compile(r"k[0-9a-f]{16}-\d+")
 NO_POSITION = -1
 
 
@@ -79,7 +80,7 @@ class Log:
       aliases: The arms' names, for the keys in Vowpal Wabbit's formats.
       never_features: More columns that are no part of a context.
       arm_types: The features that the run knows its arms by.
-      is_ranked: Whether the run has learnt from positions.
+      first_position: The lowest that the run has learnt from, if it has any.
 
     Attributes:
       sample: The contexts of an even spread of the rows, with any columns that are new.
@@ -97,7 +98,7 @@ class Log:
         aliases: Mapping[str, str],
         never_features: Collection[str] = (),
         arm_types: Mapping[str, ColumnType] | None = None,
-        is_ranked: bool = False,
+        first_position: int | None = None,
     ) -> None:
         self.source, self.aliases, reader = source, aliases, source.sample
         self.name, self.form = reader.source, reader.form
@@ -108,7 +109,10 @@ class Log:
         self.stand_in = None if PROPENSITY in self._at else names.propensity
         self._shares = self._count_shares() if self.stand_in else {}
         taken = {*self._at.values(), *map(reader.optional, _NEVER_FEATURES)}
-        self._position_at = _find_positions(reader, taken, known or {}, is_ranked)
+        self._position_at = _find_positions(reader, taken, known or {}, first_position is not None)
+        self._first_position = first_position
+        has_zero = self._position_at is not None and 0 in reader.numbers([self._position_at])[0]
+        self._position_shift = int(has_zero and bool(first_position))
         self._candidates_at = candidates.position(reader, known or {})
         taken |= {self._position_at, self._candidates_at}
         if known is None and source.is_file:
@@ -192,6 +196,11 @@ class Log:
         [values] = reader.numbers([self._position_at])
         fault = f"{{!r}} is not a whole number from 0 to {MAX_POSITION}".format
         reader.refuse(self._position_at, ~_are_positions(values), fault)
+        values = values + self._position_shift
+        if self._first_position == 0 and (at := reader.optional(DECISION)) is not None:
+            ids = reader.text(at)  # Our own rankings count from 1.
+            is_ours = np.array([bool(_RANKED_ID.fullmatch(own)) for own in ids.distinct])
+            values = np.maximum(values - is_ours[ids.codes], 0)
         return np.nan_to_num(values, nan=NO_POSITION).astype(np.int8)
 
     def _distinct(self, index: int, in_lists: bool) -> list[str]:

@@ -79,7 +79,9 @@ def is_costly(agent: Any) -> bool:
 def is_episodic(agent: Any) -> bool:
     """Whether it learns from the step after a decision, which a mixture does not hand on."""
     components = (
-        MultiComponentAgentTrainer().components(agent) if issubclass(type(agent), TFAgent) else {}
+        MultiComponentAgentTrainer(intervals=None).components(agent)
+        if issubclass(type(agent), TFAgent)
+        else {}
     )
     return isinstance(agent, PPOAgent | ReinforceAgent) or any(
         map(reads_episodes, components.values())

@@ -41,7 +41,7 @@ class PortfolioAgent(MultiComponentAgent):
       time_step_spec: The environment's time step spec.
       action_spec: The environment's action spec.
       members: Agents by name, ours or stock; or what makes one from the two specs, and `clock` if
-        it takes one. Those of a list are named by their positions.
+        it takes one. They are kept in their names' order. A list's are named by position.
       exploration: The share of episodes that is split evenly, whatever the returns.
       training_budget: An off-policy member takes this times its share of its updates, up to all.
       mixer_interval: The environment steps between the mixer's updates.
@@ -177,6 +177,11 @@ class PortfolioAgent(MultiComponentAgent):
         return dict(zip(self._names, values.numpy().tolist(), strict=True))
 
     @tf.autograph.experimental.do_not_convert
+    def _train(self, experience: Any, weights: Any = None, component_id: Any = None) -> LossInfo:
+        self._is_scheduled = component_id is not None
+        return super()._train(experience, weights, component_id)
+
+    @tf.autograph.experimental.do_not_convert
     def _train_component(self, component: Any, experience: Any, weights: Any) -> LossInfo:
         if component.name == _MIXER:
             return self._train_mixer(experience, cutting.row_weights(experience, weights))
@@ -191,7 +196,10 @@ class PortfolioAgent(MultiComponentAgent):
         return member.loss(key, experience, weights)
 
     def _train_mixer(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
-        info, ends = experience.policy_info, cutting.episode_ends(experience, weights)
+        info, ends = (
+            experience.policy_info,
+            cutting.episode_ends(experience, weights, self._is_scheduled),
+        )
         returns = info[RETURN] + tf.cast(experience.reward, tf.float32)
         is_credited = ends & tf.math.is_finite(returns)
         self._mixer.retire(tf.reduce_any(info[FAILED] & (weights > 0)[..., None], [0, 1]))
@@ -209,7 +217,8 @@ class PortfolioAgent(MultiComponentAgent):
 
 def _named(members: Any) -> dict[str, Any]:
     if isinstance(members, list | tuple):
-        members = {f"member_{position}": source for position, source in enumerate(members)}
+        digits = len(str(len(members) - 1))
+        members = {f"member_{place:0{digits}}": source for place, source in enumerate(members)}
     if not isinstance(members, Mapping) or not members:
         raise UserError("A portfolio needs members, as in {'ppo': @ComponentPpoAgent}.")
     for name in members:
@@ -221,7 +230,7 @@ def _named(members: Any) -> dict[str, Any]:
             raise UserError(
                 f"A member's name is a word in lower case, and not mixer; got {name!r}."
             )
-    return dict(members)
+    return dict(sorted(members.items()))  # As a stored gin file has them: state goes by position.
 
 
 def _built(name: str, source: Source, *specs_and_clock: Any) -> TFAgent:

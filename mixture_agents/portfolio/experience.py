@@ -13,10 +13,10 @@ def row_weights(experience: Trajectory, weights: Any) -> tf.Tensor:
     return tf.broadcast_to(weights, tf.shape(experience.step_type))
 
 
-def episode_ends(experience: Trajectory, weights: tf.Tensor) -> tf.Tensor:
-    """Which rows end an episode. The newest do not count: they come again with their successors."""
-    has_successor = tf.pad(weights[:, 1:], [[0, 0], [0, 1]]) > 0
-    return experience.is_last() & ~experience.is_boundary() & has_successor & (weights > 0)
+def episode_ends(experience: Trajectory, weights: tf.Tensor, overlaps: bool) -> tf.Tensor:
+    """Which rows end an episode. With `overlaps`, the newest wait for the next window."""
+    ends = experience.is_last() & ~experience.is_boundary() & (weights > 0)
+    return ends & (tf.pad(weights[:, 1:], [[0, 0], [0, 1]]) > 0) if overlaps else ends
 
 
 def packed(experience: Trajectory, weights: tf.Tensor) -> tuple[Trajectory, tf.Tensor]:

@@ -30,7 +30,9 @@ class Member(tf.Module):
     ) -> None:
         super().__init__()
         self.label, self.agent, self._position, self._mixer = label, agent, position, mixer
-        self._components = tuple(MultiComponentAgentTrainer().components(agent).items())
+        self._components = tuple(
+            MultiComponentAgentTrainer(intervals=None).components(agent).items()
+        )
         self._is_on_policy = any(isinstance(own.data, Consume) for _, own in self._components)
         self._budget = training_budget
         names = (component_name(key) for key in self.components)

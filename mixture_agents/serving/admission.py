@@ -4,7 +4,7 @@ import collections
 from collections.abc import Collection
 
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data import memory
+from mixture_agents.data import candidates, memory
 from mixture_agents.data.table_format import (
     AVAILABLE,
     BOOKKEEPING,
@@ -62,7 +62,7 @@ class Admission:
     def __call__(self, rows: list[Record], run: BanditMetadata) -> list[Record]:
         rows = self._columns.admit(rows, run.columns, run.encoding is None)
         lists = [row[CANDIDATES] for row in rows if isinstance(row.get(CANDIDATES), list)]
-        if listed := [each for own in lists for each in own if isinstance(each, dict)]:
+        if listed := [_flat(each) for own in lists for each in own if isinstance(each, dict)]:
             known = run.arm_types(run.arms)
             admitted = iter(self._features.admit(listed, known, run.encoding is None))
             for own in lists:
@@ -82,3 +82,9 @@ class Admission:
         for row in limited:
             row[AVAILABLE] = list(filter(is_known.get, row[AVAILABLE]))
         return rows
+
+
+def _flat(candidate: Record) -> Record:
+    """Names within a nest have to be admitted too."""
+    is_nested = any(isinstance(value, dict | list) for value in candidate.values())
+    return candidates.flattened(candidate) if is_nested else candidate

@@ -1,5 +1,6 @@
 """A store's settled decisions as JSON Lines: for the user, and from replicas to the trainer."""
 
+import collections
 import contextlib
 import gzip
 import json
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mixture_agents.data.table_format import DECISION, REWARD
+from mixture_agents.data.table_format import BOOKKEEPING, DECISION, MAX_COLUMNS, REWARD
 from mixture_agents.serving.store import CONSUMED, Record, Store, StoreReader
 from multi_component.errors import UserError
 from multi_component.harness import storage
@@ -16,8 +17,8 @@ from multi_component.harness import storage
 _MOST_ROWS, _MOST_BYTES = 4096, 4_000_000
 
 
-def write(folder: Path, target: Path) -> tuple[int, int]:
-    """Returns the number of rows, and of older ones that the store has let go."""
+def write(folder: Path, target: Path) -> tuple[int, int, int]:
+    """Counts the rows, older ones that the store has let go, and rare columns that do not fit."""
     if not target.name.lower().removesuffix(".gz").endswith(".jsonl"):
         raise UserError(
             "--write_log is written as JSON Lines: end its name with .jsonl or .jsonl.gz."
@@ -31,7 +32,10 @@ def write(folder: Path, target: Path) -> tuple[int, int]:
             after = found[1]
 
     with contextlib.closing(StoreReader(folder)) as store:
-        return _write(target, records(store)), store.counts().get("rows_pruned", 0)
+        names = collections.Counter(name for record in records(store) for name in record)
+        rare = {name for name, _ in names.most_common()[MAX_COLUMNS:]} - set(BOOKKEEPING)
+        kept = ({k: v for k, v in record.items() if k not in rare} for record in records(store))
+        return _write(target, kept), store.counts().get("rows_pruned", 0), len(rare)
 
 
 def hand_over(store: Store, inbox: Path, most_bytes: float) -> bool:

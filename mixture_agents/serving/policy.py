@@ -69,16 +69,22 @@ class Version:
         """The run's columns, by their folded names and paths."""
         metadata = self.policy.metadata
         paths = {fold(path.removesuffix(TEXT)): name for name, path in metadata.paths.items()}
-        return paths | {fold(name): name for name in metadata.columns}
+        # The trainer would take a caller's `position` for a place in a ranking.
+        return (
+            {POSITION: f"context_{POSITION}"}
+            | paths
+            | {fold(name): name for name in metadata.columns}
+        )
 
     def respelt(self, context: Record) -> Record:
         """Checks alone what would pass unnoticed among other requests' rows."""
         context = {self.spellings.get(fold(name), name): cell for name, cell in context.items()}
+        lists = [cell for name, cell in context.items() if fold(name) == CANDIDATES]
+        if CANDIDATES not in self.spellings and not all(isinstance(c, list | None) for c in lists):
+            raise UserError(f'{CANDIDATES} must be a list, as in ["hat", {{"id": "cap"}}].')
         for name, wanted in self.policy.encoder.encoding.types.items():
             if wanted.required and name not in context:
                 raise UserError(f"The context has no column {name!r}; give null if it is unknown.")
-        if self.policy.metadata.positions.rows:  # The trainer would take it for a place.
-            context = {name: cell for name, cell in context.items() if fold(name) != POSITION}
         return context
 
 

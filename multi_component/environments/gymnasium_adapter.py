@@ -75,7 +75,8 @@ class GymnasiumEnvironment(PyEnvironment):
             self._action_space = probe.action_space
             self.frames_per_second = probe.metadata.get("render_fps")
             self._mask_key = self._find_mask(probe, masks)
-        self._watches_masks = masks is None and split_mask(self._observation_spec)[1] is None
+        self._masks = masks
+        self._watches_masks = split_mask(self._observation_spec)[1] is None
         wrap: Any = wrapper.Drawn
         own = None
         if self._mask_key:
@@ -211,7 +212,7 @@ class GymnasiumEnvironment(PyEnvironment):
             observation = {"observation": observation} if self._is_nested else observation
             observation = {**observation, self._mask_key: info[wrapper.FLAGS]}
         elif self._watches_masks and info and not info.keys().isdisjoint(wrapper.INFO_KEYS):
-            self._refuse_late_mask(info)
+            self._notice_late_mask(info)
         if isinstance(observation, np.ndarray):
             return observation.astype(self._observation_spec.dtype, copy=False)
         return tf.nest.map_structure(
@@ -221,9 +222,11 @@ class GymnasiumEnvironment(PyEnvironment):
             check_types=False,
         )
 
-    def _refuse_late_mask(self, info: dict[str, Any]) -> None:
+    def _notice_late_mask(self, info: dict[str, Any]) -> None:
         given = (info[key] for key in wrapper.INFO_KEYS if key in info)
         if any(isinstance(own, dict) or any(m is not None for m in own) for own in given):
+            self.ignores_mask, self._watches_masks = True, self._masks is None
+        if self.ignores_mask and self._masks is None:
             raise UserError(
                 "The environment gave an action mask, and had none at its start. Bind "
                 "GymnasiumEnvironment.masks to True in a new run to obey it, or to False."
@@ -232,6 +235,8 @@ class GymnasiumEnvironment(PyEnvironment):
 
 def _has_mask(probe: gymnasium.Env) -> bool:
     if wrapper.mask_of(probe, *probe.reset(seed=0)) is not None:
+        return True
+    if probe.has_wrapper_attr(wrapper.METHOD) and flag_count(spec_of(probe.action_space)):
         return True
     space = copy.deepcopy(probe.action_space)
     space.seed(0)

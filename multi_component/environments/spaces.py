@@ -25,12 +25,12 @@ def spec_of(space: spaces.Space) -> Any:
         if space.dtype == np.bool_:
             return _bounded(space, np.int32, 0, 1)
         dtype = np.float32 if np.issubdtype(space.dtype, np.floating) else space.dtype
-        return _bounded(space, dtype, space.low, space.high)
+        return _bounded(space, dtype, *_inward(space.low, space.high))
     raise UserError(f"The space {space} has no fixed numeric shape, so no network can read it.")
 
 
 def fitted(space: spaces.Space, action: Any) -> Any:
-    """A batch of actions in the space's own types. float32's bounds may lie just outside it."""
+    """A batch of actions in the space's own types. An older export's may lie just outside it."""
     if isinstance(space, spaces.Dict):
         return {key: fitted(part, action[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -38,6 +38,24 @@ def fitted(space: spaces.Space, action: Any) -> Any:
     action = np.asarray(action, space.dtype)
     is_rounded = isinstance(space, spaces.Box) and space.dtype == np.float64
     return action.clip(space.low, space.high) if is_rounded else action
+
+
+def _inward(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """float64 bounds as the nearest float32 ones within them, so that an export keeps to them."""
+    if low.dtype != np.float64:
+        return low, high
+    with np.errstate(over="ignore"):
+        near_low, near_high = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(
+            np.isfinite(near_low) & (near_low < low), np.nextafter(near_low, near_high), near_low
+        ),
+        np.where(
+            np.isfinite(near_high) & (near_high > high),
+            np.nextafter(near_high, near_low),
+            near_high,
+        ),
+    )
 
 
 def _bounded(space: Any, dtype: Any, low: Any, high: Any) -> BoundedArraySpec:

@@ -11,6 +11,7 @@ from multi_component.policies import masks
 from multi_component.policies.observations import split_mask
 
 INFO_KEYS = ("action_mask", "action_masks")
+METHOD = "action_masks"
 FLAGS = "legal_action_flags"
 
 
@@ -19,7 +20,8 @@ def mask_of(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> An
     for mask in (split_mask(observation)[1], *map(info.get, INFO_KEYS)):
         if mask is not None:
             return mask
-    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+    own = env.get_wrapper_attr(METHOD) if env.has_wrapper_attr(METHOD) else None
+    return own() if callable(own) else own
 
 
 class Drawn(gymnasium.Wrapper):

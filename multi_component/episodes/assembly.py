@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ EARLIER_DEFAULTS = dict.fromkeys(
     ],
     False,
 )
+_BOUND = re.compile(r"\d+\.\d+(?:e[-+]\d+)?")
 _DEFAULT_REPLAY_STEPS = 1_000_000
 _DEFAULT_REPLAY_BYTES = 2**30
 
@@ -34,6 +36,13 @@ def describe(observation_spec: Any, action_spec: Any) -> str:
     observations = _describe_nest(_describe_array, observation_spec)
     actions = _describe_nest(lambda s: _describe_array(s) + _describe_bounds(s), action_spec)
     return f"observations {observations} and actions {actions}".replace("'", "")
+
+
+def are_alike(first: str, second: str) -> bool:
+    """Whether two descriptions differ at most in how a bound was rounded."""
+    bounds, others = (list(map(float, _BOUND.findall(own))) for own in (first, second))
+    is_same_text = _BOUND.sub("#", first) == _BOUND.sub("#", second)
+    return is_same_text and np.allclose(bounds, others, rtol=2e-5, atol=0)
 
 
 def build_agent(

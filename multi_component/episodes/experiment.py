@@ -83,12 +83,8 @@ class EpisodicExperiment(Experiment):
                 lambda: self.steps,
             )
             self._opened = stack.pop_all()
-        if loading.ignores_mask(self._environment):
-            setup.log(
-                "Warning: the action mask is ignored, as GymnasiumEnvironment.masks is False."
-            )
         self._has_started = False
-        self._retired: list[str] = []
+        self._warned: set[str] = set()
         self._successes = loading.success_counter(self._environment)
         self.export_follows_evaluation = isinstance(self.agent, HasMembers)
         own_figures = self.agent.figures if isinstance(self.agent, HasFigures) else {}
@@ -157,7 +153,7 @@ class EpisodicExperiment(Experiment):
             self._start_once()
             self._run_chunk(int(min(to_step, self._course.next_stop(before))))
             self._course.review(before, self.steps)
-            self._say_who_retired()
+            self._warn()
 
     def measure(self) -> dict[str, float]:
         names = {"return": "train_return", "length": "episode_length"}
@@ -225,13 +221,14 @@ class EpisodicExperiment(Experiment):
         is_masked = "legal_actions" in metadata["specs"]
         return assembly.EARLIER_DEFAULTS | {"GymnasiumEnvironment.masks": is_masked}
 
-    def _say_who_retired(self) -> None:
-        for name in self.agent.retired() if isinstance(self.agent, HasMembers) else ():
-            if name not in self._retired:
-                self._retired.append(name)
-                self._setup.log(
-                    f"Warning: {name} has diverged by step {self.steps:,}, and is retired."
-                )
+    def _warn(self) -> None:
+        retired = self.agent.retired() if isinstance(self.agent, HasMembers) else []
+        found = [f"{name} has diverged, and is retired" for name in retired]
+        if loading.ignores_mask(self._environment):
+            found.append("the action mask is ignored, as GymnasiumEnvironment.masks is False")
+        for warning in (own for own in found if own not in self._warned):
+            self._warned.add(warning)
+            self._setup.log(f"Warning: by step {self.steps:,}, {warning}.")
 
     def _start_once(self) -> None:
         """Starts the episodes at the first step, by which time any checkpoint is restored."""

@@ -44,7 +44,7 @@ def open_batch(
     stack.callback(loading.close, environment)
     if setup.metadata:
         stored, offered = EpisodicMetadata.from_json(setup.metadata), describe(environment)
-        if stored.specs != offered:
+        if not assembly.are_alike(stored.specs, offered):
             raise UserError(f"The agent has {stored.specs}, and the environment has {offered}.")
     return environment
 

@@ -29,20 +29,16 @@ def run_loop(
     """Trains to step `end`, or until it is stopped; writes the outputs, and returns the summary."""
     curves = metrics.MetricsLog(run, notes.get("metrics"))
     with contextlib.closing(curves), StopRequest() as stop:
-        recorder, target = (
-            Recorder(run, experiment, curves, stop, callbacks),
-            settings.target_return,
-        )
-        step, stride = experiment.steps, 1
+        recorder = Recorder(run, experiment, curves, stop, callbacks)
+        step, stride, target = experiment.steps, 1, settings.target_return
         if target is not None and step:  # It may have ended at its target before.
             recorder.evaluate(target)
-        with _progress_bar(step, end) as bar:
+        with recorder.keeping_the_best(), _progress_bar(step, end) as bar:
             while step < end and not stop.signal and not recorder.ended_by:
                 log_at, eval_at = settings.next_log(step), settings.next_eval(step)
                 save_at = settings.next_save(step)
-                stride = _advance(
-                    experiment, int(min(end, log_at, eval_at, save_at, step + stride))
-                )
+                until = int(min(end, log_at, eval_at, save_at, step + stride))
+                stride = _advance(experiment, until)
                 step, recorder.scores = experiment.steps, {}
                 if step >= eval_at:
                     recorder.evaluate(target)

@@ -1,6 +1,7 @@
 """Writes what a run leaves behind: its rows, checkpoints, exports, summary and report."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,16 @@ class Recorder:
     def save(self) -> None:
         self._best.write()
         self._checkpoint()
+
+    @contextlib.contextmanager
+    def keeping_the_best(self) -> Iterator[None]:
+        """A run that fails must not be saved, but a policy that was evaluated before is sound."""
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(Exception):  # The first failure is the one to tell.
+                self._best.write()
+            raise
 
     def finish(self) -> dict[str, Any]:
         # Saved before the closing row, which a resumed run then drops and measures afresh.

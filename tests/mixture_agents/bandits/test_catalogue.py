@@ -243,6 +243,8 @@ def test_a_saved_catalogue_goes_on_with_a_log_and_other_items(bandit, tmp_path):
     assert loaded.arms == ["i0", "i1", "latest"]
     assert loaded.decide({"need": KINDS}, greedy=True)["action"] == loaded.arms
     assert loaded.learn(files["log"])["rows_already_learnt"] == 100
+    late = {"need": "hat", "action": "i2", "reward": 1, "propensity": 0.1}
+    assert (loaded.learn(late)["rows_learnt"], loaded.arms) == (1, ["i0", "i1", "latest"])
 
 
 @pytest.mark.slow

@@ -68,6 +68,16 @@ def test_a_ranked_log_is_judged_place_by_place():
     assert log["reward"].mean() < estimate["low"] < QUALITY[:3] @ EXAMINATION / 3 < estimate["high"]
 
 
+def test_positions_from_zero_and_from_one_are_aligned():
+    log = biased_log(500)
+    from_zero = log | {"position": log["position"] - 1}
+    assert taught().evaluate(from_zero)["verdict"] == taught().evaluate(log)["verdict"]
+    bandit = Bandit(range(4), seed=0, sub_agents=[PooledLinearBanditAgent])
+    bandit.learn(from_zero)
+    bandit.learn([row | {"reward": 1} for row in bandit.decide(top_k=3)])
+    assert bandit._learner.metadata.positions.seen == [0, 1, 2]
+
+
 def test_a_row_with_few_arms_gets_few_places():
     shown = taught().decide({"available_actions": [[3], [1, 0]]}, greedy=True, top_k=3)
     assert (shown["action"], shown["position"]) == ([3, 0, 1], [1, 1, 2])

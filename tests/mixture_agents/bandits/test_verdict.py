@@ -49,6 +49,14 @@ def test_one_click_ships_nothing():
     assert (found["decision"], "only 1 effective rewarded" in found["reason"]) == ("undecided", 1)
 
 
+def test_actions_that_the_log_never_tried_ship_nothing():
+    agrees = np.arange(100_000) % 25 > 0  # The policy differs only where the log earned nothing.
+    reward = agrees * (np.random.default_rng(0).random(100_000) < 0.3) * 1.0
+    compared = reward, Judged(1.0 * agrees, 0 * reward, 0 * reward), Judged.logging(100_000)
+    found = verdict.decide(*compared, verdict.paired(*compared), [])
+    assert (found["decision"], "4.0% of rows" in found["reason"]) == ("undecided", True)
+
+
 def test_a_doubt_leaves_it_undecided():
     found = judged(np.random.default_rng(0), 50_000, 0.5, ["A feature is an outcome."])
     assert (found["decision"], found["reason"]) == ("undecided", "A feature is an outcome.")

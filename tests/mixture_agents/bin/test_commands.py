@@ -52,16 +52,6 @@ def test_the_demo_learns_quietly(demo):
 
 
 @pytest.mark.slow
-def test_without_workers_ray_is_not_imported(tmp_path):
-    words = ["-m", "mixture_agents.bin.train", "--root_dir=r", "--gin_file=dqn.gin", "--steps=1"]
-    done = call(
-        sys.executable, "-X", "importtime", *words, "--env=CartPole-v1", "-v=1", cwd=tmp_path
-    )
-    imported = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
-    assert (done.returncode, "gymnasium" in imported, "ray" in imported) == (0, True, False)
-
-
-@pytest.mark.slow
 def test_eval_prints_one_json_object(demo):
     done = call(BIN / "mixture-eval", f"--root_dir={demo[0]}", "--episodes=500")
     assert (done.stderr, json.loads(done.stdout)["rows"]) == ("", 500)
@@ -143,15 +133,17 @@ def test_errors_are_one_line_need_no_tensorflow_and_leave_nothing(tmp_path, line
 @pytest.mark.slow
 @pytest.mark.parametrize(("flag", "visible"), [("--nogpu", "-1"), ("--gpu", "0")])
 def test_a_bug_shows_its_traceback_and_gpus_are_hidden_unless_asked_for(tmp_path, flag, visible):
+    """The module is found in the working folder, and no worker means no Ray."""
     (tmp_path / "buggy.py").write_text(
-        "import os\n"
-        "def agent(*specs): raise ValueError('sees ' + os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "import os, sys\n"
+        "def agent(*specs):\n"
+        "    assert 'ray' not in sys.modules\n"
+        "    raise ValueError('sees ' + os.environ['CUDA_VISIBLE_DEVICES'])\n"
         "import gin; gin.register(agent)\n"
     )
     words = ["--root_dir=r", "--gin_file=ppo.gin", "--env=CartPole-v1", flag]
     words += ["--gin_param=import buggy", "--gin_param=EpisodicSettings.agent=@buggy.agent"]
-    module = [sys.executable, "-m", "mixture_agents.bin.train"]
-    done = call("env", "CUDA_VISIBLE_DEVICES=0", *module, *words, cwd=tmp_path)
+    done = call("env", "CUDA_VISIBLE_DEVICES=0", BIN / "mixture-train", *words, cwd=tmp_path)
     assert (done.returncode, "Traceback" in done.stderr) == (1, True)
     assert f"ValueError: sees {visible}" in done.stderr
 

@@ -96,8 +96,8 @@ class Loop:
 @pytest.fixture(scope="module")
 def loop():
     tf.random.set_seed(0)
-    members = {"on": Recording(1.0, ON_POLICY), "off": Recording(2.0, OFF_POLICY)}
-    loop = Loop(members | {"best": Recording(3.0, OFF_POLICY)}, exploration=0.3)
+    members = {"low": Recording(1.0, ON_POLICY), "mid": Recording(2.0, OFF_POLICY)}
+    loop = Loop(members | {"top": Recording(3.0, OFF_POLICY)}, exploration=0.3)
     loop.run(120)
     return loop
 
@@ -120,13 +120,13 @@ def test_the_mixer_learns_each_return_and_trusts_the_best(loop):
 
 def test_off_policy_members_get_every_row_and_on_policy_ones_their_own(loop):
     seen = {n: np.flatnonzero(own.rows).tolist() for n, own in loop.agent.members.items()}
-    assert seen == {"on": [1], "off": [1, 2, 3], "best": [1, 2, 3]}
+    assert seen == {"low": [1], "mid": [1, 2, 3], "top": [1, 2, 3]}
 
 
 def test_a_member_that_is_behind_trains_less_often(loop):
     counts = loop.scheduler.update_counts()
-    assert list(counts) == ["mixer", "on", "off", "best"]
-    assert 10 < counts["off"] < 25 < 85 < counts["best"] < 100
+    assert list(counts) == ["mixer", "low", "mid", "top"]
+    assert 10 < counts["mid"] < 25 < 85 < counts["top"] < 100
 
 
 def test_the_stock_saver_exports_the_leader(loop, tmp_path):
@@ -141,13 +141,22 @@ def test_the_stock_saver_exports_the_leader(loop, tmp_path):
 def test_a_member_that_diverges_is_retired_unless_it_is_the_last(spoilt):
     loop = Loop({"weak": Recording(1.0, OFF_POLICY), "bad": Recording(5.0, ON_POLICY)})
     loop.run(12)
-    weak, bad = loop.agent.members.values()
+    bad, weak = loop.agent.members.values()
     (bad.loss_now if spoilt == "loss" else bad.policy.value).assign(np.nan)
     assert loop.run(12) == {"mixer": 0, "weak": 1, "bad": 0}
     assert (loop.agent.retired(), loop.agent.shares()) == (["bad"], {"weak": 1, "bad": 0})
     assert np.isfinite(loop.buffer.gather_all().action).all()
     weak.loss_now.assign(np.nan)
     assert np.isnan(loop.run(1)["weak"])
+
+
+def test_plain_training_credits_an_episode_that_ends_with_the_rollout():
+    loop = Loop({"b": Recording(1.0, ON_POLICY), "a": Recording(1.0, ON_POLICY)})
+    for _ in range(3):
+        loop.carried = loop.driver.run(*loop.carried)
+    loop.agent.train(loop.buffer.gather_all())
+    assert sum(loop.agent.measure()[f"member_episodes/{name}"] for name in "ab") == 8
+    assert list(loop.agent.members) == ["a", "b"]  # A stored gin file sorts them, so they must be.
 
 
 def test_a_driver_that_drops_the_state_is_told_so():

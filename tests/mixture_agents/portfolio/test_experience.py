@@ -16,7 +16,7 @@ def rows(*kinds):
 def test_an_episode_ends_once_in_windows_that_overlap():
     given = rows("FMLFML")
     ends = [
-        experience.episode_ends(given, tf.constant([w], tf.float32))
+        experience.episode_ends(given, tf.constant([w], tf.float32), True)
         for w in ([1, 1, 0, 0, 0], [0, 1, 1, 1, 1])
     ]
     assert np.int32(ends)[:, 0].tolist() == [[0, 0, 0, 0, 0], [0, 1, 0, 0, 0]]

@@ -39,7 +39,7 @@ def test_ours_and_stock_agents_mix_and_the_best_is_exported(tmp_path, uncompiled
     summary = train(
         tmp_path, gin_file="portfolio.gin", env="CartPole-v1", steps=600, gin_param=bindings
     )
-    assert list(summary["updates"]) == ["mixer", "ppo/actor", "ppo/critic", "dqn", "old"]
+    assert list(summary["updates"]) == ["mixer", "dqn", "old", "ppo/actor", "ppo/critic"]
     assert min(summary["updates"].values()) >= 1
     row = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     scores = {name: row[f"member_eval_return/{name}"] for name in ("ppo", "dqn", "old")}

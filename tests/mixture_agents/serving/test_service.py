@@ -68,7 +68,8 @@ def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
             in first.call("/v1/decide", context={"available_actions": ["x"]})["error"]
         )
         assert "mixture_rewards_total 300.0" in first.call("/metrics")
-        ranking = first.call("/v1/decide", context={}, top_k=2)["decisions"]
+        assert "must be a list" in first.call("/v1/decide", context={"candidates": "a|b"})["error"]
+        ranking = first.call("/v1/decide", context={"position": "left"}, top_k=2)["decisions"]
         first.process.kill()
         first.process.wait()
 
@@ -91,4 +92,5 @@ def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
     subprocess.run([*SERVE, *flags, f"--write_log={tmp_path}/log.jsonl"], check=True)
     rows = list(map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines()))
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards
+    assert [row["position"] for row in rows if row.get("context_position") == "left"] == [1, 2]
     assert mixture_agents.load(run).learn(tmp_path / "log.jsonl")["rows_already_learnt"] == 322

@@ -101,7 +101,7 @@ def test_a_replicas_rows_reach_the_trainer_once(store, tmp_path):
     logs.hand_over(replica, inbox, 1e6)
     for path in logs.waiting(inbox):
         logs.take_in(store, path, 5)
-    assert (logs.write(tmp_path, tmp_path / "log.jsonl"), logs.waiting(inbox)) == ((1, 0), [])
+    assert (logs.write(tmp_path, tmp_path / "log.jsonl"), logs.waiting(inbox)) == ((1, 0, 0), [])
     expected = {"decision_id": "a", "city": "Oslo", "reward": 2}
     assert json.loads((tmp_path / "log.jsonl").read_text()) == expected
 
@@ -117,3 +117,13 @@ def test_a_store_of_a_later_release_is_refused(tmp_path):
     sqlite3.connect(tmp_path / "decisions.sqlite").execute("PRAGMA user_version = 99")
     with pytest.raises(UserError, match="later release"):
         StoreReader(tmp_path)
+
+
+def test_a_written_log_keeps_within_the_limit_on_columns(store, tmp_path):
+    with store.transaction():
+        rows = [{"decision_id": str(n), "city": "Oslo", f"utm_{n}": 1} for n in range(1100)]
+        store.add(rows, 0, WINDOW)
+        store.close_windows(2 * WINDOW, 0)
+    assert logs.write(tmp_path, tmp_path / "log.jsonl") == (1100, 0, 103)
+    last = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])
+    assert last == {"decision_id": "1099", "city": "Oslo", "reward": 0}

@@ -14,7 +14,9 @@ class Task(gymnasium.Env):
     def __init__(self, action_space, mask=None, place="action_mask", since=0):
         self.action_space, self.mask, self.place, self.since = action_space, mask, place, since
         if place == "method":
-            self.action_masks = lambda: mask
+            self.action_masks = lambda: mask if self.time >= since else None
+        elif place == "attribute":
+            self.action_masks = mask
 
     def reset(self, seed=None, options=None):
         self.time = -1
@@ -36,7 +38,7 @@ class Task(gymnasium.Env):
 THREE, SOME = spaces.Discrete(3), np.int8([1, 0, 1])
 
 
-@pytest.mark.parametrize("place", ["action_mask", "action_masks", "method"])
+@pytest.mark.parametrize("place", ["action_mask", "action_masks", "method", "attribute"])
 @pytest.mark.parametrize(
     "space, mask, flags",
     [
@@ -53,9 +55,11 @@ def test_each_form_in_each_place_gives_the_same_flags(space, mask, flags, place)
     assert env.reset().observation["legal_actions"].tolist() == [flags] * 2
 
 
-@pytest.mark.parametrize("since, masks", [(1, None), (2, True)])
-def test_a_late_mask_is_obeyed_where_it_can_be(since, masks):
-    env = GymnasiumEnvironment(lambda: Task(THREE, SOME, since=since), masks=masks)
+@pytest.mark.parametrize(
+    "place, since, masks", [("action_mask", 1, None), ("action_mask", 2, True), ("method", 2, None)]
+)
+def test_a_late_mask_is_obeyed_where_it_can_be(place, since, masks):
+    env = GymnasiumEnvironment(lambda: Task(THREE, SOME, place, since), masks=masks)
     seen = [env.reset(), env.step([0]), env.step([0])]
     assert [step.observation["legal_actions"][0, 1] for step in seen] == [1, since == 2, 0]
 
@@ -68,7 +72,16 @@ def test_a_mask_that_comes_too_late_is_an_error():
         env.step([0])
 
 
+def test_a_late_mask_that_is_turned_off_is_noticed():
+    env = GymnasiumEnvironment(lambda: Task(THREE, SOME, since=2), masks=False)
+    env.reset()
+    assert [env.step([0]) and env.ignores_mask for _ in range(3)] == [False, True, True]
+
+
 def test_rounding_does_not_take_an_action_out_of_a_float64_space():
     env = GymnasiumEnvironment(lambda: Task(spaces.Box(-0.1, 0.1, (1,), np.float64)))
+    assert (
+        -0.1 < float(env.action_spec().minimum) < 0.09999 < float(env.action_spec().maximum) < 0.1
+    )
     env.reset()
     assert env.step(np.float32([[0.1]])).is_mid()  # The task checks the action.

@@ -45,10 +45,11 @@ def test_trains_reports_exports_and_is_evaluated(tmp_path, name, env, steps, com
 
 def test_a_run_that_diverges_keeps_its_last_good_checkpoint(tmp_path):
     bindings = ["RunSettings.save_every_steps = 500", "component_optimizer.learning_rate = 1e30"]
-    bindings += ["stock_dqn_agent.warmup_steps = 600"]
+    bindings += ["stock_dqn_agent.warmup_steps = 600", "RunSettings.eval_every_steps = 552"]
     with pytest.raises(ValueError, match="inf or nan"):
         train(tmp_path, gin_file="dqn.gin", env="CartPole-v1", steps=1400, gin_param=bindings)
     assert [checkpoints.step_of(p) // 100 for p in (tmp_path / "checkpoints").iterdir()] == [5]
+    assert load(tmp_path, best=True).act([0, 0, 0, 0]) in (0, 1)
 
 
 def test_a_table_or_a_game_is_refused(tmp_path):
