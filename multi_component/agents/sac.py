@@ -212,7 +212,8 @@ class ComponentSacAgent(ActorCriticAgent):
         if not self._reward_moments:
             return tf.ones([])
         size = tf.norm([self._reward_moments.mean, self._reward_moments.std])
-        return tf.where(size > 0, tf.clip_by_value(size, *_REWARD_RANGE) / size, 1.0)
+        is_usable = (size > 0) & tf.math.is_finite(size)  # An overflow must show, in the loss.
+        return tf.where(is_usable, tf.clip_by_value(size, *_REWARD_RANGE) / size, 1.0)
 
     def _next_values(self, transitions: Transitions, seed: tf.Tensor) -> tf.Tensor:
         if self.collect_policy.architecture.memory_size:  # Memories build up from the first row.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tf_agents.agents.tf_agent import LossInfo
 
 from multi_component import loss_info
@@ -73,5 +74,6 @@ class Instruments:
         if keys not in self._sums:
             start = np.array([self._restored.pop(key, [0.0, 0.0]) for key in keys])
             with tf.init_scope():
-                self._sums[keys] = tf.Variable(start, trainable=False)
+                # `tf.Variable` would have the function that is being traced traced again.
+                self._sums[keys] = ResourceVariable(start, trainable=False)
         return self._sums[keys]

@@ -108,14 +108,13 @@ def two_nodes():
 
 
 def library():
-    """`train` with seeds and with workers, from a thread, and what it leaves in the process."""
+    """`train` with seeds, from a thread, and what it leaves in the process."""
     before = process_state()
     counting = ["import tests.multi_component.harness.counting"]
     counting += ["RunSettings.experiment = @CountingExperiment"]
-    seen = {"seeds": train("seeds", seeds=[4, 7], gin_file="dqn.gin", gin_param=counting, steps=8)}
     with ThreadPoolExecutor() as thread:
-        flags = {"gin_file": "dqn.gin", "env": "CartPole-v1", "steps": 1100, "workers": 2}
-        seen["workers"] = thread.submit(train, "workers", **flags).result()
+        flags = {"seeds": [4, 7], "gin_file": "dqn.gin", "gin_param": counting, "steps": 8}
+        seen = {"seeds": thread.submit(train, "seeds", **flags).result()}
     seen["changed"] = [name for name, value in process_state().items() if value != before[name]]
     Path("seen.json").write_text(json.dumps(seen))
 

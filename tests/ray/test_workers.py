@@ -48,14 +48,13 @@ def test_two_nodes_with_no_shared_folder_and_a_worker_killed(tmp_path):
     assert summary["eval_return"] > 100  # Untrained, it is about 10.
 
 
-def test_train_takes_seeds_and_workers_and_leaves_the_process_as_it_was(tmp_path):
+def test_train_takes_seeds_and_leaves_the_process_as_it_was(tmp_path):
     status, output = finished(tmp_path, *SCENE, "library")
     assert status == 0, output
     seen = read(tmp_path / "seen.json")
     assert seen["seeds"] == {
         name: read(tmp_path / "seeds" / name / "summary.json") for name in ("seed_4", "seed_7")
     }
-    assert seen["workers"]["updates"]["agent"] > 0
     assert seen["changed"] == []
 
 

@@ -26,6 +26,7 @@ UNCHANGED = [(2, kind) for kind in KINDS if kind not in ("table", "log", "kernel
 UNCHANGED += [(3, kind) for kind in KINDS if kind != "items"]
 CHANGED = [each for each in itertools.product(archives.VERSIONS, KINDS) if each not in UNCHANGED]
 CHANGED += [(3, "portfolio")]
+ADDED_NOTES = {"instruments", "arm_encoding", "history", "positions", "set_aside"}
 every_format = pytest.mark.parametrize("version", archives.VERSIONS)
 
 
@@ -77,7 +78,7 @@ def test_a_kind_is_stored_as_in_the_format_before(version, kind, tmp_path):
         notes, shapes = checkpoints.notes_of(saved), tf.train.list_variables(str(saved / "state"))
         # Format 1 kept a seed stream that it did not use. Format 3 adds to SAC and to the notes.
         shapes = [s for s in shapes if not re.search("sampling_seeds|_reward_moments", s[0])]
-        return shapes, {*notes, *notes["facts"]} - {"instruments"}
+        return shapes, {*notes, *notes["facts"]} - ADDED_NOTES
 
     assert layout(version) == layout(version - 1)
 
@@ -171,7 +172,7 @@ def test_a_catalogue_scores_as_it_did_and_learns_on(run):
 
 @pytest.mark.parametrize(("version", "kind"), [(3, "served")])
 def test_a_killed_services_store_has_its_rewards_and_takes_the_one_that_was_due(run):
-    (rewards, waiting), store = read_json("served.json"), Store(run / "serving", 2**20)
+    (rewards, waiting), store = read_json("served.json"), Store(run / "serving/own", 2**20)
     with store.transaction():
         assert store.join(waiting, 5.0, now=0.0) == (Joined.NEW, 5.0)
     rows, _ = store.settled(0, 100, 2**20)

@@ -125,7 +125,7 @@ def test_ctrl_c_while_the_report_is_drawn_is_not_lost(tmp_path, mocker):
     ("flags", "error", "message"),
     [
         ({"step": 5}, TypeError, "keyword argument 'step'. Did you mean 'steps'"),
-        ({"zzz": None}, TypeError, "It takes action, data"),
+        ({"zzz": None}, TypeError, "It takes action, callbacks, data"),
         ({"steps": 0}, UserError, "--steps must be a whole number, 1 or more"),
         ({"steps": "9"}, UserError, "--steps must be a whole number"),
         ({"resume": "no"}, UserError, "--resume must be True or False"),
@@ -164,7 +164,7 @@ from tests.process_state import process_state
 
 runs = {
     "dqn": dict(gin_file="dqn.gin", env="CartPole-v1", steps=1016),
-    "table": dict(steps=64),
+    "table": dict(steps=64, gin_param="TableExperiment.sub_agents=[@PooledLinearBanditAgent]"),
     "poker": dict(gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=10_000),
 }
 before = process_state()

@@ -116,4 +116,4 @@ def test_the_command_writes_a_page_for_a_terminal_and_fails_unless_it_ships(run)
     with pytest.raises(json.JSONDecodeError):
         json.loads(shown)
     said = words((run.parent / "verdict.html").read_text())
-    assert all(part in said for part in ("Keep what you have", "95% band", "device is phone"))
+    assert all(part in said for part in ("Keep what you have", "95% interval", "device is phone"))

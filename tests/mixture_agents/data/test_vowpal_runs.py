@@ -84,7 +84,7 @@ def test_train_resume_and_predict(tmp_path):
     def decide(content):
         request = prediction.Request(tmp_path / "in.csv", tmp_path / "out.csv", greedy=True)
         request.data.write_text(content)
-        prediction.predict(policy, request, TableFormat(), LogColumns(), print)
+        prediction.predict(policy, request, TableFormat(), LogColumns(), print, pytest.fail)
         with request.output.open() as file:
             return list(csv.DictReader(file))
 

@@ -32,9 +32,9 @@ def returns(method, task, *bindings, steps=None):
 
 
 @pytest.mark.slow
-@both
-def test_learns_continuous_actions(method):
-    before, after = returns(method, tasks.Aim, steps=3 * STEPS[method])
+def test_learns_continuous_actions():
+    """SAC learns the same task in the portfolio's tests."""
+    before, after = returns("ppo", tasks.Aim, steps=3 * STEPS["ppo"])
     assert before < 0.6 < 0.8 < after
 
 

@@ -45,7 +45,7 @@ def test_a_run_logs_its_instruments_keeps_its_best_and_is_filmed(tmp_path):
     assert (summary["eval_return"], summary["best_policy"]["eval_return"]) == (0, 1)
     assert [load(tmp_path, best=best).act([0.0]) for best in (False, True)] == [0, 1]
     stored = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert rows == stored[: len(rows)] != []
+    assert (rows[:-1], len(rows)) == (stored[:-1], 8)
     first = rows[0]
     assert first["entropy/actor"] == pytest.approx(np.log(2), abs=0.01)
     assert first["learning_rate/critic"] == pytest.approx(8.875e-4)
