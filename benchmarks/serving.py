@@ -162,9 +162,10 @@ def kills(simulator, folder, given):
 
 
 class ThroughHttp:
-    """A learner for `traffic.play`. It never waits for the service to catch up."""
+    """A learner for `traffic.play`. If it `waits`, a round starts once the last one is learnt."""
 
-    def __init__(self, port, arms):
+    def __init__(self, port, arms, waits):
+        self.waits, self.rows = waits, 0
         self.arms, self.loop = arms, asyncio.new_event_loop()
         self.clients = [self.loop.run_until_complete(Client.to(port)) for _ in range(CLIENTS)]
 
@@ -175,6 +176,13 @@ class ThroughHttp:
     def learn(self, contexts, arms, rewards):
         pairs = zip(self.decisions, rewards.tolist(), strict=True)
         self._send("/v1/reward", [{"decision_id": d["decision_id"], "reward": r} for d, r in pairs])
+        self.rows += len(rewards)
+        while self.waits and self._rows_in_policy() < self.rows:
+            time.sleep(0.05)
+
+    def _rows_in_policy(self):
+        [status] = self._send("/v1/status", [None])
+        return int(status["policy_version"][1:].partition("-")[0])
 
     def _send(self, path, bodies):
         answers, waiting = {}, enumerate(bodies)
@@ -197,7 +205,7 @@ def drift(simulator, folder, given):
             _,
             port,
         ):
-            score = simulator.play(traffic, ThroughHttp(port, traffic.arms))
+            score = simulator.play(traffic, ThroughHttp(port, traffic.arms, not given.flood))
         print(f"drift through HTTP, seed {seed}: {score:.3f}", flush=True)
 
 
@@ -208,6 +216,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=90)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--flood", action="store_true", help="drift: never wait for learning")
     given = parser.parse_args()
     sys.path.insert(0, given.tools)
     with tempfile.TemporaryDirectory() as folder:
