@@ -30,6 +30,7 @@ lint: .venv-tools/ready
 
 LOCK = .venv-tools/bin/uv pip compile -q setup.py --no-header --no-annotate --python-version 3.11
 LOCK += --extra test --extra mujoco --extra games --extra ray --extra serve --extra video
+LOCK += --extra export
 lock: .venv-tools/ready
 	printf 'tensorflow==2.21.0\nnumpy>=2.1\n' | $(LOCK) -c - -o requirements/lock.txt
 	printf 'tensorflow==2.15.1\n' | $(LOCK) -c - -o requirements/lock-tf215.txt

@@ -40,12 +40,14 @@ setup(
     extras_require={
         "mujoco": ["mujoco", "imageio"],
         "games": ["open-spiel", "pettingzoo"],
+        "export": ["onnx", "tf2onnx>=1.17"],
         "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
         "serve": ["aiohttp>=3.10", "prometheus-client"],
         "video": ["imageio>=2.28", "imageio-ffmpeg"],
         "benchmarks": ["vowpalwabbit"],
         "test": [
             "hypothesis",
+            "onnxruntime",
             "optuna",
             "pandas",
             "polars",
@@ -63,6 +65,7 @@ setup(
             "mixture-eval=mixture_agents.bin.evaluate:main",
             "mixture-predict=mixture_agents.bin.predict:main",
             "mixture-play=mixture_agents.bin.play:main",
+            "mixture-export=mixture_agents.bin.export:main",
             "mixture-serve=mixture_agents.bin.serve:main",
             "mixture-report=mixture_agents.bin.report:main",
         ]

@@ -21,7 +21,12 @@ import pandas as pd
 from mixture_agents.api import process
 
 TASKS = "Pendulum-v1,Reacher-v5,CartPole-v1,MountainCarContinuous-v0"
-MEMBERS = {"sac": "ComponentSacAgent", "explorer": "ComponentSacAgent", "ppo": "ComponentPpoAgent"}
+_SAC = "EpisodicSettings.agent = @sac/ComponentSacAgent"
+MEMBERS = {
+    "sac": [_SAC],
+    "sac_explorer": [_SAC, "sac/ComponentPolicy.noise_steps = 16"],
+    "ppo": ["EpisodicSettings.agent = @ppo/ComponentPpoAgent"],
+}
 STEPS, CHOOSING_EPISODES, FRESH_EPISODES = 50_000, 20, 30
 
 
@@ -29,9 +34,8 @@ def run(task, agent, seed, bindings):
     from benchmarks import control
 
     started = time.process_time()
-    alone = [f"EpisodicSettings.agent = @{agent}/{MEMBERS[agent]}"] if agent in MEMBERS else []
     job = {"algorithm": "portfolio", "env": task, "seed": seed, "steps": STEPS}
-    experiment = control.build(job, [*alone, *bindings])
+    experiment = control.build(job, [*MEMBERS.get(agent, ()), *bindings])
     experiment.advance(STEPS)
     scores, selection = experiment.evaluate(), experiment._selection
     seconds = time.process_time() - started

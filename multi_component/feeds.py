@@ -154,6 +154,13 @@ class Everything:
         return _weighted(buffer, times, times >= oldest)
 
 
+def row_weights(experience: Trajectory, weights: Any) -> tf.Tensor:
+    """`[B, T]` weights, from None, a scalar, `[B]` or `[B, T]`."""
+    weights = tf.cast(1.0 if weights is None else weights, tf.float32)
+    weights = weights[:, None] if weights.shape.rank == 1 else weights
+    return tf.broadcast_to(weights, tf.shape(experience.step_type))
+
+
 def is_uniform_buffer(buffer: Any) -> bool:
     """Whether the buffer has the storage of a `TFUniformReplayBuffer`, which a mock has not."""
     return isinstance(getattr(buffer, "_last_id", None), tf.Variable)

@@ -79,7 +79,7 @@ class MultiComponentAgentTrainer:
         Raises:
           ValueError: If `intervals` names a component that the agent does not have.
         """
-        stated = _stated_components(agent) or {WHOLE_AGENT: _as_one_component(agent)}
+        stated = stated_components(agent)
         if self._intervals is None:
             return stated
         chosen = {}
@@ -219,7 +219,12 @@ def reads_episodes(component: Component) -> bool:
     return data.num_steps > 1 if isinstance(data, feeds.Sample) else data is not None
 
 
-def _stated_components(agent: TFAgent) -> dict[Any, Component]:
+def stated_components(agent: TFAgent) -> dict[Any, Component]:
+    """Those that the agent states, or else the whole agent as one."""
+    return _own_components(agent) or {WHOLE_AGENT: _as_one_component(agent)}
+
+
+def _own_components(agent: TFAgent) -> dict[Any, Component]:
     components = agent.components if isinstance(agent, HasComponents) else None
     return dict(components) if isinstance(components, Mapping) else {}
 
@@ -238,7 +243,7 @@ def component_keywords(agent: TFAgent, member: Any) -> dict[str, Any]:
 
 def _match(agent: TFAgent, stated: dict[Any, Component], key: Any) -> tuple[Any, Component]:
     """Returns the member that `key` names, with what the agent states about it."""
-    if not _stated_components(agent):
+    if not _own_components(agent):
         return key, stated[WHOLE_AGENT]
     for member, component in stated.items():
         if component_name(member) == component_name(key).lower():

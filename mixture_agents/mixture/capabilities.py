@@ -8,7 +8,7 @@ from tf_agents.agents import PPOAgent, ReinforceAgent, TFAgent
 from tf_agents.bandits import agents as stock
 
 from multi_component.agent import is_compilable
-from multi_component.trainer import MultiComponentAgentTrainer, reads_episodes
+from multi_component.trainer import reads_episodes, stated_components
 
 # These fit a model of the reward, so they can learn from an action that another agent chose.
 _STOCK_OFF_POLICY = (
@@ -78,11 +78,7 @@ def is_costly(agent: Any) -> bool:
 
 def is_episodic(agent: Any) -> bool:
     """Whether it learns from the step after a decision, which a mixture does not hand on."""
-    components = (
-        MultiComponentAgentTrainer(intervals=None).components(agent)
-        if issubclass(type(agent), TFAgent)
-        else {}
-    )
+    components = stated_components(agent) if issubclass(type(agent), TFAgent) else {}
     return isinstance(agent, PPOAgent | ReinforceAgent) or any(
         map(reads_episodes, components.values())
     )

@@ -3,29 +3,35 @@
 import enum
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import gin
+import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import Trajectory
 
 from mixture_agents.portfolio import experience as cutting
-from mixture_agents.portfolio.member import Member
+from mixture_agents.portfolio.member import Member, is_on_policy
 from mixture_agents.portfolio.mixer import ReturnMixer
 from mixture_agents.portfolio.policy import FAILED, MEMBER, RETURN, EpisodePolicy, LeaderPolicy
 from multi_component.agent import Component, MultiComponentAgent, is_compilable
 from multi_component.annealing import RunClock, check_number
 from multi_component.episodes import assembly
 from multi_component.errors import UserError, check_count
-from multi_component.feeds import Consume
+from multi_component.feeds import Consume, row_weights
 from multi_component.loss_info import SKIPPED
 from multi_component.schedule import component_name
 from multi_component.trainer import WHOLE_AGENT
 
 _MIXER = "mixer"
 Source: TypeAlias = TFAgent | Callable[..., TFAgent]
+
+
+@runtime_checkable
+class _HoldsNoise(Protocol):
+    def with_noise_steps(self, noise_steps: int) -> TFPolicy: ...
 
 
 @gin.configurable(module="mixture_agents", denylist=["time_step_spec", "action_spec", "clock"])
@@ -42,6 +48,8 @@ class PortfolioAgent(MultiComponentAgent):
       action_spec: The environment's action spec.
       members: Agents by name, ours or stock; or what makes one from the two specs, and `clock` if
         it takes one. They are kept in their names' order. A list's are named by position.
+      explorers: By an off-policy member's name, the `noise_steps` of one more, `NAME_explorer`.
+        That one acts with the member's `ComponentPolicy`, and so costs no training.
       exploration: The share of episodes that is split evenly, whatever the returns.
       training_budget: An off-policy member takes this times its share of its updates, up to all.
       mixer_interval: The environment steps between the mixer's updates.
@@ -71,6 +79,7 @@ class PortfolioAgent(MultiComponentAgent):
         action_spec: Any,
         members: Mapping[str, Source] | Sequence[Source] = (),
         *,
+        explorers: Mapping[str, int] | None = None,
         exploration: float = 0.2,
         training_budget: float = 1.0,
         mixer_interval: int = 128,
@@ -84,10 +93,11 @@ class PortfolioAgent(MultiComponentAgent):
             name: _built(name, source, time_step_spec, action_spec, clock or RunClock())
             for name, source in _named(members).items()
         }
-        mixer = ReturnMixer(len(agents), exploration)
+        players = _players(agents, explorers or {})
+        mixer, owners = ReturnMixer(len(players), exploration), [own for own, _ in players.values()]
         parts = {
-            name: Member(name, position, agent, mixer, training_budget)
-            for position, (name, agent) in enumerate(agents.items())
+            name: Member(name, np.equal(owners, name), agent, mixer, training_budget)
+            for name, agent in agents.items()
         }
         routes = [(name, key) for name, member in parts.items() for key in member.components]
         keys = enum.Enum("PortfolioComponent", [_MIXER, *(_label(*route) for route in routes)])  # type: ignore[misc]
@@ -96,13 +106,13 @@ class PortfolioAgent(MultiComponentAgent):
         super().__init__(
             time_step_spec,
             action_spec,
-            LeaderPolicy({name: agent.policy for name, agent in agents.items()}, mixer),
-            EpisodePolicy({name: agent.collect_policy for name, agent in agents.items()}, mixer),
+            LeaderPolicy({name: agents[own].policy for name, (own, _) in players.items()}, mixer),
+            EpisodePolicy({name: policy for name, (_, policy) in players.items()}, mixer),
             train_sequence_length=None,
             components=dict(zip(keys, stated, strict=True)),
             train_step_counter=train_step_counter,
         )
-        self._names, self._members, self._mixer = tuple(agents), parts, mixer
+        self._names, self._members, self._mixer = tuple(players), parts, mixer
         self._routes = tuple(routes)
         self._uncredited = tf.Variable(0, dtype=tf.int64, trainable=False)
 
@@ -114,7 +124,7 @@ class PortfolioAgent(MultiComponentAgent):
     @property
     def members(self) -> dict[str, TFAgent]:
         """The agents, by name."""
-        return {name: self._members[name].agent for name in self._names}
+        return {name: self._members[name].agent for name in sorted(self._members)}
 
     def shares(self) -> dict[str, float]:
         """Tells how far each member is trusted.
@@ -138,8 +148,8 @@ class PortfolioAgent(MultiComponentAgent):
         Returns:
           The `policy` of each member that is not retired, by name, the most trusted first.
         """
-        shares, retired = self.shares(), self.retired()
-        ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+        retired = self.retired()
+        ranked = sorted(self.members, key=lambda name: -float(self._members[name].share))
         return {name: self.members[name].policy for name in ranked if name not in retired}
 
     def measure(self) -> dict[str, float]:
@@ -184,7 +194,7 @@ class PortfolioAgent(MultiComponentAgent):
     @tf.autograph.experimental.do_not_convert
     def _train_component(self, component: Any, experience: Any, weights: Any) -> LossInfo:
         if component.name == _MIXER:
-            return self._train_mixer(experience, cutting.row_weights(experience, weights))
+            return self._train_mixer(experience, row_weights(experience, weights))
         member, key = self._route(component)
         return member.train(key, experience, weights)
 
@@ -231,6 +241,23 @@ def _named(members: Any) -> dict[str, Any]:
                 f"A member's name is a word in lower case, and not mixer; got {name!r}."
             )
     return dict(sorted(members.items()))  # As a stored gin file has them: state goes by position.
+
+
+def _players(agents: Mapping[str, TFAgent], explorers: Any) -> dict[str, tuple[str, TFPolicy]]:
+    """Those that episodes draw from, by name, each with the member whose weights it acts with."""
+    players = {name: (name, agent.collect_policy) for name, agent in agents.items()}
+    if not isinstance(explorers, Mapping):
+        raise UserError(f"explorers is a dict, as in {{'sac': 16}}; got {explorers!r}.")
+    for name in sorted(explorers.keys() & agents.keys()):
+        policy, own = agents[name].collect_policy, f"{name}_explorer"
+        if not isinstance(policy, _HoldsNoise) or is_on_policy(agents[name]) or own in agents:
+            raise UserError(
+                f"The explorer {own} needs an off-policy ComponentPolicy, and an unused name."
+            )
+        players[own] = name, policy.with_noise_steps(explorers[name])
+    if unknown := sorted(explorers.keys() - agents.keys()):
+        warnings.warn(f"The portfolio has no member {unknown[0]}, so no explorer.", stacklevel=1)
+    return dict(sorted(players.items()))
 
 
 def _built(name: str, source: Source, *specs_and_clock: Any) -> TFAgent:

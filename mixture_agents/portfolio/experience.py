@@ -5,12 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory
 
-
-def row_weights(experience: Trajectory, weights: Any) -> tf.Tensor:
-    """`[B, T]` weights, from None, a scalar, `[B]` or `[B, T]`."""
-    weights = tf.cast(1.0 if weights is None else weights, tf.float32)
-    weights = weights[:, None] if weights.shape.rank == 1 else weights
-    return tf.broadcast_to(weights, tf.shape(experience.step_type))
+from multi_component.feeds import row_weights
 
 
 def episode_ends(experience: Trajectory, weights: tf.Tensor, overlaps: bool) -> tf.Tensor:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
@@ -13,9 +14,13 @@ from mixture_agents.portfolio.mixer import ReturnMixer
 from mixture_agents.portfolio.policy import MEMBER, MEMBERS
 from multi_component import loss_info
 from multi_component.agent import Component, is_compilable
-from multi_component.feeds import Consume
+from multi_component.feeds import Consume, row_weights
 from multi_component.schedule import component_name
-from multi_component.trainer import MultiComponentAgentTrainer, component_keywords
+from multi_component.trainer import component_keywords, stated_components
+
+
+def is_on_policy(agent: TFAgent) -> bool:
+    return any(isinstance(own.data, Consume) for own in stated_components(agent).values())
 
 
 class Member(tf.Module):
@@ -26,14 +31,19 @@ class Member(tf.Module):
     """
 
     def __init__(
-        self, label: str, position: int, agent: TFAgent, mixer: ReturnMixer, training_budget: float
+        self,
+        label: str,
+        is_own: np.ndarray,
+        agent: TFAgent,
+        mixer: ReturnMixer,
+        training_budget: float,
     ) -> None:
+        """`is_own` marks its place among the mixer's `[K]`, and then any explorer's."""
         super().__init__()
-        self.label, self.agent, self._position, self._mixer = label, agent, position, mixer
-        self._components = tuple(
-            MultiComponentAgentTrainer(intervals=None).components(agent).items()
-        )
-        self._is_on_policy = any(isinstance(own.data, Consume) for _, own in self._components)
+        self.label, self.agent, self._mixer = label, agent, mixer
+        self._is_own, self._position = is_own, int(is_own.argmax())
+        self._components = tuple(stated_components(agent).items())
+        self._is_on_policy = is_on_policy(agent)
         self._budget = training_budget
         names = (component_name(key) for key in self.components)
         self._credits = {name: tf.Variable(1.0, trainable=False) for name in names}
@@ -42,11 +52,15 @@ class Member(tf.Module):
     def components(self) -> dict[Any, Component]:
         return dict(self._components)
 
+    @property
+    def share(self) -> tf.Tensor:
+        return tf.reduce_sum(tf.where(self._is_own, self._mixer.shares, 0.0))
+
     def takes_turn(self, key: Any) -> tf.Tensor:
         is_due = self._mixer.is_active[self._position]
         if not self._is_on_policy:
             credit = self._credits[component_name(key)]
-            has_credit, rate = credit >= 1, self._budget * self._mixer.shares[self._position]
+            has_credit, rate = credit >= 1, self._budget * self.share
             credit.assign_add(tf.minimum(rate, 1.0) - tf.cast(has_credit, tf.float32))
             is_due &= has_credit
         return is_due
@@ -71,7 +85,7 @@ class Member(tf.Module):
         rows = experience._replace(policy_info=experience.policy_info[MEMBERS][self.label])
         if isinstance(data, Consume):
             is_own = experience.policy_info[MEMBER] == self._position
-            weights = tf.where(is_own, cutting.row_weights(experience, weights), 0.0)
+            weights = tf.where(is_own, row_weights(experience, weights), 0.0)
         if is_compilable(self.agent):  # Rows of weight 0 have no effect on it.
             return step(rows, weights)
         if isinstance(data, Consume):
@@ -85,8 +99,7 @@ class Member(tf.Module):
 
     def _screened(self, loss: tf.Tensor, extra: Any) -> LossInfo:
         has_failed = ~tf.reduce_all(tf.math.is_finite(loss))
-        is_own = tf.range(self._mixer.shares.shape[0]) == self._position
-        is_retired = self._mixer.retire(is_own & has_failed) & has_failed
+        is_retired = self._mixer.retire(has_failed & self._is_own) & has_failed
         extra = loss_info.scalars(extra)
         skipped = tf.maximum(extra.get(loss_info.SKIPPED, 0.0), tf.cast(is_retired, tf.float32))
         return LossInfo(

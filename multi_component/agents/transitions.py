@@ -13,6 +13,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import StepType, Trajectory
 
 from multi_component.errors import UserError
+from multi_component.feeds import row_weights
 
 
 class PolicyInputs(NamedTuple):
@@ -55,10 +56,7 @@ def read_transitions(experience: Trajectory, weights: Any, recurrent: bool) -> T
     step_types = experience.step_type
     if step_types.shape.rank != 2 or step_types.shape[1] in (0, 1):
         raise UserError(f"Experience must be [B, T] with T of 2 or more; got {step_types.shape}.")
-    is_weighted = weights is not None
-    weights = tf.cast(1.0 if weights is None else weights, tf.float32)
-    weights = weights[:, None] if weights.shape.rank == 1 else weights
-    weights = tf.broadcast_to(weights, tf.shape(step_types))
+    is_weighted, weights = weights is not None, row_weights(experience, weights)
     # A row of weight 0 is not a successor either, unless it is only there to end the episode.
     has_successor = (step_types[:, 1:] == StepType.MID) & (weights[:, 1:] > 0)
     is_transition = (step_types[:, :-1] != StepType.LAST) & (

@@ -91,11 +91,9 @@ class ComponentPolicy(TFPolicy):
         info_spec = {"draw": actions.sample_spec, "log_probability": tf.TensorSpec([])}
         if memory_size:
             info_spec["memory"] = tf.TensorSpec([memory_size])
-        check_count("noise_steps", noise_steps)
-        state_spec = info_spec.get("memory", ())
-        if noise_steps > 1:
-            state_spec = {"memory": state_spec, "seed": tf.TensorSpec([2], tf.int32)}
-        super().__init__(time_step_spec, action_spec, state_spec, info_spec)
+        super().__init__(
+            time_step_spec, action_spec, _state_spec(info_spec, noise_steps), info_spec
+        )
         self._noise_steps = noise_steps
         self._action_fn = None
         self._is_greedy = False
@@ -114,11 +112,24 @@ class ComponentPolicy(TFPolicy):
         Returns:
           A policy on the same variables that takes the likeliest choice, or the Gaussian's mean.
         """
+        twin = self.with_noise_steps(1)
+        twin._is_greedy = True
+        return twin
+
+    def with_noise_steps(self, noise_steps: int) -> "ComponentPolicy":
+        """Makes a version of this policy that explores differently.
+
+        Args:
+          noise_steps: As in the constructor.
+
+        Returns:
+          A policy on the same variables.
+        """
         shared = {id(part): part for part in (self.actions, self.reader, self.network)}
         twin = copy.deepcopy(self, shared)
-        twin._is_greedy = True
-        if self._noise_steps > 1:
-            twin._noise_steps, twin._policy_state_spec = 1, self.info_spec.get("memory", ())
+        if noise_steps != self._noise_steps:
+            twin._noise_steps = noise_steps
+            twin._policy_state_spec = _state_spec(self.info_spec, noise_steps)
             twin._setup_specs()
         return twin
 
@@ -194,3 +205,9 @@ class ComponentPolicy(TFPolicy):
     def _info(self, distribution: Any, sample: tf.Tensor, state: Any) -> dict[str, tf.Tensor]:
         info = {"draw": sample, "log_probability": distribution.log_prob(sample)}
         return info | {"memory": state} if self.architecture.memory_size else info
+
+
+def _state_spec(info_spec: Any, noise_steps: int) -> Any:
+    check_count("noise_steps", noise_steps)
+    memory = info_spec.get("memory", ())
+    return {"memory": memory, "seed": tf.TensorSpec([2], tf.int32)} if noise_steps > 1 else memory

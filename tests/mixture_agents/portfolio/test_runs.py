@@ -17,7 +17,7 @@ def test_it_learns_past_a_diverged_member_and_resumes_exactly(tmp_path):
     settings = ["portfolio", tasks.Aim, "ppo/component_optimizer.learning_rate = 1e30"]
     settings += [
         "PortfolioAgent.members = {'ppo': @ppo/ComponentPpoAgent, 'sac': @ComponentSacAgent}",
-        "ComponentPolicy.noise_steps = 2",
+        "PortfolioAgent.explorers = {'sac': 2}",
     ]
     whole = tasks.experiment(*settings)
     whole.advance(900)
@@ -35,6 +35,7 @@ def test_ours_and_stock_agents_mix_and_the_best_is_exported(tmp_path, uncompiled
     members = "{'ppo': @ppo/ComponentPpoAgent, 'dqn': @stock_dqn_agent, 'old': @stock_ppo_agent}"
     bindings = [*tasks.SMALL_PPO, f"PortfolioAgent.members = {members}", "PPOAgent.num_epochs = 1"]
     bindings += ["stock_dqn_agent.warmup_steps = 200", "stock_ppo_agent.rollout_steps = 256"]
+    bindings += ["PortfolioAgent.explorers = None"]
     bindings += ["PortfolioAgent.exploration = 1.0", "EpisodicSettings.eval_episodes = 3"]
     summary = train(
         tmp_path, gin_file="portfolio.gin", env="CartPole-v1", steps=600, gin_param=bindings
