@@ -185,6 +185,12 @@ class TableExperiment(BanditRun):
       form: From the harness.
     """
 
+    evaluated_with = (
+        "TableFormat.",
+        "RunProblem.action",
+        "RunProblem.reward",
+        "RunProblem.propensity",
+    )
     default_parts = ("mixture.gin", ("TableExperiment.sub_agents", "TableExperiment.mixture"))
 
     def __init__(

@@ -15,7 +15,8 @@ from absl import flags
 
 from mixture_agents.api import preflight
 from mixture_agents.bandits.reporting import text
-from mixture_agents.bin import launch
+from mixture_agents.bin import launch, levels
+from mixture_agents.self_play.opponent_names import parse_opponent
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
@@ -31,21 +32,23 @@ _REPORT = flags.DEFINE_string("report", None, "A page to write the verdict to, e
 _FAIL = flags.DEFINE_bool("fail_unless_ship", False, "Exit with 3 unless the verdict is to ship.")
 _BEST = flags.DEFINE_bool("best", False, "Score best_policy/, and not the last policy.")
 _VIDEO = flags.DEFINE_string("video", None, "A .gif or .mp4 to record episodes in, by default 3.")
+_LEVELS = flags.DEFINE_bool(
+    "levels", False, "In a game: list the levels of difficulty, and rate them."
+)
 _NOT_SHIPPED, _RECORDED_EPISODES = 3, 3
 
 
 def _evaluate() -> int:
     run, problem = launch.existing_run(), launch.problem_flags()
-    _check_opponent(problem["RunProblem.opponent"])
     files = {key.partition(".")[2]: value for key, value in problem.items()}
     options = _verdict_options(run, has_log=bool(files["log"])) | _episode_options(run)
+    options |= _game_options(run, files["opponent"])
     episodes = _EPISODES.value or (_RECORDED_EPISODES if _VIDEO.value else None)
     if files["data"] or files["log"]:
         preflight.check_columns(files, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
     scores = commands.evaluate(run, launch.GIN_PARAMS.value, problem, episodes, **options)
-    is_read = "verdict" in scores and sys.stdout.isatty()
-    print(text.for_a_terminal(scores) if is_read else json.dumps(scores))
+    print(_format(scores))
     return _NOT_SHIPPED if _FAIL.value and scores["verdict"]["decision"] != "ship" else 0
 
 
@@ -75,14 +78,28 @@ def _episode_options(run: RunDirectory) -> dict[str, Any]:
     return options
 
 
-def _check_opponent(opponent: str | None) -> None:
-    is_built_in = not opponent or opponent.partition(":")[0] in ("random", "mcts")
-    if not is_built_in and not RunDirectory(opponent or "").root.exists():
-        raise UserError(f"--opponent is random, mcts, mcts:N or a run; {opponent} is none of them.")
+def _game_options(run: RunDirectory, opponent: str | None) -> dict[str, Any]:
+    level = levels.from_flags(run)
+    if opponent:
+        parse_opponent(opponent)
+    if levels.is_game(run):
+        return {"level": level, "lists_levels": _LEVELS.value}
+    if opponent or _LEVELS.value:
+        raise UserError(f"--{'opponent' if opponent else 'levels'} is for a self-play run.")
+    return {}
+
+
+def _format(scores: dict[str, Any]) -> str:
+    if "verdict" in scores and sys.stdout.isatty():
+        return text.for_a_terminal(scores)
+    if "levels" in scores and sys.stdout.isatty():
+        rows = [list(scores["levels"][0]), *(row.values() for row in scores["levels"])]
+        return "\n".join("".join(f"{cell!s:<23}" for cell in row).rstrip() for row in rows)
+    return json.dumps(scores)
 
 
 def main() -> None:
-    launch.run(__name__, _evaluate)
+    launch.run(__name__, _evaluate, also=[levels.__name__])
 
 
 if __name__ == "__main__":

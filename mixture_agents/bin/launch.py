@@ -4,7 +4,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,7 +25,7 @@ _PROBLEM_HELP = {
     "data": "A table: CSV, Parquet or JSON Lines.",
     "label": "The table's column that holds the right action.",
     "env": "A Gymnasium id, openspiel:GAME or pettingzoo:MODULE.",
-    "opponent": "In a game: random, mcts, mcts:SIMULATIONS or another run's directory.",
+    "opponent": "In a game: random, mcts[:N], exploiter[:MOVES], MODULE:FUNCTION or a run.",
     "log": "Logged decisions: CSV, Parquet, JSON Lines, or Vowpal Wabbit's text or DSJSON.",
     "action": "The log's column of actions. Default: action.",
     "reward": "The log's column of rewards. Default: reward.",
@@ -35,15 +35,18 @@ _PROBLEM_HELP = {
 TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "items")
 
 
-def run(module: str, main: Callable[..., int], *, on_one_run: bool = True) -> None:
+def run(
+    module: str, main: Callable[..., int], *, on_one_run: bool = True, also: Sequence[str] = ()
+) -> None:
     """Parses the flags of the command in `module`, then exits with what `main` returns.
 
     A command that is not `on_one_run` has no --root_dir, and `main` gets its other arguments.
+    `also` names further modules whose flags it takes.
     """
 
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "-help", "--help", "--helpshort"} & set(argv):
-            print(_help(module, on_one_run))
+            print(_help(module, [__name__] * on_one_run, also))
             sys.exit(0)
         try:
             rest = flags.FLAGS(argv)
@@ -113,10 +116,10 @@ def _verbose() -> bool:
     return flags.FLAGS["verbosity"].value > 0
 
 
-def _help(module: str, on_one_run: bool) -> str:
+def _help(module: str, before: Sequence[str], after: Sequence[str]) -> str:
     by_module = flags.FLAGS.flags_by_module_dict()
-    own = by_module.get(sys.argv[0] if module == "__main__" else module, [])
-    shared = by_module[__name__] if on_one_run else []
-    lines = [f"  --{f.name:<12} {f.help.partition(';')[0]}" for f in [*shared, *own]]
+    modules = [*before, sys.argv[0] if module == "__main__" else module, *after]
+    own = [flag for name in modules for flag in by_module.get(name, [])]
+    lines = [f"  --{f.name:<12} {f.help.partition(';')[0]}" for f in own]
     lines.append(f"  --{'verbosity':<13}1 shows TensorFlow's messages and full tracebacks.")
     return "\n".join([sys.modules[module].__doc__ or "", *lines])

@@ -9,12 +9,10 @@ import importlib
 
 from absl import flags
 
-from mixture_agents.bin import launch
+from mixture_agents.bin import launch, levels
 from multi_component.errors import UserError
 
-_SIDE = flags.DEFINE_integer(
-    "side", 0, "Your team in the first game, 0 or 1. Default: 0.", lower_bound=0, upper_bound=1
-)
+_SIDE = flags.DEFINE_integer("side", 0, "Your side in the first game. Default: 0.", lower_bound=0)
 _GAMES = flags.DEFINE_integer(
     "games", 1, "Games to play, changing sides after each. Default: 1.", lower_bound=1
 )
@@ -27,14 +25,15 @@ def _play() -> int:
     if launch.GIN_PARAMS.value:
         raise UserError("mixture-play takes no --gin_param: the run's game and bot are fixed.")
     run = launch.existing_run()
+    level = levels.from_flags(run)
     launch.load_commands()
     terminal = importlib.import_module("mixture_agents.self_play.terminal")
-    terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value)
+    terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value, level)
     return 0
 
 
 def main() -> None:
-    launch.run(__name__, _play)
+    launch.run(__name__, _play, also=[levels.__name__])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Self-play in a batch of two-team games."""
+"""Self-play in a batch of games."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,23 +9,28 @@ from typing import Any, ClassVar
 import gin
 from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
-from mixture_agents.self_play.bots import evaluation
+from mixture_agents.self_play.bots import evaluation, ladder, opponents
 from mixture_agents.self_play.bots.bot import folders
+from mixture_agents.self_play.bots.levels import Levels
 from mixture_agents.self_play.bots.live import LiveBot
-from mixture_agents.self_play.games.batch import SteppedGames
+from mixture_agents.self_play.games.batch import GameBatch, SteppedGames
 from mixture_agents.self_play.games.source import Game
-from mixture_agents.self_play.games.teams import Behaviour
 from mixture_agents.self_play.league.heat_map import heat_map
 from mixture_agents.self_play.league.league import League
+from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.metadata import SelfPlayMetadata, describe_specs
+from mixture_agents.self_play.opponent_names import parse_opponent
 from mixture_agents.self_play.settings import SelfPlaySettings
-from mixture_agents.self_play.training.arena import Arena
+from mixture_agents.self_play.training import exploiter
+from mixture_agents.self_play.training.agents import build_agent
+from mixture_agents.self_play.training.arena import Arena, PlayerFactory
 from mixture_agents.self_play.training.learner import BehaviourLearner
 from multi_component.annealing import RunClock
 from multi_component.episodes import assembly
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
 from multi_component.harness.instruments import Instruments
+from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.stepper import Stepper
 from multi_component.schedule import TFTrainingScheduler, UpdateWindow, WindowedDefinition
 from multi_component.seeding import SeedStream
@@ -35,15 +41,25 @@ class SelfPlayExperiment(Experiment):
     """Each step moves in every game, trains the learning team, and runs the league's components.
 
     Attributes:
-      learners: A learner for each behaviour.
+      behaviours: The behaviours' names.
+      learners: A learner for each.
+      bots: What each would export.
       league: The pools, the opponents and the table of results.
     """
 
     takes_workers = True
     configured_by: ClassVar = {"settings": SelfPlaySettings}
+    evaluated_with = (
+        "RunProblem.opponent",
+        *(
+            f"SelfPlaySettings.{own}"
+            for own in ("game_arguments", "teams", "max_game_moves", "cooperative")
+        ),
+    )
     figures = (
         Curves("Rating (Elo)", "elo"),
         Curves("Score against random play", "eval_score"),
+        Curves("Return in evaluation", "eval_return"),
         Curves("Exploitability", "exploitability"),
         Curves("Score against the league", "train_score"),
         Curves("Moves in a game", "game_length"),
@@ -63,21 +79,31 @@ class SelfPlayExperiment(Experiment):
         self.metadata = SelfPlayMetadata(
             self._game, describe_specs(roster), setup.horizon
         ).to_json()
-        self._names = [behaviour.name for behaviour in roster.behaviours]
-        is_mixed = probe.has_imperfect_information
-        self._assemble(greedy=not is_mixed if settings.greedy is None else settings.greedy)
+        self.behaviours = [behaviour.name for behaviour in roster.behaviours]
+        self._assemble(probe)
+        if setup.workers and (self._arena.searches or settings.opponents):
+            raise UserError("Search and fixed opponents need the games at hand: drop --workers.")
+        if self._roster.is_cooperative and settings.opponents:
+            raise UserError(
+                "The game is cooperative, and so has no use for SelfPlaySettings.opponents."
+            )
+        if self._roster.is_cooperative and not setup.resumed:
+            setup.log("The game is cooperative: all players learn, and eval_return is their score.")
 
-    def _assemble(self, greedy: bool) -> None:
+    def _assemble(self, probe: GameBatch) -> None:
         settings, seed, steps = self._settings, self._setup.seed, EnvironmentSteps()
         self.instruments: Instruments = Instruments()
-        self.learners = [self._learner(behaviour, steps) for behaviour in self._roster.behaviours]
+        self.learners = [self._learner(probe, own, steps) for own in range(len(self.behaviours))]
         weights = [learner.weights for learner in self.learners]
-        self.league = League(settings, weights, lambda: self.steps, seed)
+        self.league = League(settings, weights, lambda: self.steps, seed, self._roster)
         scheduler = TFTrainingScheduler(self.league.definitions() | self._averaging())
-        self._arena = Arena(self._roster, self.league, self.learners, self._open_games, seed)
+        fixed = list(map(self._fixed_opponent, settings.fixed_ratings))
+        self._arena = Arena(self._roster, self.league, self.learners, self._open_games, seed, fixed)
         self._stepper = Stepper(self._arena, scheduler, False, steps=steps, seeds=SeedStream(0))
+        is_mixed = probe.has_imperfect_information and not self._roster.is_cooperative
+        greedy = not is_mixed if settings.greedy is None else settings.greedy
         averaged = settings.export_average > 0
-        self._bots = [LiveBot(learner.agent, greedy, averaged) for learner in self.learners]
+        self.bots = [LiveBot(learner.agent, greedy, averaged) for learner in self.learners]
 
         self.learner = {f"agent_{index}": own.agent for index, own in enumerate(self.learners)}
         self.state = {
@@ -85,7 +111,7 @@ class SelfPlayExperiment(Experiment):
             "scheduler": scheduler,
             "league": self.league,
             "arena": self._arena,
-            "averages": [bot.averages for bot in self._bots],
+            "averages": [bot.averages for bot in self.bots],
             **{f"learner_{index}": own.state for index, own in enumerate(self.learners)},
         }
 
@@ -98,19 +124,19 @@ class SelfPlayExperiment(Experiment):
 
     def measure(self) -> dict[str, float]:
         metrics = self._arena.measure() | {"games": self.league.table.games}
-        for index, rating in enumerate(self.league.ratings()):
-            metrics[f"elo/{self._names[index]}"] = rating
-            for key, value in self.learners[index].stepper.measure().items():
+        metrics |= {f"elo/{name}": rating for name, rating in self._ratings().items()}
+        for index, learner in enumerate(self.learners):
+            for key, value in learner.stepper.measure().items():
                 kind, _, component = key.partition("/")
                 metrics[f"{kind}/{self._prefix(index)}{component}"] = value
         return metrics
 
     def evaluate(self) -> dict[str, float]:
         count, seed = self._settings.eval_games, self._setup.seed
-        return evaluation.evaluate_during_run(self._game, self._bots, count, seed)
+        return evaluation.evaluate_during_run(self._game, self.bots, count, seed)
 
     def export(self, directory: Path) -> None:
-        for bot, folder in zip(self._bots, folders(directory, self._roster), strict=True):
+        for bot, folder in zip(self.bots, folders(directory, self._roster), strict=True):
             bot.save(folder)
 
     def results(self) -> dict[str, Any]:
@@ -122,41 +148,76 @@ class SelfPlayExperiment(Experiment):
         results: dict[str, Any] = {
             "updates": updates | self._stepper.update_counts(),
             "games": self.league.table.games,
-            "elo": dict(zip(self._names, self.league.ratings(), strict=True)),
         }
-        if len(self._names) > 1:  # Teams that are alike share one learner.
+        if self._roster.is_cooperative:
+            return results
+        results["elo"] = self._ratings()
+        if self.league.table.is_always_tied:
+            self._setup.log(
+                "Warning: every game was a tie, and so ratings mean nothing. If the players are "
+                "partners, start a run with SelfPlaySettings.cooperative = True."
+            )
+        if len(self.behaviours) > 1:  # Teams that are alike share one learner.
             results["learning_team"] = self._roster.teams[self.league.learning_team]
         return results
 
     def heat_maps(self) -> list[HeatMap]:
-        return [heat_map(self.league, self._names)]
+        return [] if self._roster.is_cooperative else [heat_map(self.league, self.behaviours)]
 
     def close(self) -> None:
         self._arena.close()
 
     @staticmethod
     def evaluate_export(
-        policy: Path, setup: Setup, episodes: int | None, settings: SelfPlaySettings
+        policy: Path,
+        setup: Setup,
+        episodes: int | None,
+        settings: SelfPlaySettings,
+        level: Level | None = None,
+        lists_levels: bool = False,
     ) -> dict[str, Any]:
-        """Plays `episodes` games, by default 1,000, from each side in turn."""
-        game, metadata = _game(setup, settings), SelfPlayMetadata.from_json(setup.metadata or {})
-        opponent = setup.problem.opponent
-        return evaluation.evaluate_export(game, metadata, policy, opponent, episodes, setup.seed)
+        """Plays `episodes` games, from each side in turn; or rates the run's levels."""
+        game, opponent, level = _game(setup, settings), setup.problem.opponent, level or Level()
+        with contextlib.closing(game.open(1, 0)) as probe:
+            SelfPlayMetadata.from_json(setup.metadata or {}).check_fit(probe.roster)
+        levels, seed = Levels(RunDirectory(policy.parent)), setup.seed
+        if lists_levels:
+            return ladder.rate(
+                game, levels, level, opponent, episodes or ladder.DEFAULT_GAMES, seed
+            )
+        entrant = functools.partial(levels.contestant, level)
+        kind, moves = parse_opponent(opponent or "random")
+        if kind == "exploiter":
+            return level.stated() | exploiter.exploit(
+                game, entrant, moves, episodes, seed, setup.log
+            )
+        count = episodes or evaluation.DEFAULT_GAMES
+        return level.stated() | evaluation.score(game, entrant, opponent, count, seed)
 
     @staticmethod
     def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         return assembly.EARLIER_DEFAULTS
 
-    def _learner(self, behaviour: Behaviour, steps: EnvironmentSteps) -> BehaviourLearner:
-        factory = _factory(self._settings.agent, behaviour.name)
-        clock = RunClock(steps.result, self._setup.horizon)
-        players = len(self._roster.players)
-        prefix = self._prefix(self._names.index(behaviour.name))
+    def _ratings(self) -> dict[str, float]:
+        if self._roster.is_cooperative:
+            return {}
+        fitted = self.league.table.fit() if self.league.fixed else {}
+        fixed = {name: fitted[version] for name, version in self.league.fixed.items()}
+        return fixed | dict(zip(self.behaviours, self.league.ratings(), strict=True))
+
+    def _fixed_opponent(self, name: str) -> PlayerFactory:
+        return lambda games, generator: opponents.find(name, self._game, games, generator).player
+
+    def _learner(
+        self, probe: GameBatch, behaviour: int, steps: EnvironmentSteps
+    ) -> BehaviourLearner:
+        clock, prefix = RunClock(steps.result, self._setup.horizon), self._prefix(behaviour)
+        agent = build_agent(self._settings.agent, probe, behaviour, clock)
 
         def observe(component: str, info: Any) -> None:
             self.instruments.observe(prefix + component, info)
 
-        return BehaviourLearner(factory, behaviour, players, self._settings, clock, observe)
+        return BehaviourLearner(agent, len(self._roster.players), self._settings, observe)
 
     def _open_games(self, seed: list[int]) -> SteppedGames:
         setup, size = self._setup, self._settings.num_games
@@ -172,14 +233,14 @@ class SelfPlayExperiment(Experiment):
 
         def follow(window: UpdateWindow) -> None:
             share = min(1.0, (window.now - window.start) / max(span * window.now, 1))
-            for bot in [self._bots[self.league.learning]] if window.now else self._bots:
-                bot.follow(share)
+            for index in self.league.learning_behaviours if window.now else range(len(self.bots)):
+                self.bots[index].follow(share)
 
         definition = WindowedDefinition(interval, follow, first_step=0, catch_up=False)
         return {"average": definition} if span else {}
 
     def _prefix(self, behaviour: int) -> str:
-        return f"{self._names[behaviour]}/" if len(self._names) > 1 else ""
+        return f"{self.behaviours[behaviour]}/" if len(self.behaviours) > 1 else ""
 
 
 def _game(setup: Setup, settings: SelfPlaySettings) -> Game:
@@ -187,19 +248,15 @@ def _game(setup: Setup, settings: SelfPlaySettings) -> Game:
     if problem.data or problem.label or problem.log:
         raise UserError("Self-play learns in a game: give --env, not --data, --label or --log.")
     if setup.metadata and setup.resumed:
-        return settings.game(problem.env, SelfPlayMetadata.from_json(setup.metadata).game.folder)
+        return settings.game(problem.env, SelfPlayMetadata.from_json(setup.metadata).game)
     return settings.game(problem.env)
 
 
 def _check_same_rules(stored: Game, wanted: Game) -> None:
+    if stored.cooperative != wanted.cooperative:
+        raise UserError("To change SelfPlaySettings.cooperative, start a new run with --init_from.")
     if stored.rules != wanted.rules:
         raise UserError(
             f"The run's snapshots and ratings are of {stored.rules}. To go on in "
             f"{wanted.rules}, start a new run with --init_from."
         )
-
-
-def _factory(stated: Any, behaviour: str) -> Any:
-    if isinstance(stated, Mapping) and behaviour not in stated:
-        raise UserError(f"SelfPlaySettings.agent has no entry for the behaviour {behaviour!r}.")
-    return stated[behaviour] if isinstance(stated, Mapping) else stated

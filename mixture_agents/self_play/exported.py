@@ -5,11 +5,10 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
-from mixture_agents.self_play.bots.bot import DESCRIPTION_FILE
+from mixture_agents.self_play.bots.bot import behaviour_folders
 from mixture_agents.self_play.games.legal_actions import as_mask
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.metadata import SelfPlayMetadata
@@ -17,8 +16,6 @@ from multi_component.episodes.exported import ExportedPolicy
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.policies.observations import split_mask
-
-_ONLY_BEHAVIOUR = ""
 
 
 class ExportedBot:
@@ -53,7 +50,7 @@ class ExportedBot:
     @property
     def behaviours(self) -> list[str]:
         """The behaviours' names if the teams differ, and otherwise an empty list."""
-        return [name for name in self._folders if name != _ONLY_BEHAVIOUR]
+        return [name for name in self._folders if name]
 
     def for_behaviour(self, name: str) -> "ExportedBot":
         """Chooses the team to play for, in a game whose teams differ.
@@ -145,10 +142,7 @@ class ExportedBot:
 
 def load(run: RunDirectory) -> ExportedBot:
     """Loads the bot of a self-play run."""
-    root = run.exported()
-    folders = [path.parent for path in sorted(root.glob(f"*/{DESCRIPTION_FILE}"))]
-    named = {unquote(folder.name): folder for folder in folders}
-    return ExportedBot(SelfPlayMetadata.of_run(run).game, named or {_ONLY_BEHAVIOUR: root})
+    return ExportedBot(SelfPlayMetadata.of_run(run).game, behaviour_folders(run.exported()))
 
 
 def _is_openspiel_state(observation: Any) -> bool:

@@ -19,6 +19,8 @@ from multi_component.harness.run_directory import RunDirectory
 class SelfPlayMetadata:
     """The run's record. Its fields' names, and those of `Game`, are the stored JSON keys.
 
+    `cooperative` is stored beside `game`, and is missing from runs that are older than it.
+
     Attributes:
       game: The game that the run learns.
       specs: A description of each behaviour's specs. Games with equal ones can share bots.
@@ -31,7 +33,8 @@ class SelfPlayMetadata:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "SelfPlayMetadata":
-        return cls(Game(**stored["game"]), stored["specs"], stored["horizon"])
+        game = Game(**stored["game"], cooperative=stored.get("cooperative", False))
+        return cls(game, stored["specs"], stored["horizon"])
 
     @classmethod
     def of_run(cls, run: RunDirectory) -> "SelfPlayMetadata":
@@ -42,7 +45,8 @@ class SelfPlayMetadata:
         return cls.from_json(stored)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        stored = dataclasses.asdict(self)
+        return stored | {"cooperative": stored["game"].pop("cooperative")}
 
     def check_fit(self, roster: Roster, run: object = "The run") -> None:
         """Refuses a game that the run's bots cannot play. `run` names the run in the message."""

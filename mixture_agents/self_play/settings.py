@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
 
-from mixture_agents.self_play.games.source import Game
+from mixture_agents.self_play.bots.matches import pays_all_alike
+from mixture_agents.self_play.games.source import REGISTRY_ID, Game
 from multi_component.annealing import check_number
 from multi_component.errors import UserError, check_count
 
@@ -31,7 +32,7 @@ class SelfPlaySettings:
       team_change: The moves between changes of the learning team; by default 5 `save_steps`.
       window: The snapshots that a pool keeps.
       play_against_latest_model_ratio: The share of opponents that are the latest policy.
-      initial_elo: The rating of the first snapshot.
+      initial_elo: The rating of the first snapshot, or of the first of a list of `opponents`.
       matchmaking: How the other opponents are sampled: "uniform", "pfsp" or "nash".
       learn_from_both_seats: Whether the latest policy is the live learner, and its moves teach
         too. Otherwise it is a copy made at the swap. Teams that differ always get the copy.
@@ -46,6 +47,11 @@ class SelfPlaySettings:
       game_arguments: Keywords for the game.
       teams: Each player's behaviour id; by default it is read from the player's name.
       max_game_moves: Where a game that has not ended is stopped, and decided by its returns.
+      cooperative: Whether a PettingZoo game's players are partners. By default they are if random
+        play always pays them alike.
+      opponents: Fixed opponents, named as for `--opponent`. A dict gives each its rating, or None
+        to have it fitted.
+      play_against_fixed_ratio: The share of games against those.
     """
 
     agent: Any = None
@@ -66,6 +72,9 @@ class SelfPlaySettings:
     game_arguments: Mapping[str, Any] | None = None
     teams: Mapping[str, str] | None = None
     max_game_moves: int = 10_000
+    cooperative: bool | None = None
+    opponents: Sequence[str] | Mapping[str, float | None] = ()
+    play_against_fixed_ratio: float = 0.2
 
     def __post_init__(self) -> None:
         stated = [
@@ -76,21 +85,43 @@ class SelfPlaySettings:
         check_number("SelfPlaySettings.window", self.window, 1, _LARGEST_WINDOW)
         check_number("SelfPlaySettings.initial_elo", self.initial_elo, lowest=-math.inf)
         check_number("SelfPlaySettings.export_average", self.export_average, highest=1.0)
-        ratio = self.play_against_latest_model_ratio
-        check_number("SelfPlaySettings.play_against_latest_model_ratio", ratio, highest=1.0)
+        for name in ("play_against_latest_model_ratio", "play_against_fixed_ratio"):
+            check_number(f"SelfPlaySettings.{name}", getattr(self, name), highest=1.0)
         if self.matchmaking not in _MATCHMAKING:
             raise UserError(f"No matchmaking {self.matchmaking!r}: use {', '.join(_MATCHMAKING)}.")
         for name, kind, words in (
             ("learn_from_both_seats", bool, "True or False"),
             ("greedy", bool | None, "True, False or None"),
+            ("cooperative", bool | None, "True, False or None"),
+            ("opponents", list | tuple | Mapping, "a list or a dict"),
             ("game_arguments", Mapping | None, "a dict"),
             ("teams", Mapping | None, "a dict"),
         ):
             if not isinstance(value := getattr(self, name), kind):
                 raise UserError(f"SelfPlaySettings.{name} must be {words}; got {value!r}.")
+        if not all(isinstance(name, str) for name in self.opponents):
+            raise UserError(f"SelfPlaySettings.opponents takes names; got {self.opponents!r}.")
+        for name, rating in self.fixed_ratings.items():
+            check_number(f"The rating of {name}", 0 if rating is None else rating, lowest=-math.inf)
 
-    def game(self, name: Any, folder: str | None = None) -> Game:
+    @property
+    def fixed_ratings(self) -> dict[str, float | None]:
+        """Each fixed opponent's rating by name, or None if it is to be fitted."""
+        if isinstance(self.opponents, Mapping):
+            return dict(sorted(self.opponents.items()))  # As a stored gin file has them.
+        return dict.fromkeys(self.opponents) | dict.fromkeys(self.opponents[:1], self.initial_elo)
+
+    def game(self, name: Any, stored: Game | None = None) -> Game:
         """Returns the named game. A user's module is looked for where the run first started."""
+        if isinstance(name, str) and REGISTRY_ID.fullmatch(name) and "/" in name:
+            name = f"pettingzoo:{name}"
         game = Game(name, dict(self.game_arguments or {}), self.teams, self.max_game_moves)
-        is_module = game.library == "pettingzoo"
-        return dataclasses.replace(game, folder=folder or os.getcwd()) if is_module else game
+        if game.library == "openspiel" and self.cooperative is not None:
+            raise UserError("SelfPlaySettings.cooperative is for PettingZoo: OpenSpiel states it.")
+        if game.library == "pettingzoo" or self.opponents:
+            game = dataclasses.replace(game, folder=(stored and stored.folder) or os.getcwd())
+        if self.cooperative is not None:
+            return dataclasses.replace(game, cooperative=self.cooperative)
+        if stored or game.library == "openspiel":
+            return dataclasses.replace(game, cooperative=bool(stored and stored.cooperative))
+        return dataclasses.replace(game, cooperative=pays_all_alike(game))

@@ -7,29 +7,35 @@ import numpy as np
 from gymnasium import spaces
 
 from mixture_agents.self_play.bots import matches, players
-from mixture_agents.self_play.bots.bot import load_bots
+from mixture_agents.self_play.bots.levels import Levels
 from mixture_agents.self_play.bots.players import MoveRequest, Player
 from mixture_agents.self_play.games.batch import GameBatch, map_arrays
+from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.metadata import SelfPlayMetadata
+from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.policies.observations import split_mask
 
-_VERDICTS = {1.0: "You win.", 0.5: "A draw.", 0.0: "You lose."}
+_VERDICTS = {1.0: "You win. ", 0.5: "A draw. ", 0.0: "You lose. "}
 
 
-def play(run: RunDirectory, side: int, count: int, seed: int | None) -> None:
+def play(
+    run: RunDirectory, side: int, count: int, seed: int | None, level: Level | None = None
+) -> None:
     """Plays `count` games, or until the person quits. The person changes sides after each."""
     generator = np.random.default_rng(seed)
     metadata = SelfPlayMetadata.of_run(run)
     source = metadata.game
     with contextlib.closing(source.open(1, int(generator.integers(2**31)), shown=True)) as games:
         metadata.check_fit(games.roster)
-        bot = players.bot_player(load_bots(run.exported(), games.roster), games, generator)
+        if side >= (sides := len(games.roster.teams)):
+            raise UserError(f"--side is from 0 to {sides - 1} in this game; got {side}.")
+        bot = Levels(run).contestant(level or Level(), games, generator).player
         if not games.has_imperfect_information:  # Else its move might be a secret.
             bot = _announced(bot, games)
         with contextlib.suppress(EOFError):
             for number in range(count):
-                _play_one(games, bot, (side + number) % 2)
+                _play_one(games, bot, (side + number) % sides)
 
 
 def _play_one(games: GameBatch, bot: Player, side: int) -> None:
@@ -42,7 +48,10 @@ def _play_one(games: GameBatch, bot: Player, side: int) -> None:
 
     (result,) = matches.play(games, person, bot, [side])
     print(f"\n{games.view(0, own[0]) or ''}".rstrip())
-    print(f"{_VERDICTS[result.score]} Your return is {result.total_reward:g}.")
+    verdict, rivals = _VERDICTS.get(result.score), len(roster.teams) - 1
+    if rivals > 1 and 0 < result.score < 1:
+        verdict = f"You beat {result.score * rivals:g} of {rivals} rivals, if a tie is a half. "
+    print(f"{'' if roster.is_cooperative else verdict}Your return is {result.total_reward:g}.")
 
 
 def _announced(bot: Player, games: GameBatch) -> Player:
@@ -92,11 +101,7 @@ def _numbers(typed: str, space: Any, mask: Any) -> np.ndarray | None:
         action = np.array(typed.replace(",", " ").split(), space.dtype).reshape(space.shape)
     except (ValueError, OverflowError):
         return None
-    if not (np.isfinite(action).all() and space.contains(action)):
-        return None
-    choices = np.ravel(action - getattr(space, "start", 0))
-    flags = [] if mask is None else players.branches(space, mask)
-    return action if all(f[c] for f, c in zip(flags, choices, strict=False)) else None
+    return action if players.is_legal(space, mask, action) else None
 
 
 def _format(observation: Any) -> str:

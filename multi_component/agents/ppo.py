@@ -118,6 +118,19 @@ class ComponentPpoAgent(ActorCriticAgent):
         self._critic = self._new_critic(critic_sizes, 1, recurrent=False)
         self._minimize_critic = self._minimizer("critic", trained_variables(self._critic))
 
+    def values(self, observation: Any) -> tf.Tensor:
+        """Asks the critic of a policy that has no memory.
+
+        Args:
+          observation: `[N, ...]` observations.
+
+        Returns:
+          The `[N]` discounted returns that it expects, in the rewards' units.
+        """
+        steps = tf.nest.map_structure(lambda value: value[:, None], observation)
+        first = tf.zeros(tf.shape(tf.nest.flatten(steps)[0])[:2], tf.bool)
+        return self._values(PolicyInputs(steps, first, ()))[:, 0]
+
     @tf.autograph.experimental.do_not_convert
     def _train_component(
         self, component: Any, experience: Any, weights: tf.Tensor | None
@@ -204,9 +217,7 @@ class ComponentPpoAgent(ActorCriticAgent):
         return LossInfo(losses.weighted_mean(errors, weights), ())
 
     def _advantages_and_returns(self, transitions: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
-        # A new critic's values are noise, which would drown small rewards, and so set the scale.
-        scale = tf.where(self._returns.is_empty, 0.0, self._returns.std)
-        values = self._standardized_values(transitions.inputs) * scale + self._returns.mean
+        values = self._values(transitions.inputs)
         advantages = losses.generalized_advantages(
             self._rewards(transitions),
             self._gamma * transitions.discount,
@@ -215,6 +226,11 @@ class ComponentPpoAgent(ActorCriticAgent):
             self._gae_lambda,
         )
         return advantages, advantages + values[:, :-1]
+
+    def _values(self, steps: PolicyInputs) -> tf.Tensor:
+        # A new critic's values are noise, which would drown small rewards, and so set the scale.
+        scale = tf.where(self._returns.is_empty, 0.0, self._returns.std)
+        return self._standardized_values(steps) * scale + self._returns.mean
 
     def _standardized_values(self, steps: PolicyInputs) -> tf.Tensor:
         return self._critic(self._critic_inputs(steps), steps.first)[0][..., 0]

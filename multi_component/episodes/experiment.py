@@ -58,6 +58,7 @@ class EpisodicExperiment(Experiment):
     """
 
     takes_workers = has_returns = True
+    evaluated_with = ("EpisodicSettings.environment", "EpisodicSettings.eval_max_episode_steps")
     configured_by: ClassVar = {"settings": EpisodicSettings, "curriculum": EnvironmentCurriculum}
 
     def __init__(

@@ -30,6 +30,8 @@ class ExportedPolicy:
     Attributes:
       observation_spec: The shapes and types of an observation, nested as the observation is.
       action_spec: The shapes, types and bounds of an action.
+      inputs: The specs of the SavedModel's inputs, by name.
+      outputs: The names of its outputs.
 
     Raises:
       ValueError: The folder holds no whole export.
@@ -53,6 +55,12 @@ class ExportedPolicy:
         observations, self._state_specs = serving.input_specs(self.observation_spec, state_spec)
         self._observation_names = list(observations)
         self._keywords = keywords([*observations, *self._state_specs])
+        self._signature = self._model.signatures["serving_default"]
+        stated = self._signature.structured_input_signature[1]
+        self.inputs = {
+            name: stated[self._keywords[name]] for name in [*observations, *self._state_specs]
+        }
+        self.outputs = list(self._signature.structured_outputs)
         self.reset()
 
     def reset(self) -> None:
@@ -81,12 +89,13 @@ class ExportedPolicy:
         whole = _with_mask(self.observation_spec, self.action_spec, observation, legal_actions)
         leaves = _leaves(self.observation_spec, whole, "observation")
         inputs = {n: leaf[None] for n, leaf in zip(self._observation_names, leaves, strict=True)}
-        outputs = self._model.signatures["serving_default"](
-            **{self._keywords[name]: value for name, value in (inputs | self._state).items()}
-        )
+        outputs = self.serve(**inputs, **self._state)
         self._state = {name: outputs[name] for name in self._state}
         parts = [outputs[name].numpy()[0] for name in serving.named(self.action_spec, "action")]
         return tf.nest.pack_sequence_as(self.action_spec, parts)
+
+    def serve(self, /, **inputs: Any) -> Mapping[str, tf.Tensor]:
+        return self._signature(**{self._keywords[name]: value for name, value in inputs.items()})
 
 
 def load(run: RunDirectory, best: bool = False) -> ExportedPolicy:

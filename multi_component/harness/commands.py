@@ -30,6 +30,7 @@ from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import SOURCES, Problem, RunSettings
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OURS = ("multi_component.", "mixture_agents.")
 _SOURCES = [f"RunProblem.{name}" for name in SOURCES]
 
 
@@ -124,16 +125,56 @@ def evaluate(
     `options` go to the experiment's `evaluate_export`.
     """
     metadata, policy = run.metadata(), run.exported(is_best)
-    _configure(run, [], bindings, flags)
+    stored = _configure(run, [], bindings, flags)
+    changed = [
+        key for key, value in config.bindings(gin.config_str()).items() if stored.get(key) != value
+    ]
     with diagnosis.settings_blamed():
         settings = _run_settings()
+        _refuse([key for key in changed if _is_fixed(key, settings.experiment)])
         _keep_earlier_defaults(run, settings.experiment)
         seeding.seed_everything(settings.seed)
         setup = Setup(
             Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
         )
-        return settings.experiment.evaluate_export(
+        scores = settings.experiment.evaluate_export(
             policy, setup, episodes, **settings.experiment_settings(), **options
+        )
+    _refuse([key for key in config.unused([], bindings) if key in changed])
+    return scores
+
+
+def restore(run: RunDirectory) -> Experiment:
+    """Rebuilds a run from its newest checkpoint, to read it. gin and the seeds stay as they are."""
+    if not (saved := checkpoints.newest_sound(run.checkpoints, log)):
+        raise UserError(f"{run.root} has no checkpoint, and its export alone is not enough.")
+    with config.isolated(), seeding.restored(), diagnosis.settings_blamed():
+        _configure(run, [], [], {})
+        settings, metadata = _run_settings(), checkpoints.notes_of(saved)["facts"]
+        _keep_earlier_defaults(run, settings.experiment)
+        setup = Setup(Problem(), settings.seed, settings.steps or 0, metadata, True, log)
+        experiment: Experiment = settings.build_experiment(setup)
+        checkpoints.restore(saved, experiment)
+    return experiment
+
+
+def _is_fixed(key: str, experiment: type[Experiment]) -> bool:
+    """Whether a setting is one of ours that an export's evaluation does not read."""
+    name, _, parameter = key.rpartition("/")[2].rpartition(".")
+    if experiment.evaluated_with is None or not name:
+        return False
+    module = gin.get_configurable(name).__module__
+    is_read = f"{name.rpartition('.')[2]}.{parameter}".startswith(
+        (*_SOURCES, "RunProblem.label", "RunSettings.seed", *experiment.evaluated_with)
+    )
+    return module.startswith(_OURS) and ".environments." not in module and not is_read
+
+
+def _refuse(keys: Sequence[str]) -> None:
+    if keys:
+        name = keys[0].replace("RunProblem.", "--")
+        raise UserError(
+            f"{name} would have no effect: evaluating this run's export does not read it."
         )
 
 

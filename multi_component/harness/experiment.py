@@ -87,6 +87,8 @@ class Experiment(abc.ABC):
       has_returns: Whether `evaluate` gives an `eval_return`. It then needs `snapshot` and
         `score_export`.
       export_follows_evaluation: Whether `evaluate` chooses what `export` writes.
+      evaluated_with: The starts of the gin keys that `evaluate_export` reads, besides the seed and
+        the environment. A change to any other is refused. None leaves them unchecked.
       default_parts: A shipped gin file, and its bindings that choose the learner's parts.
       configured_by: Settings classes by keyword. The harness builds each from gin, and passes it
         to the constructor and to `evaluate_export`.
@@ -98,6 +100,7 @@ class Experiment(abc.ABC):
     figures: Sequence[Curves]
     instruments: "Instruments | None" = None
     takes_workers = has_returns = export_follows_evaluation = False
+    evaluated_with: ClassVar[Sequence[str] | None] = None
     default_parts: ClassVar[tuple[str, Sequence[str]] | None] = None
     configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 import tensorflow as tf
@@ -32,18 +32,18 @@ class Bot:
         states: int,
         samples: bool,
     ) -> None:
-        self._signature, self._inputs, self.samples = signature, inputs, samples
+        self._signature, self.inputs, self.samples = signature, inputs, samples
         self._states = list(inputs)[len(inputs) - states :]
 
     def initial_state(self, size: int) -> list[np.ndarray]:
-        specs = [self._inputs[name] for name in self._states]
+        specs = [self.inputs[name] for name in self._states]
         return [np.zeros((size, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in specs]
 
     def decide(
         self, observation: Any, state: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray | None, list[np.ndarray]]:
         """Returns `[N, ...]` actions, their distribution if it is known, and the next state."""
-        values = zip(self._inputs.items(), [*tf.nest.flatten(observation), *state], strict=True)
+        values = zip(self.inputs.items(), [*tf.nest.flatten(observation), *state], strict=True)
         inputs = {k: tf.constant(np.asarray(v, s.dtype.as_numpy_dtype)) for (k, s), v in values}
         outputs = {name: value.numpy() for name, value in self._signature(**inputs).items()}
         return outputs["action"], outputs.get(PROBABILITIES), [outputs[n] for n in self._states]
@@ -53,6 +53,12 @@ def folders(export_root: Path, roster: Roster) -> list[Path]:
     """Returns each behaviour's export folder. Names are escaped, so that each is one folder."""
     names = [quote(b.name, safe="").replace(".", "%2E") for b in roster.behaviours]
     return [export_root] if len(names) == 1 else [export_root / name for name in names]
+
+
+def behaviour_folders(export_root: Path) -> dict[str, Path]:
+    """The folders of an export by behaviour. If it has only one, that one's name is empty."""
+    found = [path.parent for path in sorted(export_root.glob(f"*/{DESCRIPTION_FILE}"))]
+    return {unquote(folder.name): folder for folder in found} or {"": export_root}
 
 
 def load_bots(export_root: Path, roster: Roster) -> list[Bot]:

@@ -1,102 +1,121 @@
-"""Scores bots: against random play during a run, and for `mixture-eval` against any opponent."""
+"""Scores a bot in a match: against an opponent, or in a cooperative game with a partner."""
 
+import collections
 import contextlib
-from collections.abc import Sequence
-from pathlib import Path
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.self_play.bots import matches, players
-from mixture_agents.self_play.bots.bot import Bot, load_bots
-from mixture_agents.self_play.bots.players import Player
+from mixture_agents.self_play.bots import matches, opponents, players
+from mixture_agents.self_play.bots.bot import Bot
+from mixture_agents.self_play.bots.opponents import Contestant
+from mixture_agents.self_play.bots.players import MoveRequest, Player
 from mixture_agents.self_play.games.batch import GameBatch
 from mixture_agents.self_play.games.source import Game
-from mixture_agents.self_play.metadata import SelfPlayMetadata
-from multi_component.errors import UserError
-from multi_component.harness.run_directory import RunDirectory
 
+DEFAULT_GAMES = 1000
 _BATCH = 50
 _EVALUATION_STREAM = 2  # Keeps its games apart from those of training.
-_DEFAULT_GAMES, _DEFAULT_SIMULATIONS, _MOST_SIMULATIONS = 1000, 100, 1_000_000
-_OPENING_MOVES = 2
+_OPENING_MOVES, _TRIAL_GAMES = 2, 10
 # The most histories for exact exploitability: they admit Leduc poker, and tic-tac-toe.
 _SMALL_DURING_A_RUN, _SMALL = 20_000, 1_000_000
+
+Entrant = Callable[[GameBatch, np.random.Generator], Contestant]
 
 
 def evaluate_during_run(game: Game, bots: Sequence[Bot], count: int, seed: int) -> dict[str, float]:
     """Returns the metrics of one evaluation. Every evaluation plays the same starts."""
-    scores = _score(game, bots, "random", count, seed, _SMALL_DURING_A_RUN)
-    names = {
-        "score": "eval_score",
-        "eval_return": "eval_return",
-        "exploitability": "exploitability",
-    }
-    return {name: scores[key] for key, name in names.items() if key in scores}
 
-
-def evaluate_export(
-    game: Game,
-    metadata: SelfPlayMetadata,
-    export: Path,
-    opponent: str | None,
-    count: int | None,
-    seed: int,
-) -> dict[str, Any]:
-    """Returns what `mixture-eval` prints."""
-    with contextlib.closing(game.open(1, 0)) as probe:
-        metadata.check_fit(probe.roster)
-    bots = load_bots(export, probe.roster)
-    return _score(game, bots, opponent or "random", count or _DEFAULT_GAMES, seed, _SMALL)
-
-
-def _score(
-    game: Game, bots: Sequence[Bot], opponent: str, count: int, seed: int, histories: int
-) -> dict[str, Any]:
-    generator = np.random.default_rng([seed, _EVALUATION_STREAM])
-    with contextlib.closing(game.open(min(count, _BATCH), [seed, _EVALUATION_STREAM, 0])) as games:
+    def entrant(games: GameBatch, generator: np.random.Generator) -> Contestant:
         player = players.bot_player(bots, games, generator)
-        other, other_samples = _opponent(game, games, opponent, generator)
-        conditions: dict[str, Any] = {"opponent": opponent}
-        if not (other_samples or any(bot.samples for bot in bots)):
-            # Two greedy bots would repeat one game from each seat, and give a false interval.
-            random = players.random_player(games, generator)
-            player = players.with_random_opening(player, random, _OPENING_MOVES)
-            other = players.with_random_opening(other, random, _OPENING_MOVES)
-            conditions["random_opening_moves"] = _OPENING_MOVES
-        scores = matches.summarise(matches.play(games, player, other, matches.alternating(count)))
-        if game.library == "openspiel":
-            from mixture_agents.self_play.bots import exploitability
+        return Contestant(player, any(bot.samples for bot in bots), bots)
 
-            policy = exploitability.BotPolicy(games, bots)
-            if exploitability.is_small(policy.game, histories):
-                scores["exploitability"] = exploitability.exploitability(policy)
+    scores = score(game, entrant, None, count, seed, _SMALL_DURING_A_RUN)
+    kept = [
+        key for key in ("score", "eval_return", "random_return", "exploitability") if key in scores
+    ]
+    return {"eval_score" if key == "score" else key: scores[key] for key in kept}
+
+
+def score(
+    game: Game,
+    entrant: Entrant,
+    opponent: str | None,
+    count: int,
+    seed: int,
+    histories: int | None = None,
+) -> dict[str, Any]:
+    """Returns what `mixture-eval` prints. By default rivals play at random, and partners alike."""
+    with opened(game, count, seed) as (games, generator):
+        own = entrant(games, generator)
+        if games.roster.is_cooperative:
+            partner = opponents.find(opponent, game, games, generator) if opponent else own
+            random = Contestant(players.random_player(games, generator), True)
+            scores = {"partner": opponent or "itself"} | match(
+                games, own, partner, count, generator
+            )
+            return scores | {
+                "random_return": match(games, random, random, count, generator)["eval_return"]
+            }
+        other = opponents.find(opponent or "random", game, games, generator)
+        scores = {"opponent": opponent or "random"} | match(games, own, other, count, generator)
+        if (policy := small_policy(game, games, own.bots, histories)) is not None:
+            scores["exploitability"] = policy.exploitability()
+    return scores
+
+
+@contextlib.contextmanager
+def opened(
+    game: Game, count: int, seed: int, most: int = _BATCH
+) -> Iterator[tuple[GameBatch, np.random.Generator]]:
+    """A batch for `count` games, and the generator for their players."""
+    with contextlib.closing(game.open(min(count, most), [seed, _EVALUATION_STREAM, 0])) as games:
+        yield games, np.random.default_rng([seed, _EVALUATION_STREAM])
+
+
+def match(
+    games: GameBatch, own: Contestant, other: Contestant, count: int, generator: np.random.Generator
+) -> dict[str, Any]:
+    """Plays `own` on each side in turn, and returns the statistics."""
+    roster, pair, conditions = games.roster, [own.player, other.player], {}
+    if not roster.is_cooperative and _would_repeat(games, own, other):
+        # Two fixed players would repeat one game from each seat, and give a false interval.
+        random = players.random_player(games, generator)
+        pair = [players.with_random_opening(each, random, _OPENING_MOVES) for each in pair]
+        conditions["random_opening_moves"] = _OPENING_MOVES
+    results = matches.play(games, pair[0], pair[1], matches.alternating(count, len(roster.teams)))
+    scores = matches.summarise(results, len(roster.teams))
+    if roster.is_cooperative:
+        return {key: scores[key] for key in ("episodes", "eval_return", "standard_error")}
     return conditions | scores
 
 
-def _opponent(
-    game: Game, games: GameBatch, opponent: str, generator: np.random.Generator
-) -> tuple[Player, bool]:
-    """Returns the player that `opponent` names, and whether its games vary."""
-    kind, colon, simulations = opponent.strip().lower().partition(":")
-    if kind == "random" and not colon:
-        return players.random_player(games, generator), True
-    if kind == "mcts":
-        simulations = simulations.strip() if colon else str(_DEFAULT_SIMULATIONS)
-        if not simulations.isdecimal() or not 2 <= int(simulations) <= _MOST_SIMULATIONS:
-            raise UserError(f"mcts:N takes 2 to {_MOST_SIMULATIONS:,} simulations; got {opponent}.")
-        return players.search_player(games, int(simulations), generator), True
-    run = RunDirectory(opponent)
-    if not run.is_run:
-        raise UserError(f"--opponent is random, mcts, mcts:N or a run; {opponent} is none of them.")
-    metadata = SelfPlayMetadata.of_run(run)
-    theirs = metadata.game
-    if theirs.library == game.library == "openspiel" and _short(theirs) != _short(game):
-        raise UserError(f"{run.root} learnt {theirs.name}, and this run {game.name}.")
-    metadata.check_fit(games.roster, run.root)
-    other = load_bots(run.exported(), games.roster)
-    return players.bot_player(other, games, generator), any(bot.samples for bot in other)
+def _would_repeat(games: GameBatch, *pair: Contestant) -> bool:
+    """Whether neither varies its moves. A few trial games show whether a script does."""
+    if any(own.varies for own in pair) or all(own.varies is False for own in pair):
+        return not any(own.varies for own in pair)
+    chosen = collections.defaultdict(set)
+
+    def noted(player: Player, request: MoveRequest) -> np.ndarray:
+        actions = player(request)
+        for *turn, action in zip(request.moves, request.players, actions, strict=True):
+            chosen[tuple(turn)].add(action.tobytes())
+        return actions
+
+    first, second = (functools.partial(noted, own.player) for own in pair)
+    matches.play(games, first, second, [0] * _TRIAL_GAMES)
+    return all(len(actions) == 1 for actions in chosen.values())
 
 
-def _short(game: Game) -> str:
-    return game.title.partition("(")[0]
+def small_policy(
+    game: Game, games: GameBatch, bots: Sequence[Bot], histories: int | None = None
+) -> Any:
+    """The bots as an OpenSpiel policy, if their game is small enough to solve; otherwise None."""
+    if game.library != "openspiel" or not bots:
+        return None
+    from mixture_agents.self_play.bots import exploitability  # It imports OpenSpiel.
+
+    policy = exploitability.BotPolicy(games, bots)
+    return policy if exploitability.is_small(policy.game, histories or _SMALL) else None

@@ -23,23 +23,28 @@ class LiveBot(Bot):
       agent: The agent whose policy it plays.
       greedy: Whether it takes its likeliest move. DQN's always does.
       averaged: Whether it has weights of its own, `averages`, which only `follow` moves.
+      temperature: Its `probabilities` are the policy's to the power of one over this.
     """
 
-    def __init__(self, agent: TFAgent, greedy: bool, averaged: bool) -> None:
+    def __init__(
+        self, agent: TFAgent, greedy: bool, averaged: bool, temperature: float = 1.0
+    ) -> None:
+        self._temperature = temperature
         samples = not greedy and _can_sample(agent.collect_policy)
         own = agent.collect_policy if samples else agent.policy
         self._policy = policy = SelfPlayPolicy(own) if averaged else own
-        self._followed = list(own.variables())
+        self.followed = list(own.variables())
         self.averages = list(policy.variables()) if averaged else []
-        more = self._probabilities if samples and _has_one_choice(policy) else lambda *_: {}
-        self._serve, inputs = serving.signature(policy, more)
-        signature = tf.function(self._serve, autograph=False).get_concrete_function(**inputs)
+        self.has_probabilities = samples and _has_one_choice(policy)
+        more = self._probabilities if self.has_probabilities else lambda *_: {}
+        self.serve, inputs = serving.signature(policy, more)
+        signature = tf.function(self.serve, autograph=False).get_concrete_function(**inputs)
         super().__init__(signature, inputs, len(tf.nest.flatten(policy.policy_state_spec)), samples)
 
     def follow(self, share: float) -> None:
         """Moves the averages that share of the way to the agent's weights."""
         old, new = np.float32(1 - share), np.float32(share)
-        for average, weight in zip(self.averages, self._followed, strict=True):
+        for average, weight in zip(self.averages, self.followed, strict=True):
             average.assign(average * old + weight * new if weight.dtype.is_floating else weight)
 
     def save(self, directory: Path) -> None:
@@ -47,11 +52,11 @@ class LiveBot(Bot):
 
         def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
             _clear_graph_seed()
-            return self._serve(**inputs)
+            return self.serve(**inputs)
 
-        export.export_policy(directory, _Unseeded(self._policy), serve, self._inputs)
+        export.export_policy(directory, _Unseeded(self._policy), serve, self.inputs)
         description = {
-            "inputs": list(self._inputs),
+            "inputs": list(self.inputs),
             "states": len(self._states),
             "samples": self.samples,
         }
@@ -59,7 +64,11 @@ class LiveBot(Bot):
 
     def _probabilities(self, time_step: TimeStep, state: Any) -> dict[str, tf.Tensor]:
         distribution = self._policy.distribution(time_step, state).action
-        return {PROBABILITIES: distribution.probs_parameter()}
+        if self._temperature == 1:
+            return {PROBABILITIES: distribution.probs_parameter()}
+        logits = distribution.logits_parameter()
+        logits -= tf.reduce_max(logits, -1, keepdims=True)
+        return {PROBABILITIES: tf.nn.softmax(tf.maximum(logits, -1e30) / self._temperature)}
 
 
 class _Unseeded(TFPolicy):

@@ -1,31 +1,38 @@
 """Matches between two players, and what their results show."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixture_agents.self_play.bots import players
-from mixture_agents.self_play.bots.players import MoveRequest, Player
-from mixture_agents.self_play.games.batch import (
-    GameBatch,
-    MultiAgentTimeStep,
-    map_arrays,
-    no_actions,
-)
+from mixture_agents.self_play.bots.players import Player
+from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep, no_actions, scores
+from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.league import ratings
+
+_PROBED_MOVES = 2000
 
 
 class Result(NamedTuple):
-    """The result of one game, from the side of the player that is evaluated."""
+    """One game, from the side of the player that is evaluated.
+
+    Attributes:
+      side: The player's side.
+      score: The share of its rivals that it beat. A tie counts a half.
+      total_reward: Its return.
+      lead: That return, less the mean of all the sides'.
+    """
 
     side: int
     score: float
     total_reward: float
+    lead: float
 
 
 def play(games: GameBatch, player: Player, opponent: Player, sides: Sequence[int]) -> list[Result]:
-    """Plays one game for each of `sides`, with `player` on that side.
+    """Plays one game for each of `sides`, with `player` on that side and `opponent` on the others.
 
     Each slot of the batch is assigned its games beforehand, because taking the first games to end
     would favour short ones. A slot that has played them all goes on at random, and is ignored.
@@ -35,44 +42,71 @@ def play(games: GameBatch, player: Player, opponent: Player, sides: Sequence[int
     numbers = np.arange(games.size)  # The number of the game in each slot.
     stated = np.append(sides, np.full(games.size, -1))
     time_step = games.reset()
-    first, moves = np.ones_like(time_step.to_move), np.zeros(games.size, int)
+    first = np.ones_like(time_step.to_move)
     while True:
-        for slot in np.flatnonzero(time_step.over & (numbers < len(sides))):
-            side, score = int(stated[numbers[slot]]), float(time_step.score[slot])
-            total = float(time_step.returns[slot, side])
-            results[numbers[slot]] = Result(side, 1 - score if side else score, total)
-            numbers[slot] += games.size
+        ended = np.flatnonzero(time_step.over & (numbers < len(sides)))
+        found = _results(time_step, ended, stated[numbers[ended]])
+        results.update(zip(numbers[ended].tolist(), found, strict=True))
+        numbers[ended] += games.size
         if len(results) == len(sides):
             return [results[number] for number in range(len(sides))]
         first |= time_step.started[:, None] | time_step.terminated | time_step.truncated
-        moves[time_step.started] = 0
         own = stated[numbers][:, None]
         roles = np.where(own < 0, 2, own != games.roster.sides)
-        actions = _choose(games, time_step, (player, opponent, filler), roles, first, moves)
+        actions = _choose(games, time_step, (player, opponent, filler), roles, first)
         first &= ~time_step.to_move
-        moves += time_step.to_move.sum(1)
         time_step = games.step(actions)
 
 
-def alternating(count: int) -> list[int]:
-    return [number % 2 for number in range(count)]
+def alternating(count: int, sides: int = 2) -> list[int]:
+    return [number % sides for number in range(count)]
 
 
-def summarise(results: Sequence[Result]) -> dict[str, Any]:
-    """Returns the match's statistics. A win scores 1 and a draw a half; intervals are at 95%."""
-    sides, scores, returns = np.array(results).T
-    count, score = len(results), float(scores.mean())
+def summarise(results: Sequence[Result], sides: int = 2) -> dict[str, Any]:
+    """The match's statistics, with 95% intervals. A win beats every rival, and a loss none."""
+    own, points, returns, _ = np.array(results).T
+    count, score = len(results), float(points.mean())
+    wins, losses = int(np.sum(points == 1)), int(np.sum(points == 0))
     return {
         "episodes": count,
         "score": score,
         "score_interval": list(ratings.wilson_interval(score, count)),
-        "wins": int(np.sum(scores == 1)),
-        "draws": int(np.sum(scores == 0.5)),
-        "losses": int(np.sum(scores == 0)),
-        "score_by_side": [float(scores[sides == s].mean()) if s in sides else None for s in (0, 1)],
+        "wins": wins,
+        "draws": count - wins - losses,
+        "losses": losses,
+        "score_by_side": [
+            float(points[own == s].mean()) if s in own else None for s in range(sides)
+        ],
         "eval_return": float(returns.mean()),
-        "standard_error": float(returns.std(ddof=1) / count**0.5) if count > 1 else None,
+        "standard_error": standard_error(returns),
     }
+
+
+def standard_error(values: Any) -> float | None:
+    return float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
+
+
+def pays_all_alike(game: Game) -> bool:
+    """Whether random play always gives the sides equal returns, which differ from game to game."""
+    with contextlib.closing(game.open(1, 0)) as games:
+        random = players.random_player(games, np.random.default_rng(0))
+        time_step, totals = games.reset(), []
+        roles, first = np.zeros_like(time_step.to_move, int), np.ones_like(time_step.to_move)
+        for _ in range(_PROBED_MOVES):
+            time_step = games.step(_choose(games, time_step, [random], roles, first))
+            if time_step.over[0] and (
+                np.ptp(time_step.standing) or np.ptp(time_step.returns) > 1e-6
+            ):
+                return False
+            totals += time_step.returns[time_step.over, 0].tolist()
+    return len(set(totals)) > 1
+
+
+def _results(time_step: MultiAgentTimeStep, ended: np.ndarray, sides: np.ndarray) -> list[Result]:
+    own = time_step.returns[ended, sides]
+    leads = own - time_step.returns[ended].mean(1)
+    columns = sides, scores(time_step.standing[ended], sides), own, leads
+    return list(map(Result, *(column.tolist() for column in columns)))
 
 
 def _choose(
@@ -81,16 +115,9 @@ def _choose(
     by_role: Sequence[Player],
     roles: np.ndarray,
     first: np.ndarray,
-    moves: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     """Asks `by_role[roles[game, player]]` for the move of each player that is due one."""
-    roster, actions = games.roster, no_actions(games.roster, games.size)
-    behaviours = np.array([roster.behaviour_of(side) for side in roster.sides])
-    for behaviour, observation in enumerate(time_step.observation):
-        for role, player in enumerate(by_role):
-            at = np.nonzero(time_step.to_move & (behaviours == behaviour) & (roles == role))
-            if len(at[0]):
-                seen = map_arrays(lambda array, at=at: array[at], observation)
-                request = MoveRequest(behaviour, at[0], at[1], seen, first[at], moves[at[0]])
-                actions[behaviour][at] = player(request)
+    actions = no_actions(games.roster, games.size)
+    for role, request in players.requests(games.roster, time_step, roles, first):
+        actions[request.behaviour][request.games, request.players] = by_role[role](request)
     return actions

@@ -1,15 +1,16 @@
-"""The players that can take a side in a match: bots, random play and tree search."""
+"""The players that can take a side in a match: bots, random play and OpenSpiel's MCTS."""
 
 import copy
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from mixture_agents.self_play.bots.bot import Bot
-from mixture_agents.self_play.games.batch import GameBatch, HasStates
-from multi_component.errors import UserError
+from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep, map_arrays
+from mixture_agents.self_play.games.teams import Roster
 from multi_component.policies.observations import split_mask
 
 _EXPLORATION = 2.0  # UCT's constant in OpenSpiel's examples, for returns in [-1, 1].
@@ -37,6 +38,21 @@ class MoveRequest(NamedTuple):
 
 
 Player = Callable[[MoveRequest], np.ndarray]
+
+
+def requests(
+    roster: Roster, time_step: MultiAgentTimeStep, roles: np.ndarray, first: np.ndarray
+) -> Iterator[tuple[int, MoveRequest]]:
+    """Groups the players that are to move by behaviour, and by their `[B, P]` roles."""
+    for behaviour, observation in enumerate(time_step.observation):
+        is_due = time_step.to_move & np.equal(roster.player_behaviours, behaviour)
+        for role in np.unique(roles[is_due]).tolist():
+            at = np.nonzero(is_due & (roles == role))
+            seen = map_arrays(operator.itemgetter(at), observation)
+            yield (
+                role,
+                MoveRequest(behaviour, at[0], at[1], seen, first[at], time_step.moves[at[0]]),
+            )
 
 
 def bot_player(bots: Sequence[Bot], games: GameBatch, generator: np.random.Generator) -> Player:
@@ -73,24 +89,21 @@ def random_player(games: GameBatch, generator: np.random.Generator) -> Player:
     return move
 
 
-def search_player(games: GameBatch, simulations: int, generator: np.random.Generator) -> Player:
-    """OpenSpiel's MCTS: UCT with one random playout a simulation, and solved lines backed up."""
-    if not isinstance(games, HasStates):
-        raise UserError("MCTS needs an openspiel: game, whose states it can copy.")
-    game, states = games.game, games.states
-    if games.has_imperfect_information:
-        raise UserError("MCTS needs turns and a board that both sides see; here it would cheat.")
+def openspiel_mcts(games: Any, simulations: int, generator: np.random.Generator) -> Player | None:
+    """UCT with one random playout a simulation, and solved lines backed up, where it applies."""
     import pyspiel
 
-    if game.get_type().reward_model != pyspiel.GameType.RewardModel.TERMINAL:
-        raise UserError("MCTS needs a game that pays only at its end.")
+    game = games.game
+    pays_early = game.get_type().reward_model != pyspiel.GameType.RewardModel.TERMINAL
+    if games.has_imperfect_information or pays_early:
+        return None
     seeds = generator.integers(2**31, size=2).tolist()
     playouts = pyspiel.RandomRolloutEvaluator(1, seeds[0])
     exploration = _EXPLORATION * (game.max_utility() - game.min_utility()) / 2
     search = pyspiel.MCTSBot(
         game, playouts, exploration, simulations, _SEARCH_MEGABYTES, True, seeds[1], False
     )
-    return lambda request: np.array([search.step(states[index]) for index in request.games])
+    return lambda request: np.array([search.step(games.states[index]) for index in request.games])
 
 
 def with_random_opening(player: Player, random: Player, moves: int) -> Player:
@@ -102,6 +115,23 @@ def with_random_opening(player: Player, random: Player, moves: int) -> Player:
         return chosen
 
     return move
+
+
+def is_legal(space: Any, mask: Any, action: Any) -> bool:
+    """Whether a move from outside is in the space, and allowed by the mask if there is one."""
+    try:
+        given = np.reshape(np.asarray(action, np.float64), space.shape)
+    except (TypeError, ValueError):
+        return False
+    if not np.isfinite(given).all():
+        return False
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(space.dtype)
+    if not space.contains(cast) or (cast.dtype.kind != "f" and (cast != given).any()):
+        return False
+    choices = np.ravel(cast - getattr(space, "start", 0))
+    flags = [] if mask is None else branches(space, mask)
+    return all(own[choice] for own, choice in zip(flags, choices, strict=False))
 
 
 def branches(space: Any, mask: Any) -> list[np.ndarray]:

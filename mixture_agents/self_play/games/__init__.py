@@ -1,1 +1,1 @@
-"""Batches of two-team games, in NumPy alone: nothing here imports TensorFlow."""
+"""Batches of games, in NumPy alone: nothing here imports TensorFlow."""

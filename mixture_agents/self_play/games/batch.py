@@ -1,14 +1,16 @@
-"""Steps many games at once, as arrays. `B` counts games, and `P` the players of one."""
+"""Steps many games at once, as arrays. `B` counts games, `P` their players and `S` their sides."""
 
 import abc
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
 from mixture_agents.self_play.games.teams import Roster
 from multi_component.errors import UserError
+
+NEEDS_PERFECT_INFORMATION = "Search needs turns and a game that hides nothing; here it would cheat."
 
 
 class MultiAgentTimeStep(NamedTuple):
@@ -24,8 +26,8 @@ class MultiAgentTimeStep(NamedTuple):
       started: `[B]`, whether a new game has begun. If the one before was never `over`, it is
         abandoned with no result, so the rows of any `reset` can replace games that were lost.
       over: `[B]`, whether the game has ended. The next step then starts a new one.
-      score: `[B]`, side 0's score in a game that is over: 1, 0.5 or 0 for a win, draw or loss.
-      returns: `[B, 2]`, the rewards of each side's average player since the game started.
+      standing: `[B, S]`. In a game that is over, a side has beaten those that stand lower.
+      returns: `[B, S]`, the rewards of each side's average player since the game started.
       moves: `[B]`, the moves made since the game started.
     """
 
@@ -36,7 +38,7 @@ class MultiAgentTimeStep(NamedTuple):
     truncated: np.ndarray
     started: np.ndarray
     over: np.ndarray
-    score: np.ndarray
+    standing: np.ndarray
     returns: np.ndarray
     moves: np.ndarray
 
@@ -51,12 +53,31 @@ class SteppedGames(Protocol):
     def close(self) -> None: ...
 
 
-@runtime_checkable
-class HasStates(Protocol):
-    """A batch whose `states` are OpenSpiel states of its `game`, which a search can copy."""
+class State(Protocol):
+    """A position that a search can play on from. OpenSpiel's states have these methods."""
 
-    game: Any
-    states: list[Any]
+    def current_player(self) -> int:
+        """The player to move. It is negative if the game is over."""
+
+    def legal_actions(self) -> Sequence[int]: ...
+
+    def returns(self) -> Sequence[float]:
+        """Each player's rewards since the game started."""
+
+
+class Simulator(Protocol):
+    """The rules of a turn-based game that hides nothing."""
+
+    def new_state(self) -> State: ...
+
+    def child(self, state: Any, action: int) -> tuple[State, Hashable]:
+        """The state after a move, and a key for what chance did then; None if it had no part."""
+
+    def playout(self, state: Any) -> Sequence[float]:
+        """The returns of one random game from this state on."""
+
+    def observe(self, states: Sequence[Any]) -> Any:
+        """A nest of `[N, ...]`: what the movers see, who are of one behaviour."""
 
 
 class GameBatch(abc.ABC):
@@ -67,15 +88,17 @@ class GameBatch(abc.ABC):
       size: The number of games.
       has_imperfect_information: Whether the game is known to hide information or to have
         simultaneous moves.
+      board_shape: The `[planes, rows, columns]` with which a flat observation begins, if any.
     """
 
     has_imperfect_information: bool
+    board_shape: tuple[int, ...] | None = None
 
     def __init__(self, roster: Roster, size: int, max_moves: int) -> None:
         self.roster, self.size, self._max_moves = roster, size, max_moves
-        members = np.equal.outer(roster.sides, [0, 1])
+        members = np.equal.outer(roster.sides, range(len(roster.teams)))
         self._side_means = members / members.sum(0)
-        self._returns = np.zeros((size, 2))
+        self._returns = np.zeros((size, len(roster.players)))
         self._moves = np.zeros(size, np.int64)
         self._over = np.ones(size, bool)
 
@@ -91,13 +114,13 @@ class GameBatch(abc.ABC):
         if not np.isfinite(time_step.reward).all():
             raise UserError("The game gave a reward that is not finite.")
         self._returns[time_step.started], self._moves[time_step.started] = 0, 0
-        self._returns += time_step.reward @ self._side_means
-        time_step.returns[:], time_step.moves[:] = self._returns, self._moves
+        self._returns += time_step.reward
+        time_step.returns[:], time_step.moves[:] = self._returns @ self._side_means, self._moves
         too_long = self._moves >= self._max_moves
         time_step.over[too_long], time_step.to_move[too_long] = True, False
         self._moves += time_step.to_move.sum(1)
-        lead = np.round(self._returns[:, 0] - self._returns[:, 1], 6)
-        np.copyto(time_step.score, 0.5 + 0.5 * np.sign(lead), where=np.isnan(time_step.score))
+        is_unstated = np.isnan(time_step.standing)
+        np.copyto(time_step.standing, time_step.returns.round(6), where=is_unstated)
         self._over = time_step.over.copy()
         return time_step
 
@@ -105,12 +128,28 @@ class GameBatch(abc.ABC):
     def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
         """Starts the games marked as `started`, moves in the others, and fills in `time_step`.
 
-        A score that is left NaN goes to the side with the higher return.
+        A standing that is left NaN is the side's return.
         """
 
     @abc.abstractmethod
     def view(self, game: int, player: int) -> str | None:
         """Returns what the player may see, as text, or None if the game cannot render it."""
+
+    @abc.abstractmethod
+    def state(self, game: int) -> Any:
+        """Returns a copy of a game under way, as its library's own object."""
+
+    @abc.abstractmethod
+    def simulator(self, generator: np.random.Generator) -> Simulator:
+        """Returns the game's rules, or refuses if a search could not play it fairly."""
+
+    def position(self, game: int) -> State:
+        """Returns a game under way, for the simulator."""
+        return self.state(game)
+
+    def as_given(self, observation: Any) -> Any:
+        """Returns an observation without the mask that the batch has added to it."""
+        return observation["observation"]
 
     def action_name(self, game: int, player: int, action: int) -> str:
         """Returns the game's own name for a discrete action."""
@@ -129,10 +168,22 @@ class GameBatch(abc.ABC):
             truncated=np.zeros(shape, bool),
             started=self._over,
             over=np.zeros(self.size, bool),
-            score=np.full(self.size, np.nan),
-            returns=np.zeros((self.size, 2)),
+            standing=np.full((self.size, len(self.roster.teams)), np.nan),
+            returns=np.zeros((self.size, len(self.roster.teams))),
             moves=np.zeros(self.size, np.int64),
         )
+
+
+def against_rivals(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """`[N, S - 1]`: by how much each game's given side exceeds each other in `[N, S]` values."""
+    order = (sides[:, None] + np.arange(values.shape[1])) % values.shape[1]
+    ordered = np.take_along_axis(values, order, 1)
+    return ordered[:, :1] - ordered[:, 1:]
+
+
+def scores(standing: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """`[N]`: the share of its rivals that each game's given side has beaten. A tie is a half."""
+    return 0.5 + 0.5 * np.sign(against_rivals(standing, sides)).mean(1)
 
 
 def no_actions(roster: Roster, size: int) -> tuple[np.ndarray, ...]:

@@ -1,10 +1,17 @@
 """Reads the legal actions that a caller gives, as a mask or as ids."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from multi_component.errors import UserError
+
+
+def mask_of(observation: Any) -> Any:
+    """The mask in an observation, or None."""
+    is_dict = isinstance(observation, Mapping)
+    return observation.get("legal_actions", observation.get("action_mask")) if is_dict else None
 
 
 def as_mask(given: Any, count: int, first_id: int, prefer_ids: bool) -> np.ndarray:

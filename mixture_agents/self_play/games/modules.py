@@ -1,26 +1,28 @@
 """Finds the function that makes a PettingZoo game, in the library or in the user's own file."""
 
-import importlib
+import contextlib
+import functools
 import inspect
-import os
-import sys
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pettingzoo
+from pettingzoo.env_registry import exceptions
 
-from multi_component.errors import UserError, located
+from mixture_agents.self_play.games.source import REGISTRY_ID
+from mixture_agents.self_play.games.user_code import import_module
+from multi_component.errors import UserError
 
 _FACTORIES = ("parallel_env", "env", "raw_env")  # A parallel step is the cheaper.
 _FAMILIES = ("", "classic.", "butterfly.", "sisl.", "atari.")
 
 
 def find_factory(title: str, folder: str | None) -> Callable[..., Any]:
-    """`title` is `MODULE` or `MODULE:FUNCTION`, and a module is a dotted name or a `.py` file."""
+    """`title` is an id in PettingZoo's registry, `MODULE` or `MODULE:FUNCTION`."""
+    if REGISTRY_ID.fullmatch(title):
+        return _registered(title)
     name, _, stated = title.partition(":")
-    module = _import(name, [folder, os.getcwd()] if folder else [os.getcwd()])
+    module = import_module(name, folder, [f"pettingzoo.{family}" for family in _FAMILIES])
     for attribute in [stated] if stated else _FACTORIES:
         if callable(factory := getattr(module, attribute, None)):
             return factory
@@ -38,20 +40,9 @@ def find_factory(title: str, folder: str | None) -> Callable[..., Any]:
     )
 
 
-def _import(name: str, folders: list[str]) -> ModuleType:
-    names = [name, *(f"pettingzoo.{family}{name.replace('/', '.')}" for family in _FAMILIES)]
-    if name.endswith(".py"):
-        paths = [Path(folder, Path(name).expanduser()) for folder in folders]
-        path = next(filter(Path.is_file, paths), None)
-        names, folders = ([path.stem], [str(path.parent)]) if path else ([], [])
-    # An installed command has not the working directory on its path, as `python` has.
-    sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
-    importlib.invalidate_caches()
-    for candidate in names:
-        try:
-            return importlib.import_module(candidate)
-        except Exception as error:  # Importing runs the user's code.
-            missing = isinstance(error, ModuleNotFoundError) and error.name
-            if not (missing and f"{candidate}.".startswith(f"{missing}.")):
-                raise UserError(f"Importing {name} failed with {located(error)}") from error
-    raise UserError(f"No module {name} in PettingZoo, the working directory or Python's path.")
+def _registered(title: str) -> Callable[..., Any]:
+    for kind in ("parallel", "aec"):
+        with contextlib.suppress(exceptions.PettingZooRegistryError):
+            pettingzoo.spec(kind, title)
+            return functools.partial(pettingzoo.make, kind, title)
+    raise UserError(f"PettingZoo's registry has no {title}. An id is like classic/tictactoe-v3.")

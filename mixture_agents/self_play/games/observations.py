@@ -36,6 +36,8 @@ class ObservationEncoder:
         self._game, self._observer = game, observer  # The observer owns the tensor's memory.
         self._tensor_name = "information_state_tensor" if has_recall else "observation_tensor"
         self._swapped = None if has_recall else _colours_swapped(game)
+        shape = () if has_recall else tuple(game.observation_tensor_shape())
+        self.board_shape = shape if len(shape) == 3 else None
         self._seats = np.eye(game.num_players(), dtype=np.float32)
         self._actions = game.num_distinct_actions()
         features = len(self._tensor) + game.num_players()

@@ -1,14 +1,20 @@
 """OpenSpiel's games, turn-based and simultaneous. Chance moves are made within a step."""
 
 import random
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pyspiel
 from gymnasium import spaces
 
-from mixture_agents.self_play.games import teams
-from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep
+from mixture_agents.self_play.games import cards, teams
+from mixture_agents.self_play.games.batch import (
+    NEEDS_PERFECT_INFORMATION,
+    GameBatch,
+    MultiAgentTimeStep,
+    Simulator,
+)
 from mixture_agents.self_play.games.observations import (
     ObservationEncoder,
     has_perfect_information,
@@ -36,7 +42,11 @@ class OpenSpielGames(GameBatch):
         self.encoder = ObservationEncoder(self.game)
         own = self.encoder.space, spaces.Discrete(self.game.num_distinct_actions())
         players = {f"player_{index}": own for index in range(self.game.num_players())}
-        super().__init__(teams.arrange(players, source.teams), size, source.max_moves)
+        is_cooperative = self.game.get_type().utility == _TYPE.Utility.IDENTICAL
+        super().__init__(
+            teams.arrange(players, source.teams, is_cooperative), size, source.max_moves
+        )
+        self.board_shape = self.encoder.board_shape
         self.has_imperfect_information = not (
             has_perfect_information(self.game) and is_turn_based(self.game)
         )
@@ -49,17 +59,29 @@ class OpenSpielGames(GameBatch):
 
     def view(self, game: int, player: int) -> str:
         state, kind = self.states[game], self.game.get_type()
+        if words := cards.describe(self.game, state, player):
+            return words
         if has_perfect_information(self.game) or state.is_terminal():
             return str(state)
         if kind.provides_information_state_string:
             return state.information_state_string(player)
         return state.observation_string(player)
 
+    def state(self, game: int) -> Any:
+        return self.states[game].clone()
+
+    def simulator(self, generator: np.random.Generator) -> Simulator:
+        if self.has_imperfect_information:
+            raise UserError(NEEDS_PERFECT_INFORMATION)
+        if self.game.get_type().chance_mode == _TYPE.ChanceMode.SAMPLED_STOCHASTIC:
+            raise UserError("Search would foresee this game's chance, which its states draw alone.")
+        return _Rules(self.game, self.encoder, generator)
+
     def action_name(self, game: int, player: int, action: int) -> str:
         return self.states[game].action_to_string(player, action)
 
     def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
-        chosen = np.where(self.roster.sides, actions[-1], actions[0])
+        chosen = np.choose(self.roster.player_behaviours, actions)
         games, players, legal = self._last_request
         is_illegal = legal[np.arange(len(games)), chosen[games, players]] == 0
         if (
@@ -92,12 +114,7 @@ class OpenSpielGames(GameBatch):
             else:
                 state.apply_actions(actions[game])
             while (mover := state.current_player()) == _CHANCE:
-                threshold = uniform()
-                for outcome, probability in state.chance_outcomes():  # noqa: B007 - used below.
-                    threshold -= probability
-                    if threshold < 0:
-                        break
-                state.apply_action(outcome)
+                state.apply_action(_outcome(state, uniform()))
             to_move[game] = mover
 
     def _fill_rewards(self, time_step: MultiAgentTimeStep) -> None:
@@ -110,6 +127,47 @@ class OpenSpielGames(GameBatch):
             self._reported_returns[games] = returns
 
 
+class _Rules:
+    """OpenSpiel's game as a `Simulator`."""
+
+    def __init__(
+        self, game: Any, encoder: ObservationEncoder, generator: np.random.Generator
+    ) -> None:
+        self._game, self._encoder = game, encoder
+        self._random = random.Random(int(generator.integers(2**63)))
+
+    def new_state(self) -> Any:
+        return self._after_chance(self._game.new_initial_state())[0]
+
+    def child(self, state: Any, action: int) -> tuple[Any, Hashable]:
+        child = state.child(action)
+        return self._after_chance(child) if child.is_chance_node() else (child, None)
+
+    def playout(self, state: Any) -> list[float]:
+        state = state.clone()
+        while not self._after_chance(state)[0].is_terminal():
+            state.apply_action(self._random.choice(state.legal_actions()))
+        return state.returns()
+
+    def observe(self, states: Sequence[Any]) -> dict[str, np.ndarray]:
+        return self._encoder(states, [state.current_player() for state in states])
+
+    def _after_chance(self, state: Any) -> tuple[Any, Hashable]:
+        outcomes = []
+        while state.is_chance_node():
+            outcomes.append(_outcome(state, self._random.random()))
+            state.apply_action(outcomes[-1])
+        return state, tuple(outcomes)
+
+
+def _outcome(state: Any, uniform: float) -> int:
+    for outcome, probability in state.chance_outcomes():  # noqa: B007 - it is returned.
+        uniform -= probability
+        if uniform < 0:
+            break
+    return outcome
+
+
 def load(source: Game) -> Any:
     """Returns OpenSpiel's game, and refuses one that self-play cannot learn."""
     game = _load_quietly(source)
@@ -118,10 +176,10 @@ def load(source: Game) -> Any:
         reason = "it is a mean-field game, and has no opponent"
     elif game.num_players() < 2:
         reason = "it has one player"
-    elif kind.utility == _TYPE.Utility.IDENTICAL:
-        reason = "it is cooperative, so nobody wins"
-    elif kind.utility == _TYPE.Utility.GENERAL_SUM:
-        reason = "it is general-sum, so one side's gain need not be the other's loss"
+    elif kind.utility == _TYPE.Utility.GENERAL_SUM and game.num_players() == 2:
+        reason = (
+            "it is general-sum with two players, so one side's gain need not be the other's loss"
+        )
     elif not (kind.provides_observation_tensor or kind.provides_information_state_tensor):
         reason = "it gives no tensor to observe"
     else:

@@ -1,7 +1,6 @@
 """PettingZoo's games, turn-based (AEC) and parallel."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,18 @@ import pettingzoo
 from gymnasium import spaces
 
 from mixture_agents.self_play.games import modules, teams
-from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep, map_arrays
+from mixture_agents.self_play.games.batch import (
+    NEEDS_PERFECT_INFORMATION,
+    GameBatch,
+    MultiAgentTimeStep,
+    Simulator,
+    State,
+    map_arrays,
+)
+from mixture_agents.self_play.games.copies import CopiedGames, Copier, Position
 from mixture_agents.self_play.games.source import Game
-from multi_component.errors import UserError, located
+from mixture_agents.self_play.games.user_code import failures_explained
+from multi_component.errors import UserError
 
 _MASK = "action_mask"
 
@@ -23,21 +31,36 @@ class PettingZooGames(GameBatch):
     """
 
     def __init__(self, source: Game, size: int, seed: Any, shown: bool = False) -> None:
-        self._name = source.name
-        with self._failures_explained():
+        self._source, self._name = source, source.name
+        with failures_explained(self._name):
             self._envs = _make(source, size, shown)
             self._is_parallel = self.has_imperfect_information = _is_parallel(self._envs[0])
             self._agents = list(self._envs[0].possible_agents)
             self._mask_in_info, own = self._spaces(self._envs[0])
-        super().__init__(teams.arrange(own, source.teams), size, source.max_moves)
+        roster = teams.arrange(own, source.teams, source.cooperative)
+        super().__init__(roster, size, source.max_moves)
         self._index = {agent: index for index, agent in enumerate(self._agents)}
-        self._behaviours = [self.roster.behaviour_of(side) for side in self.roster.sides]
+        self._behaviours = roster.player_behaviours
         self._generator = np.random.default_rng(seed)
         self._movers = np.zeros((size, len(self._agents)), bool)
 
     def view(self, game: int, player: int) -> str | None:
         env = self._envs[game]
         return str(env.render()) if getattr(env, "render_mode", None) == "ansi" else None
+
+    def state(self, game: int) -> Any:
+        return Copier(self._generator.spawn(1)[0], self._name).copy(self._envs[game])
+
+    def simulator(self, generator: np.random.Generator) -> Simulator:
+        if self._is_parallel or getattr(self._envs[0], "metadata", {}).get("is_parallelizable"):
+            raise UserError(NEEDS_PERFECT_INFORMATION)
+        return CopiedGames(self._source, self._envs[0], self.roster, self._seen_by, generator)
+
+    def position(self, game: int) -> State:
+        return Position(self._envs[game], self._returns[game].tolist(), self.roster, self._seen_by)
+
+    def as_given(self, observation: Any) -> Any:
+        return observation["observation"] if self._mask_in_info else observation
 
     def close(self) -> None:
         for env in self._envs:
@@ -62,7 +85,7 @@ class PettingZooGames(GameBatch):
 
     def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
         play = self._play_parallel if self._is_parallel else self._play_turn
-        with self._failures_explained():
+        with failures_explained(self._name):
             for game, env in enumerate(self._envs):
                 seed = int(self._generator.integers(2**31)) if time_step.started[game] else None
                 play(env, game, seed, actions, time_step)
@@ -134,7 +157,7 @@ class PettingZooGames(GameBatch):
         )
         flags[game, player] = True
         if flags is not time_step.to_move and "winner" in info:
-            time_step.score[game] = self._score(info["winner"])
+            time_step.standing[game] = self._standing(info["winner"])
         if not terminated and observation is not None:
             self._store(
                 time_step.observation[self._behaviours[player]], game, player, observation, info
@@ -150,25 +173,25 @@ class PettingZooGames(GameBatch):
                 )
             array[game, player] = value
 
-        if self._mask_in_info:
-            legal = info.get(_MASK, np.ones(arrays["legal_actions"].shape[2:]))
-            legal = np.concatenate(legal) if isinstance(legal, tuple) else legal
-            observation = {"observation": observation, "legal_actions": legal}
-        map_arrays(put, arrays, observation)
+        map_arrays(put, arrays, self._with_mask(player, observation, info))
 
-    def _score(self, winner: Any) -> float:
+    def _seen_by(self, env: Any, player: int) -> Any:
+        agent = self._agents[player]
+        return self._with_mask(player, env.observe(agent), env.infos.get(agent, {}))
+
+    def _with_mask(self, player: int, observation: Any, info: Mapping) -> Any:
+        if not self._mask_in_info:
+            return observation
+        space = self.roster.behaviours[self._behaviours[player]].observation_space["legal_actions"]
+        legal = info.get(_MASK, np.ones(space.shape))
+        legal = np.concatenate(legal) if isinstance(legal, tuple) else legal
+        return {"observation": observation, "legal_actions": legal}
+
+    def _standing(self, winner: Any) -> np.ndarray:
         if winner is not None and winner not in self._index:
             raise UserError(f"The winner must be None or one of {self._agents}; got {winner!r}.")
-        return 0.5 if winner is None else 1.0 - self.roster.sides[self._index[winner]]
-
-    @contextlib.contextmanager
-    def _failures_explained(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except Exception as error:  # The game is the user's code.
-            raise UserError(f"{self._name} failed with {located(error)}") from error
+        side = -1 if winner is None else self.roster.sides[self._index[winner]]
+        return np.arange(len(self.roster.teams)) == side
 
 
 def _make(source: Game, size: int, shown: bool) -> list[Any]:

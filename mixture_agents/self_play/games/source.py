@@ -3,12 +3,14 @@
 import dataclasses
 import importlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mixture_agents.self_play.games.batch import GameBatch
 from multi_component.errors import UserError, check_count
 
+REGISTRY_ID = re.compile(r"(\w+/)?\w+-v\d+")
 # Prefix: (the library's module, our module, our class).
 _LIBRARIES = {
     "openspiel": ("pyspiel", "open_spiel", "OpenSpielGames"),
@@ -21,11 +23,13 @@ class Game:
     """All that it takes to open a game. It holds JSON values only, so it pickles and is stored.
 
     Attributes:
-      name: `openspiel:GAME` or `pettingzoo:MODULE`.
+      name: `openspiel:GAME` or `pettingzoo:MODULE`. An id in PettingZoo's registry can stand
+        for the module.
       arguments: Keywords for the game.
       teams: Each player's behaviour id; None reads the players' names.
       max_moves: Where a game that has not ended is stopped, and decided by the returns so far.
       folder: Where to look for a user's module, before the working directory.
+      cooperative: Whether a PettingZoo game's players are partners. OpenSpiel says so itself.
     """
 
     name: str
@@ -33,6 +37,7 @@ class Game:
     teams: Mapping[str, str] | None = None
     max_moves: int = 10_000
     folder: str | None = None
+    cooperative: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or self.library not in _LIBRARIES or not self.title:

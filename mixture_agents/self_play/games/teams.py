@@ -1,4 +1,4 @@
-"""Sorts a game's players into two sides, and finds which of them can share a policy."""
+"""Sorts a game's players into sides, and finds which of them can share a policy."""
 
 import dataclasses
 import re
@@ -23,52 +23,69 @@ class Behaviour:
 
 @dataclasses.dataclass(frozen=True)
 class Roster:
-    """The players of a game. Both sides share one behaviour, or else side i has behaviour i.
+    """The players of a game. All sides share one behaviour, or else side i has behaviour i.
 
     Attributes:
       players: The players' names, as the game gives them.
-      sides: Each player's side, 0 or 1.
-      teams: The two behaviour ids, such as `striker?team=0`.
-      behaviours: The one or two behaviours.
+      sides: Each player's side, counted from 0. There are at least two.
+      teams: Each side's behaviour id, such as `striker?team=0`.
+      behaviours: One behaviour, or one for each side.
+      is_cooperative: Whether the sides are partners, and not rivals.
     """
 
     players: tuple[str, ...]
     sides: tuple[int, ...]
-    teams: tuple[str, str]
+    teams: tuple[str, ...]
     behaviours: tuple[Behaviour, ...]
+    is_cooperative: bool = False
 
     def behaviour_of(self, side: int) -> int:
         return side % len(self.behaviours)
 
+    @property
+    def player_behaviours(self) -> list[int]:
+        return [self.behaviour_of(side) for side in self.sides]
 
-def arrange(spaces: Mapping[str, tuple[Any, Any]], teams: Mapping[str, str] | None) -> Roster:
-    """Returns the roster.
+
+def arrange(
+    spaces: Mapping[str, tuple[Any, Any]],
+    teams: Mapping[str, str] | None,
+    is_cooperative: bool = False,
+) -> Roster:
+    """Returns the roster. If all are on one team, the game is cooperative and each is a side.
 
     Args:
       spaces: Each player's observation space and action space, in the game's order.
       teams: Each player's behaviour id. None reads the players' own names.
+      is_cooperative: Whether the game is known to be cooperative.
     """
     players = list(spaces)
+    if len(players) < 2:
+        raise UserError(f"Self-play needs two players or more, and the game has {players}.")
     if teams is not None and set(teams) != set(players):
         raise UserError(f"SelfPlaySettings.teams must name exactly the players {players}.")
     is_stated = teams is not None or all(map(_BEHAVIOUR_ID.fullmatch, players))
     ids = [_parse((teams or {}).get(p, p)) for p in players] if is_stated else _guess(players)
     numbers = sorted({number for _, number in ids})
-    if len(numbers) != 2:
-        raise UserError(
-            f"Self-play needs two teams, and the players {players} make {len(numbers)}. Name them "
-            "in SelfPlaySettings.teams, as {'" + players[0] + "': 'striker?team=0', ...}."
-        )
     sides = [numbers.index(number) for _, number in ids]
+    if len(numbers) == 1:
+        is_cooperative, numbers, sides = True, numbers * len(players), list(range(len(players)))
     members = [Behaviour(name, *spaces[p]) for p, (name, _) in zip(players, ids, strict=True)]
-    first, second = (_common(members, players, sides, side) for side in (0, 1))
-    if not is_stated and dataclasses.replace(first, name=second.name) == second:
-        first = second = dataclasses.replace(first, name=_SHARED)
-    if first.name == second.name and first != second:
-        raise UserError(f"Both teams are named {first.name!r}, but their spaces differ.")
-    names = f"{first.name}?team={numbers[0]}", f"{second.name}?team={numbers[1]}"
-    behaviours = (first,) if first == second else (first, second)
-    return Roster(tuple(players), tuple(sides), names, behaviours)
+    own = [_common(members, players, sides, side) for side in range(len(numbers))]
+    shared = [dataclasses.replace(behaviour, name=_SHARED) for behaviour in own]
+    own = shared if not is_stated and _are_alike(shared) else own
+    names = tuple(f"{each.name}?team={number}" for each, number in zip(own, numbers, strict=True))
+    behaviours = own[:1] if _are_alike(own) else own
+    if len({behaviour.name for behaviour in behaviours}) < len(behaviours):
+        raise UserError(
+            f"Of the teams {', '.join(names)}, some share a name while names or spaces differ: "
+            "give all of them one behaviour, or each its own."
+        )
+    return Roster(tuple(players), tuple(sides), names, tuple(behaviours), is_cooperative)
+
+
+def _are_alike(behaviours: Sequence[Behaviour]) -> bool:
+    return all(behaviour == behaviours[0] for behaviour in behaviours)
 
 
 def _parse(behaviour_id: Any) -> tuple[str, int]:
@@ -79,9 +96,9 @@ def _parse(behaviour_id: Any) -> tuple[str, int]:
 
 
 def _guess(players: Sequence[str]) -> list[tuple[str, int]]:
-    """Two players are two teams. More are grouped by their names: `red_0`, `red_1`, `blue_0`."""
+    """Groups by name, as in `red_0`, `red_1`, `blue_0`. With one group, each plays for itself."""
     groups = [_NUMBERED.sub("", player) or _SHARED for player in players]
-    if len(players) == 2 and groups[0] == groups[1]:
+    if len(set(groups)) == 1:
         groups = list(players)
     order = list(dict.fromkeys(groups))
     return [(group, order.index(group)) for group in groups]

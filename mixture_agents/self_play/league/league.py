@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mixture_agents.self_play.games.batch import against_rivals
+from mixture_agents.self_play.games.teams import Roster
 from mixture_agents.self_play.league import ratings
 from mixture_agents.self_play.league.payoffs import PayoffTable
 from mixture_agents.self_play.settings import SelfPlaySettings
@@ -14,6 +16,8 @@ from multi_component.python_state import PythonState
 from multi_component.schedule import TrainingDefinition
 
 LIVE = -1  # Stands in for a snapshot's key, and means the learner as it is now.
+FIRST_FIXED = -2  # The keys of fixed opponents count down from here.
+_MILESTONES = 6  # Old snapshots that are kept as levels of difficulty.
 _REMEMBERED_VERSIONS = 32  # For each behaviour, besides those of its pool.
 _SNAPSHOTS_PER_SWAP = 4  # Each costs a call in every step, whatever the pool's size.
 _UNIFORM_SHARE = 0.1  # Keeps every payoff measured, whatever the matchmaking favours.
@@ -27,6 +31,9 @@ _STORED = {
     "sides": "sides",
     "_swaps": "_swaps",
 }
+
+
+Milestone = tuple[int, Sequence[tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +58,12 @@ class League(PythonState):
       weights: For each behaviour, a function that gives its learner's weights as they are now.
       steps: Gives the environment steps so far.
       seed: The run's seed.
+      roster: The game's sides. By default they are two rivals. Partners all learn at once.
 
     Attributes:
-      learning_team: The team that learns now, 0 or 1.
+      learning_team: The side that learns now.
+      milestones: Each behaviour's `(step, weights)` of a few snapshots from all through the run.
+      fixed: The version of each fixed opponent, by name.
       snapshots: The snapshots, by key.
       pools: Each behaviour's keys, oldest first.
       learners: Each behaviour's version that is still learning.
@@ -68,7 +78,10 @@ class League(PythonState):
         weights: Sequence[Callable[[], Sequence[tf.Tensor]]],
         steps: Callable[[], int],
         seed: int,
+        roster: Roster | None = None,
     ) -> None:
+        self._teams = len(roster.teams) if roster else 2
+        self._is_cooperative = bool(roster and roster.is_cooperative)
         self._settings, self._weights, self._steps, self._seed = settings, weights, steps, seed
         self.table = PayoffTable()
         self.learning_team = 0
@@ -79,13 +92,34 @@ class League(PythonState):
         ]
         self.opponents = np.full(settings.num_games, LIVE)
         self.next_opponents: np.ndarray = np.full(settings.num_games, LIVE)
-        self.sides = (np.arange(settings.num_games) + 1) % 2
+        self.sides = (np.arange(settings.num_games) + 1) % self._teams
+        self.milestones: list[list[Milestone]] = [[] for _ in weights]
+        self.fixed: dict[str, int] = {}
         self._swaps = 0
+        self._admit_fixed_opponents()
 
     @property
     def learning(self) -> int:
         """The behaviour that learns now."""
         return self.learning_team % len(self.pools)
+
+    @property
+    def opposing(self) -> int:
+        """The behaviour whose pool the learner faces. Any others play their newest snapshots."""
+        return (self.learning + 1) % len(self.pools)
+
+    @property
+    def learning_behaviours(self) -> Sequence[int]:
+        return range(len(self.pools)) if self._is_cooperative else [self.learning]
+
+    def keys(self, sides: Sequence[int]) -> np.ndarray:
+        """`[B, P]`: who plays for the players of those sides, in each game under way."""
+        keys = np.tile(self.opponents[:, None], len(sides))
+        if len(self.pools) > 2:
+            newest = np.array([pool[-1] for pool in self.pools])[list(sides)]
+            is_third = (np.array(sides) != (self.sides[:, None] + 1) % self._teams) & (keys > LIVE)
+            keys = np.where(is_third, newest, keys)
+        return np.where(np.array(sides) == self.sides[:, None], LIVE, keys)
 
     def definitions(self) -> dict[str, TrainingDefinition]:
         """Returns the components. When due together they run as snapshot, team change, swap."""
@@ -107,6 +141,8 @@ class League(PythonState):
                 del pool[: -self._settings.window]
                 version = self.table.versions[self.learners[behaviour]]
                 version.step = self._steps()
+                newest = version.step, self.snapshots[pool[-1]].weights
+                self.milestones[behaviour] = _thinned([*self.milestones[behaviour], newest])
                 self.learners[behaviour] = self.table.add_version(behaviour, version.rating)
                 own = [n for n, v in self.table.versions.items() if v.behaviour == behaviour]
                 for number in own[: -self._settings.window - _REMEMBERED_VERSIONS]:
@@ -115,13 +151,15 @@ class League(PythonState):
 
     def change_team(self) -> None:
         """Games under way end as they began. The next ones need opponents from the other pool."""
-        self.learning_team = 1 - self.learning_team
+        self.learning_team = (self.learning_team + 1) % self._teams
         if len(self.pools) > 1:
             self.swap()
 
     def swap(self) -> None:
         """Samples the opponent of the next game in each slot."""
-        settings, opposing = self._settings, (self.learning + 1) % len(self.pools)
+        if self._is_cooperative:
+            return
+        settings, opposing = self._settings, self.opposing
         is_live = settings.learn_from_both_seats and opposing == self.learning
         generator = np.random.default_rng([self._seed, self._swaps])
         sampled = generator.choice(
@@ -132,26 +170,34 @@ class League(PythonState):
             LIVE if is_live else self._freeze(opposing),
             generator.choice(sampled, settings.num_games),
         )
+        if self.fixed:
+            is_fixed = generator.random(settings.num_games) < settings.play_against_fixed_ratio
+            chosen = generator.integers(len(self.fixed), size=settings.num_games)
+            self.next_opponents[is_fixed] = FIRST_FIXED - chosen[is_fixed]
         self._swaps += 1
         self._release()
 
     def seat(self, games: np.ndarray) -> None:
         """Fixes the opponent and the sides of the games that start. Like teams swap seats."""
         self.opponents[games] = self.next_opponents[games]
-        self.sides[games] = 1 - self.sides[games] if len(self.pools) == 1 else self.learning
+        is_shared = len(self.pools) == 1
+        self.sides[games] = (self.sides[games] + 1) % self._teams if is_shared else self.learning
 
-    def record(self, games: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Enters side 0's scores in the games that ended, and returns the learner's."""
-        sides = self.sides[games]
-        scores = np.where(sides, 1 - scores, scores)
-        pairs, which = np.unique(2 * self.opponents[games] + sides, return_inverse=True)
-        outcomes = 3 * which + (2 - 2 * scores).astype(int)
-        counts = np.bincount(outcomes, minlength=3 * len(pairs)).reshape(-1, 3)
-        for pair, results in zip(pairs.tolist(), counts, strict=True):
-            key, learner = pair // 2, self.learners[pair % 2 % len(self.pools)]
-            opponent = learner if key == LIVE else self.snapshots[key].version
-            self.table.record(learner, opponent, results)
-        return scores
+    def record(self, games: np.ndarray, standing: np.ndarray, returns: np.ndarray) -> None:
+        """Enters the `[N, S]` standings and returns of the games that ended."""
+        sides, keys = self.sides[games], self.opponents[games]
+        own = returns[np.arange(len(games)), sides]
+        results = against_rivals(standing, sides), own, against_rivals(returns, sides)
+        for key, side in set(zip(keys.tolist(), sides.tolist(), strict=True)):
+            learner, rows = self.learners[side % len(self.pools)], (keys == key) & (sides == side)
+            opponent = learner if key == LIVE else self._version(key)
+            self.table.record_games(learner, opponent, *(part[rows] for part in results))
+
+    def kept(self, behaviour: int) -> dict[int, Sequence[tf.Tensor]]:
+        """The weights of a behaviour's milestones and pool, by step, oldest first."""
+        pooled = [self.snapshots[key] for key in self.pools[behaviour]]
+        steps = {self.table.versions[own.version].step or 0: own.weights for own in pooled}
+        return dict(sorted((dict(self.milestones[behaviour]) | steps).items()))
 
     def ratings(self) -> list[float]:
         """Returns the rating of each behaviour's learner."""
@@ -173,6 +219,8 @@ class League(PythonState):
         return {
             "table": self.table.as_json(),
             "snapshots": [[key, s.version, list(s.weights)] for key, s in kept.items()],
+            "milestones": [[[step, list(own)] for step, own in kept] for kept in self.milestones],
+            "fixed": list(self.fixed.items()),
             **{key: getattr(self, name) for key, name in _STORED.items()},
         }
 
@@ -184,10 +232,39 @@ class League(PythonState):
         }
         for key, name in _STORED.items():
             setattr(self, name, state[key])
-        # A resumed run may have another window, or another number of games.
+        self.milestones = [
+            list(map(tuple, kept)) for kept in state.get("milestones", self.milestones)
+        ]
+        self.fixed = dict(state.get("fixed", []))
+        # A resumed run may have another window, number of games, or list of opponents.
+        self._admit_fixed_opponents()
         self.pools = [pool[-self._settings.window :] for pool in self.pools]
         self.next_opponents = np.resize(self.next_opponents, self._settings.num_games)
         self.sides = np.resize(self.sides, self._settings.num_games)
+
+    def _admit_fixed_opponents(self) -> None:
+        wanted, table, before = self._settings.fixed_ratings, self.table, self.fixed
+        for name in before.keys() - wanted.keys():
+            table.forget(before[name])
+        self.fixed = {}
+        for name, rating in wanted.items():
+            if name not in before:
+                behaviour = min(own.behaviour for own in table.versions.values()) - 1
+                before[name] = table.add_version(behaviour, self._settings.initial_elo)
+            self.fixed[name] = before[name]
+            if rating is not None:
+                table.versions[before[name]].rating = rating
+        table.anchors = [self.fixed[name] for name in wanted if wanted[name] is not None]
+        if (is_gone := self.next_opponents <= FIRST_FIXED - len(wanted)).any():
+            self.next_opponents[is_gone] = self.pools[self.opposing][-1]
+
+    def _version(self, key: int) -> int:
+        is_fixed = key <= FIRST_FIXED
+        return (
+            list(self.fixed.values())[FIRST_FIXED - key]
+            if is_fixed
+            else self.snapshots[key].version
+        )
 
     def _matchmaking(self, opposing: int) -> np.ndarray:
         """Returns the probability of each snapshot in the opposing behaviour's pool."""
@@ -195,7 +272,7 @@ class League(PythonState):
         uniform = np.full(len(columns), 1 / len(columns))
         if self._settings.matchmaking == "uniform":
             return uniform
-        scores = self.table.estimates(own, columns)
+        scores = self.table.payoffs(own, columns)
         if self._settings.matchmaking == "pfsp":
             favoured = ratings.prioritised(scores[-1])
         else:
@@ -214,11 +291,20 @@ class League(PythonState):
         return key
 
     def _is_resting(self, behaviour: int) -> bool:
-        return behaviour != self.learning and bool(self.pools[behaviour])
+        return behaviour not in self.learning_behaviours and bool(self.pools[behaviour])
 
     def _wanted(self) -> set[int]:
-        return set(self.next_opponents.tolist()).union(*self.pools) - {LIVE}
+        return {key for key in self.next_opponents.tolist() if key > LIVE}.union(*self.pools)
 
     def _release(self) -> None:
         held = self._wanted().union(self.opponents.tolist())
         self.snapshots = {key: snapshot for key, snapshot in self.snapshots.items() if key in held}
+
+
+def _thinned(milestones: list[Milestone]) -> list[Milestone]:
+    """Drops the one whose neighbours are closest in ratio, for skill grows as the log of steps."""
+    if len(milestones) <= _MILESTONES:
+        return milestones
+    steps = np.array([step for step, _ in milestones]) + 1
+    dropped = 1 + np.argmin(steps[2:] / steps[:-2])
+    return [own for index, own in enumerate(milestones) if index != dropped]

@@ -1,11 +1,13 @@
 """Ratings and matchmaking, as pure functions of a table of results."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import optimize, special
 
 _ELO_PER_NAT = 400 / math.log(10)
+_NASH_TOLERANCE = 1e-7  # Without slack, the multipliers of a pure equilibrium are infinite.
 
 
 def expected_score(ratings: np.ndarray, opponents: np.ndarray) -> np.ndarray:
@@ -13,7 +15,7 @@ def expected_score(ratings: np.ndarray, opponents: np.ndarray) -> np.ndarray:
     return special.expit((ratings - opponents) / _ELO_PER_NAT)
 
 
-def fit_ratings(points: np.ndarray, start: np.ndarray) -> np.ndarray:
+def fit_ratings(points: np.ndarray, start: np.ndarray, anchors: Sequence[int] = (0,)) -> np.ndarray:
     """The ratings under which the results are likeliest (Bradley and Terry), on the Elo scale.
 
     They do not depend on the order of the games, and need no K-factor.
@@ -21,9 +23,10 @@ def fit_ratings(points: np.ndarray, start: np.ndarray) -> np.ndarray:
     Args:
       points: `[N, N]`, what i scored against j in all. Any two must be linked by a chain of
         pairs in which both have scored.
-      start: `[N]`, a guess. The first player keeps its rating, and so fixes the scale's zero.
+      start: `[N]`, a guess.
+      anchors: The players that keep their ratings, and so fix the scale.
     """
-    games = points + points.T
+    games, free = points + points.T, np.setdiff1d(np.arange(len(start)), anchors)
 
     def negative_log_likelihood(ratings: np.ndarray) -> float:
         return -np.sum(points * special.log_expit((ratings[:, None] - ratings) / _ELO_PER_NAT))
@@ -34,7 +37,8 @@ def fit_ratings(points: np.ndarray, start: np.ndarray) -> np.ndarray:
         spread = games * expected * expected.T
         curvature = np.diag(spread.sum(1)) - spread + 1e-12 * np.eye(len(ratings))
         excess = (points - games * expected).sum(1)
-        step = np.append(0.0, np.linalg.solve(curvature[1:, 1:], excess[1:]) * _ELO_PER_NAT)
+        step = np.zeros(len(ratings))
+        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], excess[free]) * _ELO_PER_NAT
         before = negative_log_likelihood(ratings)
         while np.abs(step).max() > 1e-3 and negative_log_likelihood(ratings + step) > before:
             step /= 2
@@ -51,7 +55,23 @@ def prioritised(scores: np.ndarray) -> np.ndarray:
 
 
 def nash_mixture(scores: np.ndarray) -> np.ndarray:
-    """The mixture of columns against which the best row scores least: argmin_p max_i (S p)_i."""
+    """Of the mixtures of columns that minimise max_i (S p)_i, that with the highest entropy.
+
+    It is unique, and columns that are alike get equal shares (Balduzzi et al. 2018). Its form is
+    softmax(-S'w), where w >= 0 are the multipliers of S p <= the game's value.
+    """
+    excess = scores - _value(scores) - _NASH_TOLERANCE
+
+    def dual(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = -weights @ excess
+        return special.logsumexp(logits), -excess @ special.softmax(logits)
+
+    bounds, options = [(0, None)] * len(scores), {"ftol": 0, "gtol": _NASH_TOLERANCE}
+    found = optimize.minimize(dual, np.zeros(len(scores)), jac=True, bounds=bounds, options=options)
+    return special.softmax(-found.x @ excess)
+
+
+def _value(scores: np.ndarray) -> float:
     rows, columns = scores.shape
     solution = optimize.linprog(
         c=np.append(np.zeros(columns), 1.0),
@@ -60,8 +80,7 @@ def nash_mixture(scores: np.ndarray) -> np.ndarray:
         A_eq=[np.append(np.ones(columns), 0.0)],
         b_eq=[1.0],
     )
-    mixture = np.maximum(solution.x[:-1], 0)
-    return mixture / mixture.sum()
+    return solution.fun
 
 
 def wilson_interval(score: float, games: int) -> tuple[float, float]:

@@ -7,18 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from mixture_agents.self_play.bots.players import MoveRequest, Player, requests
 from mixture_agents.self_play.games.batch import (
+    GameBatch,
     MultiAgentTimeStep,
     SteppedGames,
     map_arrays,
     no_actions,
+    scores,
 )
 from mixture_agents.self_play.games.teams import Roster
-from mixture_agents.self_play.league.league import LIVE, League
+from mixture_agents.self_play.league.league import FIRST_FIXED, LIVE, League
+from mixture_agents.self_play.search.actor import SearchActor
+from mixture_agents.self_play.search.agent import GumbelAlphaZeroAgent
 from mixture_agents.self_play.training.actor import Actor
 from mixture_agents.self_play.training.learner import BehaviourLearner
 from mixture_agents.self_play.training.trajectories import PlayerTrajectories
+from multi_component.errors import UserError
 from multi_component.python_state import PythonState
+
+PlayerFactory = Callable[[GameBatch, np.random.Generator], Player]
 
 
 class Arena(PythonState):
@@ -33,6 +41,7 @@ class Arena(PythonState):
       learners: A learner for each behaviour.
       open_games: A function that opens the batch of games from a seed.
       seed: The run's seed.
+      fixed: What makes each of the league's fixed opponents, in its order.
     """
 
     def __init__(
@@ -42,14 +51,19 @@ class Arena(PythonState):
         learners: Sequence[BehaviourLearner],
         open_games: Callable[[list[int]], SteppedGames],
         seed: int,
+        fixed: Sequence[PlayerFactory] = (),
     ) -> None:
         self._roster, self._league, self._learners = roster, league, learners
-        self._open_games, self._seed = open_games, seed
-        shape = len(league.sides), len(roster.players)
-        self._sides = np.array(roster.sides)
-        self._behaviours = np.tile([roster.behaviour_of(side) for side in roster.sides], shape[0])
-        self._first = np.ones(shape, bool)
-        self._actors = [Actor(own.agent.collect_policy, self._first.size) for own in learners]
+        self._open_games, self._seed, self._factories = open_games, seed, fixed
+        self._first = np.ones((len(league.sides), len(roster.players)), bool)
+        searches = {isinstance(own.agent, GumbelAlphaZeroAgent) for own in learners}
+        if len(searches) > 1:
+            raise UserError(
+                "A search plays every side's moves, so all behaviours must search or none."
+            )
+        self.searches = True in searches
+        policies = [] if self.searches else [own.agent.collect_policy for own in learners]
+        self._actors = [Actor(policy, self._first.size) for policy in policies]
         self._totals: dict[str, float] = collections.defaultdict(float)
         self._opened = contextlib.ExitStack()
 
@@ -58,30 +72,28 @@ class Arena(PythonState):
         for learner in self._learners:
             learner.start()
         seed = [self._seed, 0, steps]
-        self._games = self._open_games(seed)
+        self._games: Any = self._open_games(seed)
         self._opened.callback(self._games.close)
-        self._generator = np.random.default_rng([*seed, 1])
+        self._generator = generator = np.random.default_rng([*seed, 1])
+        self._fixed = [make(self._games, generator) for make in self._factories]
+        agents = [own.agent for own in self._learners]
+        self._searcher = SearchActor(agents, self._games, generator) if self.searches else None
         self._receive(self._games.reset())
 
     def collect(self) -> int:
         """Makes the moves that are due in every game, and returns how many they were."""
-        time_step, league = self._time_step, self._league
-        is_learner = self._sides == league.sides[:, None]
-        keys = np.where(is_learner, LIVE, league.opponents[:, None]).ravel()
-        movers = np.flatnonzero(time_step.to_move)
+        time_step, keys = self._time_step, self._league.keys(self._roster.sides)
         actions = no_actions(self._roster, len(time_step.over))
-        for behaviour, chosen in enumerate(actions):
-            own = movers[self._behaviours[movers] == behaviour]
-            for key in np.unique(keys[own]).tolist():
-                players = own[keys[own] == key]
-                _by_player(chosen)[players] = self._act(behaviour, key, players)
+        for key, request in requests(self._roster, time_step, keys, self._first):
+            actions[request.behaviour][request.games, request.players] = self._act(key, request)
         self._first[time_step.to_move] = False
         self._receive(self._games.step(actions))
-        return len(movers)
+        return int(time_step.to_move.sum())
 
     def flush(self) -> None:
         """Lets the learning team train on its complete sequences."""
-        self._learners[self._league.learning].train()
+        for behaviour in self._league.learning_behaviours:
+            self._learners[behaviour].train()
 
     def close(self) -> None:
         self._opened.close()
@@ -93,6 +105,8 @@ class Arena(PythonState):
             return {}
         self._totals = collections.defaultdict(float)
         names = {"train_score": "score", "train_return": "return", "game_length": "moves"}
+        if self._roster.is_cooperative:
+            del names["train_score"]
         return {name: totals[key] / totals["games"] for name, key in names.items()}
 
     def get_state(self) -> dict[str, float]:
@@ -101,30 +115,37 @@ class Arena(PythonState):
     def set_state(self, state: dict[str, float]) -> None:
         self._totals.update(state)
 
-    def _act(self, behaviour: int, key: int, players: np.ndarray) -> np.ndarray:
-        learner = self._learners[behaviour]
-        weights = learner.weights() if key == LIVE else self._league.snapshots[key].weights
-        observation = map_arrays(
-            lambda array: _by_player(array)[players], self._time_step.observation[behaviour]
-        )
-        first = self._first.ravel()[players]
-        seed = self._generator.integers(2**31, size=2, dtype=np.int32)
-        step = self._actors[behaviour].act(weights, players, first, observation, seed)
+    def _act(self, key: int, request: MoveRequest) -> np.ndarray:
+        if key <= FIRST_FIXED:
+            return self._fixed[FIRST_FIXED - key](request)
+        own, players = request.behaviour, request.games * self._first.shape[1] + request.players
+        weights = [learner.weights() for learner in self._learners]
+        if key != LIVE:
+            weights[own] = list(self._league.snapshots[key].weights)
+        if self._searcher:
+            step = self._searcher.act(request, weights)
+        else:
+            seed = self._generator.integers(2**31, size=2, dtype=np.int32)
+            seen = request.first, request.observation
+            step = self._actors[own].act(weights[own], players, *seen, seed)
         if key == LIVE:
-            learner.trajectories.add(players, first, observation, step)
+            self._learners[own].trajectories.add(players, request.first, request.observation, step)
         return step.action
 
     def _receive(self, time_step: MultiAgentTimeStep) -> None:
         self._time_step, league = time_step, self._league
         has_left = time_step.terminated | time_step.truncated
         self._first |= has_left | time_step.started[:, None]
-        league.seat(np.flatnonzero(time_step.started))
+        league.seat(started := np.flatnonzero(time_step.started))
+        if self._searcher:
+            self._searcher.start_games(started)
         for learner, observation in zip(self._learners, time_step.observation, strict=True):
             _update_trajectories(learner.trajectories, time_step, observation, has_left)
         if len(ended := np.flatnonzero(time_step.over)):
             self._totals["games"] += len(ended)
             self._totals["moves"] += int(time_step.moves[ended].sum())
-            self._totals["score"] += float(league.record(ended, time_step.score[ended]).sum())
+            league.record(ended, time_step.standing[ended], time_step.returns[ended])
+            self._totals["score"] += float(scores(time_step.standing, league.sides)[ended].sum())
             self._totals["return"] += float(time_step.returns[ended, league.sides[ended]].sum())
 
 

@@ -1,20 +1,16 @@
 """One behaviour's agent, with the buffer and the stepper that train it."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.trajectories import Trajectory
 
-from mixture_agents.self_play.games.teams import Behaviour
-from mixture_agents.self_play.metadata import specs_of
 from mixture_agents.self_play.settings import SelfPlaySettings
 from mixture_agents.self_play.training.packer import SequencePacker
 from mixture_agents.self_play.training.trajectories import PlayerTrajectories
 from multi_component.agent import is_compilable
-from multi_component.annealing import RunClock
 from multi_component.episodes import assembly
 from multi_component.harness.stepper import Stepper
 from multi_component.trainer import MultiComponentAgentTrainer, Observer
@@ -29,11 +25,9 @@ class BehaviourLearner:
     The agent's intervals count the moves of its own players.
 
     Args:
-      factory: A function that makes the agent.
-      behaviour: The behaviour that the agent plays.
+      agent: The agent.
       players: The number of players in one game.
       settings: The run's settings.
-      clock: The clock that annealed values follow.
       observer: Is told of each training step.
 
     Attributes:
@@ -44,14 +38,12 @@ class BehaviourLearner:
 
     def __init__(
         self,
-        factory: Callable[..., TFAgent],
-        behaviour: Behaviour,
+        agent: TFAgent,
         players: int,
         settings: SelfPlaySettings,
-        clock: RunClock,
         observer: Observer | None = None,
     ) -> None:
-        self.agent = agent = assembly.build_agent(factory, *specs_of(behaviour), clock)
+        self.agent = agent
         spec, width = agent.collect_data_spec, min(_MAX_SLOTS, settings.num_games)
         self._variables = list(agent.collect_policy.variables())
         self._weights: list[tf.Tensor] | None = None

@@ -1,0 +1,1 @@
+"""Tree search, and the agent that learns from it."""
