@@ -3,7 +3,6 @@ import pyspiel
 import pytest
 import tensorflow as tf
 
-from mixture_agents.self_play.bots import exploitability as exact
 from mixture_agents.self_play.bots import players
 from mixture_agents.self_play.bots.bot import Bot
 from mixture_agents.self_play.bots.exploitability import BotPolicy, is_small
@@ -24,7 +23,7 @@ def test_exploitability_of_a_simultaneous_game():
     specs = {key: tf.TensorSpec([None, *seen[key].shape[2:]]) for key in sorted(seen)}
     outputs = {"action": tf.constant([0]), "probabilities": tf.constant([[0.5, 0.25, 0.25]])}
     policy = BotPolicy(games, [Bot(lambda **_: outputs, specs, states=0, samples=True)])
-    assert exact.exploitability(policy) == pytest.approx(0.25)  # Paper wins 0.5 and loses 0.25.
+    assert policy.exploitability() == pytest.approx(0.25)  # Paper wins 0.5 and loses 0.25.
 
 
 def test_a_match_does_not_favour_short_games():

@@ -3,16 +3,21 @@ import subprocess
 import sys
 
 import numpy as np
+import pyspiel
 import pytest
 from gymnasium import spaces
 
-from mixture_agents.self_play.games import teams
+from mixture_agents.self_play.games import batch, cards, teams
 from mixture_agents.self_play.games.batch import no_actions
 from mixture_agents.self_play.games.source import Game
 from tests.mixture_agents.self_play import scripted
 
 SKIRMISH = f"{scripted.NAME}:Skirmish"
 SMALL, LARGE = ((spaces.Discrete(n), spaces.Discrete(2)) for n in (2, 3))
+
+
+def score_of(time_step):
+    return batch.scores(time_step.standing, np.zeros(len(time_step.over), int))
 
 
 def random_time_steps(games, count):
@@ -33,6 +38,7 @@ def random_time_steps(games, count):
         "openspiel:goofspiel(num_cards=3)",
         "openspiel:phantom_ttt",
         "pettingzoo:tictactoe_v3",
+        "pettingzoo:classic/tictactoe-v3",
     ],
 )
 def test_games_end_with_a_result_and_then_start_again(name):
@@ -43,8 +49,8 @@ def test_games_end_with_a_result_and_then_start_again(name):
         assert time_step.terminated[time_step.over].all()
         returns = time_step.returns[time_step.over]
         assert not returns.sum(1).any()
-        assert (time_step.score[time_step.over] == 0.5 + np.sign(returns[:, 0]) / 2).all()
-        was_over, scores = time_step.over, [*scores, *time_step.score[time_step.over]]
+        assert (score_of(time_step)[time_step.over] == 0.5 + np.sign(returns[:, 0]) / 2).all()
+        was_over, scores = time_step.over, [*scores, *score_of(time_step)[time_step.over]]
     assert {0, 1} <= set(scores)
 
 
@@ -85,7 +91,7 @@ def test_a_parallel_game_with_teams_masks_and_a_player_who_falls():
     assert time_steps[0].terminated.tolist() == [[False, True, False, False]]
     assert time_steps[1].to_move.tolist() == [[True, False, True, True]]
     assert [bool(time_step.over[0]) for time_step in time_steps] == [False, False, True]
-    assert (time_steps[2].returns.tolist(), time_steps[2].score.tolist()) == ([[4, 6]], [0])
+    assert (time_steps[2].returns.tolist(), score_of(time_steps[2]).tolist()) == ([[4, 6]], [0])
 
 
 @pytest.mark.parametrize("winner, score", [("b", 0), (None, 0.5)])
@@ -93,7 +99,7 @@ def test_a_stated_winner_overrules_the_returns(winner, score):
     games = Game(scripted.NAME, {"scripts": [[("a", {"a": 5})]], "info": {"winner": winner}})
     games = games.open(1, 0)
     games.reset()
-    assert games.step(no_actions(games.roster, 1)).score.tolist() == [score]
+    assert score_of(games.step(no_actions(games.roster, 1))).tolist() == [score]
 
 
 @pytest.mark.parametrize(
@@ -105,11 +111,10 @@ def test_a_stated_winner_overrules_the_returns(winner, score):
         ("openspiel:connect_four(colour=1)", {}, "colour"),
         ("openspiel:connect_four(", {}, "cannot load"),
         ("openspiel:catch", {}, "one player"),
-        ("openspiel:tiny_hanabi", {}, "cooperative"),
+        ("pettingzoo:classic/tictactoe-v99", {}, "registry has no"),
         ("openspiel:matrix_pd", {}, "general-sum"),
         ("openspiel:mfg_garnet", {}, "mean-field"),
         ("openspiel:liars_dice_ir", {}, "no tensor"),
-        ("openspiel:kuhn_poker", {"players": 3}, "needs two teams"),
         ("pettingzoo:no_such_game", {}, "No module no_such_game"),
         ("pettingzoo:json", {}, "has no env or parallel_env"),
         ("pettingzoo:json:JSONEncoder", {}, "not a PettingZoo"),
@@ -161,6 +166,13 @@ def test_a_game_pickles_and_opens_without_tensorflow():
     "players, stated, ids, sides",
     [
         ({"x": SMALL, "o": SMALL}, None, "player?team=0 player?team=1", (0, 1)),
+        (
+            dict.fromkeys(["p0", "p1", "p2"], SMALL),
+            None,
+            "player?team=0 player?team=1 player?team=2",
+            (0, 1, 2),
+        ),
+        ({"a": SMALL, "b": SMALL}, dict.fromkeys("ab", "p?team=0"), "p?team=0 p?team=0", (0, 1)),
         ({"p_0": SMALL, "p_1": LARGE}, None, "p_0?team=0 p_1?team=1", (0, 1)),
         (
             {"fox_0": LARGE, "hen_0": SMALL, "hen_1": SMALL},
@@ -200,3 +212,34 @@ def test_teams_are_read_from_names(players, stated, ids, sides):
 def test_teams_that_make_no_sense_are_refused(players, stated, message):
     with pytest.raises(ValueError, match=message):
         teams.arrange(players, stated)
+
+
+def test_among_many_sides_a_score_is_the_share_of_rivals_beaten():
+    standing = np.array([[5, 1, 1, 0]] * 4)
+    assert batch.scores(standing, np.arange(4)) == pytest.approx([1, 0.5, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    "name, history, lines",
+    [
+        ("kuhn_poker", [2, 0, 0], "You hold the Jack.|player_0: Pass."),
+        ("kuhn_poker", [2, 0, 1, 0], "You hold the Jack.|player_0: Bet.|You: Pass."),
+        (
+            "kuhn_poker",
+            [2, 0, 0, 0],
+            "You hold the Jack.|player_0: Pass.|You: Pass.|player_0 shows the King.",
+        ),
+        (
+            "leduc_poker",
+            [0, 3, 2, 1, 4],
+            "You hold the Queen of hearts.|player_0: Raise.|You: Call.|"
+            "The board is the King of spades.",
+        ),
+    ],
+)
+def test_poker_is_shown_in_words_and_a_rivals_card_only_at_a_showdown(name, history, lines):
+    game = pyspiel.load_game(name)
+    state = game.new_initial_state()
+    for action in history:
+        state.apply_action(action)
+    assert cards.describe(game, state, 1).split("\n") == lines.split("|")

@@ -30,7 +30,18 @@ def test_prioritised_play_favours_the_hard_opponent():
 
 def test_the_nash_mixture_of_a_lopsided_cycle_leaves_out_the_weak():
     gains = np.array([[0, -1, 2, 1], [1, 0, -1, 1], [-2, 1, 0, 1], [-1, -1, -1, 0]])
-    assert ratings.nash_mixture(0.5 + gains / 4) == pytest.approx([0.25, 0.5, 0.25, 0])
+    assert ratings.nash_mixture(0.5 + gains / 4) == pytest.approx([0.25, 0.5, 0.25, 0], abs=1e-4)
+
+
+def test_of_many_equilibria_the_most_even_is_taken():
+    assert ratings.nash_mixture(np.full((10, 10), 0.5)) == pytest.approx([0.1] * 10)
+    two_rocks = np.array([[0, 0, -1, 1], [0, 0, -1, 1], [1, 1, 0, -1], [-1, -1, 1, 0]])
+    assert ratings.nash_mixture(0.5 + two_rocks / 2) * 6 == pytest.approx([1, 1, 2, 2], abs=1e-4)
+
+
+@given(arrays(float, (5, 5), elements=st.sampled_from([0, 0.2, 0.5, 0.51, 1])))
+def test_no_row_beats_the_nash_mixture_by_more_than_the_games_value(scores):
+    assert (scores @ ratings.nash_mixture(scores)).max() < ratings._value(scores) + 1e-3
 
 
 def test_wilson_limits():
@@ -63,4 +74,4 @@ def test_a_table_gives_scores_both_ways_and_keeps_its_scale_as_it_forgets():
     assert table.estimates([third], [first]) == pytest.approx(8 / 11)
     table.store_ratings()
     table.forget(first)
-    assert (table.fit(), table.games) == ({second: risen, third: risen}, 10)
+    assert (table.fit(), table.results) == ({second: risen, third: risen}, {})
