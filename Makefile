@@ -1,6 +1,7 @@
 # Every target sets up what it needs. The locks are for Python 3.11.
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
+RUNTIME = examples/browser/node_modules
 
 .PHONY: demo test test-slow test-all test-tf215 test-install lint lock
 
@@ -10,10 +11,10 @@ demo: .venv/ready
 test: .venv/ready
 	.venv/bin/pytest $(TEST_FLAGS) -m "not slow"
 
-test-slow: .venv/ready
+test-slow: .venv/ready $(RUNTIME)
 	.venv/bin/pytest $(TEST_FLAGS) -m slow
 
-test-all: .venv/ready
+test-all: .venv/ready $(RUNTIME)
 	.venv/bin/pytest $(TEST_FLAGS)
 
 test-tf215: .venv-tf215/ready
@@ -50,6 +51,10 @@ endef
 
 .venv-tf215/ready: requirements/lock-tf215.txt setup.py
 	$(install)
+
+# Without npm, the example page's test is skipped.
+$(RUNTIME): examples/browser/package.json
+	if command -v npm >/dev/null; then cd $(@D) && npm install --silent --ignore-scripts --no-package-lock; fi
 
 # mypy needs a newer typing-extensions than TF-Agents allows, so it lives apart.
 .venv-tools/ready: requirements/tools.txt

@@ -40,14 +40,13 @@ setup(
     extras_require={
         "mujoco": ["mujoco", "imageio"],
         "games": ["open-spiel", "pettingzoo"],
-        "export": ["onnx", "tf2onnx>=1.17"],
+        "export": ["onnx", "onnxruntime", "tf2onnx>=1.17"],
         "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
         "serve": ["aiohttp>=3.10", "prometheus-client"],
         "video": ["imageio>=2.28", "imageio-ffmpeg"],
         "benchmarks": ["vowpalwabbit"],
         "test": [
             "hypothesis",
-            "onnxruntime",
             "optuna",
             "pandas",
             "polars",

@@ -15,7 +15,8 @@ def describe(game: Any, state: Any, player: int) -> str | None:
 
 
 def _events(game: Any, state: Any, player: int) -> Iterator[str]:
-    replay, hands, has_folded = game.new_initial_state(), [], set()
+    replay, has_folded = game.new_initial_state(), set()
+    hands: list[str] = []
     for action in state.history():
         if not replay.is_chance_node():
             mover, move = replay.current_player(), replay.action_to_string(action)

@@ -146,11 +146,12 @@ class CopiedGames:
 
     def _any_move(self, state: Position) -> int:
         legal = state.legal_actions()
-        return legal[self._generator.integers(len(legal))]
+        return legal[int(self._generator.integers(len(legal)))]
 
     def _probe(self) -> None:
         """A secret shows where the mover sees the same twice, and another player does not."""
-        state, known = self.new_state(), {}
+        state = self.new_state()
+        known: dict[Any, Any] = {}
         for _ in range(_PROBED_MOVES):
             state = state if state.current_player() >= 0 else self.new_state()
             views, action = state.views(), self._any_move(state)

@@ -60,8 +60,7 @@ class Trees:
     def _widen(self, width: int) -> None:
         if width > self.actions.shape[2]:
             padding = (0, 0), (0, 0), (0, width - self.actions.shape[2])
-            self.actions, self.visits, self.totals = (
-                np.pad(own, padding) for own in (self.actions, self.visits, self.totals)
-            )
+            self.actions, self.visits = np.pad(self.actions, padding), np.pad(self.visits, padding)
+            self.totals = np.pad(self.totals, padding)
             self.children = np.pad(self.children, padding, constant_values=UNKNOWN)
             self.logits = np.pad(self.logits, padding, constant_values=-np.inf)

@@ -72,12 +72,13 @@ class Arena(PythonState):
         for learner in self._learners:
             learner.start()
         seed = [self._seed, 0, steps]
-        self._games: Any = self._open_games(seed)
+        games: Any = self._open_games(seed)  # A `GameBatch`, unless it is on workers.
+        self._games = games
         self._opened.callback(self._games.close)
         self._generator = generator = np.random.default_rng([*seed, 1])
-        self._fixed = [make(self._games, generator) for make in self._factories]
+        self._fixed = [make(games, generator) for make in self._factories]
         agents = [own.agent for own in self._learners]
-        self._searcher = SearchActor(agents, self._games, generator) if self.searches else None
+        self._searcher = SearchActor(agents, games, generator) if self.searches else None
         self._receive(self._games.reset())
 
     def collect(self) -> int:

@@ -51,4 +51,7 @@ def test_a_scripts_faults_are_named(name, message):
 def test_partners_are_recognised_by_their_pay(partners):
     settings = SelfPlaySettings(game_arguments={"partners": partners})
     assert settings.game(f"{tiny.NAME}:Signal").cooperative == partners
-    assert settings.game("classic/tictactoe-v3").name == "pettingzoo:classic/tictactoe-v3"
+
+
+def test_a_registry_id_needs_no_prefix():
+    assert SelfPlaySettings().game("classic/tictactoe-v3").name == "pettingzoo:classic/tictactoe-v3"

@@ -1,8 +1,5 @@
 import html
-import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,15 +11,14 @@ from multi_component.errors import UserError
 from multi_component.harness import comparison, report
 from multi_component.harness.discovery import find_runs
 from multi_component.harness.experiment import Curves, HeatMap
-from tests import offline
+from tests import browser
 from tests.multi_component.harness.test_commands import train
 
 HOSTILE = '<img src=x onerror="document.title=1">$a_1$&amp;'
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
-LOOK = """<script>addEventListener("load", () => document.body.textContent = JSON.stringify({
+LOOK = """<script>addEventListener("load", () => fetch("/", {method: "POST", body: JSON.stringify({
   title: document.title, images: document.images.length,
   labels: [...document.querySelectorAll("svg text, th, td")].map(e => e.textContent),
-  widths: [...document.querySelectorAll("svg")].map(e => e.getBoundingClientRect().width)}))
+  widths: [...document.querySelectorAll("svg")].map(e => e.getBoundingClientRect().width)})}))
 </script>"""
 
 
@@ -41,12 +37,7 @@ def table(page):
 
 def in_browser(page, folder):
     (folder / "page.html").write_text(page + LOOK, encoding="utf-8")
-    words = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    words += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder / 'profile'}"]
-    words += ["--no-sandbox"] if offline.is_possible() or os.geteuid() == 0 else []  # As root.
-    command = offline.command(BROWSER, *words, "--dump-dom", (folder / "page.html").as_uri())
-    shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    return json.loads(html.unescape(re.search("<body>(.*)</body>", shown, re.S)[1]))
+    return browser.posted_by(folder / "page.html")
 
 
 def test_a_band_spans_the_steps_that_all_runs_have():
@@ -83,7 +74,7 @@ def test_a_folder_without_runs_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not BROWSER, reason="Needs Chromium.")
+@browser.needs_browser
 def test_a_browser_shows_labels_as_text(runs, tmp_path):
     rows = [{"environment_steps": step, f"share/{HOSTILE}": 1} for step in (1, 2)]
     figures = [Curves(HOSTILE, "share"), HeatMap(HOSTILE, [HOSTILE], ["b"], [[0.25]])]
