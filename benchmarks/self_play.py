@@ -1,7 +1,7 @@
 """Benchmarks of self-play. OpenSpiel's own code evaluates each run's export.
 
   python -m benchmarks.self_play kuhn|leduc|tic_tac_toe|connect_four --root_dir=DIR
-      [--seeds 0 1 2] [--steps=N] [--ml_agents] [--gin_param=BINDING]...
+      [--seeds 0 1 2] [--steps=N] [--search] [--exploiter] [--ml_agents] [--gin_param=BINDING]...
   python -m benchmarks.self_play speed
 
 A run that was stopped goes on when the command is given again. Each result is one line of JSON.
@@ -9,6 +9,8 @@ A run that was stopped goes on when the command is given again. Each result is o
 
 import argparse
 import json
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from open_spiel.python.algorithms import exploitability
 
 import mixture_agents.configurables
 from multi_component import seeding
-from multi_component.harness import commands, config, metrics
+from multi_component.harness import commands, config
 from multi_component.harness.experiment import Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem, RunSettings
@@ -30,6 +32,7 @@ RUNS = {
     "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
     "connect_four": ("self_play.gin", "connect_four", 26_000_000),
 }
+SEARCH_STEPS = {"tic_tac_toe": 100_000, "connect_four": 1_400_000}
 # ML-Agents' self-play recipe, with its PPO's clip and learning rate.
 ML_AGENTS = [
     "SelfPlaySettings.play_against_latest_model_ratio = 0.5",
@@ -78,25 +81,37 @@ def against(policy, make_bot, games):
     return counts
 
 
-def evaluated(name, policy):
+def evaluated(name, root):
+    policy = mixture_agents.load_openspiel_policy(root)
     game = policy.game
     if name == "tic_tac_toe":
         return {"lost_lines": [lost_lines(policy, seat) for seat in (0, 1)]}
     if name != "connect_four":
         return {"exploitability": exploitability.exploitability(game, policy)}
 
-    def search(_, seed):
-        playouts = pyspiel.RandomRolloutEvaluator(1, seed)
-        return pyspiel.MCTSBot(game, playouts, 2.0, 100, 1000, True, seed, False)
+    def mcts(simulations):
+        return lambda _, seed: pyspiel.MCTSBot(
+            game, pyspiel.RandomRolloutEvaluator(1, seed), 2.0, simulations, 1000, True, seed, False
+        )
 
+    searched = printed(root, "--simulations=200", "--opponent=mcts:1000", "--episodes=400")
     return {
         "against_random": against(policy, pyspiel.make_uniform_random_bot, 1000),
-        "against_mcts_100": against(policy, search, 1000),
+        "against_mcts_100": against(policy, mcts(100), 400),
+        "against_mcts_1000": against(policy, mcts(1000), 400),
+        "searching_against_mcts_1000": [searched[key] for key in ("wins", "draws", "losses")],
     }
 
 
-def learn(name, root, seed, steps, bindings):
+def printed(root, *flags):
+    command = [sys.executable, "-m", "mixture_agents.bin.evaluate", f"--root_dir={root}", *flags]
+    return json.loads(subprocess.check_output(command))
+
+
+def learn(name, root, seed, steps, bindings, searches):
     file, game, default_steps = RUNS[name]
+    if searches:
+        file, default_steps = "self_play_search.gin", SEARCH_STEPS[name]
     flags = {"RunProblem.env": f"openspiel:{game}", "RunSettings.steps": steps or default_steps}
     gin.clear_config()
     run, started = RunDirectory(root), time.process_time()
@@ -107,10 +122,7 @@ def learn(name, root, seed, steps, bindings):
     result["cpu_seconds"] = round(time.process_time() - started)
     if "stopped_by" in summary:
         return result | {"stopped_by": summary["stopped_by"]}
-    rows = [row for row in metrics.read_rows(run) if "eval_score" in row]
-    early = [row["eval_score"] for row in rows if row[metrics.STEP] < 2_010_000]
-    result["score_against_random_by_2M"] = early[-1] if early else None
-    return result | evaluated(name, mixture_agents.load_openspiel_policy(root))
+    return result | evaluated(name, root)
 
 
 def _warmed_up(bindings):
@@ -149,16 +161,20 @@ def main():
     parser.add_argument("--root_dir", type=Path, default=Path("runs"))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--ml_agents", action="store_true")
+    for flag in ("--search", "--exploiter", "--ml_agents"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("--gin_param", action="append", default=[])
     given = parser.parse_args()
     if given.name == "speed":
         print(*map(json.dumps, speeds(given.gin_param)), sep="\n")
         return
-    label = given.name + "_ml_agents" * given.ml_agents
+    label = given.name + "_search" * given.search + "_ml_agents" * given.ml_agents
     bindings = ML_AGENTS * given.ml_agents + given.gin_param
     for seed in given.seeds:
-        result = learn(given.name, given.root_dir / f"{label}_{seed}", seed, given.steps, bindings)
+        root = given.root_dir / f"{label}_{seed}"
+        result = learn(given.name, root, seed, given.steps, bindings, given.search)
+        if given.exploiter and "stopped_by" not in result:
+            result["exploiter_gain"] = printed(root, "--opponent=exploiter")["exploiter_gain"]
         print(json.dumps({"benchmark": label, "seed": seed, **result}), flush=True)
         if "stopped_by" in result:
             return

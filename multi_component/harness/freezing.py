@@ -42,10 +42,12 @@ def freeze(serve: Signature, inputs: Inputs) -> Frozen:
     _refuse_draws_in_loops(traced.graph.as_graph_def())
     frozen = convert_variables_to_constants_v2(traced, False, aggressive_inlining=True).graph
     graph = frozen.as_graph_def()
-    for node in graph.node:  # Control edges would keep assertions and unused draws.
+    for node in list(graph.node):  # Control edges would keep assertions and unused draws.
         node.input[:] = [name for name in node.input if not name.startswith("^")]
         if node.op == "ConcatV2":
             _drop_empty_parts(node, frozen.get_operation_by_name(node.name).inputs)
+        elif node.op == "Minimum" and tf.as_dtype(node.attr["T"].type) in (tf.int32, tf.int64):
+            _select_the_less(graph, node)
     kept = [*(spec.name for spec in specs), *(f"output_{n}" for n in range(len(names)))]
     graph = tf.compat.v1.graph_util.extract_sub_graph(graph, kept)
     return Frozen(graph, names, _remove_noise(graph))
@@ -60,6 +62,13 @@ def _drop_empty_parts(node: Any, inputs: Any) -> None:
         del node.attr["N"], node.attr["Tidx"]
     elif kept:
         node.attr["N"].i, node.input[:] = len(kept), [*kept, axis]
+
+
+def _select_the_less(graph: Any, node: Any) -> None:
+    """TFLite would make a clip to seven actions into Relu6, which it has not for integers."""
+    less = graph.node.add(name=f"{node.name}/less", op="Less", input=node.input)
+    less.attr["T"].type = node.attr["T"].type
+    node.op, node.input[:] = "SelectV2", [less.name, *node.input]
 
 
 def _is_empty(shape: tf.TensorShape) -> bool:

@@ -90,7 +90,7 @@ def test_sigterm_saves_and_exports(tmp_path):
     assert (tmp_path / "policy" / "saved_model.pb").exists()
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "predict", "play", "report"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "predict", "play", "export", "report"])
 def test_help_needs_no_tensorflow(command):
     done = call_without_tensorflow(command, "--help")
     assert (done.returncode, "--verbosity" in done.stdout) == (0, True)
@@ -115,6 +115,11 @@ def test_help_needs_no_tensorflow(command):
         ("evaluate --root_dir=done --gin_param=a.b=(", "Bad gin"),
         ("predict --root_dir=done --data=gone.csv --output=o.csv", "No such file"),
         ("play --root_dir=r", "holds no run"),
+        ("play --root_dir=done --simulations=5", "for the bot of a self-play run"),
+        ("evaluate --root_dir=done --temperature=-1", "temperature is 0, or from"),
+        ("evaluate --root_dir=done --opponent=mcts", "--opponent is for a self-play run"),
+        ("export --root_dir=done --output=bot.txt", "ends in .onnx or .tflite"),
+        ("export --root_dir=done --output=bot.onnx", "use its SavedModel"),
         ("report --output=page.html r", "holds no run"),
         ("report --output=r s", "ends in .html"),
     ],

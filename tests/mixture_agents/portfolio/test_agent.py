@@ -159,6 +159,18 @@ def test_plain_training_credits_an_episode_that_ends_with_the_rollout():
     assert list(loop.agent.members) == ["a", "b"]  # A stored gin file sorts them, so they must be.
 
 
+def test_an_explorer_has_a_share_of_its_own_but_no_weights_and_no_updates():
+    specs = Pay().time_step_spec(), Pay().action_spec()
+    members = {"ppo": ComponentPpoAgent(*specs), "sac": ComponentSacAgent(*specs)}
+    plain, exploring = (PortfolioAgent(*specs, members, explorers=own) for own in ({}, {"sac": 4}))
+    assert exploring.shares() == pytest.approx(dict.fromkeys([*members, "sac_explorer"], 1 / 3))
+    assert list(exploring.candidates()) == ["sac", "ppo"]
+    assert [key.name for key in exploring.components] == [key.name for key in plain.components]
+    assert len(exploring.collect_policy.variables()) == len(plain.collect_policy.variables())
+    with pytest.raises(ValueError, match="ppo_explorer needs an off-policy"):
+        PortfolioAgent(*specs, members, explorers={"ppo": 4})
+
+
 def test_a_driver_that_drops_the_state_is_told_so():
     loop = Loop([Recording(1.0, ON_POLICY)])
     for _ in range(4):

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import gin
 import numpy as np
@@ -18,11 +19,15 @@ from mixture_agents.self_play.bots import players
 from mixture_agents.self_play.bots.bot import load_bots
 from mixture_agents.self_play.bots.exploitability import BotPolicy
 from mixture_agents.self_play.bots.matches import alternating, play
+from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.metadata import SelfPlayMetadata
 from mixture_agents.self_play.openspiel_policy import load_openspiel_policy
+from mixture_agents.self_play.shipping import export_bot
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
+from tests import browser
 from tests.mixture_agents.self_play import scripted
+from tests.multi_component import runtimes
 from tests.ray.sessions import finished
 
 pytestmark = pytest.mark.slow
@@ -31,6 +36,20 @@ SKIRMISH = f"{scripted.NAME}:Skirmish"
 TINY = ["SelfPlaySettings.num_games = 8", "SelfPlaySettings.eval_games = 20"]
 TINY += ["SelfPlaySettings.replay_steps = 500"]
 SMALL_BOARD = "openspiel:mnk(m=3,n=2,k=3)"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "browser"
+CLICKS = """<script type="module">
+const find = (selector) => document.querySelector(selector), games = [];
+async function rest() {
+  while (/^Loading|thinks/.test(find("#status").textContent)) await new Promise(setTimeout);
+}
+for (const seat of ["#first", "#second"]) {
+  await rest();
+  for (let next = find(seat); next; next = find("#board :enabled")) await rest(next.click());
+  const marks = [...find("#board").children].map((cell) => cell.textContent || ".");
+  games.push([marks.join(""), find("#status").textContent]);
+}
+fetch("/", {method: "POST", body: JSON.stringify(games)});
+</script>"""
 
 
 def train(root, name, env, steps, *bindings, resume=False):
@@ -42,13 +61,20 @@ def train(root, name, env, steps, *bindings, resume=False):
     return run
 
 
-def evaluate(run, opponent=None, episodes=100):
+def evaluate(run, opponent=None, episodes=100, **options):
     gin.clear_config()
-    return commands.evaluate(run, [], {"RunProblem.opponent": opponent and str(opponent)}, episodes)
+    flags = {"RunProblem.opponent": opponent and str(opponent)}
+    return commands.evaluate(run, [], flags, episodes, **options)
 
 
 def summary_of(run):
     return json.loads(run.summary.read_text())
+
+
+@pytest.fixture(autouse=True)
+def _only_poker_is_solved(mocker):
+    """Tic-tac-toe's whole tree takes seconds."""
+    mocker.patch("mixture_agents.self_play.bots.evaluation._SMALL", 1000)
 
 
 @pytest.fixture(scope="module")
@@ -95,10 +121,7 @@ def test_a_board_game_is_learnt_rated_and_reported(board):
     assert "<figcaption>Score of player (rows)" in page
 
 
-def test_opponents(board, poker, tmp_path, mocker):
-    mocker.patch(
-        "mixture_agents.self_play.bots.evaluation._SMALL", 1000
-    )  # Its whole tree takes seconds.
+def test_opponents(board, poker, tmp_path):
     weak, strong = (evaluate(board, f"mcts:{n}", 40)["score"] for n in (2, 300))
     assert strong <= 0.5 < weak
     mirror = evaluate(board, shutil.copytree(board.root, tmp_path / "copy"))
@@ -112,6 +135,70 @@ def test_opponents(board, poker, tmp_path, mocker):
     ]:
         with pytest.raises(ValueError, match=message):
             evaluate(run, opponent)
+
+
+def test_search_makes_an_untrained_snapshot_and_a_ppo_bot_stronger(board):
+    alone, searching = (evaluate(board, level=Level(0, simulations=n)) for n in (0, 50))
+    assert alone["score"] < 0.8 < 0.88 < searching["score"]
+    policy = load_openspiel_policy(board.root, simulations=100)
+    state = policy.game.new_initial_state().child(0).child(4).child(8).child(2)
+    assert policy.action_probabilities(state) == {1: 0, 3: 0, 5: 0, 6: 1, 7: 0}
+
+
+def test_levels_are_listed_weakest_first(board):
+    rows = evaluate(board, episodes=60, lists_levels=True)["levels"]
+    elo = {row["level"]: row["elo"] for row in rows}
+    assert list(elo.values()) == sorted(elo.values())
+    assert len(elo) == 12  # Five snapshots, five temperatures, and these two.
+    assert elo["random"] == 0 < elo["--temperature=2.0"] < elo["default"] - 50
+    assert elo["--snapshot=0"] < elo["default"] - 100
+    with pytest.raises(ValueError, match=r"No snapshot 7: the run has 0, 2\d+, 4"):
+        evaluate(board, level=Level(7))
+
+
+def test_an_exploiter_finds_most_of_the_exact_figure(poker, uncompiled):
+    found = evaluate(poker, "exploiter:50000", level=Level(0))
+    assert 0.8 * found["exploitability"] < found["exploiter_gain"] < found["exploitability"] + 1e-6
+
+
+def test_a_setting_that_evaluation_would_ignore_is_refused(poker):
+    with pytest.raises(ValueError, match="greedy would have no effect"):
+        commands.evaluate(poker, ["SelfPlaySettings.greedy = True"], {}, 10)
+
+
+@pytest.mark.parametrize("suffix", runtimes.SUFFIXES)
+def test_a_sampling_bot_is_shipped_with_its_probabilities(poker, suffix, tmp_path):
+    path = tmp_path / f"bot{suffix}"
+    export_bot(poker, Level(), None, path)
+    expected, found = runtimes.answers(poker.policy, path)
+    runtimes.assert_alike(expected | {"action": expected["probabilities"].argmax(1)}, found)
+
+
+def test_the_command_ships_a_temperature(poker, tmp_path):
+    words = [f"--root_dir={poker.root}", "--output=warm.onnx", "--temperature=2"]
+    status, shown = finished(tmp_path, sys.executable, "-m", "mixture_agents.bin.export", *words)
+    assert (status, json.loads(shown)["outputs"]) == (0, ["action", "probabilities"])
+    expected, found = runtimes.answers(poker.policy, tmp_path / "warm.onnx")
+    roots = np.sqrt(expected["probabilities"])
+    np.testing.assert_allclose(found["probabilities"], roots / roots.sum(1)[:, None], atol=1e-4)
+
+
+@browser.needs_browser
+@pytest.mark.skipif(not (EXAMPLE / "node_modules").exists(), reason="Needs npm install.")
+def test_the_example_page_plays_as_the_export_does(board, tmp_path):
+    for path in [*EXAMPLE.glob("*.js"), EXAMPLE / "node_modules"]:
+        (tmp_path / path.name).symlink_to(path)
+    (tmp_path / "index.html").write_text((EXAMPLE / "index.html").read_text("utf-8") + CLICKS)
+    export_bot(board, Level(), None, tmp_path / "bot.onnx")
+    bot, expected = mixture_agents.load(board.root), []
+    for seat in (0, 1):
+        state = pyspiel.load_game("tic_tac_toe").new_initial_state()
+        while not state.is_terminal():
+            is_person = state.current_player() == seat
+            state.apply_action(state.legal_actions()[0] if is_person else bot.act(state))
+        result = ["A draw.", "You win.", "The bot wins."][int(state.returns()[seat])]
+        expected.append([str(state).replace("\n", "").upper(), result])
+    assert browser.posted_by(tmp_path / "index.html") == expected
 
 
 def test_a_person_plays_by_number_or_name_and_is_asked_again(board, monkeypatch, capsys):
@@ -132,7 +219,7 @@ def test_the_command_plays_poker_and_shows_only_ones_own_card(poker, tmp_path):
     assert status == 0, shown
     assert shown.count("Your return is") == 2
     assert shown.splitlines()[:4:3] == ["You are player_0. Type q to quit.", "Moves: 0 Pass, 1 Bet"]
-    assert shown.splitlines()[2] in "012"
+    assert shown.splitlines()[2] in [f"You hold the {card}." for card in ("Jack", "Queen", "King")]
 
 
 def test_a_bot_is_evaluated_under_other_rules_that_it_can_play(poker):
@@ -211,4 +298,7 @@ def test_a_recurrent_bot_moves_alike_in_a_match_and_in_openspiel(tmp_path):
             action = state.legal_actions()[0] if state.current_player() else exported.act(state)
             assert state.current_player() or policy.action_probabilities(state)[action] == 1
             state.apply_action(action)
+    for path in map((tmp_path / "bot").with_suffix, runtimes.SUFFIXES):
+        export_bot(run, Level(), None, path)
+        runtimes.assert_alike(*runtimes.answers(run.policy, path))
     assert len(play(games, checked, players.random_player(games, generator), alternating(20))) == 20
