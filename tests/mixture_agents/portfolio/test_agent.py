@@ -164,7 +164,7 @@ def test_an_explorer_has_a_share_of_its_own_but_no_weights_and_no_updates():
     members = {"ppo": ComponentPpoAgent(*specs), "sac": ComponentSacAgent(*specs)}
     plain, exploring = (PortfolioAgent(*specs, members, explorers=own) for own in ({}, {"sac": 4}))
     assert exploring.shares() == pytest.approx(dict.fromkeys([*members, "sac_explorer"], 1 / 3))
-    assert list(exploring.candidates()) == ["sac", "ppo"]
+    assert list(exploring.contenders()) == ["sac", "ppo"]
     assert [key.name for key in exploring.components] == [key.name for key in plain.components]
     assert len(exploring.collect_policy.variables()) == len(plain.collect_policy.variables())
     with pytest.raises(ValueError, match="ppo_explorer needs an off-policy"):
