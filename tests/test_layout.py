@@ -27,7 +27,7 @@ MAY_IMPORT = {
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],
     "mixture_agents.api": ["data", "harness"],
     "mixture_agents.serving": ["api", "data", "bandits", "harness"],
-    "mixture_agents.bin": ["api", "data", "bandits", "serving", "self_play", "harness"],
+    "mixture_agents.bin": ["api", "data", "bandits", "serving", "self_play", "episodes", "harness"],
 }
 
 

@@ -11,8 +11,8 @@ from mixture_agents.bandits import arm_encoder, deciding, requests
 from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.logged import Decisions
 from mixture_agents.bandits.models.own_effects import find
-from mixture_agents.bandits.requests import Batch
-from mixture_agents.bandits.verdict import Judged
+from mixture_agents.bandits.requests import RequestBatch
+from mixture_agents.bandits.verdict import PolicyRows
 from mixture_agents.mixture import routing
 
 MIXTURE, EXPLORING, LOGGING = "mixture", "mixture_exploring", "logging"
@@ -35,7 +35,7 @@ def arms_by_reward(rows: Decisions) -> list[str]:
     return names[np.argsort(-gain / total * count / (count + prior), kind="stable")].tolist()
 
 
-class Judge:
+class PolicyEvaluator:
     """Asks a policy about logged rows.
 
     Args:
@@ -58,7 +58,7 @@ class Judge:
         keys = arm_encoder.keys(best_arms).numpy()
         self._keys, self._merit = np.sort(keys), np.append(-np.argsort(keys), -len(keys))
 
-    def __call__(self, log: Decisions) -> dict[str, Judged]:
+    def __call__(self, log: Decisions) -> dict[str, PolicyRows]:
         """By the policies' names. There must be some rows."""
         parts, metadata = collections.defaultdict(list), self._policy.metadata
         asked = requests.of(self._policy, log.contexts, requests.of_logged(log, metadata))
@@ -76,10 +76,10 @@ class Judge:
                 weight = (own * played).sum(axis=1) / propensity
                 parts[name].append((weight, predicted, (own * model).sum(axis=1)))
             parts[LOGGING].append((np.ones(len(predicted)), predicted, predicted))
-        return {name: Judged(*np.concatenate(own, axis=1)) for name, own in parts.items()}
+        return {name: PolicyRows(*np.concatenate(own, axis=1)) for name, own in parts.items()}
 
     def _probabilities(
-        self, batch: Batch, place: np.ndarray, keys: np.ndarray
+        self, batch: RequestBatch, place: np.ndarray, keys: np.ndarray
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """`[B, A]` for each policy, that it puts each arm in the row's place; and the rewards."""
         policy = self._policy

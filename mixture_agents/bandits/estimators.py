@@ -45,7 +45,7 @@ def ips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike) -
     Args:
       rewards: What each logged action earned.
       propensities: The probability with which the logging policy played it.
-      probabilities: The probability with which the policy being judged would have played it.
+      probabilities: The probability with which the evaluated policy would have played it.
 
     Returns:
       An `Estimate`.
@@ -67,7 +67,7 @@ def snips(rewards: ArrayLike, propensities: ArrayLike, probabilities: ArrayLike)
     Args:
       rewards: What each logged action earned.
       propensities: The probability with which the logging policy played it.
-      probabilities: The probability with which the policy being judged would have played it.
+      probabilities: The probability with which the evaluated policy would have played it.
 
     Returns:
       An `Estimate`, whose value is NaN if every weight is 0.
@@ -95,9 +95,9 @@ def doubly_robust(
     Args:
       rewards: What each logged action earned.
       propensities: The probability with which the logging policy played it.
-      probabilities: The probability with which the policy being judged would have played it.
+      probabilities: The probability with which the evaluated policy would have played it.
       predicted: The model's reward for the logged action.
-      expected: Its mean over the actions of the policy being judged.
+      expected: Its mean over the actions of the evaluated policy.
 
     Returns:
       An `Estimate`.
@@ -120,7 +120,7 @@ def effective_rows(propensities: ArrayLike, probabilities: ArrayLike) -> float:
 
     Args:
       propensities: The probability with which the logging policy played each action.
-      probabilities: The probability with which the policy being judged would have played it.
+      probabilities: The probability with which the evaluated policy would have played it.
 
     Returns:
       The number of rows of equal weight that would tell as much.

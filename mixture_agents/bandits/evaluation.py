@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from mixture_agents.bandits import counterfactual, intake, leakage, logged, verdict
-from mixture_agents.bandits.counterfactual import LOGGING, MIXTURE, Judge
+from mixture_agents.bandits.counterfactual import LOGGING, MIXTURE, PolicyEvaluator
 from mixture_agents.bandits.estimators import RunningSums
 from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.history import History
 from mixture_agents.bandits.ledger import Ledger
 from mixture_agents.bandits.logged import Decisions, LoggedDecisions
-from mixture_agents.bandits.verdict import Judged, Lift
+from mixture_agents.bandits.verdict import Lift, PolicyRows
 from mixture_agents.data.source import Source
 from mixture_agents.data.table_format import NO_PROPENSITY, LogColumns
 from multi_component.errors import UserError
@@ -60,15 +60,15 @@ class Trial:
             found.rewards.max(initial=0),
         )
         first = int(0 not in found.positions.seen and 0 not in self.sample.position)
-        judge = Judge(policy, (low, high), first, self.best_arms, seeds)
+        evaluator = PolicyEvaluator(policy, (low, high), first, self.best_arms, seeds)
         self.sums: dict[str, RunningSums] = collections.defaultdict(RunningSums)
         self.rewarded: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
         self.unknown = 0
         parts = [
-            (places, rows.reward, *self._add(rows, judge(rows))) for places, rows in self.used()
+            (places, rows.reward, *self._add(rows, evaluator(rows))) for places, rows in self.used()
         ]
-        self.places, self.reward, *judged = map(np.concatenate, zip(*parts, strict=True))
-        self.mixture, self.is_learnt = Judged(*judged), found.survey.learnt(self.places)
+        self.places, self.reward, *evaluated = map(np.concatenate, zip(*parts, strict=True))
+        self.mixture, self.is_learnt = PolicyRows(*evaluated), found.survey.learnt(self.places)
 
     def used(self) -> Iterator[tuple[np.ndarray, Decisions]]:
         """The rows that have a reward and repeat no other, with their places."""
@@ -83,13 +83,13 @@ class Trial:
         used = self.policy.encoder.encoding.by_column
         return [text for name, text in leakage.warnings(self.sample) if used.get(name)]
 
-    def _add(self, rows: Decisions, judged: dict[str, Judged]) -> Judged:
+    def _add(self, rows: Decisions, evaluated: dict[str, PolicyRows]) -> PolicyRows:
         self.unknown += int((rows.arm < 0).sum())
-        for name, (weight, *model) in judged.items():
+        for name, (weight, *model) in evaluated.items():
             self.sums[name].add(rows.reward, rows.propensity, weight * rows.propensity, *model)
             earned = np.abs(weight * rows.reward)
             self.rewarded[name] += verdict.moments(earned[earned > 0])[:3]
-        return judged[MIXTURE]
+        return evaluated[MIXTURE]
 
 
 @dataclasses.dataclass
@@ -153,8 +153,8 @@ class Evaluation:
         return np.flatnonzero(self._is_new if self._is_new.any() else shared)
 
     @functools.cached_property
-    def _compared(self) -> tuple[np.ndarray, Judged, Judged]:
-        rows, base = self._rows, Judged.logging(len(self._rows))
+    def _compared(self) -> tuple[np.ndarray, PolicyRows, PolicyRows]:
+        rows, base = self._rows, PolicyRows.logging(len(self._rows))
         if self.baseline:
             base = self.baseline.mixture.take(
                 np.searchsorted(self.baseline.places, self.trial.places[rows])

@@ -10,14 +10,16 @@ import tensorflow as tf
 
 from mixture_agents.bandits import deciding
 from mixture_agents.bandits.models.capabilities import PerArm
-from mixture_agents.bandits.requests import Batch, Encoders
+from mixture_agents.bandits.requests import Encoders, RequestBatch
 from mixture_agents.data.table_format import CANDIDATES
 
 Rewards = Callable[[Any], np.ndarray]  # `[B, A]` in the user's units, for a batch's features.
 _ROWS_ASKED, _LEAST_ROWS, _MOST_ROWS = 4096, 8, 256  # For all columns together, and for each.
 
 
-def effects(policy: Encoders, rewards: Rewards, batch: Batch, place: int) -> dict[str, float]:
+def effects(
+    policy: Encoders, rewards: Rewards, batch: RequestBatch, place: int
+) -> dict[str, float]:
     """What each column adds to the lead of the arm at `place` over the other arms of one request.
 
     That is the lead as it is, less the lead with the column's value unknown. The largest is first.
@@ -35,11 +37,11 @@ def effects(policy: Encoders, rewards: Rewards, batch: Batch, place: int) -> dic
     return dict(sorted(found.items(), key=lambda entry: -abs(entry[1])))
 
 
-def importances(policy: Encoders, rewards: Rewards, batch: Batch) -> dict[str, float]:
+def importances(policy: Encoders, rewards: Rewards, batch: RequestBatch) -> dict[str, float]:
     """The share of the predicted gain over uniform choice that is lost if a column is shuffled."""
     columns = len(policy.encoder.encoding.columns) + len(policy.arm_encoder.encoding.columns)
     rows = min(len(batch.legal), max(_LEAST_ROWS, min(_ROWS_ASKED // (columns or 1), _MOST_ROWS)))
-    batch = Batch(slice(rows), *tf.nest.map_structure(lambda leaf: leaf[:rows], batch[1:]))
+    batch = RequestBatch(slice(rows), *tf.nest.map_structure(lambda leaf: leaf[:rows], batch[1:]))
     truth, order = rewards(batch.features), np.random.default_rng(0).permutation(rows)
 
     def earned(predicted: np.ndarray) -> float:
@@ -57,7 +59,10 @@ def importances(policy: Encoders, rewards: Rewards, batch: Batch) -> dict[str, f
 
 
 def _with_each_changed(
-    policy: Encoders, rewards: Rewards, batch: Batch, change: Callable[[np.ndarray], np.ndarray]
+    policy: Encoders,
+    rewards: Rewards,
+    batch: RequestBatch,
+    change: Callable[[np.ndarray], np.ndarray],
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each column's name, and the rewards with its features changed. Several share a call."""
     variants = _variants(policy, batch.features, change)

@@ -111,10 +111,8 @@ def take_in(
         pairs = zip(decisions.reward[top].tolist(), prints[top].tolist(), strict=True)
         largest.update(zip(keys.places[top].tolist(), pairs, strict=True))
     survey.finish()
-    intake, new = (
-        Intake(survey, stored.known_magnitudes, [], np.concatenate(spreads), stored.positions),
-        [],
-    )
+    intake = Intake(survey, stored.known_magnitudes, [], np.concatenate(spreads), stored.positions)
+    new = []
     for places, has_reward in zip(_places(rewarded), rewarded, strict=True):
         learnt, repeated = survey.learnt(places) & has_reward, survey.repeated(places)
         new.append(has_reward & ~learnt & ~repeated)

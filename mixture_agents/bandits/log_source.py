@@ -60,10 +60,8 @@ class LoggedRows(LogTrainer):
             )
             return self.stepper.steps
         self.begin(self._checked)
-        end, began = (
-            self.stepper.steps + self.left,
-            self.stepper.steps - self._checked.intake.learnt,
-        )
+        end = self.stepper.steps + self.left
+        began = self.stepper.steps - self._checked.intake.learnt
         if requested is None or not began < requested < end:
             return end
         self.learner.log(f"  stopping at {requested:,} steps, as set; the log ends at step {end:,}")

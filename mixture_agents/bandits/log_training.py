@@ -227,11 +227,15 @@ class LogTrainer:
                 recent.add(_fresh(checked, decisions, keys)[0])
         elif before:
             recent.add_contexts(_spread(sample))
-        news = sample.by_name().keys() - learner.encoder.encoding.columns.keys()
+        new_columns = sample.by_name().keys() - learner.encoder.encoding.columns.keys()
         if listed := checked.decisions.log.listed:
-            news |= listed.features.by_name().keys() - learner.arm_encoder.encoding.columns.keys()
+            new_columns |= (
+                listed.features.by_name().keys() - learner.arm_encoder.encoding.columns.keys()
+            )
         extends = (
-            is_full or news or before // _ROWS_BETWEEN_LOOKS < recent.rows // _ROWS_BETWEEN_LOOKS
+            is_full
+            or new_columns
+            or before // _ROWS_BETWEEN_LOOKS < recent.rows // _ROWS_BETWEEN_LOOKS
         )
         if isinstance(learner.arms, Catalogue) and (refits or extends):
             learner.adapt_arm_encoding(_candidates(checked, recent, is_full), anew=refits)

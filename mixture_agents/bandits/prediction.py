@@ -147,10 +147,8 @@ def _kept_columns(
     request: Request,
     log: Callable[[str], None],
 ) -> list[int]:
-    header, stale = (
-        source.cells.names,
-        stale_columns(source.sample, features, names, request.top_k > 1),
-    )
+    header = source.cells.names
+    stale = stale_columns(source.sample, features, names, request.top_k > 1)
     if stale and source.offers is None:
         log(f"Left out, as an earlier decision's: {', '.join(header[i] for i in sorted(stale))}")
     if request.scores:  # The lists would be repeated for each of their own entries.

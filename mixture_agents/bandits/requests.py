@@ -34,7 +34,7 @@ class Encoders(Protocol):
     def arm_encoder(self) -> Encoder: ...
 
 
-class Batch(NamedTuple):
+class RequestBatch(NamedTuple):
     """Some requests: their `rows`, a `Proposer`'s `features`, and `[B, A]` `legal` places."""
 
     rows: slice
@@ -57,9 +57,9 @@ class ArmRequests:
     ids: np.ndarray
     given_ids = np.zeros(0, object)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[RequestBatch]:
         for rows in deciding.batches(*self.legal.shape):
-            yield Batch(rows, self.features[rows], self.legal[rows])
+            yield RequestBatch(rows, self.features[rows], self.legal[rows])
 
     def entries(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         """The index into `ids` of each place in each row."""
@@ -82,8 +82,8 @@ class CandidateRequests:
     def given_ids(self) -> np.ndarray:
         return self.sets.given_ids
 
-    def batches(self) -> Iterator[Batch]:
-        return map(Batch._make, arm_encoder.batches(self.encoder, self.features, self.sets))
+    def batches(self) -> Iterator[RequestBatch]:
+        return map(RequestBatch._make, arm_encoder.batches(self.encoder, self.features, self.sets))
 
     def entries(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         return self.sets.start[rows] + places

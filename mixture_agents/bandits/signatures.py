@@ -114,10 +114,8 @@ class CatalogueArms:
         """A row at a time, since each has the whole catalogue for its candidates."""
         fault = "The run has no table of items: use a signature that takes candidates."
         items = _checked(tf.range(max(self._count, 1)), self._count > 0, fault)
-        arm, keys = (
-            self._encode(items, {})[None],
-            arm_encoder.keys(tf.gather(self._ids, items))[None],
-        )
+        arm = self._encode(items, {})[None]
+        keys = arm_encoder.keys(tf.gather(self._ids, items))[None]
 
         def one(row: tf.Tensor) -> Choices:
             features = PerArm(tf.gather(context, [row]), arm, keys)

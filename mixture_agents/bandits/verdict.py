@@ -15,7 +15,7 @@ _MOST_GROWTH = 1e9
 _SKEW_SHIFT = (2 * _Z**2 + 1) / 6
 
 
-class Judged(NamedTuple):
+class PolicyRows(NamedTuple):
     """One policy on N logged rows.
 
     Attributes:
@@ -29,11 +29,11 @@ class Judged(NamedTuple):
     expected: np.ndarray
 
     @classmethod
-    def logging(cls, rows: int) -> "Judged":
+    def logging(cls, rows: int) -> "PolicyRows":
         return cls(np.ones(rows), np.zeros(rows), np.zeros(rows))
 
-    def take(self, rows: Any) -> "Judged":
-        return Judged(*(values[rows] for values in self))
+    def take(self, rows: Any) -> "PolicyRows":
+        return PolicyRows(*(values[rows] for values in self))
 
     def values(self, reward: np.ndarray, with_model: bool) -> np.ndarray:
         """Doubly robust terms, whose model is shifted to the log's mean."""
@@ -50,7 +50,7 @@ class Lift(NamedTuple):
     up: float
 
 
-def paired(reward: np.ndarray, new: Judged, baseline: Judged) -> Lift:
+def paired(reward: np.ndarray, new: PolicyRows, baseline: PolicyRows) -> Lift:
     """Where the policies agree, the reward's noise cancels. The models are used if they help."""
     ways = (new.values(reward, each) - baseline.values(reward, each) for each in (False, True))
     difference, mean = new.weight - baseline.weight, reward.mean()
@@ -90,7 +90,7 @@ def effective(values: np.ndarray) -> float:
 
 
 def decide(
-    reward: np.ndarray, new: Judged, baseline: Judged, lift: Lift, doubts: Sequence[str]
+    reward: np.ndarray, new: PolicyRows, baseline: PolicyRows, lift: Lift, doubts: Sequence[str]
 ) -> dict[str, Any]:
     """The `verdict` of `mixture-eval --log`. With any of `doubts`, it is undecided."""
     rows, sums = len(reward), moments(lift.terms)
@@ -133,7 +133,7 @@ def decide(
     }
 
 
-def _decisive_untried_share(reward: np.ndarray, new: Judged, baseline: Judged) -> float:
+def _decisive_untried_share(reward: np.ndarray, new: PolicyRows, baseline: PolicyRows) -> float:
     """The weight that is clearly missing, if there might be no lift were it to earn least."""
     untried, error = 1 - new.weight.mean(), new.weight.std() / math.sqrt(len(reward))
     worst = interval(moments((new.weight - baseline.weight) * (reward - reward.min())))

@@ -15,7 +15,7 @@ from absl import flags
 
 from mixture_agents.api import preflight
 from mixture_agents.bandits.reporting import text
-from mixture_agents.bin import launch, levels
+from mixture_agents.bin import launch, level_flags
 from mixture_agents.self_play.opponent_names import parse_opponent
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
@@ -24,7 +24,7 @@ launch.define_problem_flags("opponent", *launch.TABLE_AND_LOG)
 _EPISODES = flags.DEFINE_integer(
     "episodes",
     None,
-    "Episodes (default: until Ctrl-C), games (1,000) or rows (all) to score.",
+    "Episodes (default: until Ctrl-C), games (1,000, or 100 a pair of levels) or rows (all).",
     lower_bound=1,
 )
 _BASELINE = flags.DEFINE_string("baseline", None, "A run to beat. Default: the log's own policy.")
@@ -79,10 +79,10 @@ def _episode_options(run: RunDirectory) -> dict[str, Any]:
 
 
 def _game_options(run: RunDirectory, opponent: str | None) -> dict[str, Any]:
-    level = levels.from_flags(run)
+    level = level_flags.from_flags(run)
     if opponent:
         parse_opponent(opponent)
-    if levels.is_game(run):
+    if level_flags.is_game(run):
         return {"level": level, "lists_levels": _LEVELS.value}
     if opponent or _LEVELS.value:
         raise UserError(f"--{'opponent' if opponent else 'levels'} is for a self-play run.")
@@ -99,7 +99,7 @@ def _format(scores: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    launch.run(__name__, _evaluate, also=[levels.__name__])
+    launch.run(__name__, _evaluate, also=[level_flags.__name__])
 
 
 if __name__ == "__main__":

@@ -22,11 +22,11 @@ GIN_PARAMS = flags.DEFINE_multi_string("gin_param", [], "A gin binding, repeatab
 GPU = flags.DEFINE_bool("gpu", False, "Use a GPU, if there is one. Default: the CPU.")
 
 _PROBLEM_HELP = {
-    "data": "A table: CSV, Parquet or JSON Lines.",
+    "data": "A table: CSV, Excel, Parquet or JSON Lines.",
     "label": "The table's column that holds the right action.",
     "env": "A Gymnasium id, openspiel:GAME or pettingzoo:MODULE.",
     "opponent": "In a game: random, mcts[:N], exploiter[:MOVES], MODULE:FUNCTION or a run.",
-    "log": "Logged decisions: CSV, Parquet, JSON Lines, or Vowpal Wabbit's text or DSJSON.",
+    "log": "Logged decisions: CSV, Excel, Parquet, JSON Lines, or Vowpal Wabbit's text or DSJSON.",
     "action": "The log's column of actions. Default: action.",
     "reward": "The log's column of rewards. Default: reward.",
     "propensity": "The log's column of propensities (default: propensity), or shares, or none.",
@@ -36,17 +36,22 @@ TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "item
 
 
 def run(
-    module: str, main: Callable[..., int], *, on_one_run: bool = True, also: Sequence[str] = ()
+    module: str,
+    main: Callable[..., int],
+    *,
+    on_one_run: bool = True,
+    also: Sequence[str] = (),
+    refused: Sequence[str] = (),
 ) -> None:
     """Parses the flags of the command in `module`, then exits with what `main` returns.
 
     A command that is not `on_one_run` has no --root_dir, and `main` gets its other arguments.
-    `also` names further modules whose flags it takes.
+    `also` names further modules whose flags it takes. The help leaves out the `refused` flags.
     """
 
     def parse(argv: list[str]) -> list[str]:
         if {"-h", "-help", "--help", "--helpshort"} & set(argv):
-            print(_help(module, [__name__] * on_one_run, also))
+            print(_help(module, [__name__] * on_one_run, also, refused))
             sys.exit(0)
         try:
             rest = flags.FLAGS(argv)
@@ -116,10 +121,10 @@ def _verbose() -> bool:
     return flags.FLAGS["verbosity"].value > 0
 
 
-def _help(module: str, before: Sequence[str], after: Sequence[str]) -> str:
+def _help(module: str, before: Sequence[str], after: Sequence[str], refused: Sequence[str]) -> str:
     by_module = flags.FLAGS.flags_by_module_dict()
     modules = [*before, sys.argv[0] if module == "__main__" else module, *after]
     own = [flag for name in modules for flag in by_module.get(name, [])]
-    lines = [f"  --{f.name:<12} {f.help.partition(';')[0]}" for f in own]
+    lines = [f"  --{f.name:<12} {f.help.partition(';')[0]}" for f in own if f.name not in refused]
     lines.append(f"  --{'verbosity':<13}1 shows TensorFlow's messages and full tracebacks.")
     return "\n".join([sys.modules[module].__doc__ or "", *lines])

@@ -9,7 +9,7 @@ import importlib
 
 from absl import flags
 
-from mixture_agents.bin import launch, levels
+from mixture_agents.bin import launch, level_flags
 from multi_component.errors import UserError
 
 _SIDE = flags.DEFINE_integer("side", 0, "Your side in the first game. Default: 0.", lower_bound=0)
@@ -25,7 +25,7 @@ def _play() -> int:
     if launch.GIN_PARAMS.value:
         raise UserError("mixture-play takes no --gin_param: the run's game and bot are fixed.")
     run = launch.existing_run()
-    level = levels.from_flags(run)
+    level = level_flags.from_flags(run)
     launch.load_commands()
     terminal = importlib.import_module("mixture_agents.self_play.terminal")
     terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value, level)
@@ -33,7 +33,7 @@ def _play() -> int:
 
 
 def main() -> None:
-    launch.run(__name__, _play, also=[levels.__name__])
+    launch.run(__name__, _play, also=[level_flags.__name__], refused=["gin_param"])
 
 
 if __name__ == "__main__":

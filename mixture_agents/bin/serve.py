@@ -51,11 +51,12 @@ def _serve() -> int:
     )
     if _WRITE_LOG.value:
         rows, pruned, rare = logs.write(settings.store_folder, Path(_WRITE_LOG.value).expanduser())
-        older = f" The {pruned:,} before them have been pruned." * bool(pruned)
-        older += f" The {rare:,} rarest columns are left out, to keep within the limit." * bool(
-            rare
-        )
-        print(f"Wrote {rows:,} settled decisions to {_WRITE_LOG.value}.{older}")
+        notes = [f"Wrote {rows:,} settled decisions to {_WRITE_LOG.value}."]
+        if pruned:
+            notes.append(f"The {pruned:,} before them have been pruned.")
+        if rare:
+            notes.append(f"The {rare:,} rarest columns are left out, to keep within the limit.")
+        print(*notes)
     else:
         starting.serve(settings, lambda line: print(line, flush=True))
     return 0

@@ -93,8 +93,11 @@ class PortfolioAgent(MultiComponentAgent):
             name: _built(name, source, time_step_spec, action_spec, clock or RunClock())
             for name, source in _named(members).items()
         }
-        players = _players(agents, explorers or {})
-        mixer, owners = ReturnMixer(len(players), exploration), [own for own, _ in players.values()]
+        actors = _actors(agents, explorers or {})
+        mixer, owners = (
+            ReturnMixer(len(actors), exploration),
+            [owner for owner, _ in actors.values()],
+        )
         parts = {
             name: Member(name, np.equal(owners, name), agent, mixer, training_budget)
             for name, agent in agents.items()
@@ -106,14 +109,17 @@ class PortfolioAgent(MultiComponentAgent):
         super().__init__(
             time_step_spec,
             action_spec,
-            LeaderPolicy({name: agents[own].policy for name, (own, _) in players.items()}, mixer),
-            EpisodePolicy({name: policy for name, (_, policy) in players.items()}, mixer),
+            LeaderPolicy(
+                {name: agents[owner].policy for name, (owner, _) in actors.items()}, mixer
+            ),
+            EpisodePolicy({name: policy for name, (_, policy) in actors.items()}, mixer),
             train_sequence_length=None,
             components=dict(zip(keys, stated, strict=True)),
             train_step_counter=train_step_counter,
         )
-        self._names, self._members, self._mixer = tuple(players), parts, mixer
+        self._names, self._members, self._mixer = tuple(actors), parts, mixer
         self._routes = tuple(routes)
+        self._is_scheduled = False  # The scheduler's windows overlap by one row.
         self._uncredited = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @property
@@ -180,7 +186,7 @@ class PortfolioAgent(MultiComponentAgent):
         return member.takes_turn(key)
 
     def _route(self, component: Any) -> tuple[Member, Any]:
-        name, key = self._routes[component.value - 2]
+        name, key = self._routes[component.value - 2]  # Values count from 1, the mixer's.
         return self._members[name], key
 
     def _by_name(self, values: tf.Variable) -> dict[str, Any]:
@@ -206,10 +212,8 @@ class PortfolioAgent(MultiComponentAgent):
         return member.loss(key, experience, weights)
 
     def _train_mixer(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
-        info, ends = (
-            experience.policy_info,
-            cutting.episode_ends(experience, weights, self._is_scheduled),
-        )
+        info = experience.policy_info
+        ends = cutting.episode_ends(experience, weights, self._is_scheduled)
         returns = info[RETURN] + tf.cast(experience.reward, tf.float32)
         is_credited = ends & tf.math.is_finite(returns)
         self._mixer.retire(tf.reduce_any(info[FAILED] & (weights > 0)[..., None], [0, 1]))
@@ -243,21 +247,21 @@ def _named(members: Any) -> dict[str, Any]:
     return dict(sorted(members.items()))  # As a stored gin file has them: state goes by position.
 
 
-def _players(agents: Mapping[str, TFAgent], explorers: Any) -> dict[str, tuple[str, TFPolicy]]:
+def _actors(agents: Mapping[str, TFAgent], explorers: Any) -> dict[str, tuple[str, TFPolicy]]:
     """Those that episodes draw from, by name, each with the member whose weights it acts with."""
-    players = {name: (name, agent.collect_policy) for name, agent in agents.items()}
+    actors = {name: (name, agent.collect_policy) for name, agent in agents.items()}
     if not isinstance(explorers, Mapping):
         raise UserError(f"explorers is a dict, as in {{'sac': 16}}; got {explorers!r}.")
     for name in sorted(explorers.keys() & agents.keys()):
-        policy, own = agents[name].collect_policy, f"{name}_explorer"
-        if not isinstance(policy, _HoldsNoise) or is_on_policy(agents[name]) or own in agents:
+        policy, explorer = agents[name].collect_policy, f"{name}_explorer"
+        if not isinstance(policy, _HoldsNoise) or is_on_policy(agents[name]) or explorer in agents:
             raise UserError(
-                f"The explorer {own} needs an off-policy ComponentPolicy, and an unused name."
+                f"The explorer {explorer} needs an off-policy ComponentPolicy, and an unused name."
             )
-        players[own] = name, policy.with_noise_steps(explorers[name])
+        actors[explorer] = name, policy.with_noise_steps(explorers[name])
     if unknown := sorted(explorers.keys() - agents.keys()):
         warnings.warn(f"The portfolio has no member {unknown[0]}, so no explorer.", stacklevel=1)
-    return dict(sorted(players.items()))
+    return dict(sorted(actors.items()))
 
 
 def _built(name: str, source: Source, *specs_and_clock: Any) -> TFAgent:

@@ -127,7 +127,7 @@ class ExportedBot:
             names = [name for name in names if _fits(self._policies[name], observation)]
         if len(names) != 1:
             raise UserError(
-                f"The teams differ, and the observation fits {'both' if names else 'neither'}: "
+                f"The teams differ, and the observation fits {'several' if names else 'none'}: "
                 f"call for_behaviour with one of {self.behaviours}."
             )
         return names[0]

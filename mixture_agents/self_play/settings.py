@@ -39,8 +39,8 @@ class SelfPlaySettings:
       time_horizon: A player's moves after which they are handed to the agent, though the game
         goes on. A recurrent policy gets whole games.
       replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
-      greedy: Whether the export takes its likeliest move. By default it does, unless moves are
-        simultaneous or OpenSpiel says that information is hidden.
+      greedy: Whether the export takes its likeliest move. By default it does, unless rivals
+        move simultaneously or OpenSpiel says that their information is hidden.
       export_average: The share of the run so far over which the exported weights are averaged.
         It evens out the circling of mixed strategies. 0 exports the last weights.
       eval_games: Games against random play in each evaluation during a run.

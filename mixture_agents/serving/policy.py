@@ -14,7 +14,7 @@ from mixture_agents.bandits.answers import Answerer, Contexts
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.deciding import Decider, Seeds
 from mixture_agents.bandits.export import BanditPolicy
-from mixture_agents.bandits.requests import Batch
+from mixture_agents.bandits.requests import RequestBatch
 from mixture_agents.data.encoder import Encoder
 from mixture_agents.data.encoding import Encoding
 from mixture_agents.data.records import TEXT
@@ -50,7 +50,7 @@ class Version:
     def of(cls, policy: BanditPolicy) -> "Version":
         """Traces what a request would otherwise wait for."""
         version = cls(policy, Decider(policy.proposer, False, policy.floor))
-        version.decider([Batch(slice(0, 1), *requests.blank(policy))], Seeds(0))
+        version.decider([RequestBatch(slice(0, 1), *requests.blank(policy))], Seeds(0))
         return version
 
     def with_weights(self, weights: Weights) -> "Version":

@@ -32,10 +32,8 @@ class Trainer:
         self._settings, self._tell = settings, tell
         self._bandit = bandits.load(settings.run)
         self._learner = bandits.prepare_to_serve(self._bandit)
-        self._store, self._admit = (
-            StoreReader(settings.store_folder),
-            Admission(self._learner.settings.form),
-        )
+        self._store = StoreReader(settings.store_folder)
+        self._admit = Admission(self._learner.settings.form)
         stored = self._store.counts()
         self._counts = collections.Counter({name: stored.get(name, 0) for name in TRAINERS_COUNTS})
         self._saved, self._saved_at, self._fault = dict(self._counts), time.monotonic(), ""

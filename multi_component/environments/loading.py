@@ -63,7 +63,7 @@ def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int
     if not env_id or not isinstance(env_id, str):
         raise UserError("This method learns in an environment: give one, as in --env=CartPole-v1.")
     if env_id.startswith(("openspiel:", "pettingzoo:")):
-        raise UserError(f"{env_id} is a game of two teams: give --gin_file=self_play.gin.")
+        raise UserError(f"{env_id} is a game of several players: give --gin_file=self_play.gin.")
     if not env_id.startswith("ingraph:"):
         return TFPyEnvironment(GymnasiumEnvironment(env_id, batch_size))
     if env_id not in _IN_GRAPH:

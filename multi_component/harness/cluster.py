@@ -31,7 +31,7 @@ def connected(address: str | None, show_output: bool = False) -> Iterator[None]:
       show_output: Whether what tasks and actors print is shown.
     """
     if importlib.util.find_spec("ray") is None:
-        raise UserError("--workers and --seeds need Ray: install mixture-agents' `ray` extra.")
+        raise UserError('--workers and --seeds need an extra: pip install "mixture-agents[ray]"')
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():  # As in a task of --seeds.
         yield
         return

@@ -60,10 +60,7 @@ def train(
         with diagnosis.settings_blamed():
             _keep_parts(source, _run_settings().experiment)
             before |= _keep_earlier_defaults(source, _run_settings().experiment)
-    now = config.bindings(gin.config_str()) if resume else {}
-    changed = [key for key in now if now[key] != before.get(key)]
-    for key in changed:
-        log(f"Changed: {key} = {now[key]} (was {before.get(key, 'not set')})")
+    changed = _log_changes(before) if resume else []
     with contextlib.ExitStack() as stack:
         with diagnosis.settings_blamed():
             settings = _run_settings()
@@ -77,14 +74,7 @@ def train(
             setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers)
             experiment: Experiment = settings.build_experiment(setup)
             stack.callback(experiment.close)
-            notes = checkpoints.notes_of(saved) if saved and resume else {}
-            if experiment.instruments and "instruments" in notes:
-                experiment.instruments.set_state(notes["instruments"])
-            if saved and resume:
-                checkpoints.restore(saved, experiment)
-            elif saved:
-                checkpoints.restore_learner(saved, experiment, log)
-            experiment.restored()
+            notes = _load(experiment, saved, resume)
             end = experiment.last_step(settings.steps)
             # New seeds keep stock agents' stateful ops from repeating the start after a resume.
             seeding.seed_everything(settings.seed, experiment.steps + 1)
@@ -102,10 +92,7 @@ def train(
                 if saved:  # Or a resume before the first save would start from nothing.
                     checkpoints.save(run.checkpoints, experiment, {})
             storage.write_text(run.config, config.in_effect())
-            if set(changed) - {"RunSettings.steps"} and run.best_record.exists():
-                best.rescore(run, experiment.score_export(run.best_policy))
-            if experiment.has_returns and run.best_policy.exists() and not run.best_record.exists():
-                log(f"Warning: {run.best_policy} is not the run's own, so the best is not kept.")
+            _check_best(run, experiment, is_stale=bool(set(changed) - {"RunSettings.steps"}))
             summary = loop.run_loop(run, experiment, settings, end, notes, callbacks)
     if end:  # A bandit that starts from its arms alone is not meant to have learnt.
         _warn_if_untrained(run)
@@ -156,6 +143,34 @@ def restore(run: RunDirectory) -> Experiment:
         experiment: Experiment = settings.build_experiment(setup)
         checkpoints.restore(saved, experiment)
     return experiment
+
+
+def _log_changes(before: Mapping[str, str]) -> list[str]:
+    now = config.bindings(gin.config_str())
+    changed = [key for key in now if now[key] != before.get(key)]
+    for key in changed:
+        log(f"Changed: {key} = {now[key]} (was {before.get(key, 'not set')})")
+    return changed
+
+
+def _load(experiment: Experiment, saved: Path | None, is_resumed: bool) -> dict[str, Any]:
+    """Restores the whole run, or else only its learner. Returns a resumed checkpoint's notes."""
+    notes = checkpoints.notes_of(saved) if saved and is_resumed else {}
+    if experiment.instruments and "instruments" in notes:
+        experiment.instruments.set_state(notes["instruments"])
+    if saved and is_resumed:
+        checkpoints.restore(saved, experiment)
+    elif saved:
+        checkpoints.restore_learner(saved, experiment, log)
+    experiment.restored()
+    return notes
+
+
+def _check_best(run: RunDirectory, experiment: Experiment, is_stale: bool) -> None:
+    if is_stale and run.best_record.exists():
+        best.rescore(run, experiment.score_export(run.best_policy))
+    if experiment.has_returns and run.best_policy.exists() and not run.best_record.exists():
+        log(f"Warning: {run.best_policy} is not the run's own, so the best is not kept.")
 
 
 def _is_fixed(key: str, experiment: type[Experiment]) -> bool:

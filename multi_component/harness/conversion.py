@@ -38,7 +38,7 @@ def _as_onnx(frozen: Frozen, inputs: Inputs) -> tuple[bytes, list[str], list[str
         import onnxruntime
         import tf2onnx
     except ImportError as error:
-        raise UserError(f"ONNX needs {error.name}: in a clone, pip install '.[export]'.") from error
+        raise UserError('ONNX needs an extra: pip install "mixture-agents[export]"') from error
     # ONNX gives a tensor one name, so the next `state` is `next_state`.
     outputs = [f"next_{name}" if name in inputs else name for name in frozen.outputs]
     given, wanted = tensor_names("input", inputs), tensor_names("output", outputs)

@@ -39,11 +39,8 @@ class BilinearEstimator(Estimator):
 
     def __init__(self, context_width: int, uses_context: bool, forgets: bool) -> None:
         super().__init__()
-        self._context_width, self._uses_context, self._forgets = (
-            context_width,
-            uses_context,
-            forgets,
-        )
+        self._context_width, self._uses_context = context_width, uses_context
+        self._forgets = forgets
         self._link, self._own = Link(), OwnEffects()
         self.rows, self.unfitted = 0, 0
         self._start()

@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.self_play.games.teams import Roster
+from multi_component.episodes.shipping import PROBABILITIES
 from multi_component.harness import export, storage
 
 DESCRIPTION_FILE = "bot.json"
-PROBABILITIES = "probabilities"
 
 
 class Bot:
@@ -67,10 +67,8 @@ def load_bots(export_root: Path, roster: Roster) -> list[Bot]:
 
 
 def load_bot(folder: Path) -> Bot:
-    description, model = (
-        storage.read_json(folder / DESCRIPTION_FILE),
-        tf.saved_model.load(str(folder)),
-    )
+    description = storage.read_json(folder / DESCRIPTION_FILE)
+    model = tf.saved_model.load(str(folder))
     specs = model.signatures["serving_default"].structured_input_signature[1]
     keywords = export.keywords(description["inputs"])
     return Bot(

@@ -27,11 +27,7 @@ Entrant = Callable[[GameBatch, np.random.Generator], Contestant]
 
 def evaluate_during_run(game: Game, bots: Sequence[Bot], count: int, seed: int) -> dict[str, float]:
     """Returns the metrics of one evaluation. Every evaluation plays the same starts."""
-
-    def entrant(games: GameBatch, generator: np.random.Generator) -> Contestant:
-        player = players.bot_player(bots, games, generator)
-        return Contestant(player, any(bot.samples for bot in bots), bots)
-
+    entrant = functools.partial(opponents.of_bots, bots)
     scores = score(game, entrant, None, count, seed, _SMALL_DURING_A_RUN)
     kept = [
         key for key in ("score", "eval_return", "random_return", "exploitability") if key in scores
@@ -53,12 +49,9 @@ def score(
         if games.roster.is_cooperative:
             partner = opponents.find(opponent, game, games, generator) if opponent else own
             random = Contestant(players.random_player(games, generator), True)
-            scores = {"partner": opponent or "itself"} | match(
-                games, own, partner, count, generator
-            )
-            return scores | {
-                "random_return": match(games, random, random, count, generator)["eval_return"]
-            }
+            scores = match(games, own, partner, count, generator)
+            baseline = match(games, random, random, count, generator)["eval_return"]
+            return {"partner": opponent or "itself", **scores, "random_return": baseline}
         other = opponents.find(opponent or "random", game, games, generator)
         scores = {"opponent": opponent or "random"} | match(games, own, other, count, generator)
         if (policy := small_policy(game, games, own.bots, histories)) is not None:

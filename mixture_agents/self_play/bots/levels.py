@@ -10,10 +10,9 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents import TFAgent
 
-from mixture_agents.self_play.bots import players
 from mixture_agents.self_play.bots.bot import load_bots
 from mixture_agents.self_play.bots.live import LiveBot
-from mixture_agents.self_play.bots.opponents import Contestant
+from mixture_agents.self_play.bots.opponents import Contestant, of_bots
 from mixture_agents.self_play.games.batch import GameBatch
 from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.search.agent import GumbelAlphaZeroAgent
@@ -47,24 +46,15 @@ class Levels:
             return Contestant(player, False)
         is_export = level == Level()
         bots = load_bots(self._run.exported(), games.roster) if is_export else self.bots(level)
-        return Contestant(players.bot_player(bots, games, rng), any(b.samples for b in bots), bots)
+        return of_bots(bots, games, rng)
 
     def bots(self, level: Level) -> list[LiveBot]:
         """One for each behaviour, with weights of its own."""
-        temperature, pairs = (
-            level.temperature,
-            zip(self._agents, self._experiment.bots, strict=True),
-        )
+        temperature, bots = level.temperature, []
         with self._weights_of(level.snapshot):
-            bots = [
-                LiveBot(
-                    agent,
-                    not bot.samples if temperature is None else not temperature,
-                    True,
-                    temperature or 1.0,
-                )
-                for agent, bot in pairs
-            ]
+            for agent, bot in zip(self._agents, self._experiment.bots, strict=True):
+                greedy = not bot.samples if temperature is None else temperature == 0
+                bots.append(LiveBot(agent, greedy, averaged=True, temperature=temperature or 1.0))
         if temperature and not all(bot.has_probabilities for bot in bots):
             raise UserError(
                 "A temperature needs a policy with probabilities for one Discrete action, which "

@@ -10,9 +10,10 @@ from tf_agents.policies import TFPolicy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from mixture_agents.self_play.bots.bot import DESCRIPTION_FILE, PROBABILITIES, Bot
+from mixture_agents.self_play.bots.bot import DESCRIPTION_FILE, Bot
 from mixture_agents.self_play.policy import SelfPlayPolicy
 from multi_component.episodes import serving
+from multi_component.episodes.shipping import PROBABILITIES
 from multi_component.harness import export, storage
 
 

@@ -31,20 +31,25 @@ def find(name: str, game: Game, games: GameBatch, generator: np.random.Generator
     if kind == "random":
         return Contestant(players.random_player(games, generator), True)
     if kind == "mcts":
-        own = game.library == "openspiel" and players.openspiel_mcts(games, count, generator)
-        return Contestant(own or playout_player(games, count, generator), True)
+        native = game.library == "openspiel" and players.openspiel_mcts(games, count, generator)
+        return Contestant(native or playout_player(games, count, generator), True)
     if kind == "script":
         return Contestant(script_player(name, game, games, generator), None)
     if kind != "run":
-        raise UserError(f"{name} is for mixture-eval, and cannot be a fixed opponent.")
+        raise UserError(f"{name} has to be trained, so it cannot be a fixed opponent or a level.")
     run = RunDirectory(name)
     metadata = SelfPlayMetadata.of_run(run)
     theirs = metadata.game
     if theirs.library == game.library == "openspiel" and _short(theirs) != _short(game):
         raise UserError(f"{run.root} learnt {theirs.name}, and this run {game.name}.")
     metadata.check_fit(games.roster, run.root)
-    bots = load_bots(run.exported(), games.roster)
-    return Contestant(players.bot_player(bots, games, generator), any(b.samples for b in bots))
+    return of_bots(load_bots(run.exported(), games.roster), games, generator)
+
+
+def of_bots(bots: Sequence[Bot], games: GameBatch, generator: np.random.Generator) -> Contestant:
+    return Contestant(
+        players.bot_player(bots, games, generator), any(b.samples for b in bots), bots
+    )
 
 
 def _short(game: Game) -> str:

@@ -74,7 +74,7 @@ class Game:
             importlib.import_module(library)
         except ImportError as error:
             raise UserError(
-                f"{self.name} needs {error.name}: in a clone, pip install '.[games]'."
+                f'{self.name} needs {error.name}: pip install "mixture-agents[games]"'
             ) from error
         games = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         return games(self, size, seed, shown)

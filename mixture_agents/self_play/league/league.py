@@ -26,7 +26,7 @@ _UNIFORM_SHARE = 0.1  # Keeps every payoff measured, whatever the matchmaking fa
 _STORED = {
     "learning_team": "learning_team",
     "pools": "pools",
-    "learners": "learners",
+    "learners": "live_versions",
     "next_opponents": "next_opponents",
     "sides": "sides",
     "_swaps": "_swaps",
@@ -66,7 +66,7 @@ class League(PythonState):
       fixed: The version of each fixed opponent, by name.
       snapshots: The snapshots, by key.
       pools: Each behaviour's keys, oldest first.
-      learners: Each behaviour's version that is still learning.
+      live_versions: Each behaviour's version that is still learning.
       opponents: `[B]`, the key that each game under way faces.
       next_opponents: `[B]`, the key that the next game in its slot will face.
       sides: `[B]`, the side on which the learner sits in each game.
@@ -87,7 +87,7 @@ class League(PythonState):
         self.learning_team = 0
         self.snapshots: dict[int, Snapshot] = {}
         self.pools: list[list[int]] = [[] for _ in weights]
-        self.learners = [
+        self.live_versions = [
             self.table.add_version(b, float(settings.initial_elo)) for b in range(len(weights))
         ]
         self.opponents = np.full(settings.num_games, LIVE)
@@ -139,11 +139,11 @@ class League(PythonState):
             if not self._is_resting(behaviour):
                 pool.append(self._freeze(behaviour))
                 del pool[: -self._settings.window]
-                version = self.table.versions[self.learners[behaviour]]
+                version = self.table.versions[self.live_versions[behaviour]]
                 version.step = self._steps()
                 newest = version.step, self.snapshots[pool[-1]].weights
                 self.milestones[behaviour] = _thinned([*self.milestones[behaviour], newest])
-                self.learners[behaviour] = self.table.add_version(behaviour, version.rating)
+                self.live_versions[behaviour] = self.table.add_version(behaviour, version.rating)
                 own = [n for n, v in self.table.versions.items() if v.behaviour == behaviour]
                 for number in own[: -self._settings.window - _REMEMBERED_VERSIONS]:
                     self.table.forget(number)
@@ -189,7 +189,10 @@ class League(PythonState):
         own = returns[np.arange(len(games)), sides]
         results = against_rivals(standing, sides), own, against_rivals(returns, sides)
         for key, side in set(zip(keys.tolist(), sides.tolist(), strict=True)):
-            learner, rows = self.learners[side % len(self.pools)], (keys == key) & (sides == side)
+            learner, rows = (
+                self.live_versions[side % len(self.pools)],
+                (keys == key) & (sides == side),
+            )
             opponent = learner if key == LIVE else self._version(key)
             self.table.record_games(learner, opponent, *(part[rows] for part in results))
 
@@ -205,13 +208,13 @@ class League(PythonState):
             self.table.smoothed_rating(
                 learner, self.snapshots[pool[-1]].version if pool else learner
             )
-            for learner, pool in zip(self.learners, self.pools, strict=True)
+            for learner, pool in zip(self.live_versions, self.pools, strict=True)
         ]
 
     def versions(self, behaviour: int) -> list[int]:
         """Returns the versions in a behaviour's pool, and last that of its learner."""
         pooled = [self.snapshots[key].version for key in self.pools[behaviour]]
-        return [*pooled, self.learners[behaviour]]
+        return [*pooled, self.live_versions[behaviour]]
 
     def get_state(self) -> dict[str, Any]:
         """Games under way are not kept, so neither are the snapshots that only they face."""

@@ -85,8 +85,8 @@ class GumbelAlphaZeroAgent(MultiComponentAgent):
     @tf.autograph.experimental.do_not_convert
     def _train_component(self, component: Any, experience: Any, weights: Any) -> LossInfo:
         examples = self._examples(experience, weights)
-        observation, _, returns, own = examples
-        self.collect_policy.update_scales(observation, tf.where(own > 0, returns, 0.0))
+        observation, _, returns, weights = examples
+        self.collect_policy.update_scales(observation, tf.where(weights > 0, returns, 0.0))
         return self._minimize(lambda: self._network_loss(*examples))
 
     @tf.autograph.experimental.do_not_convert

@@ -19,13 +19,17 @@ def guided_player(
     guides: Sequence[Guide], games: GameBatch, simulations: int, generator: np.random.Generator
 ) -> Player:
     search = search_in(games, generator)
-    return lambda own: search.run(list(map(games.position, own.games)), guides, simulations).action
+    return lambda request: (
+        search.run(list(map(games.position, request.games)), guides, simulations).action
+    )
 
 
 def playout_player(games: GameBatch, simulations: int, generator: np.random.Generator) -> Player:
     search = search_in(games, generator)
-    return lambda own: (
-        search.run(list(map(games.position, own.games)), None, simulations, explores=True).action
+    return lambda request: (
+        search.run(
+            list(map(games.position, request.games)), None, simulations, explores=True
+        ).action
     )
 
 

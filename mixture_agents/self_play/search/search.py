@@ -28,7 +28,7 @@ class Findings(NamedTuple):
 
 
 class Search:
-    """Each node's mover seeks its own return, so a player may move twice and there may be many.
+    """Each node's mover seeks its own return, so any number may play, in any order.
 
     Chance is sampled on each pass, and each outcome has its own subtree.
     """

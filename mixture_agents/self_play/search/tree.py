@@ -41,12 +41,9 @@ class Trees:
     def improved(self, trees: np.ndarray, nodes: np.ndarray, span: float) -> Sequence[np.ndarray]:
         """Those nodes' improved logits, visits and completed values."""
         at = trees, nodes
-        logits, visits, own = (
-            self.logits[at],
-            self.visits[at],
-            self.values[trees, nodes, self.movers[at]],
-        )
-        values = gumbel.completed_values(logits, visits, self.totals[at], own)
+        logits, visits = self.logits[at], self.visits[at]
+        estimates = self.values[trees, nodes, self.movers[at]]
+        values = gumbel.completed_values(logits, visits, self.totals[at], estimates)
         return gumbel.improved_logits(logits, visits, values, span), visits, values
 
     def back_up(self, path: Sequence[tuple[np.ndarray, ...]], leaves: np.ndarray) -> None:

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from mixture_agents.bandits import verdict
-from mixture_agents.bandits.verdict import Judged
+from mixture_agents.bandits.verdict import PolicyRows
 
 
 def judged(rng, rows, lift, doubts=(), arms=5):
     """A uniform log with 2% clicks. The new policy always plays arm 0."""
     is_new = rng.integers(arms, size=rows) == 0
     reward = 1.0 * (rng.random(rows) < 0.02 * (1 + np.where(is_new, lift, -lift / (arms - 1))))
-    compared = reward, Judged(arms * is_new, *np.zeros((2, rows))), Judged.logging(rows)
+    compared = reward, PolicyRows(arms * is_new, *np.zeros((2, rows))), PolicyRows.logging(rows)
     return verdict.decide(*compared, verdict.paired(*compared), doubts)
 
 
@@ -44,7 +44,7 @@ def test_the_rows_that_it_asks_for_would_mostly_decide():
 def test_one_click_ships_nothing():
     reward, weight = np.zeros(20_000), np.tile([20.0] + [0] * 19, 1000)
     reward[0] = 1
-    compared = reward, Judged(weight, 0 * weight, 0 * weight), Judged.logging(20_000)
+    compared = reward, PolicyRows(weight, 0 * weight, 0 * weight), PolicyRows.logging(20_000)
     found = verdict.decide(*compared, verdict.paired(*compared), [])
     assert (found["decision"], "only 1 effective rewarded" in found["reason"]) == ("undecided", 1)
 
@@ -52,7 +52,7 @@ def test_one_click_ships_nothing():
 def test_actions_that_the_log_never_tried_ship_nothing():
     agrees = np.arange(100_000) % 25 > 0  # The policy differs only where the log earned nothing.
     reward = agrees * (np.random.default_rng(0).random(100_000) < 0.3) * 1.0
-    compared = reward, Judged(1.0 * agrees, 0 * reward, 0 * reward), Judged.logging(100_000)
+    compared = reward, PolicyRows(1.0 * agrees, 0 * reward, 0 * reward), PolicyRows.logging(100_000)
     found = verdict.decide(*compared, verdict.paired(*compared), [])
     assert (found["decision"], "4.0% of rows" in found["reason"]) == ("undecided", True)
 
@@ -64,7 +64,7 @@ def test_a_doubt_leaves_it_undecided():
 
 def test_a_policy_has_no_lift_over_itself():
     rng = np.random.default_rng(0)
-    own = Judged(2.0 * rng.integers(2, size=1000), rng.random(1000), rng.random(1000))
+    own = PolicyRows(2.0 * rng.integers(2, size=1000), rng.random(1000), rng.random(1000))
     compared = rng.random(1000), own, own
     found = verdict.decide(*compared, verdict.paired(*compared), [])
     assert (found["decision"], found["lift"]) == ("keep", {"value": 0, "low": 0, "high": 0})
@@ -72,6 +72,6 @@ def test_a_policy_has_no_lift_over_itself():
 
 def test_a_policy_cannot_lose_more_than_the_baseline_earns():
     reward, weight = 1.0 * (np.arange(1000) < 5), 50.0 * (np.arange(1000) % 50 == 49)
-    new, base = verdict.Judged(weight, 0 * reward, 0 * reward), verdict.Judged.logging(1000)
+    new, base = verdict.PolicyRows(weight, 0 * reward, 0 * reward), verdict.PolicyRows.logging(1000)
     found = verdict.decide(reward, new, base, verdict.paired(reward, new, base), [])
     assert found["relative_lift"]["low"] == pytest.approx(-1)

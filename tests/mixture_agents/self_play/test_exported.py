@@ -127,7 +127,7 @@ def test_teams_that_differ_are_told_apart_by_shape_or_by_name(tmp_path):
     assert bot.behaviours == ["goal.ie", "striker"]
     assert (bot.act([0, 0]), bot.act(np.zeros(3))) == (1, 5)
     assert bot.for_behaviour("goal.ie").act([0, 0, 0]) == 5
-    with pytest.raises(ValueError, match="fits neither: call for_behaviour"):
+    with pytest.raises(ValueError, match="fits none: call for_behaviour"):
         bot.act([0])
 
 

@@ -116,7 +116,7 @@ def test_fixed_opponents_pin_the_scale_and_may_change_at_a_resume():
     league = league_of(1, opponents={"a": 500, "b": None}, play_against_fixed_ratio=1.0)
     league.swap()
     assert set(league.next_opponents) == {-2, -3}
-    learner, a, b = league.learners[0], *league.fixed.values()
+    learner, a, b = league.live_versions[0], *league.fixed.values()
     league.table.record(learner, a, [10**5, 0, 10**4])
     league.table.record(learner, b, [10**4, 0, 10**5])
     fitted = league.table.fit()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mixture_agents.self_play.shipping import export_policy
+from multi_component.episodes.shipping import export_policy
 from multi_component.errors import UserError
 from multi_component.harness.conversion import convert
 from tests.multi_component import runtimes, tasks
