@@ -262,7 +262,10 @@ def _make(env_id: str, arguments: Mapping[str, Any]) -> gymnasium.Env:
     try:
         return gymnasium.make(env_id, **arguments)
     except (gymnasium.error.Error, ImportError) as error:
-        raise UserError(f"Gymnasium cannot make {env_id!r}: {cause(error)}") from error
+        reason = cause(error)
+        if ":" in env_id and isinstance(error, gymnasium.error.NameNotFound):
+            reason += " The module must give that id to gymnasium.register."
+        raise UserError(f"Gymnasium cannot make {env_id!r}: {reason}") from error
 
 
 def _copies(make: Callable[[], gymnasium.Env], count: int, mode: str) -> gymnasium.vector.VectorEnv:

@@ -122,6 +122,7 @@ def test_a_mask_may_be_a_list_or_come_by_branch(mask):
         (None, "give one, as in --env=CartPole-v1"),
         ("CartPol-v1", "cannot make 'CartPol-v1'.*Did you mean"),
         ("no_such_module:Task-v0", "cannot make"),
+        ("json:Task-v0", "must give that id to gymnasium.register"),
         ("ingraph:Acrobot-v1", "there are ingraph:CartPole-v1, ingraph:Pendulum-v1"),
     ],
 )
