@@ -1,5 +1,7 @@
 """What is asked of each copy of a Gymnasium environment, before a vector merges their infos."""
 
+import ctypes.util
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +15,10 @@ from multi_component.policies.observations import split_mask
 INFO_KEYS = ("action_mask", "action_masks")
 METHOD = "action_masks"
 FLAGS = "legal_action_flags"
+
+# Loaded by MuJoCo, OSMesa would call TensorFlow's copy of LLVM in place of its own, and crash.
+if os.environ.get("MUJOCO_GL") == "osmesa" and (_osmesa := ctypes.util.find_library("OSMesa")):
+    ctypes.CDLL(_osmesa, os.RTLD_DEEPBIND)
 
 
 def mask_of(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> Any:

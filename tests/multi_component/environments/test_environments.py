@@ -1,4 +1,7 @@
+import ctypes.util
 import os
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
@@ -135,3 +138,16 @@ def test_bad_ids_are_refused(env_id, message):
 def test_unknown_parameters_are_refused(env_id):
     with pytest.raises(ValueError, match="no parameter 'gravty'"):
         loading.set_parameters(loading.load(env_id, None, 1), {"gravty": 1.0})
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="OSMesa is not installed.")
+def test_mujoco_draws_with_no_display_beside_tensorflow():
+    program = """
+from multi_component import GymnasiumEnvironment
+with GymnasiumEnvironment("Reacher-v5") as env:
+    env.reset()
+    assert env.render().std() > 1
+"""
+    environment = os.environ | {"MUJOCO_GL": "osmesa"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
