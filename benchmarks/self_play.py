@@ -32,7 +32,7 @@ RUNS = {
     "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
     "connect_four": ("self_play.gin", "connect_four", 26_000_000),
 }
-SEARCH_STEPS = {"tic_tac_toe": 100_000, "connect_four": 1_400_000}
+SEARCH_STEPS = {"tic_tac_toe": 100_000, "connect_four": 2_000_000}
 # ML-Agents' self-play recipe, with its PPO's clip and learning rate.
 ML_AGENTS = [
     "SelfPlaySettings.play_against_latest_model_ratio = 0.5",

@@ -13,6 +13,7 @@ from mixture_agents.self_play.search.tree import UNKNOWN, Trees
 
 _PROBES = 16
 _SMALLEST_PRIOR = 1e-6  # So that no legal move is beyond the search's reach.
+_PRIOR_POWER = 0.5  # Outside training: a policy is too sure of itself against other players.
 _MOST_NODES = 200_000  # In all the trees at one time.
 
 Guide = Callable[[Any], tuple[np.ndarray, np.ndarray]]
@@ -56,6 +57,8 @@ class Search:
           simulations: The leaves to add to each tree.
           explores: Whether the moves are sampled from the improved policy, by Gumbel noise.
         """
+        if guides and not explores:
+            guides = list(map(_softened, guides))
         size = max(1, _MOST_NODES // simulations)
         parts = [states[start : start + size] for start in range(0, len(states), size)]
         found = (self._run(part, guides, simulations, explores) for part in parts)
@@ -153,3 +156,11 @@ class Search:
         is_ally = self._is_ally[movers]
         left = (self._total - returns * is_ally.sum(1)) / np.maximum((~is_ally).sum(1), 1)
         return np.where(is_ally, returns[:, None], left[:, None])
+
+
+def _softened(guide: Guide) -> Guide:
+    def softened(observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        priors, values = guide(observation)
+        return np.maximum(priors, _SMALLEST_PRIOR) ** _PRIOR_POWER, values
+
+    return softened
