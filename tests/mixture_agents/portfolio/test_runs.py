@@ -23,7 +23,7 @@ def test_it_learns_past_a_diverged_member_and_resumes_exactly(tmp_path):
     whole.advance(900)
     checkpoints.save(tmp_path / "half", whole, {})
     whole.advance(1800)
-    assert whole.evaluate()["eval_return"] > 0.3  # Unlearnt, it is 0.
+    assert whole.evaluate()["eval_return"] > 0.3  # Unlearnt, it is about 0.
     assert (whole.results()["exported_member"], whole.results()["retired"]) == ("sac", ["ppo"])
     expected = everything(whole, tmp_path / "a")
     checkpoints.restore(checkpoints.newest_sound(tmp_path / "half", print), whole)
