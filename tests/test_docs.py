@@ -17,9 +17,8 @@ def samples(page):
 
 def has_samples_of_its_own(page):
     """Those that are still word for word a release's are run as that."""
-    released = ROOT / "tests" / "released" / "programs" / f"{page.stem}.txt"
-    text = released.read_text("utf-8") if released.exists() else ""
-    return "\n".join(samples(page)).strip() != text.strip()
+    released = {path.read_text("utf-8").strip() for path in ROOT.glob("tests/released/*/*.txt")}
+    return "\n".join(samples(page)).strip() not in {"", *released}
 
 
 @pytest.mark.slow

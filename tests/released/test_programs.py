@@ -1,7 +1,8 @@
-"""The Python programs in the first release's manual still run.
+"""The Python programs in each release's manual still run.
 
-Each file in `programs/` holds one page's samples, in order. They test the public interface, so
-they are never edited. Their suffix keeps formatters and renaming tools away from them.
+Each file in `programs/` holds one page's samples, in order; a number in its name is the format
+version of the release. They test the public interface, so they are never edited. Their suffix
+keeps formatters and renaming tools away from them.
 """
 
 import os

@@ -14,7 +14,7 @@ import mixture_agents
 from benchmarks import kinds
 from multi_component.harness.run_directory import FORMAT_VERSION
 from tests.mixture_agents.serving.test_service import Server
-from tests.stored import decisions, inputs
+from tests.stored import archives, decisions, inputs, make_bandits
 
 _EPISODIC = [
     "ComponentPolicy.hidden_sizes = (8,)",
@@ -138,7 +138,7 @@ def make_newer():
 
 def finish(run):
     """Notes what the run decides, and drops what a resume does not need."""
-    if run.name in ("catalogue", "served"):
+    if run.name in ("catalogue", "served", *archives.BANDITS, "service"):
         return
     decided = {"export": decisions.of_export(run)}
     if run.name in ("kernel", "items"):
@@ -150,7 +150,8 @@ def finish(run):
 
 def main():
     here = Path(__file__).resolve().parent
-    for suffix, make in {"": make_basic, "_more": make_more, "_newer": make_newer}.items():
+    makers = {"": make_basic, "_more": make_more, "_newer": make_newer}
+    for suffix, make in (makers | {"_bandits": make_bandits.make}).items():
         stored = here / f"format_{FORMAT_VERSION}{suffix}"
         if stored.with_suffix(".tar.xz").exists():
             print(f"{stored.name} is stored already, and must never be remade.")

@@ -1,0 +1,140 @@
+"""Bandits in the states that users leave them in. `make.py` stores them.
+
+Each leaves `NAME.expected.json`, with what it decides and scores for `requests(NAME)`, and its
+logs as `NAME.*.jsonl`, all of which it has learnt.
+"""
+
+import contextlib
+import functools
+import json
+import random
+from pathlib import Path
+
+import mixture_agents
+from tests.stored import inputs
+
+ARMS = [item[0] for item in inputs.ITEMS]
+SHOP = {
+    "id": [f"item{n}" + "-with-a-long-name" * (n % 7) for n in range(300)],
+    "price": [n % 20 for n in range(300)],
+    "brand": [f"brand {n % 6}" for n in range(300)],
+}
+_WORDS = ["warm", "light", "cheap", "gift", "wool", "Größe", "sale", "new"]
+
+
+def visitors(count, seed):
+    """Contexts with free text, and with addresses of which some recur."""
+    rng = random.Random(seed)
+    return [
+        row
+        | {
+            "query": " ".join(rng.sample(_WORDS, 3)),
+            "email": f"person{rng.randrange(rng.choice([12, 100_000]))}@example.com",
+        }
+        for row in inputs.contexts(count, seed)
+    ]
+
+
+def shoppers(count, seed):
+    rng = random.Random(seed)
+    offers = (
+        [{"id": name, "discount": round(rng.random(), 2)} for name in rng.sample(SHOP["id"], 6)]
+        for _ in range(count)
+    )
+    rows = inputs.contexts(count, seed)
+    return [row | {"candidates": own} for row, own in zip(rows, offers, strict=True)]
+
+
+def requests(name):
+    return (shoppers if name == "ranked" else visitors)(64, seed=99)
+
+
+def clicked(row, rng):
+    cheap = SHOP["price"][SHOP["id"].index(row["action"])] < 5
+    return row | {"reward": int(rng.random() < (0.6 if cheap else 0.1) / row["position"])}
+
+
+def make_default():
+    """Knows rows by our ids, by ids of the user's own, and by their places in a file."""
+    bandit = mixture_agents.Bandit(ARMS, seed=0)
+    for day, kind in enumerate(["own", "foreign", "plain"]):
+        rows = list(map(inputs.with_reward, bandit.decide(visitors(700, seed=day))))
+        for number, row in enumerate(rows):
+            if kind == "foreign":
+                row["decision_id"] = f"order-{number}-" + "x" * (number % 150)
+            elif kind == "plain":
+                del row["decision_id"]
+        _learn(bandit, "default", kind, rows)
+    _finish(bandit, "default")
+
+
+def make_young():
+    """Has items with features, and so few rows that its encoding is provisional."""
+    items = [dict(zip(("id", "price", "cloth"), item, strict=True)) for item in inputs.ITEMS]
+    _teach_and_finish(mixture_agents.Bandit(items, seed=0), "young", 200)
+
+
+def make_stock():
+    from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
+
+    sub_agents = [
+        mixture_agents.PooledLinearBanditAgent,
+        functools.partial(LinearUCBAgent, alpha=0.5),
+    ]
+    _teach_and_finish(mixture_agents.Bandit(ARMS, seed=0, sub_agents=sub_agents), "stock", 1100)
+
+
+def make_ranked():
+    bandit, rng = mixture_agents.Bandit(SHOP, seed=0), random.Random(0)
+    for day in range(2):
+        shown = bandit.decide(shoppers(300, seed=day), top_k=3)
+        _learn(bandit, "ranked", day, [clicked(row, rng) for row in shown])
+    _finish(bandit, "ranked")
+
+
+def make_service():
+    """Killed with rankings open, and with rewarded decisions that no checkpoint has."""
+    from tests.mixture_agents.serving.test_service import Server
+
+    rng, rewards, waiting = random.Random(0), {}, []
+    with contextlib.ExitStack() as stack:
+        server = Server(stack, "--root_dir=service", "--candidates", "--port=0", "--save_every=1")
+        for number, context in enumerate(shoppers(60, seed=0)):
+            for shown in server.call("/v1/decide", context=context, top_k=2)["decisions"]:
+                if number in (50, 55):
+                    waiting.append(shown["decision_id"])
+                    continue
+                reward = rewards[shown["decision_id"]] = clicked(shown, rng)["reward"]
+                server.call("/v1/reward", decision_id=shown["decision_id"], reward=reward)
+            if number == 39:
+                server.wait_for(lambda _: _saved_steps("service") == 80)
+    Path("service.json").write_text(json.dumps({"rewards": rewards, "open": waiting}))
+
+
+def make():
+    for each in (make_default, make_young, make_stock, make_ranked, make_service):
+        each()
+
+
+def _saved_steps(name):
+    return json.loads(Path(name, "summary.json").read_text())["environment_steps"]
+
+
+def _learn(bandit, name, part, rows):
+    path = Path(f"{name}.{part}.jsonl")
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert bandit.learn(path)["rows_learnt"] == len(rows)
+
+
+def _teach_and_finish(bandit, name, count):
+    _learn(bandit, name, "own", list(map(inputs.with_reward, bandit.decide(visitors(count, 0)))))
+    _finish(bandit, name)
+
+
+def _finish(bandit, name):
+    bandit.save(name)
+    expected = {
+        "actions": [row["action"] for row in bandit.decide(requests(name), greedy=True)],
+        "scores": bandit.scores(requests(name)),
+    }
+    Path(f"{name}.expected.json").write_text(json.dumps(expected))
