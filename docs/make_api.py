@@ -21,7 +21,6 @@ _WITHOUT_DOCSTRING = {
     "**{TRAIN_ARGSPEC_COMPONENT_ID: component})`.",
     "Exp3MixtureVariableCollection": "TF-Agents' own class, which holds the state of an "
     "`Exp3MixtureAgent`, as in `Exp3MixtureAgent(agents, Exp3MixtureVariableCollection(2))`.",
-    "Tally": "Another name for `RunningSums`.",
 }
 
 

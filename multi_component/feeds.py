@@ -106,8 +106,6 @@ class Consume:
         full = -(-steps // width)
         return 2 * full + 2 if boundaries else full
 
-    columns = max_time_steps  # The name under which it was released.
-
     def read(self, buffer: TFUniformReplayBuffer, window: UpdateWindow) -> Batch:
         """Returns exactly the window's time steps, as `[B, None]` experience."""
         oldest, end = _stored_range(buffer)

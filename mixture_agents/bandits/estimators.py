@@ -139,8 +139,6 @@ def effective_rows(propensities: ArrayLike, probabilities: ArrayLike) -> float:
 class RunningSums:
     """The sums behind every estimate, so that a log can be added a part at a time.
 
-    `Tally` is another name for this class.
-
     Example:
       >>> from mixture_agents.bandits import estimators
       >>> sums = estimators.RunningSums().add([1], [0.5], [1]).add([0], [0.5], [0])
@@ -242,8 +240,7 @@ class RunningSums:
         return rows
 
 
-Tally = RunningSums
-__all__ = ["Estimate", "RunningSums", "Tally", "doubly_robust", "effective_rows", "ips", "snips"]
+__all__ = ["Estimate", "RunningSums", "doubly_robust", "effective_rows", "ips", "snips"]
 
 
 def _interval(value: float, squares: float, pushes: list[float], total: float) -> Estimate:

@@ -147,7 +147,7 @@ class _Player:
         self.model, self._means, self._size = learner.model, means, learner.settings.batch_size
         agent = self.model.agent
         self._cursor = tf.Variable(0, dtype=tf.int64, trainable=False)
-        length = feeds.Consume().columns(interval, self._size, boundaries=False)
+        length = feeds.Consume().max_time_steps(interval, self._size, boundaries=False)
         self._buffer = feeds.ReplayBuffer(agent.collect_data_spec, self._size, length)
         trainer = self.model.trainer(Component(interval, feeds.Consume()))
         scheduler = trainer.create_training_scheduler(agent, self._buffer, fixed_shapes=True)

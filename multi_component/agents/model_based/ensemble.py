@@ -35,11 +35,6 @@ class Prediction(NamedTuple):
     std: tf.Tensor
     termination_logit: tf.Tensor
 
-    @property
-    def deviation(self) -> tf.Tensor:
-        """Another name for `std`."""
-        return self.std
-
 
 class _Scale(tf.Module):
     """The mean and standard deviation of each column of the data last fitted."""
@@ -170,8 +165,6 @@ class DynamicsEnsemble(tf.Module):
             self._outcomes_of(transitions) - self._outcome_scale.mean
         ) / self._outcome_scale.std
         return Prediction(mean - truth, std, logit)
-
-    misses = residuals  # The name under which it was released.
 
     def _outcomes_of(self, transitions: TransitionBatch) -> tf.Tensor:
         change = transitions.next_state - transitions.state

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from mixture_agents.bandits.estimators import Tally, doubly_robust, effective_rows, ips, snips
+from mixture_agents.bandits.estimators import RunningSums, doubly_robust, effective_rows, ips, snips
 from multi_component.errors import UserError
 
 
@@ -30,7 +30,7 @@ def test_a_policy_that_the_log_never_followed():
 
 def test_parts_add_up_to_the_whole():
     columns = np.random.default_rng(0).uniform(0.1, 1, (5, 90))
-    parts = Tally().add(*columns[:, :40]).add(*columns[:, 40:])
+    parts = RunningSums().add(*columns[:, :40]).add(*columns[:, 40:])
     assert parts.doubly_robust() == pytest.approx(doubly_robust(*columns))
     assert parts.snips() == pytest.approx(snips(*columns[:3]))
 
@@ -45,7 +45,7 @@ def test_intervals_hold_the_truth_even_when_mistakes_are_rarely_seen(floor, accu
         played = np.where(generator.random(2000) < floor, generator.integers(10, size=2000), usual)
         logged = floor / 10 + (1 - floor) * (played == usual)
         model = np.where(own == usual, 1, 0.5)  # It is least sure where the log says least.
-        tally = Tally().add(played == 0, logged, played == own, model, model)
+        tally = RunningSums().add(played == 0, logged, played == own, model, model)
         intervals.append([tally.ips(), tally.snips(), tally.doubly_robust()])
     _, low, high = np.moveaxis(intervals, 2, 0)
     assert ((low <= accuracy) & (accuracy <= high)).mean(axis=0).min() >= 0.92
