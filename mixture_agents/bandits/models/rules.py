@@ -1,6 +1,7 @@
 """The nodes of boosted trees, as rules: conjunctions of thresholds on the features."""
 
 import functools
+import logging
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -91,8 +92,8 @@ def of_tree(node: dict[str, Any], path: Rule = ()) -> Iterator[tuple[float, Rule
 
 def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Rule]:
     """The significant rules of the tasks' trees, the best first, for `[N, D]` features."""
-    import lightgbm  # Only here: it is slow to import, and acting does not need it.
-
+    if not (lightgbm := _lightgbm()):
+        return []
     data = lightgbm.Dataset(features, np.zeros(len(weight)), params=_SETTINGS).construct()
     found: list[tuple[float, Rule]] = []
     for rows, target, trees in tasks:
@@ -107,6 +108,22 @@ def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Ru
             if not nodes:
                 break
     return list(dict.fromkeys(rule for _, rule in sorted(found, key=lambda node: -node[0])))
+
+
+@functools.cache
+def _lightgbm() -> Any:
+    """The module, or None if the system cannot load it. It is slow to import, so only fits do."""
+    try:
+        import lightgbm
+    except OSError as error:
+        logging.getLogger("mixture_agents").warning(
+            "Learning goes on without boosted trees, since LightGBM cannot be loaded (%s). To get "
+            "them, install OpenMP and start again: `apt-get install libgomp1` on Debian or Ubuntu, "
+            "`dnf install libgomp` on Fedora, or `brew install libomp` on macOS.",
+            " ".join(str(error).split())[:200],
+        )
+        return None
+    return lightgbm
 
 
 def _joined(path: Rule, condition: Condition) -> Rule:
