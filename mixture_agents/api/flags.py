@@ -94,7 +94,7 @@ class TrainFlags:
                 RunDirectory(self.init_from).metadata()
             with run.held(reuse=self.resume or self.force):
                 pass  # Refuses a directory that is taken, before any run starts.
-            reader = run if self.resume and run.config.exists() else None
+            reader = run.to_resume() if self.resume and run.config.exists() else None
             if self.problem.keys() & _FILES:
                 preflight.check_columns(
                     self.problem, reader, [*self.gin_file, *self.gin_param], self.ignore

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +53,7 @@ def save(
     rows: LoggedRows,
     config: str,
     curve: Curve,
-    own: Collection[str],
+    own: set[str],
     force: bool,
 ) -> str:
     """Writes the run, and returns its checkpoint's fingerprint.
@@ -63,7 +63,8 @@ def save(
       rows: What to write.
       config: The text of `config.gin`.
       curve: The metrics that were measured on the way, by step.
-      own: The fingerprints of the checkpoints that this learner has gone on from.
+      own: The fingerprints of the checkpoints that this learner has gone on from. A save that
+        fails after its checkpoint adds that one, so that it can be tried again.
       force: Whether another run in the directory is replaced.
     """
     experiment = BanditRun(rows)
@@ -72,21 +73,25 @@ def save(
         notes: dict[str, Any] = {}
         if latest and _fingerprint(latest) in own:
             notes = checkpoints.notes_of(latest)
-            run.upgrade()
+            opened = run.reopened(rows.learner.log)
             checkpoints.drop_after(run.checkpoints, checkpoints.step_of(latest))
         elif force or not (latest or run.policy.exists()):
-            run.begin({"experiment": TableExperiment.__name__, **experiment.metadata})
+            opened = run.begun({"experiment": TableExperiment.__name__, **experiment.metadata})
         else:
             raise UserError(
                 f"{run.root} holds another run, or one that has changed since this bandit was "
                 "loaded or saved: choose another folder, or replace it with force=True."
             )
-        storage.write_text(run.config, config)
-        with contextlib.closing(metrics.MetricsLog(run, notes.get("metrics"))) as curves:
-            since = checkpoints.step_of(latest) if latest and notes else -1
-            for step, row in (point for point in curve if point[0] > since):
-                curves.append(step, row)
-            loop.finish(run, experiment, curves)
+        with opened as place:
+            storage.write_text(place.config, config)
+            with contextlib.closing(metrics.MetricsLog(place, notes.get("metrics"))) as curves:
+                since = checkpoints.step_of(latest) if latest and notes else -1
+                for step, row in (point for point in curve if point[0] > since):
+                    curves.append(step, row)
+                try:
+                    loop.finish(place, experiment, curves)
+                finally:
+                    own.update(map(_fingerprint, checkpoints.newest_first(place.checkpoints)[:1]))
         return _fingerprint(checkpoints.newest_first(run.checkpoints)[0])
 
 

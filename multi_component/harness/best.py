@@ -20,7 +20,7 @@ class BestPolicy:
         self._run, self._experiment = run, experiment
         self._record = storage.read_json(run.best_record) if run.best_record.exists() else {}
         self._export: Callable[[Path], None] | None = None
-        self._is_blocked = run.best_policy.exists() and not self._record  # It is the user's own.
+        self._is_blocked = run.has_users_best
 
     def consider(self, scores: dict[str, float]) -> None:
         """Of equal scores, the later wins."""

@@ -1,8 +1,6 @@
 """Trains or evaluates a run directory from gin settings. It seeds the global generators."""
 
 import contextlib
-import errno
-import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -29,7 +27,6 @@ from multi_component.harness.recorder import Callback
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import SOURCES, Problem, RunSettings
 
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _OURS = ("multi_component.", "mixture_agents.")
 _SOURCES = [f"RunProblem.{name}" for name in SOURCES]
 
@@ -53,10 +50,12 @@ def train(
 ) -> dict[str, Any]:
     """Trains in a directory that the caller holds, and returns the summary.
 
-    Nothing in the directory changes until the experiment is built, restored and compiled.
+    Nothing in the directory changes until the experiment is built, restored and compiled. A run
+    that is replaced stays until the new one has ended.
     """
-    before = _configure(run if resume else None, gin_files, bindings, flags or {})
-    if source := run if resume else init_from:
+    resumed = run.to_resume() if resume else None
+    before = _configure(resumed, gin_files, bindings, flags or {})
+    if source := resumed or init_from:
         with diagnosis.settings_blamed():
             _keep_parts(source, _run_settings().experiment)
             before |= _keep_earlier_defaults(source, _run_settings().experiment)
@@ -84,16 +83,17 @@ def train(
             config.check_scopes(gin_files, before)
             for key in () if workers else config.unused(gin_files, bindings):
                 log(f"Warning: {key} has no effect, since this run does not use what it sets.")
-        with _full_disk_explained(run):
+        facts = {"experiment": settings.experiment.__name__, **experiment.metadata}
+        opened = resumed.reopened(log) if resumed else run.begun(facts)
+        with _full_disk_explained(run), opened as own:
             if resume:
-                _reopen(run, experiment)
-            else:
-                run.begin({"experiment": settings.experiment.__name__, **experiment.metadata})
-                if saved:  # Or a resume before the first save would start from nothing.
-                    checkpoints.save(run.checkpoints, experiment, {})
-            storage.write_text(run.config, config.in_effect())
-            _check_best(run, experiment, is_stale=bool(set(changed) - {"RunSettings.steps"}))
-            summary = loop.run_loop(run, experiment, settings, end, notes, callbacks)
+                log(f"Resuming {run.root} at step {experiment.steps:,}.")
+                checkpoints.drop_after(own.checkpoints, experiment.steps)
+            elif saved:  # Or a resume before the first save would start from nothing.
+                checkpoints.save(own.checkpoints, experiment, {})
+            storage.write_text(own.config, config.in_effect())
+            _check_best(own, experiment, is_stale=bool(set(changed) - {"RunSettings.steps"}))
+            summary = loop.run_loop(own, experiment, settings, end, notes, callbacks)
     if end:  # A bandit that starts from its arms alone is not meant to have learnt.
         _warn_if_untrained(run)
     return summary
@@ -169,7 +169,7 @@ def _load(experiment: Experiment, saved: Path | None, is_resumed: bool) -> dict[
 def _check_best(run: RunDirectory, experiment: Experiment, is_stale: bool) -> None:
     if is_stale and run.best_record.exists():
         best.rescore(run, experiment.score_export(run.best_policy))
-    if experiment.has_returns and run.best_policy.exists() and not run.best_record.exists():
+    if experiment.has_returns and run.has_users_best:
         log(f"Warning: {run.best_policy} is not the run's own, so the best is not kept.")
 
 
@@ -198,14 +198,12 @@ def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
     try:
         yield
     except (OSError, tf.errors.OpError) as error:
-        # TensorFlow's errors have no errno, only the system's message for it.
-        reasons = [words for words in map(os.strerror, _DISK_FULL) if words in str(error)]
-        if not reasons:
+        if not (words := storage.full_disk(error)):
             raise
-        kept = checkpoints.newest_first(run.checkpoints)
+        kept = checkpoints.newest_first(run.to_resume().checkpoints)
         start = f"step {checkpoints.step_of(kept[0]):,}" if kept else "the start"
         raise UserError(
-            f"The disk that holds {run.root} is full ({reasons[0]}). Make room, and --resume goes "
+            f"The disk that holds {run.root} is full ({words}). Make room, and --resume goes "
             f"on from {start}."
         ) from error
 
@@ -295,9 +293,3 @@ def _warn_if_untrained(run: RunDirectory) -> None:
     kinds = {key.partition("/")[0] for row in metrics.read_rows(run) for key in row}
     if "updates" in kinds and "loss" not in kinds:
         log("Warning: the run ended before its first update: --resume it with more --steps.")
-
-
-def _reopen(run: RunDirectory, experiment: Experiment) -> None:
-    log(f"Resuming {run.root} at step {experiment.steps:,}.")
-    run.upgrade()
-    checkpoints.drop_after(run.checkpoints, experiment.steps)

@@ -81,7 +81,7 @@ def keywords(names: Sequence[str]) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for name in sorted(names, key=lambda name: not name.isidentifier()):
         word = "".join(c if c.isalnum() and f"_{c}".isidentifier() else "_" for c in name)
-        word = word if word[0].isalpha() else f"arg_{word}"
+        word = word if word[:1].isalpha() and word.isidentifier() else f"arg_{word}"
         while keyword.iskeyword(word) or word == "self" or word in chosen.values():
             word += "_"
         chosen[name] = word

@@ -55,6 +55,7 @@ class Recorder:
     def save(self) -> None:
         self._best.write()
         self._checkpoint()
+        self._run.note_progress()
 
     @contextlib.contextmanager
     def keeping_the_best(self) -> Iterator[None]:
@@ -118,7 +119,7 @@ def _summarise(
     curves = [each for each in experiment.figures if each.key not in overview.replaces]
     curves += experiment.instruments.figures() if experiment.instruments else []
     page = report.render(
-        run.root.resolve().name,
+        run.name,
         summary,
         metrics.read_rows(run),
         [*curves, *experiment.heat_maps()],

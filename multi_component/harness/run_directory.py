@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,21 @@ class RunDirectory:
         self.best_policy = self.root / "best_policy"
         self.best_record = self.best_policy / "assets.extra" / "evaluation.json"
         self.report = self.root / "report.html"
-        self.serving = self.root / "serving"  # A service's decisions, which outlast `begin`.
+        self.serving = self.root / "serving"  # A service's decisions outlast a replacement.
         self._outputs = [self.checkpoints, self.policy, self.summary, self.report]
         self._outputs += [self.metrics, self.tensorboard, self.config]
+        self._lock = self.root / ".run.lock"
+        self._unfinished = self.root / ".replacement"
+        self._finished = self.root / ".replacement.whole"
+
+    @property
+    def name(self) -> str:
+        return self.root.resolve().name
+
+    @property
+    def has_users_best(self) -> bool:
+        """Whether `best_policy` is a folder of the user's own, which no run may touch."""
+        return self.best_policy.exists() and not self.best_record.exists()
 
     @property
     def is_run(self) -> bool:
@@ -41,6 +53,9 @@ class RunDirectory:
 
     def metadata(self) -> dict[str, Any]:
         """What the experiment was built from when the run first started."""
+        while self._finished.exists():  # A writer is moving it in, or was killed as it did.
+            with contextlib.suppress(filelock.Timeout), filelock.FileLock(self._lock, timeout=0.1):
+                self._move_in()
         if not self.is_run:
             inner = self.inner()
             hint = f"give one in it, such as {inner[0].root}" if inner else "it has no run.json"
@@ -76,41 +91,82 @@ class RunDirectory:
         """Keeps other runs out. If no run was begun in the end, nothing is left behind."""
         made = list(itertools.takewhile(lambda p: not p.exists(), [self.root, *self.root.parents]))
         self.root.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.root / ".run.lock")
+        lock = filelock.FileLock(self._lock)
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
             raise UserError(f"{self.root} is in use by another run.") from None
         try:
+            self._move_in()
             self._check_free(reuse)
             yield
         finally:
             if not self.is_run:
-                Path(lock.lock_file).unlink(missing_ok=True)
+                self._lock.unlink(missing_ok=True)
             lock.release()
             with contextlib.suppress(OSError):  # Not empty: a run, or a neighbour's, is in it.
                 for folder in made:
                     folder.rmdir()
 
-    def begin(self, metadata: dict[str, Any]) -> None:
-        """Starts a new run, in the place of any old one. It can be resumed once it has `config`."""
-        for path in [self.config, *self._outputs, *[self.best_policy] * self.best_record.exists()]:
-            storage.discard(path)
-        storage.write_json(self.marker, {"format_version": FORMAT_VERSION, "facts": metadata})
+    @contextlib.contextmanager
+    def begun(self, metadata: dict[str, Any]) -> Iterator["RunDirectory"]:
+        """Yields where to write a new run. Any old one stays as it is until the block has ended."""
+        storage.discard(self._unfinished)
+        place = Replacement(self).written() if self._has_saved else contextlib.nullcontext(self)
+        with place as new:
+            new.root.mkdir(exist_ok=True)
+            for path in [new.config, *new._own()]:  # With no `config`, it cannot be resumed.
+                storage.discard(path)
+            storage.write_json(new.marker, {"format_version": FORMAT_VERSION, "facts": metadata})
+            yield new
 
-    def upgrade(self) -> None:
-        """Marks a run that is about to be written to, so that an older release refuses it."""
+    @contextlib.contextmanager
+    def reopened(self, log: Callable[[str], None]) -> Iterator["RunDirectory"]:
+        """Yields this run to go on writing, marked so that an older release refuses it."""
+        if self._unfinished.exists():
+            log(f"Warning: {self.root} keeps its run; an unfinished one to replace it is deleted.")
+            storage.discard(self._unfinished)
         stored = storage.read_json(self.marker)
         if stored["format_version"] < FORMAT_VERSION:
             storage.write_json(self.marker, stored | {"format_version": FORMAT_VERSION})
+        yield self
+
+    def to_resume(self) -> "RunDirectory":
+        """This run, or else its replacement, if that was cut short after a periodic save."""
+        replacement = Replacement(self)
+        return replacement if replacement.has_progress else self
+
+    def note_progress(self) -> None:
+        """Is called after each checkpoint that is saved on the way to the end."""
+
+    @property
+    def _has_saved(self) -> bool:
+        """A run that failed before its first save has nothing to lose."""
+        return self.policy.exists() or any(self.checkpoints.glob("step_*"))
+
+    def _own(self) -> list[Path]:
+        return self._outputs if self.has_users_best else [*self._outputs, self.best_policy]
+
+    def _move_in(self) -> None:
+        """Gives a whole replacement the old run's place. After a kill, it can be called again."""
+        if not self._finished.exists():
+            return
+        if (self._finished / self.marker.name).exists():  # So nothing has moved yet.
+            for path in self._own():
+                if not (self._finished / path.name).exists():
+                    storage.discard(path)
+        for path in [self.marker, *self._own()]:
+            storage.unpack(self._finished / path.name, path)
+        storage.discard(self._finished)
 
     def _check_free(self, reuse: bool) -> None:
         if self.is_run:
             self.metadata()
             storage.recover(self.policy)
             storage.recover(self.best_policy)
-            # One that failed before its first save has nothing to lose.
-            if not reuse and (self.policy.exists() or any(self.checkpoints.glob("step_*"))):
+            for folder in (self._unfinished, self._finished):  # A kill may cut a deletion short.
+                storage.remove(folder.with_name(storage.PARTIAL.format(folder.name)))
+            if not reuse and self._has_saved:
                 raise UserError(
                     f"{self.root} already holds a run: continue it with --resume, or replace it "
                     "with --force."
@@ -120,3 +176,51 @@ class RunDirectory:
                 f"{self.root} is not a run, but has its own {taken[0]}, which a run would "
                 "overwrite: choose another --root_dir."
             )
+
+
+class Replacement(RunDirectory):
+    """A new run that is written inside an old one's folder, and takes its place once it is whole.
+
+    One rename decides between them. From then on, whoever opens the folder completes the move.
+    """
+
+    def __init__(self, old: RunDirectory) -> None:
+        super().__init__(old._unfinished)
+        self._old, self._progress = old, self.root / ".resumable"
+        if old.has_users_best:
+            self.best_policy, self.best_record = old.best_policy, old.best_record
+
+    @property
+    def name(self) -> str:
+        return self._old.name
+
+    @property
+    def has_progress(self) -> bool:
+        return self._progress.exists()
+
+    def note_progress(self) -> None:
+        storage.write_text(self._progress, "")
+
+    @contextlib.contextmanager
+    def reopened(self, log: Callable[[str], None]) -> Iterator[RunDirectory]:
+        log(f"Going on with {self.root}, which --force began. At its end it replaces the old run.")
+        with self.written(), super().reopened(log):
+            yield self
+
+    @contextlib.contextmanager
+    def written(self) -> Iterator[RunDirectory]:
+        """If the block fails, the old run stays, and this one too if it can be resumed."""
+        try:
+            yield self
+            storage.seal(self.root, self._old._finished)
+        except BaseException as error:
+            if self.has_progress or self._old._finished.exists():
+                raise
+            storage.discard(self.root)
+            if not (words := storage.full_disk(error)):
+                raise
+            raise UserError(
+                f"The disk that holds {self._old.root} is full ({words}). The old run is as it "
+                "was: make room for both, and try again."
+            ) from error
+        self._old._move_in()

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import json
 import os
 import shutil
@@ -13,6 +14,8 @@ from multi_component.errors import UserError
 
 PARTIAL = ".{}.partial"
 REPLACED = ".{}.replaced"
+_UNMOVED = ".unmoved"
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # These are arguments of Linux's renameat2.
 
 Result = TypeVar("Result")
@@ -26,8 +29,7 @@ def committing(target: Path) -> Iterator[Path]:
     remove(partial)
     try:
         yield partial
-        for path in [*partial.rglob("*"), partial]:
-            _flush(path)
+        _flush_all(partial)
         if not target.is_dir():
             partial.replace(target)
         elif not _exchange(partial, target):  # A rename cannot replace a folder with files in it.
@@ -38,6 +40,34 @@ def committing(target: Path) -> Iterator[Path]:
         remove(replaced)
     finally:
         remove(partial)
+
+
+def seal(folder: Path, sealed: Path) -> None:
+    """Puts a finished folder on disk, and renames it. `unpack` then needs no more room."""
+    for path in folder.iterdir():
+        if path.is_dir():
+            (path / _UNMOVED).touch()  # After an exchange, it tells the new folder from the old.
+    _flush_all(folder)
+    folder.rename(sealed)
+    _flush(sealed.parent)
+
+
+def unpack(source: Path, target: Path) -> None:
+    """Moves an entry of a sealed folder over `target`. After a crash, it can be called again."""
+    if source.is_file():
+        source.replace(target)
+    elif (source / _UNMOVED).exists() and not _exchange(source, target):
+        with contextlib.suppress(FileNotFoundError):
+            target.rename(source.with_name(REPLACED.format(source.name)))
+        source.rename(target)
+    if (target / _UNMOVED).exists():
+        (target / _UNMOVED).unlink()
+    _flush(target.parent)
+
+
+def full_disk(error: BaseException) -> str | None:
+    """The system's words, if the error is for lack of room. TensorFlow's errors have no errno."""
+    return next((words for words in map(os.strerror, _DISK_FULL) if words in str(error)), None)
 
 
 def read_whole(folder: Path, read: Callable[[Path], Result]) -> Result:
@@ -106,6 +136,11 @@ def _exchange(one: Path, other: Path) -> bool:
     """Swaps two folders atomically. Returns False if the system or the file system cannot."""
     rename = getattr(ctypes.CDLL(None), "renameat2", lambda *_: -1)
     return rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0
+
+
+def _flush_all(path: Path) -> None:
+    for each in [*path.rglob("*"), path]:
+        _flush(each)
 
 
 def _flush(path: Path) -> None:

@@ -29,8 +29,8 @@ def exported(root, env, agent=small_ppo, prepare=lambda experiment: None, **sett
         RunDirectory(root),
     )
     prepare(experiment)
-    run.begin({"experiment": "SelfPlayExperiment", **experiment.metadata})
-    experiment.export(run.policy)
+    with run.begun({"experiment": "SelfPlayExperiment", **experiment.metadata}):
+        experiment.export(run.policy)
     return root
 
 

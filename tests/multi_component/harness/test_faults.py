@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -100,20 +99,6 @@ def test_an_export_is_replaced_in_one_step(tmp_path, mocker):
     mocker.patch("pathlib.Path.rename", side_effect=AssertionError)
     train(tmp_path, 40, resume=True)
     assert (tmp_path / "policy" / "steps").read_text() == "40"
-
-
-def test_a_crash_during_force_leaves_no_part_of_an_export(tmp_path, mocker):
-    def dying(folder, rmtree=shutil.rmtree):
-        if "policy" not in folder.name:
-            return rmtree(folder)
-        (folder / "steps").unlink()
-        raise KeyboardInterrupt
-
-    train(tmp_path, 20)
-    mocker.patch("shutil.rmtree", dying)
-    with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, 20, force=True)
-    assert not (tmp_path / "policy").exists()
 
 
 def test_without_an_exchange_a_resume_puts_the_export_back(tmp_path, mocker):
