@@ -25,12 +25,12 @@ setup(
         "absl-py",
         "duckdb>=1.4",
         "filelock",
+        "flatbuffers",
         "gin-config>=0.5",
         "gymnasium>=1.1,<1.4",
         "lightgbm>=4.3",
         "matplotlib>=3.8",
         "ml-dtypes<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
-        "narwhals>=2",
         "python-calamine>=0.11",
         "scipy",
         "tensorboard",

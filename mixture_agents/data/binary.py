@@ -51,6 +51,10 @@ def kind(path: Path) -> str | None:
     return found
 
 
+def is_parquet(path: Path) -> bool:
+    return _kind_of(_first_bytes(path, unzipped=False)) == PARQUET
+
+
 def has_control_bytes(path: Path) -> bool:
     """Whether it starts as no text does, be it in UTF-16."""
     start = _first_bytes(path, unzipped=path.suffix.lower() == ".gz")

@@ -2,13 +2,12 @@
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.data import frames, memory, records
+from mixture_agents.data import frames, lists, memory, records
 from mixture_agents.data.columns import ColumnType, Table
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.table_format import (
@@ -58,12 +57,12 @@ def position(reader: Reader, features: Collection[str]) -> int | None:
 
 def read(reader: Reader, index: int, types: Mapping[str, ColumnType], with_new: bool) -> Listed:
     """Checks the lists, and reads the features in `types`; `with_new`, any others too."""
-    lists = [_as_list(reader, index, row, cell) for row, cell in enumerate(reader.cells(index))]
-    count = np.fromiter(map(len, lists), np.int64, len(lists))
-    flat = list(itertools.chain.from_iterable(lists))
+    listed = [_as_list(reader, index, row, cell) for row, cell in enumerate(reader.cells(index))]
+    count = np.fromiter(map(len, listed), np.int64, len(listed))
+    flat = list(itertools.chain.from_iterable(listed))
     if set(map(type, flat)) - {dict}:
         flat = [dict(each) if isinstance(each, Mapping) else {ID: each} for each in flat]
-    inner = _CandidateReader(reader, index, np.repeat(np.arange(len(lists)), count), flat)
+    inner = _CandidateReader(reader, index, np.repeat(np.arange(len(listed)), count), flat)
     at, ids = inner.ids()
     ends = np.cumsum(count).tolist()
     for row, (start, stop) in enumerate(itertools.pairwise([0, *ends])):
@@ -131,10 +130,7 @@ def _as_list(reader: Reader, index: int, row: int, cell: Any) -> Any:
     if _is_empty(cell):
         return ()
     if isinstance(cell, str):
-        try:
-            cell = json.loads(cell)
-        except (ValueError, RecursionError):
-            cell = None
+        cell = lists.of_candidates(cell)
     if not isinstance(cell, list) and not frames.is_sequence(cell):
         raise _fault(reader, index, row, f"it is not a list such as {_EXAMPLE}")
     if not len(cell):

@@ -13,6 +13,7 @@ from mixture_agents.data.columns import CATEGORY, Column
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.table_file import Cells
 from mixture_agents.data.table_format import (
+    GAP,
     TableFormat,
     fold,
     if_missing,
@@ -30,7 +31,8 @@ class FileReader(Reader):
 
     def __init__(self, path: Path, cells: Cells, form: TableFormat, query: str = "cells") -> None:
         self.source, self.names, self.form = path, cells.names, form
-        self._cells, self._query, self.row_warnings = cells, query, cells.warnings
+        self._cells, self._query, self.load_warnings = cells, query, cells.warnings
+        self.parsed = cells.parsed
 
     @functools.cached_property
     def rows(self) -> int:  # type: ignore[override]
@@ -54,7 +56,10 @@ class FileReader(Reader):
         return list(itertools.compress(indices, self._cells.database.execute(query).fetchall()[0]))
 
     def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
-        parsed = ", ".join(f"{self._number(i)} AS n{i}, c{i} IS NULL AS e{i}" for i in set(indices))
+        self.parsed.update(indices)
+        parsed = ", ".join(
+            f"{self._number(i)} AS n{i}, {_is_missing(i)} AS e{i}" for i in set(indices)
+        )
         values = ", ".join(
             f"CASE WHEN e{i} THEN 'nan'::DOUBLE WHEN abs(n{i}) < 3.4e38 THEN n{i} "
             "ELSE 'inf'::DOUBLE END"
@@ -73,7 +78,7 @@ class FileReader(Reader):
     def lists(self, index: int) -> tuple[list[list[str] | None], np.ndarray]:
         text = self.text(index)
         assert text.codes is not None
-        return [split_list(cell) or None for cell in text.distinct], text.codes
+        return [split_list(cell) if cell else None for cell in text.distinct], text.codes
 
     def cell(self, index: int, offset: int) -> tuple[int, str]:
         query = f"SELECT rowid, c{index} FROM {self._query} ORDER BY 1 LIMIT 1 OFFSET {offset}"
@@ -86,9 +91,19 @@ class FileReader(Reader):
     def numeric(self, indices: Sequence[int]) -> list[int]:
         if not indices:
             return []
-        tests = (f"count({self._number(i)}) = greatest(count(c{i}), 1)" for i in indices)
+        tests = (
+            f"bool_and(if({_is_missing(i)}, NULL, {self._number(i)} IS NOT NULL))" for i in indices
+        )
         query = f"SELECT {', '.join(tests)} FROM {self._query}"
         return list(itertools.compress(indices, self._cells.database.execute(query).fetchall()[0]))
+
+    def count_gaps(self, indices: Sequence[int]) -> list[int]:
+        if not indices:
+            return []
+        counts = (f"count(if({_is_missing(i)}, c{i}, NULL))" for i in indices)
+        return list(
+            self._cells.database.execute(f"SELECT {', '.join(counts)} FROM cells").fetchall()[0]
+        )
 
     def looks_numeric(self, index: int, text: Column) -> bool:
         if units.are_too_varied(text) and units.example(text):
@@ -100,7 +115,7 @@ class FileReader(Reader):
         return 2 * lookalikes > filled
 
     def number_fault(self, name: str, text: str, may_be_text: bool = True) -> str:
-        is_number = re.fullmatch(r"[-+]?(nan|inf(inity)?|[\d.]+e\+?\d+|\d+)", text.lower())
+        is_number = re.fullmatch(r"[-+]?(inf(inity)?|[\d.]+e\+?\d+|\d+)", text.lower())
         fault = f"{text!r} is not finite in float32" if is_number else f"{text!r} is not a number"
         otherwise = f", or give {if_text(name)}" if may_be_text else ""
         if not re.fullmatch(r"[-+]?[\d.,]*\d", text, re.ASCII) or is_number:
@@ -129,7 +144,7 @@ class FileReader(Reader):
         """How many cells are filled, and how many are numbers or look so."""
         filled, lookalikes = self._cells.database.execute(
             f"SELECT count(c{index}), count_if({self._number(index)} IS NOT NULL OR "
-            f"regexp_full_match(c{index}, $1)) FROM {query}",
+            f"regexp_full_match(c{index}, $1)) FROM {query} WHERE NOT {_is_missing(index)}",
             [_LOOKS_LIKE_A_NUMBER],
         ).fetchall()[0]
         return filled, lookalikes or 0
@@ -145,3 +160,9 @@ class FileReader(Reader):
             if point == ",":
                 cell = f"translate({cell}, ',.', '.?')"
         return f"try_cast(if(contains({cell}, '_'), NULL, {cell}) AS DOUBLE)"
+
+
+def _is_missing(index: int) -> str:
+    """SQL for whether the cell is empty or a `GAP`. One that starts with a digit is passed over."""
+    is_gap = f"coalesce(regexp_full_match(c{index}, '{GAP}'), true)"
+    return f"if(c{index} BETWEEN '0' AND ':', false, {is_gap})"

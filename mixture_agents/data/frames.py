@@ -1,16 +1,19 @@
 """Takes a caller's table apart into columns, and hands results back in the same kind of table."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, fold
+from mixture_agents.data import arrays
+from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, fold, respelt
 from multi_component.errors import UserError
 
 Columns = Mapping[str, np.ndarray]
+Named = list[tuple[Any, Any]]  # Columns of the caller's, whose names may repeat.
 _KINDS = "a mapping, a list of mappings, or a pandas, Polars or Arrow table"
 
 
@@ -40,40 +43,63 @@ class Frame:
 
 def as_frame(table: Any, known: Collection[str] = ()) -> Frame:
     """`known` names columns that are read. They tell one row from a dict of columns."""
-    pandas = sys.modules.get("pandas")
-    if table is None:
-        return _one_row({})
-    if pandas and isinstance(table, pandas.Series):  # A row, as `iterrows` gives.
-        return _one_row(table.to_dict())
-    if isinstance(table, Mapping):
-        return of_columns(table) if _holds_columns(table, known) else _one_row(table)
-    if isinstance(table, list | tuple):
-        return _of_records(table)
-    if pandas and isinstance(table, pandas.DataFrame):
-        return _of_pandas(table)
-    return _of_library(table)
+    if table is None or arrays.is_from("pandas", table, "Series"):  # A row, as `iterrows` gives.
+        frame = _one_row({} if table is None else table.to_dict())
+    elif isinstance(table, Mapping):
+        frame = of_columns(table) if _holds_columns(table, known) else _one_row(table)
+    elif isinstance(table, list | tuple):
+        frame = _of_records(table)
+    elif arrays.is_from("pandas", table, "DataFrame"):
+        frame = _of_pandas(table)
+    elif arrays.is_from("polars", table, "DataFrame"):
+        frame = _of_arrays(table.columns, table.get_columns(), len(table), _to_polars)
+    elif arrays.is_from("pyarrow", table, "Table", "RecordBatch"):
+        build = functools.partial(_to_arrow, type(table))
+        frame = _of_arrays(table.schema.names, table.columns, len(table), build)
+    else:
+        raise UserError(f"Give {_KINDS}; got {type(table).__name__}.")
+    return dataclasses.replace(frame, names=respelt(frame.names, known))
 
 
 def is_sequence(value: Any) -> bool:
     if isinstance(value, str | int | float | bytes | Mapping):
         return False
     return isinstance(value, Sequence) or (
-        hasattr(value, "__array__") and hasattr(value, "__len__") and np.ndim(value) > 0
+        hasattr(value, "__array__")
+        and hasattr(value, "__len__")
+        and getattr(value, "shape", None) != ()
     )
 
 
 def _holds_columns(mapping: Mapping[Any, Any], known: Collection[str]) -> bool:
-    """With both lists and scalars, the columns that are read decide, or else the majority."""
-    values = {fold(str(name)): value for name, value in mapping.items()}
-    lists = [values.pop(name, None) for name in (AVAILABLE, CANDIDATES)]
-    sequences = {name for name, value in values.items() if is_sequence(value)}
-    if not sequences:
-        return any(is_sequence(each) and any(map(is_sequence, each)) for each in lists) and (
-            not values or lists[1] is not None
-        )
+    """Whether its lists are columns, or the values of one row. Refuses one that may be either."""
+    names = respelt(list(map(str, mapping)), known)
+    values = dict(zip(map(fold, names), mapping.values(), strict=True))
+    available, candidates = (values.pop(name, None) for name in (AVAILABLE, CANDIDATES))
+    if any(_is_list_of_lists(arms) for arms in (available, candidates)):
+        return True
+    lists = {name: value for name, value in values.items() if is_sequence(value)}
+    if not lists:
+        return False
     if read := values.keys() & set(map(fold, known)):
-        return bool(read & sequences)
-    return 2 * len(sequences) > len(values) or any(hasattr(values[n], "shape") for n in sequences)
+        return bool(read & lists.keys())
+    if is_sequence(candidates) and any(isinstance(each, Mapping) for each in candidates):
+        return False
+    if 2 * len(lists) > len(values) or any(hasattr(each, "shape") for each in lists.values()):
+        return True
+    one, other = (
+        next(f"{name!r:.40}" for name in mapping if fold(str(name)) in group)
+        for group in (lists, values.keys() - lists.keys())
+    )
+    raise UserError(
+        f"The list under {one} may be a column, or one row's value. For one row, put the mapping "
+        f"in a list: [{{{one}: [...], {other}: x}}]. For several, give each name a list: "
+        f"{{{one}: [...], {other}: [x, x, ...]}}."
+    )
+
+
+def _is_list_of_lists(value: Any) -> bool:
+    return is_sequence(value) and any(map(is_sequence, arrays.cells(value)))
 
 
 def _one_row(row: Mapping[Any, Any]) -> Frame:
@@ -97,7 +123,7 @@ def _of_records(records: Sequence[Any]) -> Frame:
         ]
 
     def read(index: int) -> np.ndarray:
-        return _objects([record.get(keys[index]) for record in records])
+        return arrays.objects([record.get(keys[index]) for record in records])
 
     def take(rows: np.ndarray) -> Frame:
         return _of_records([records[row] for row in rows.tolist()])
@@ -106,7 +132,7 @@ def _of_records(records: Sequence[Any]) -> Frame:
 
 
 def of_columns(columns: Mapping[Any, Any]) -> Frame:
-    keys = list(columns)
+    """A scalar stands for every row."""
     lengths = {key: len(values) for key, values in columns.items() if is_sequence(values)}
     first = next(iter(lengths))
     for key in (key for key in lengths if lengths[key] != lengths[first]):
@@ -115,76 +141,54 @@ def of_columns(columns: Mapping[Any, Any]) -> Frame:
         )
     as_lists = all(isinstance(columns[key], list | tuple) for key in lengths)
 
-    def read(index: int) -> np.ndarray:
-        values = columns[keys[index]]
-        if keys[index] not in lengths:  # A scalar stands for every row.
-            return _objects([values] * lengths[first])
-        return _objects(values) if isinstance(values, Sequence) else _array(values)
+    def build(own: Named, new: Columns) -> dict[Any, Any]:
+        return dict(own) | {name: v.tolist() if as_lists else v for name, v in new.items()}
 
-    def rebuild(new: Columns, kept: Sequence[int]) -> dict[Any, Any]:
-        added = {name: values.tolist() if as_lists else values for name, values in new.items()}
-        return {keys[index]: columns[keys[index]] for index in kept} | added
-
-    def take(rows: np.ndarray) -> Frame:
-        taken = {key: read(index)[rows] for index, key in enumerate(keys) if key in lengths}
-        lists = {key: v.tolist() for key, v in taken.items() if isinstance(columns[key], Sequence)}
-        return of_columns({**columns, **taken, **lists})
-
-    return Frame(list(map(str, keys)), lengths[first], read, rebuild, take)
+    return _of_arrays(list(columns), list(columns.values()), lengths[first], build)
 
 
 def _of_pandas(table: Any) -> Frame:
     """By position, since pandas allows any label and repeated ones. The index is kept."""
-
-    def read(index: int) -> np.ndarray:
-        column = table.iloc[:, index]
-        is_plain = isinstance(column.dtype, np.dtype) and column.dtype != object
-        return column.to_numpy() if is_plain else column.to_numpy(object, na_value=None)
+    pandas, columns = sys.modules["pandas"], [column for _, column in table.items()]
 
     def rebuild(new: Columns, kept: Sequence[int]) -> Any:
-        pandas = sys.modules["pandas"]
         added = pandas.DataFrame(dict(new), table.index)
         return pandas.concat([table.iloc[:, list(kept)], added], axis=1)
 
     def take(rows: np.ndarray) -> Frame:
-        return _of_pandas(table.iloc[rows])
+        taken = {index: arrays.take(column, rows) for index, column in enumerate(columns)}
+        unnamed = pandas.DataFrame(taken, pandas.RangeIndex(len(rows)))
+        return _of_pandas(unnamed.set_axis(table.index[rows]).set_axis(table.columns, axis=1))
 
-    categories = [i for i, dtype in enumerate(table.dtypes) if dtype.name == "category"]
-    return Frame(list(map(str, table.columns)), len(table), read, rebuild, take, categories)
+    frame = _of_arrays(list(table.columns), columns, len(table), lambda *_: None)
+    return dataclasses.replace(frame, rebuild=rebuild, take=take)
 
 
-def _of_library(native: Any) -> Frame:
-    import narwhals  # Only a caller who has such a table waits for it.
-
-    table = narwhals.from_native(native, eager_only=True, pass_through=True)
-    if not isinstance(table, narwhals.DataFrame):
-        raise UserError(f"Give {_KINDS}; got {type(native).__name__}.")
+def _of_arrays(
+    keys: list[Any], columns: list[Any], rows: int, build: Callable[[Named, Columns], Any]
+) -> Frame:
+    """`build` makes the caller's kind of table from some of these columns, and new ones."""
 
     def read(index: int) -> np.ndarray:
-        column = table.get_column(table.columns[index])
-        is_plain = column.dtype.is_float() or (
-            column.dtype.is_integer() and not column.null_count()
-        )
-        return column.to_numpy() if is_plain else _objects(column.to_list())
+        column = columns[index]
+        return arrays.cells(column if is_sequence(column) else [column] * rows)
 
     def rebuild(new: Columns, kept: Sequence[int]) -> Any:
-        own = {name: table.get_column(name) for name in (table.columns[i] for i in kept)}
-        added = {name: v.tolist() if v.dtype == object else v for name, v in new.items()}
-        return narwhals.from_dict(own | added, backend=table.implementation).to_native()
+        return build([(keys[index], columns[index]) for index in kept], new)
 
-    def take(rows: np.ndarray) -> Frame:
-        return _of_library(table[rows].to_native())
+    def take(chosen: np.ndarray) -> Frame:
+        taken = [arrays.take(each, chosen) if is_sequence(each) else each for each in columns]
+        return _of_arrays(keys, taken, len(chosen), build)
 
-    labels = (narwhals.Categorical, narwhals.Enum)
-    categories = [i for i, dtype in enumerate(table.schema.values()) if isinstance(dtype, labels)]
-    return Frame(table.columns, len(table), read, rebuild, take, categories)
+    categories = [index for index, column in enumerate(columns) if arrays.is_categorical(column)]
+    return Frame(list(map(str, keys)), rows, read, rebuild, take, categories)
 
 
-def _array(values: Any) -> np.ndarray:
-    array = np.asarray(values)
-    return array if array.ndim == 1 else _objects(array.tolist())
+def _to_polars(own: Named, new: Columns) -> Any:
+    added = {str(name): v.tolist() if v.dtype == object else v for name, v in new.items()}
+    return sys.modules["polars"].DataFrame(dict(own) | added, strict=False)
 
 
-def _objects(values: Sequence[Any]) -> np.ndarray:
-    """Each value as it is: `np.array` would turn numbers among text into text, and nest lists."""
-    return np.fromiter(values, object, len(values))
+def _to_arrow(kind: Any, own: Named, new: Columns) -> Any:
+    named = [*own, *((str(name), sys.modules["pyarrow"].array(v)) for name, v in new.items())]
+    return kind.from_arrays([column for _, column in named], [name for name, _ in named])

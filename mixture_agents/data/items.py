@@ -15,7 +15,7 @@ from mixture_agents.data import dates, near_misses, table_file
 from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType, Table
 from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.records import Record
+from mixture_agents.data.records import NESTING, Record
 from mixture_agents.data.table_format import ACTION, MAX_ITEMS, TableFormat, composed
 from multi_component.errors import UserError
 
@@ -52,6 +52,9 @@ def read_file(path: Path, action: str | None, form: TableFormat, texts: Collecti
     form = dataclasses.replace(form, sheet=form.items_sheet or form.sheet)
     cells = table_file.load(path, [], form)
     with contextlib.closing(cells.database):
+        is_nested = any(NESTING in each for each in cells.paths[:1])
+        if is_nested and len(cells.database.table("cells")) == 1:
+            raise UserError(f"{path} is one object: give an array, with an object for each item.")
         return read(FileReader(path, cells, form), [action or ACTION, ACTION], texts)
 
 

@@ -1,9 +1,11 @@
 """Reads the columns of a table in memory, as those of a file are read."""
 
+import datetime
 import decimal
 import functools
 import math
 import numbers
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
@@ -13,21 +15,26 @@ import numpy as np
 from mixture_agents.data.columns import CATEGORY, Column
 from mixture_agents.data.frames import Frame, is_sequence
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.source import Result
-from mixture_agents.data.table_format import TableFormat, fold, split_list, without_point
+from mixture_agents.data.source import Result, names_in_lists
+from mixture_agents.data.table_format import GAP, TableFormat, fold, split_list, without_point
 from multi_component.errors import UserError
 
 _LARGEST = 3.4e38  # Of float32.
-_NUMBERS = (numbers.Real, decimal.Decimal)
+_NUMBERS = (numbers.Real, decimal.Decimal, datetime.timedelta)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
 _BOOLEANS = (bool, np.bool_)
 
 
 class MemoryReader(Reader):
-    """None, NaN and their kin are missing values. Text that spells a number counts as one."""
+    """None, NaN and their kin are missing values. Text that spells a number counts as one.
+
+    A duration is its number of seconds.
+    """
 
     def __init__(self, frame: Frame, source: str, form: TableFormat) -> None:
         self.source, self.names, self.form, self.rows = source, frame.names, form, frame.rows
         self._values, self._categories = functools.cache(frame.read), frame.categories
+        self.parsed = set()
         self._missing = {"", *map(fold, form.missing)}
         self._positions: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
@@ -41,6 +48,7 @@ class MemoryReader(Reader):
         return CATEGORY if index in self._categories else None
 
     def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
+        self.parsed.update(indices)
         columns = list(map(self._values, indices))
         if self.rows == 1 and columns and all(values.dtype == object for values in columns):
             return list(self._numbers(np.concatenate(columns))[:, None])  # A request: in one pass.
@@ -50,7 +58,7 @@ class MemoryReader(Reader):
         values = self._values(index)
         if values.dtype.kind == "M":
             values = values.astype("datetime64[s]")
-        cells = values.tolist()
+        cells = (_seconds(values) if values.dtype.kind == "m" else values).tolist()
         if values.dtype == object and not set(map(type, cells)) <= {str, np.str_, type(None)}:
             nested = np.array([is_sequence(cell) or isinstance(cell, Mapping) for cell in cells])
             self.refuse(index, nested, lambda text: f"{text} is not one number, text or date")
@@ -74,7 +82,7 @@ class MemoryReader(Reader):
 
     def is_numeric(self, index: int) -> bool:
         values = self._values(index)
-        if values.dtype.kind in "bMm" or any(isinstance(v, _BOOLEANS) for v in values[:100]):
+        if values.dtype.kind in "bM" or any(isinstance(v, _BOOLEANS) for v in values[:100]):
             return False
         if np.isinf(self._numbers(values[:1])).any():  # Spares most text a pass over every cell.
             return False
@@ -89,6 +97,12 @@ class MemoryReader(Reader):
         real = sum(isinstance(v, _NUMBERS) and not isinstance(v, _BOOLEANS) for v in given)
         return bool(given) and 2 * real >= len(given)
 
+    def count_gaps(self, indices: Sequence[int]) -> list[int]:
+        return [
+            sum(isinstance(cell, str) and bool(re.fullmatch(GAP, cell.strip())) for cell in cells)
+            for cells in (v if v.dtype.kind in "OUT" else () for v in map(self._values, indices))
+        ]
+
     def is_given_as_text(self, index: int) -> bool:
         return any(isinstance(cell, str) for cell in self._values(index)[:100])
 
@@ -101,7 +115,9 @@ class MemoryReader(Reader):
     def _numbers(self, values: np.ndarray) -> np.ndarray:
         if values.dtype.kind in "iufb":
             parsed = values.astype(np.float64)
-        elif values.dtype.kind in "Mm":
+        elif values.dtype.kind == "m":
+            parsed = _seconds(values)
+        elif values.dtype.kind == "M":
             parsed = np.where(np.isnat(values), np.nan, np.inf)
         elif set(map(type, cells := values.tolist())) <= {float, np.float64, type(None)}:
             parsed = np.array(cells, np.float64)
@@ -115,9 +131,11 @@ class MemoryReader(Reader):
             if fold(cell) in self._missing:
                 return math.nan
             if "_" in cell or not any(map(str.isdigit, cell)):  # `float` takes 1_0, nan and inf.
-                return math.inf
+                return math.nan if re.fullmatch(GAP, cell.strip()) else math.inf
         elif is_missing(cell):
             return math.nan
+        elif isinstance(cell, _DURATIONS):
+            return float(_seconds(cell))
         elif is_sequence(cell):
             return math.inf
         try:
@@ -140,8 +158,7 @@ class MemorySource:
 
     def distinct(self, index: int, in_lists: bool, most: int) -> list[str]:
         if in_lists:
-            names = {name for each in self.sample.lists(index)[0] for name in each or ()}
-            return sorted(names)[:most]
+            return names_in_lists(self, index, most)
         return [text for text in self.sample.text(index).distinct if text][:most]
 
     def close(self) -> None:
@@ -158,7 +175,15 @@ def arm_name(value: Any) -> str:
 def _names(cell: Any) -> tuple[str, ...] | None:
     if is_sequence(cell) or isinstance(cell, Set):
         return tuple(map(arm_name, cell))
-    return tuple(split_list(spelt(cell))) or None
+    return tuple(split_list(text)) if (text := spelt(cell).strip()) else None
+
+
+def _seconds(durations: Any) -> Any:
+    if isinstance(durations, datetime.timedelta):
+        return durations / datetime.timedelta(seconds=1)
+    if np.datetime_data(durations.dtype)[0] in "YM":  # NumPy divides these only once they are cast.
+        durations = durations.astype("timedelta64[s]")
+    return durations / np.timedelta64(1, "s")
 
 
 def spelt(cell: Any) -> str:
@@ -169,11 +194,13 @@ def spelt(cell: Any) -> str:
         return cell.decode(errors="replace")
     if is_missing(cell):
         return ""
+    if isinstance(cell, _DURATIONS):
+        cell = float(_seconds(cell))
     return str(cell).lower() if isinstance(cell, _BOOLEANS) else without_point(str(cell))
 
 
 def is_missing(cell: Any) -> bool:
-    if cell is None or isinstance(cell, float | np.floating | np.datetime64):
+    if cell is None or isinstance(cell, float | np.floating | np.datetime64 | np.timedelta64):
         return cell is None or bool(cell != cell)
     pandas = sys.modules.get("pandas")
     return pandas is not None and (cell is pandas.NA or cell is pandas.NaT)

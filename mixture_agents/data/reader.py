@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from mixture_agents.data import dates, near_misses
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, ColumnType, Table, text_part
 from mixture_agents.data.table_format import (
+    GAP,
     MAX_COLUMNS,
     TableFormat,
     composed,
@@ -21,6 +23,7 @@ from mixture_agents.data.table_format import (
 from multi_component.errors import UserError
 
 _EXACT_IN_FLOAT64 = 2.0**53
+_MOST_SHOWN = 10
 _EPOCH_NANOSECONDS = (1e18, 2.2e18)
 
 
@@ -32,14 +35,16 @@ class Reader(abc.ABC):
       names: The header.
       form: The user's options.
       rows: How many there are.
-      row_warnings: Of rows that the source may have, and that are not among these.
+      load_warnings: Of rows that the source may have, and that are not among these.
+      parsed: The columns that have been read as numbers or dates, in any rows of the source.
     """
 
     source: object
     names: Sequence[str]
     form: TableFormat
     rows: int
-    row_warnings: Sequence[str] = ()
+    load_warnings: Sequence[str] = ()
+    parsed: set[int]
 
     @abc.abstractmethod
     def find(self, name: str) -> list[int]:
@@ -47,7 +52,7 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
-        """float64 values: NaN for an empty cell, and infinity for one that is no usable number."""
+        """float64 values: NaN for an empty cell or a `GAP`, and infinity for any other text."""
 
     @abc.abstractmethod
     def text(self, index: int, name: str = "") -> Column:
@@ -67,7 +72,11 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def is_numeric(self, index: int) -> bool:
-        """Whether there are filled cells, and all of them are numbers."""
+        """Whether there are numbers, and every other cell is empty or a `GAP`."""
+
+    @abc.abstractmethod
+    def count_gaps(self, indices: Sequence[int]) -> list[int]:
+        """How many of each column's cells spell a `GAP`, in all the rows of the source."""
 
     @abc.abstractmethod
     def number_fault(self, name: str, text: str, may_be_text: bool = True) -> str:
@@ -125,11 +134,20 @@ class Reader(abc.ABC):
             if index not in left_out and not is_index(name)
         }
 
+    @property
+    def row_warnings(self) -> list[str]:
+        """Of rows that were passed over, and of cells that were taken for missing values."""
+        counts = zip(parsed := sorted(self.parsed), self.count_gaps(parsed), strict=True)
+        gaps = [f"{count:,} in {self.names[index]!r}" for index, count in counts if count]
+        listed = ", ".join(gaps[:_MOST_SHOWN]) + ", and more" * bool(gaps[_MOST_SHOWN:])
+        said = f"{self.source}: cells such as NA, NaN and NULL are read as missing: {listed}."
+        return [*self.load_warnings, *[said] * bool(gaps)]
+
     def warnings(self) -> list[str]:
         """Of what the source holds that no run will read. Each is a whole sentence."""
         ignored = {index for name in self.form.ignore for index in self.find(name)}
         unnamed = [i for i, name in enumerate(self.names) if is_index(name) and i not in ignored]
-        return list(self.row_warnings) + [
+        return self.row_warnings + [
             f"{self.source}: column {index + 1} is not used, since "
             + (f"{name!r} is pandas' name for an index" if name else "it has no name")
             + ". If it is a feature, give it a name of its own."
@@ -157,6 +175,7 @@ class Reader(abc.ABC):
         for name in (name for name in at if at[name] in found):
             if _are_long_ids(numbers[name].distinct):
                 numbers[name] = self.text(at[name], name)
+                self.parsed.discard(at[name])
             elif self.rows < near_misses.LEAST_ROWS and self.is_given_as_text(at[name]):
                 numbers[name] = dataclasses.replace(numbers[name], may_be_text=True)
         columns = [numbers.get(name) or self._column(at[name], name, types[name]) for name in at]
@@ -179,7 +198,7 @@ class Reader(abc.ABC):
                 unused[name] = (
                     f"The run has {MAX_COLUMNS:,} columns, which is the limit: start a new run."
                 )
-            elif column.filled.any():
+            elif _without_gaps(column).filled.any():  # Gaps alone do not tell its type.
                 columns.append(column)
                 room -= 1
             elif self.rows >= near_misses.LEAST_ROWS:
@@ -205,10 +224,11 @@ class Reader(abc.ABC):
         if wanted.kind == CATEGORY:
             return self.text(index, name)
         if wanted.kind == DATE:
-            return self._dates(index, self._date_text(index, name), wanted)
+            return self._dates(index, _without_gaps(self._date_text(index, name)), wanted)
         text = self.text(index, name)
-        if 2 * _count_dates(text) > text.filled.sum():
-            return self._dates(index, text, wanted)
+        present = _without_gaps(text)
+        if 2 * _count_dates(present) > present.filled.sum():
+            return self._dates(index, present, wanted)
         if self.looks_numeric(index, text):
             return self._number_columns({name: index})[name]
         return text
@@ -232,6 +252,7 @@ class Reader(abc.ABC):
     def _dates(self, index: int, text: Column, wanted: ColumnType) -> Column:
         """Takes the order of day and month that reads the most, unless `wanted` fixes it."""
         assert text.codes is not None
+        self.parsed.add(index)
         name, counts = text.name, np.bincount(text.codes, minlength=len(text.distinct))
         given = self.form.date_order or (wanted.order if wanted.is_order_fixed else None)
         orders = [given] if given else dates.ORDERS
@@ -253,10 +274,18 @@ class Reader(abc.ABC):
         return dataclasses.replace(text, kind=DATE, distinct=readings[order], order=order)
 
 
+def _without_gaps(column: Column) -> Column:
+    if column.kind != CATEGORY:
+        return column
+    is_gap = re.compile(GAP).fullmatch
+    distinct = np.array(["" if is_gap(cell) else cell for cell in column.distinct], object)
+    return dataclasses.replace(column, distinct=distinct)
+
+
 def _are_long_ids(values: np.ndarray) -> bool:
     """Whether these numbers have more digits than a float64 holds, and are not timestamps."""
     values = np.abs(values[~np.isnan(values)])
-    if not len(values) or np.median(values) <= _EXACT_IN_FLOAT64:
+    if not len(values) or np.median(values) < _EXACT_IN_FLOAT64:
         return False
     low, high = _EPOCH_NANOSECONDS
     is_varied = len(set(values)) > max(len(values), near_misses.LEAST_ROWS) / 2

@@ -1,40 +1,23 @@
-"""Files that hold a record on each line: JSON Lines, and what Vowpal Wabbit's formats share."""
+"""Files that hold a record for each row: JSON, and what Vowpal Wabbit's formats share."""
 
 import collections
 import csv
 import dataclasses
 import json
-from collections.abc import Callable, Container, Iterable, Iterator, Set
+from collections.abc import Container, Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any
 
-from mixture_agents.data import table_format
-from mixture_agents.data.table_format import MAX_COLUMNS, TableFormat, fold
-from mixture_agents.data.text_file import at, lines
+from mixture_agents.data import json_file, table_format
+from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, MAX_COLUMNS, TableFormat, fold
+from mixture_agents.data.text_file import at
 from multi_component.errors import UserError
 
 # Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.
 Record = dict[str, Any]
 NESTING = "^"
+MAX_PREFIX = 200  # Characters. Each entry's path repeats them, so memory would grow as a square.
 TEXT = ":text"  # Ends a category's path where a number may have the same one.
-
-
-def objects(
-    path: Path, form: TableFormat, from_pairs: Callable[[Any], Any] | None = None
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The JSON object on each line that is not empty."""
-    for number, line in lines(path, form):
-        if line.isspace() or not line:
-            continue
-        try:
-            value = json.loads(line, object_pairs_hook=from_pairs)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "it is too large").removesuffix(" at")
-            fault = f"it is cut off, or not one JSON object ({reason})"
-            raise at(path, number, f"{fault}; give one object on each line") from error
-        if not isinstance(value, dict):
-            raise at(path, number, "it is not a JSON object; give one object on each line")
-        yield number, value
 
 
 def json_lines(
@@ -42,13 +25,16 @@ def json_lines(
 ) -> Iterator[tuple[int, Record]]:
     """A list of arms is one cell, unless the `known` columns are its entries."""
     ignored = set(map(fold, form.ignore))
-    for number, value in objects(path, form):
+    for number, value in json_file.objects(path, form):
         for key in [key for key, item in value.items() if isinstance(item, list)]:
-            if table_format.is_spelling(key, table_format.AVAILABLE) and f"{key}_0" not in known:
-                value[key] = table_format.AVAILABLE_SEPARATOR.join(map(str, value[key]))
-            elif fold(key) == table_format.CANDIDATES and not _has_entries(known, key):
+            is_arms = table_format.is_spelling(key, AVAILABLE) or fold(key) == CANDIDATES
+            if is_arms and not _has_entries(known, key):
                 value[key] = json.dumps(value[key], ensure_ascii=False)
-        yield number, flatten(value, ignored=ignored)
+        try:
+            record = flatten(value, ignored=ignored)
+        except UserError as error:
+            raise at(path, number, str(error).removesuffix(".")) from error
+        yield number, record
 
 
 def _has_entries(known: Container[str], key: str) -> bool:
@@ -61,15 +47,24 @@ def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozens
     pending = collections.deque((prefix + key.strip(), item) for key, item in value.items())
     while pending:
         name, item = pending.popleft()
-        if isinstance(item, dict):
-            pending.extend((f"{name}{NESTING}{key.strip()}", v) for key, v in item.items())
-        elif isinstance(item, list) and ignored and ignored & _ways_to_name(name):
-            record[name] = None  # `spool` leaves it out, and knows that it was there.
-        elif isinstance(item, list):
-            pending.extend((f"{name}_{index}", v) for index, v in enumerate(item))
-        else:
+        if not isinstance(item, dict | list):
             record[name] = str(item).lower() if isinstance(item, bool) else item
+        elif ignored and ignored & _ways_to_name(name):
+            record[name] = None  # `spool` leaves it out, and knows that it was there.
+        elif len(name) > MAX_PREFIX:
+            raise UserError(f"{long_prefix(name)}.")
+        elif isinstance(item, dict):
+            pending.extend((f"{name}{NESTING}{key.strip()}", v) for key, v in item.items())
+        else:
+            pending.extend((f"{name}_{index}", v) for index, v in enumerate(item))
     return record
+
+
+def long_prefix(name: str) -> str:
+    return (
+        f"{name[:40]!r}... has {len(name):,} characters, and the limit is {MAX_PREFIX} for the "
+        "name of a list, an object or a namespace"
+    )
 
 
 def short_name(name: str) -> str:

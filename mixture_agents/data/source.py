@@ -11,16 +11,7 @@ from mixture_agents.data import table_file
 from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.naming import KnownColumns
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.table_format import (
-    AGENT,
-    AVAILABLE,
-    AVAILABLE_SEPARATOR,
-    CANDIDATES,
-    DECISION,
-    TableFormat,
-    fold,
-    is_spelling,
-)
+from mixture_agents.data.table_format import CANDIDATES, TableFormat, respelt
 from mixture_agents.data.vowpal.offers import Offer
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
@@ -76,7 +67,9 @@ class FileSource:
     ) -> None:
         self._path, self._form = path, form
         cells = table_file.load(path, anchors, form, on_disk=True, known=known)
-        self.cells = _respelt(cells, [*anchors, *known.numbers, *form.ignore, *form.categories])
+        own = [*anchors, *known.numbers, *form.ignore, *form.categories]
+        names = respelt(cells.names, own) if cells.offers is None else cells.names
+        self.cells = dataclasses.replace(cells, names=names)
         self.rows, self.offers = len(self.cells.database.table("cells")), self.cells.offers
         self._width = len(self.cells.names) + self._width_of_candidates()
         # A multiplicative hash spreads the sample evenly, whatever period the rows have.
@@ -109,10 +102,11 @@ class FileSource:
 
     def distinct(self, index: int, in_lists: bool, most: int) -> list[str]:
         """The sample goes first, so that a column of ids is cut short before it fills memory."""
-        listed = f"trim(unnest(string_split(c{index}, '{AVAILABLE_SEPARATOR}')))"
+        if in_lists:
+            return names_in_lists(self, index, most)
         for table in ("sample", "cells"):
-            cells = f"SELECT {listed if in_lists else f'c{index}'} v FROM {table}"
-            query = self.cells.database.sql(f"SELECT DISTINCT v FROM ({cells}) WHERE v != ''")
+            query = self.cells.database.sql(f"SELECT DISTINCT c{index} FROM {table}")
+            query = query.filter(f"c{index} != ''")
             if len(found := query.limit(most).fetchall()) == most:
                 break
         return [text for (text,) in found]
@@ -128,11 +122,11 @@ class FileSource:
         return 0
 
 
-def _respelt(cells: table_file.Cells, own: Sequence[str]) -> table_file.Cells:
-    """Gives a decision's column its usual name, unless the name is among the run's `own`."""
-    names, taken = list(cells.names), set(map(fold, own))
-    for usual in (DECISION, AVAILABLE, AGENT) if cells.offers is None else ():
-        for index, name in enumerate(() if cells.find(usual) else cells.names):
-            if is_spelling(name, usual) and fold(name) not in taken:
-                names[index] = usual
-    return dataclasses.replace(cells, names=names)
+def names_in_lists(source: Source, index: int, most: int) -> list[str]:
+    """Up to `most` of the different names in a column of lists."""
+    names: set[str] = set()
+    for lists in source.map(lambda reader, _: reader.lists(index)[0], 1):
+        names.update(*filter(None, lists))
+        if len(names) >= most:
+            break
+    return sorted(names)[:most]

@@ -12,6 +12,7 @@ from mixture_agents.data import table_file
 from mixture_agents.data.columns import Column, ColumnType, Table
 from mixture_agents.data.file_reader import FileReader
 from mixture_agents.data.table_format import (
+    GAP,
     MAX_ARMS,
     TableFormat,
     arm_key,
@@ -51,7 +52,13 @@ def read_table(
         reader = FileReader(path, cells, form)
         target = reader.position(label)
         total = len(cells.database.table("cells"))
-        cells.database.execute(f"DELETE FROM cells WHERE c{target} IS NULL")
+        unlabelled = f"c{target} IS NULL"
+        if reader.is_numeric(target) and reader.declared_kind(target) is None:
+            # `None` may well be a class among numbered offers.
+            unlabelled += (
+                f" OR regexp_full_match(c{target}, '{GAP}') AND c{target} NOT ILIKE 'none'"
+            )
+        cells.database.execute(f"DELETE FROM cells WHERE {unlabelled}")
         if not reader.rows:
             raise UserError(f"{path} has no rows" + (f" with a {label!r}." if total else "."))
         labels = reader.text(target, cells.names[target])

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import errno
-import glob
 import itertools
 import os
 import tempfile
@@ -16,7 +15,9 @@ from mixture_agents.data import (
     binary,
     csv_file,
     header,
+    json_file,
     naming,
+    parquet,
     records,
     table_format,
     text_file,
@@ -27,14 +28,12 @@ from mixture_agents.data.store import Store
 from mixture_agents.data.table_format import (
     TableFormat,
     fold,
-    option,
 )
 from mixture_agents.data.vowpal import detection
 from mixture_agents.data.vowpal.offers import Offer, Offers, TooManyActionsError
 from mixture_agents.data.vowpal.reading import Reading
 from multi_component.errors import UserError
 
-_NESTED = ("list", "array", "struct", "map")
 _NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 # Rows are loaded by one thread. To keep their order, a second's would pile up when the first lags.
 _ON_DISK = {"force_compression": "uncompressed", "threads": 1}
@@ -54,6 +53,7 @@ class Cells:
       new_paths: By name, the paths that the run does not know yet.
       warnings: Of what the file holds that is not among the rows, or is in doubt.
       left_out: The folded names in `TableFormat.ignore` that were found, and were not loaded.
+      parsed: As in `Reader`, for all the readers of these cells.
     """
 
     database: duckdb.DuckDBPyConnection
@@ -65,6 +65,7 @@ class Cells:
     new_paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
     left_out: Collection[str] = ()
+    parsed: set[int] = dataclasses.field(default_factory=set)
 
     def find(self, name: str) -> list[int]:
         """The columns that go by `name`; those spelt exactly so, if there are any."""
@@ -90,7 +91,8 @@ def load(
     """Reads the file.
 
     Args:
-      path: A workbook, Parquet, or text that may be gzipped: CSV, JSON Lines or Vowpal Wabbit's.
+      path: A workbook; Parquet, or a folder of it; or text that may be gzipped: CSV, JSON or Vowpal
+        Wabbit's.
       anchors: A CSV's or a sheet's header is the line that names one of these, past any titles.
       form: The user's options.
       on_disk: Whether the rows go to a temporary file, so that there may be any number.
@@ -98,8 +100,8 @@ def load(
         zero, so they are given those that they lack.
       first_rows: Where to stop, for a quick look in memory.
     """
-    if not path.is_file():
-        raise UserError(f"{path} is a folder." if path.is_dir() else f"No such file: {path}.")
+    if not path.is_file() and not path.is_dir():
+        raise UserError(f"No such file: {path}.")
     # The folder goes as soon as the rows are in: DuckDB keeps its file open, and a run that is
     # killed later leaves nothing behind.
     with tempfile.TemporaryDirectory(prefix="mixture-") as folder, contextlib.ExitStack() as stack:
@@ -117,6 +119,17 @@ def load(
     return cells
 
 
+def _head(path: Path, form: TableFormat) -> list[str]:
+    """The first lines that are not empty. JSON may be all one line, so only its start is given."""
+    start = (block.lstrip() for _, block in text_file.blocks(path, form, whole_lines=False))
+    if not (first := next(filter(None, start), "")):
+        raise UserError(f"{path} is empty.")
+    if json_file.is_json(first):
+        return [first]
+    filled = (line for _, line in text_file.lines(path, form) if line.strip())
+    return list(itertools.islice(filled, header.WITHIN_LINES))
+
+
 def _unreadable(path: Path, cause: str) -> UserError:
     # DuckDB's errors have no errno, only the system's message for it.
     if any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT)):
@@ -127,20 +140,16 @@ def _unreadable(path: Path, cause: str) -> UserError:
 class _Loader(Store):
     def load(self, anchors: Sequence[str], known: KnownColumns, spool: Path) -> Cells:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        kind = binary.kind(self.path)
+        kind = binary.PARQUET if self.path.is_dir() else binary.kind(self.path)
         if kind in (binary.ZIP, binary.OFFICE):
             names, warnings = workbook.load(self, anchors, spool)
             return Cells(self.database, names, warnings=warnings)
         if kind == binary.PARQUET or suffix in (".parquet", ".pq"):
-            return self._parquet()
-        filled = (line for _, line in text_file.lines(self.path, self.form) if line.strip())
-        head = list(itertools.islice(filled, header.WITHIN_LINES))
-        start = "".join(head).lstrip()[:1]
-        if not start:
-            raise UserError(f"{self.path} is empty.")
+            return Cells(self.database, *parquet.load(self))
+        head = _head(self.path, self.form)
         if cells := self._vowpal(head, spool, known):
             return cells
-        if start == "{" or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
+        if json_file.is_json(head[0]) or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
             rows = records.json_lines(self.path, self.form, known.numbers)
             return self._records(rows, spool, known)
         names, warnings = csv_file.load(self, anchors, spool)
@@ -155,24 +164,6 @@ class _Loader(Store):
             return self._records(examples, spool, known, reading)
         except TooManyActionsError:
             return self._vowpal(head, spool, dataclasses.replace(known, candidate_numbers=()))
-
-    def _parquet(self) -> Cells:
-        source = self.database.read_parquet(glob.escape(str(self.path)), hive_partitioning=False)
-        self.check_width(source.columns)
-        texts = []
-        for index, (name, kind) in enumerate(zip(source.columns, source.types, strict=True), 1):
-            texts.append(f"#{index}::VARCHAR")
-            if kind.id == "list" and table_format.is_spelling(name, table_format.AVAILABLE):
-                texts[-1] = f"array_to_string(#{index}, '{table_format.AVAILABLE_SEPARATOR}')"
-            elif kind.id in ("list", "array") and fold(name) == table_format.CANDIDATES:
-                texts[-1] = f"to_json(#{index})::VARCHAR"
-            elif kind.id in _NESTED and fold(name) not in map(fold, self.form.ignore):
-                remedy = option(f"ignore={[name]}")
-                raise UserError(f"{self.path}: column {name!r} holds {kind}; use {remedy}.")
-        self.fill(source, texts)
-        real = ("float", "double", "decimal")
-        typed = frozenset(i for i, kind in enumerate(source.types) if kind.id in real)
-        return Cells(self.database, source.columns, typed)
 
     def _records(
         self,

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import gin
 import numpy as np
 
+from mixture_agents.data import lists
 from multi_component.errors import UserError
 
 MAX_COLUMNS = 1_000
@@ -26,10 +27,13 @@ AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"
 CANDIDATES, ID, POSITION = "candidates", "id", "position"
 BOOKKEEPING = (*DECIDED, REWARD, AVAILABLE, CANDIDATES, POSITION)
+_USUAL_NAMES = {name.replace("_", ""): name for name in (DECISION, AVAILABLE, AGENT)}
 LIST_SEPARATOR = "|"  # Between the values of a category that has several in one row.
 
 # Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
 FORMULA = "'*[-=+@]"
+# How NumPy, pandas, R, databases and spreadsheets write a missing number or date.
+GAP = r"(?i)-?nan|nat|#?n/?a|<na>|null|\(null\)|none|\\n"
 
 
 @gin.configurable(module="mixture_agents")
@@ -175,8 +179,9 @@ def too_many_arms(source: object) -> UserError:
 
 
 def split_list(cell: str) -> list[str]:
-    """The arms' names in a cell of available actions."""
-    return [name for name in map(str.strip, cell.split(AVAILABLE_SEPARATOR)) if name]
+    """The arms' names in a cell of available actions, such as `hat|cap` or `['hat', 'cap']`."""
+    names = cell.split(AVAILABLE_SEPARATOR) if (found := lists.printed(cell)) is None else found
+    return [name for name in map(str.strip, names) if name]
 
 
 def composed(text: str) -> str:
@@ -191,6 +196,21 @@ def fold(name: str) -> str:
 def is_spelling(name: str, usual: str) -> bool:
     """Whether it is `usual` in other style, as `Decision ID` and `decisionId` are `decision_id`."""
     return re.fullmatch(usual.replace("_", "[-_ ]?"), fold(name)) is not None
+
+
+def usual_name(name: str) -> str:
+    """The name itself, unless it is that of a decision's column in another style."""
+    return _USUAL_NAMES.get(re.sub("[-_ ]", "", fold(name)), name)
+
+
+def respelt(names: Sequence[str], own: Iterable[str]) -> list[str]:
+    """Each one's `usual_name`, unless a column has that, or the name is among the run's `own`."""
+    usual = list(map(usual_name, names))
+    if usual == names:
+        return usual
+    taken, present = set(map(fold, own)), set(map(fold, names))
+    pairs = zip(names, usual, strict=True)
+    return [old if new in present or fold(old) in taken else new for old, new in pairs]
 
 
 def is_index(name: str) -> bool:

@@ -26,13 +26,13 @@ def lines(path: Path, form: TableFormat) -> Iterator[tuple[int, str]]:
         yield from enumerate([line + "\n" for line in whole] + [last] * bool(last), first)
 
 
-def blocks(path: Path, form: TableFormat) -> Iterator[tuple[int, str]]:
-    """Many whole lines at a time, with the first one's number."""
+def blocks(path: Path, form: TableFormat, whole_lines: bool = True) -> Iterator[tuple[int, str]]:
+    """Many lines at a time, with the first one's number. Only whole ones have a limit."""
     number = 1
     with _opened(path, form) as file:
         try:
             while block := file.read(_BLOCK):
-                block += file.readline(MAX_LINE_BYTES + 1)
+                block += file.readline(MAX_LINE_BYTES + 1) if whole_lines else ""
                 _check(path, form, number, block)
                 # Files that were joined keep their byte-order marks.
                 yield number, block.lstrip("\ufeff").replace("\n\ufeff", "\n")

@@ -144,9 +144,8 @@ def _unmerged(
 def _spelt(cell: Any, point: str) -> str:
     if isinstance(cell, str):
         return cell.replace("\r\n", "\n")
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", point)
-    if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return str(cell).lower()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from mixture_agents.data import records
+from mixture_agents.data import json_file
 from mixture_agents.data.records import Record
 from mixture_agents.data.vowpal import dsjson, text
 from mixture_agents.data.vowpal.reading import Reading
@@ -20,7 +20,7 @@ _NAMESPACE = re.compile(r"[^|]*\|([^\s|]+)[ \t]+[^\s|]")
 def examples(reading: Reading, head: Sequence[str]) -> Iterator[tuple[int, Record]] | None:
     """Each example's line number and record; None if the file is in another format."""
     lines = [line for line in head if line.strip()]
-    if lines and lines[0].lstrip().startswith("{"):
+    if lines and json_file.is_json(lines[0]):
         return dsjson.read(reading) if _is_json(reading) else None
     is_named = reading.path.name.lower().removesuffix(".gz").endswith(".vw")
     return text.read(reading) if is_named or is_text(lines) else None
@@ -37,7 +37,7 @@ def is_text(lines: Sequence[str]) -> bool:
 
 
 def _is_json(reading: Reading) -> bool:
-    events = (event for _, event in records.objects(reading.path, reading.form))
+    events = (event for _, event in json_file.objects(reading.path, reading.form))
     first = next(events, {})
     if not dsjson.is_observation(first):
         return dsjson.is_example(first)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from mixture_agents.data import records
+from mixture_agents.data import json_file
 from mixture_agents.data.records import Record
 from mixture_agents.data.table_format import AVAILABLE, AVAILABLE_SEPARATOR, DECISION, REWARD
 from mixture_agents.data.vowpal import json_features, labels
@@ -32,7 +32,7 @@ def is_observation(event: Event) -> bool:
 def read(reading: Reading) -> Iterator[tuple[int, Record]]:
     """Each event's line number, and its record."""
     columns, dropping, is_dsjson = ContextColumns(reading.known), None, None
-    events = records.objects(reading.path, reading.form, json_features.keeping_repeats)
+    events = json_file.objects(reading.path, reading.form, json_features.keeping_repeats)
     with reading.naming_the_line():
         for number, event in events:
             reading.move_to(number)
@@ -96,7 +96,7 @@ def _arms(context: Event, reading: Reading) -> tuple[list[str], Record, list[tup
     arms = context["_multi"]
     if not isinstance(arms, list) or not all(isinstance(arm, dict) for arm in arms):
         raise ValueError("_multi is not a list of objects, one for each action")
-    keys, listed = reading.offers.listed(list(map(json_features.bag_of, arms)))
+    keys, listed = reading.listed(list(map(json_features.bag_of, arms)))
     pairs = zip(keys, arms, strict=True)
     return keys, listed, [(key, label) for key, arm in pairs for label in _labels_of_arm(arm)]
 

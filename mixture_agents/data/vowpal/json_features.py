@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from mixture_agents.data.records import NESTING, short_name
+from mixture_agents.data.records import MAX_PREFIX, NESTING, long_prefix, short_name
 from mixture_agents.data.table_format import composed
 from mixture_agents.data.vowpal.bag import WORDS, Bag
 from mixture_agents.data.vowpal.labels import finite
@@ -53,10 +53,10 @@ def _add_value(bag: Bag, space: str, name: str, value: Any) -> None:
         bag.add_category(path, composed(value))
     elif isinstance(value, bool):
         bag.add_boolean(path, value)
-    elif isinstance(value, dict):
-        _add_object(bag, path if space else name, value)
-    elif isinstance(value, list):
-        _add_array(bag, path if space else name, value)
+    elif isinstance(value, dict | list):
+        if len(space := path if space else name) > MAX_PREFIX:
+            raise ValueError(long_prefix(space))
+        _add_array(bag, space, value if isinstance(value, list) else [value])
     elif value is not None:
         bag.add_number(path, finite(value, f"the feature {name[:40]!r}"))
 

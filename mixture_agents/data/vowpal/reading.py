@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mixture_agents.data import text_file
 from mixture_agents.data.naming import KnownColumns
+from mixture_agents.data.records import Record
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.vowpal.bag import Bag
 from mixture_agents.data.vowpal.offers import Offers
 from multi_component.errors import UserError
 
@@ -38,6 +40,20 @@ class Reading:
             raise
         except ValueError as error:
             raise text_file.at(self.path, self._line, str(error)) from error
+
+    def listed(self, arms: list[Bag], lines: Sequence[int] = ()) -> tuple[list[str], Record]:
+        """`Offers.listed`, with a warning of an arm written twice. `lines` has their numbers."""
+        seen = set()
+        for place, arm in enumerate(arms):
+            written = (*arm.numbers.items(), *((k, *v) for k, v in arm.categories.items()))
+            if written and frozenset(written) in seen:
+                self.move_to(lines[place] if lines else self._line)
+                self.warn(
+                    "an action is written twice in one example, and is read as two arms; if they "
+                    "are one, delete the copy that has no label"
+                )
+            seen.add(frozenset(written))
+        return self.offers.listed(arms)
 
     def warn(self, doubt: str) -> None:
         self._first_lines.setdefault(doubt, self._line)

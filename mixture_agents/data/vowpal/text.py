@@ -30,7 +30,7 @@ def read(reading: Reading) -> Iterator[tuple[int, Record]]:
         examples, to_record = ([line] for line in lines if line[1].strip()), _from_line
     with reading.naming_the_line():
         for number, parsed in _parse(examples, reading):
-            context, rest = to_record(parsed, reading)
+            context, rest = to_record(parsed, number, reading)
             yield number, columns.record(context) | rest
 
 
@@ -42,6 +42,8 @@ def _parse(examples: Iterable[layout.Block], reading: Reading) -> Iterator[tuple
         for number, text in example:
             reading.move_to(number)
             parsed.append(text_line.parse(text, reading.warn))
+            if parsed[1:2] and parsed[-1].is_shared:
+                raise ValueError("a shared line is not first; an empty line must come before it")
         size = (len(parsed), len(parsed[-1].bag))
         if count and size < fewest and not text.endswith("\n"):
             reading.warn("it may be cut off: it has no newline, and no example is as short")
@@ -52,7 +54,7 @@ def _parse(examples: Iterable[layout.Block], reading: Reading) -> Iterator[tuple
         yield number, parsed
 
 
-def _from_line(lines: list[Line], reading: Reading) -> tuple[Bag, Record]:
+def _from_line(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Record]:
     """A line that lists actions allows only those. A lone label with a cost lists none."""
     [line] = lines
     if line.is_shared:
@@ -64,13 +66,14 @@ def _from_line(lines: list[Line], reading: Reading) -> tuple[Bag, Record]:
     return line.bag, record
 
 
-def _from_block(lines: list[Line], reading: Reading) -> tuple[Bag, Record]:
+def _from_block(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Record]:
     """A label belongs to the arm on its line, whatever action number it has."""
     context, arms = (lines[0].bag, lines[1:]) if lines[0].is_shared else (Bag(), lines)
-    if any(line.is_shared for line in arms):
-        raise ValueError("a shared line is not first; an empty line must come before it")
-    keys, listed = reading.offers.listed([line.bag for line in arms])
+    numbers = range(last + 1 - len(arms), last + 1)
+    keys, listed = reading.listed([line.bag for line in arms], numbers)
     keyed = [(key, label) for key, line in zip(keys, arms, strict=True) for label in line.labels]
+    labelled = [number for number, line in zip(numbers, arms, strict=True) if line.labels]
+    reading.move_to([last, *labelled[:2]][-1])  # The second label, if any, is the one too many.
     return context, listed | labels.outcome(keyed, reading)
 
 

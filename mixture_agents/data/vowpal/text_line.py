@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mixture_agents.data.records import NESTING
+from mixture_agents.data.records import MAX_PREFIX, NESTING, long_prefix
 from mixture_agents.data.table_format import composed
 from mixture_agents.data.vowpal import labels
 from mixture_agents.data.vowpal.bag import Bag
@@ -54,6 +54,8 @@ def _add_namespace(bag: Bag, text: str, warn: Callable[[str], None]) -> None:
     words, space, scale, anonymous = _WORDS(text), "", 1.0, 0
     if words and text[0] not in " \t":
         space, colon, weight = words.pop(0).partition(":")
+        if len(space) > MAX_PREFIX:
+            raise ValueError(long_prefix(space))
         scale = labels.finite(weight, f"the weight of {space[:40]!r}") if colon else 1.0
     for word in words:
         name, colon, value = word.partition(":")

@@ -50,7 +50,7 @@ def contents(table):
         ("".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())), {}),
         (CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "01/02/2024"), {}),
         (CLEAN.replace("2024-01-31", "1/31/24").replace("2024-02-01", "2/1/24"), {}),
-        (CLEAN.replace("\n,blue", "\nN/A,blue"), {"missing": ["n/a"]}),
+        (CLEAN.replace("\n,blue", "\nTBD,blue"), {"missing": ["tbd"]}),
         (CLEAN.replace("-2000", '"-2,000"'), {"thousands_separator": ","}),
         (
             CLEAN.replace(",", ";").replace("1.5", "1,5").replace("-2000", "-2.000"),
@@ -81,17 +81,16 @@ def test_gzip_parquet_and_a_name_that_looks_like_a_pattern(read, tmp_path):
         ("a,a,label\n1,2,x\n", "2 columns named 'a'"),
         ("a,label\n1,x\n2\n3,y\n", "line 3: Expected Number of Columns: 2 Found: 1"),
         (
-            "a,label\n1,x\n2,y\nn/a,x\n",
-            r"column 'a', row 3: 'n/a' is not a number.*missing=\['n/a'",
+            "a,label\n1,x\n2,y\n#DIV/0!,x\n",
+            r"column 'a', row 3: '#DIV/0!' is not a number.*missing=\['#DIV/0!'",
         ),
         ("a;label\n12,5;x\n1,5;y\n", "row 1: '12,5' is not a number.*decimal_separator"),
         ('a,label\n1,x\n"1,234.5",y\n', "row 2: '1,234.5'.*thousands_separator"),
         ("a,label\n1,x\n(3),y\n", "row 2: .* as plain numbers"),
-        ("a,label\nNA,x\nNA,x\nNA,x\n1,y\n2,y\n", "row 1: 'NA' is not a number"),
+        ("a,label\n?,x\n?,x\n?,x\n1,y\n2,y\n", r"row 1: '\?' is not a number"),
         ("a,label\n192.168.1.0,x\n", "thousands_separator.*categories="),
         ("a,label\n1.4.13,x\n", "date_order.*categories="),
         ("a,label\n1,x\ninf,y\n", "column 'a', row 2: 'inf' is not finite"),
-        ("a,label\n1,x\nNaN,y\n", "'NaN' is not finite"),
         ("a,label\n1,x\n1e300,y\n", "'1e300' is not finite"),
         ("a,label\n01/02/2024,x\n03/04/2024,y\n", "day or the month first.*date_order"),
         ("a,label\n2024-01-01,x\n2024-01-02,y\nsoon,x\n", "row 3: 'soon' is not a date"),
@@ -206,5 +205,7 @@ def test_numeric_labels(read):
     labels = read("a,label\n1,1\n2,1.0\n3,0.0\n4,1\n").labels
     assert classes_of(labels, TableFormat()) == ["0.0", "1"]
     assert arms_of(labels, ["0", "1"]).tolist() == [1, 1, 0, 1]
-    with pytest.raises(UserError, match="'NaN' among its numbers"):
-        classes_of(read("a,label\n1,1\n2,0\n3,NaN\n").labels, TableFormat())
+    table = read("a,label\n1,1\n2,None\n3,NaN\n4,NULL\n")
+    assert (classes_of(table.labels, TableFormat()), table.unlabelled) == (["1", "None"], 2)
+    with pytest.raises(UserError, match="'inf' among its numbers"):
+        classes_of(read("a,label\n1,1\n2,0\n3,inf\n").labels, TableFormat())

@@ -1,0 +1,69 @@
+"""One column of a caller's table, be it a list or an array of NumPy, pandas, Polars or Arrow."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def is_from(library: str, value: Any, *classes: str) -> bool:
+    """Whether it is of one of those classes. A caller who has one has imported the library."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+
+
+def cells(column: Any) -> np.ndarray:
+    """In one dimension. Whole numbers with gaps stay objects, since floats would round an id."""
+    if isinstance(column, Sequence):
+        return objects(column)
+    if is_from("pandas", getattr(column, "dtype", None), "ArrowDtype"):
+        column = getattr(column, "array", column).__arrow_array__()
+    if is_from("pyarrow", column, "Array", "ChunkedArray"):
+        types = sys.modules["pyarrow"].types
+        is_whole = types.is_integer(column.type) and not column.null_count
+        is_plain = is_whole or types.is_floating(column.type) or types.is_duration(column.type)
+        return np.asarray(column) if is_plain else objects(column.to_pylist())
+    if is_from("polars", column, "Series"):
+        kind = str(column.dtype.base_type())
+        is_whole = column.dtype.is_integer() and "128" not in kind and not column.null_count()
+        is_plain = is_whole or column.dtype.is_float() or kind == "Duration"
+        return column.to_numpy() if is_plain else objects(column.to_list())
+    if hasattr(column, "isna") and not isinstance(column.dtype, np.dtype):  # pandas' own types.
+        values = np.array(column.astype(object))
+        values[np.asarray(column.isna())] = None
+        return values
+    array = np.asanyarray(column)
+    return array if array.ndim == 1 and not np.ma.is_masked(array) else objects(array.tolist())
+
+
+def is_categorical(column: Any) -> bool:
+    kind = getattr(column, "dtype", getattr(column, "type", ""))
+    return not isinstance(kind, np.dtype) and str(kind).lower().startswith(
+        ("categor", "enum", "dictionary")
+    )
+
+
+def take(column: Any, rows: np.ndarray) -> Any:
+    """Those rows, which may repeat, in a column of the same type."""
+    if isinstance(column, Sequence):
+        return [column[row] for row in rows.tolist()]
+    if is_from("pyarrow", column, "Array", "ChunkedArray"):
+        try:
+            return column.take(rows)
+        except NotImplementedError:  # Arrow cannot take from views or runs.
+            return sys.modules["pyarrow"].array(objects(column.to_pylist())[rows], column.type)
+    if is_from("pandas", column, "Series"):
+        pandas, array = sys.modules["pandas"], column.array
+        if isinstance(column.dtype, pandas.ArrowDtype):
+            taken = type(array)(take(array.__arrow_array__(), rows))
+        else:
+            taken = array[rows]
+        return pandas.Series(taken, dtype=column.dtype, name=column.name)
+    is_native = hasattr(column, "isna") or is_from("polars", column, "Series")
+    return (column if is_native else np.asanyarray(column))[rows]
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """Each value as it is: `np.array` would turn numbers among text into text, and nest lists."""
+    return np.fromiter(values, object, len(values))
