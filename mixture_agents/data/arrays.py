@@ -29,7 +29,7 @@ def cells(column: Any) -> np.ndarray:
         is_whole = column.dtype.is_integer() and "128" not in kind and not column.null_count()
         is_plain = is_whole or column.dtype.is_float() or kind == "Duration"
         return column.to_numpy() if is_plain else objects(column.to_list())
-    if hasattr(column, "isna") and not isinstance(column.dtype, np.dtype):  # pandas' own types.
+    if _is_pandas(column) and not isinstance(column.dtype, np.dtype):
         values = np.array(column.astype(object))
         values[np.asarray(column.isna())] = None
         return values
@@ -60,10 +60,15 @@ def take(column: Any, rows: np.ndarray) -> Any:
         else:
             taken = array[rows]
         return pandas.Series(taken, dtype=column.dtype, name=column.name)
-    is_native = hasattr(column, "isna") or is_from("polars", column, "Series")
+    is_native = _is_pandas(column) or is_from("polars", column, "Series")
     return (column if is_native else np.asanyarray(column))[rows]
 
 
 def objects(values: Sequence[Any]) -> np.ndarray:
     """Each value as it is: `np.array` would turn numbers among text into text, and nest lists."""
     return np.fromiter(values, object, len(values))
+
+
+def _is_pandas(column: Any) -> bool:
+    """Whether it is a Series, an Index or one of pandas' arrays."""
+    return hasattr(column, "isna") and column.ndim == 1

@@ -26,7 +26,14 @@ _HEADER, _FIELDS, _NAME, _TYPE_NUMBER, _TYPE, _DICTIONARY, _UNIT = 8, 6, 4, 8, 1
 _DURATION, _MILLISECONDS = 18, 1
 
 
-def parts(folder: Path) -> list[Path]:
+def files_of(path: Path) -> list[Path]:
+    """A folder's parts, or else the path itself."""
+    if not (files := _parts(path) if path.is_dir() else [path]):
+        raise UserError(f"{path} is a folder with no Parquet parts.")
+    return files
+
+
+def _parts(folder: Path) -> list[Path]:
     """In order, `day=9` before `day=10`. As in Spark, `_SUCCESS`, `.crc` and such are no parts."""
     for name in (name for name in _VERSIONED if (folder / name).exists()):
         raise UserError(
@@ -38,7 +45,7 @@ def parts(folder: Path) -> list[Path]:
         if re.fullmatch(r"\..*|_[^=]*|.*_\$folder\$", path.name):
             continue
         if path.is_dir():
-            found += parts(path)
+            found += _parts(path)
         elif binary.is_parquet(path):
             found.append(path)
         else:
@@ -51,9 +58,7 @@ def parts(folder: Path) -> list[Path]:
 
 def load(store: Store) -> tuple[list[str], frozenset[int], frozenset[int]]:
     """Returns the columns' names, and the positions of those declared as numbers and categories."""
-    files = parts(store.path) if store.path.is_dir() else [store.path]
-    if not files:
-        raise UserError(f"{store.path} is a folder with no Parquet parts.")
+    files = files_of(store.path)
     listed = f"[{', '.join(str(literal(glob.escape(str(file)))) for file in files)}]"
     source = store.database.sql(
         f"FROM read_parquet({listed}, hive_partitioning = false, union_by_name = true, "

@@ -1,6 +1,7 @@
 """The options and limits that every reader of a user's file shares."""
 
 import dataclasses
+import functools
 import os
 import re
 import unicodedata
@@ -198,6 +199,7 @@ def is_spelling(name: str, usual: str) -> bool:
     return re.fullmatch(usual.replace("_", "[-_ ]?"), fold(name)) is not None
 
 
+@functools.lru_cache(4 * MAX_COLUMNS)
 def usual_name(name: str) -> str:
     """The name itself, unless it is that of a decision's column in another style."""
     return _USUAL_NAMES.get(re.sub("[-_ ]", "", fold(name)), name)
