@@ -14,7 +14,7 @@ from tf_agents.specs import BoundedTensorSpec
 
 from multi_component.errors import UserError
 from multi_component.feeds import Consume, Everything, Sample
-from multi_component.loss_info import skipped_unless
+from multi_component.loss_info import skipped_unless, with_loss
 from multi_component.schedule import component_name
 
 TRAIN_ARGSPEC_COMPONENT_ID = "component_id"
@@ -106,9 +106,9 @@ class MultiComponentAgent(TFAgent):
     Subclasses implement `_train_component(component, experience, weights)`, which returns a
     `LossInfo`. `train(experience, component_id=c)` trains one component: `c` is the member, or its
     position in `components` as an integer or a tensor. Plain `train(experience)` trains all in
-    order, and returns each one's `LossInfo` by name in `extra`. `train_step_counter`, by default
-    the agent's own, counts calls of `train`. `loss` takes the same arguments and changes nothing;
-    for that, implement `_component_loss` likewise.
+    order, and returns each one's `LossInfo` by name in `extra`, with 0 for a loss of None.
+    `train_step_counter`, by default the agent's own, counts calls of `train`. `loss` takes the same
+    arguments and changes nothing; for that, implement `_component_loss` likewise.
 
     Args:
       *args: The positional arguments of `TFAgent`.
@@ -193,8 +193,8 @@ class MultiComponentAgent(TFAgent):
 
     def _for_components(self, call: Any, component_id: Any) -> LossInfo:
         if component_id is None:
-            parts = {component_name(member): call(member) for member in self.components}
-            losses = [tf.cast(p.loss, tf.float32) for p in parts.values() if p.loss is not None]
+            parts = {component_name(each): with_loss(call(each)) for each in self.components}
+            losses = [tf.cast(part.loss, tf.float32) for part in parts.values()]
             return LossInfo(sum(losses, tf.zeros([])), parts)
         if tf.is_tensor(component_id) and tf.get_static_value(component_id) is None:
             return self._train_by_position(call, component_id)
@@ -215,8 +215,7 @@ class MultiComponentAgent(TFAgent):
         """Selects the component in the graph. Branches must match, so `extra` is dropped."""
 
         def branch(member: Any) -> tf.Tensor:
-            loss = train(member).loss
-            return tf.cast(0.0 if loss is None else loss, tf.float32)
+            return tf.cast(with_loss(train(member)).loss, tf.float32)
 
         branches = [functools.partial(branch, member) for member in self.components]
         position = tf.cast(position, tf.int32)

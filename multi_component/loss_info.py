@@ -32,6 +32,11 @@ def skipped_unless(condition: Any, train: Callable[[], LossInfo]) -> LossInfo:
     return LossInfo(found.get("loss"), found["extra"])
 
 
+def with_loss(info: LossInfo) -> LossInfo:
+    """With 0 for a loss of None, which neither a loop in a graph nor TF-Agents' `Learner` takes."""
+    return info._replace(loss=tf.zeros([])) if info.loss is None else info
+
+
 def scalars(extra: Any, name: str = "") -> dict[str, tf.Tensor]:
     """The single numbers in a `LossInfo.extra`, in float32, by their paths joined with `_`."""
     if isinstance(extra, tuple | list):
