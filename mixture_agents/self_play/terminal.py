@@ -16,7 +16,7 @@ from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.policies.observations import split_mask
 
-_VERDICTS = {1.0: "You win. ", 0.5: "A draw. ", 0.0: "You lose. "}
+_VERDICTS = {1: "You win. ", 0: "A draw. ", -1: "You lose. "}
 
 
 def play(
@@ -48,10 +48,8 @@ def _play_one(games: GameBatch, bot: Player, side: int) -> None:
 
     (result,) = matches.play(games, person, bot, [side])
     print(f"\n{games.view(0, own[0]) or ''}".rstrip())
-    verdict, rivals = _VERDICTS.get(result.score), len(roster.teams) - 1
-    if rivals > 1 and 0 < result.score < 1:
-        verdict = f"You beat {result.score * rivals:g} of {rivals} rivals, if a tie is a half. "
-    print(f"{'' if roster.is_cooperative else verdict}Your return is {result.total_reward:g}.")
+    verdict = "" if roster.is_cooperative else _VERDICTS[result.outcome]
+    print(f"{verdict}Your return is {result.total_reward:g}.")
 
 
 def _announced(bot: Player, games: GameBatch) -> Player:

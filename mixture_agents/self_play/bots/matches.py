@@ -8,7 +8,13 @@ import numpy as np
 
 from mixture_agents.self_play.bots import players
 from mixture_agents.self_play.bots.players import Player
-from mixture_agents.self_play.games.batch import GameBatch, MultiAgentTimeStep, no_actions, scores
+from mixture_agents.self_play.games.batch import (
+    GameBatch,
+    MultiAgentTimeStep,
+    against_rivals,
+    no_actions,
+    scores,
+)
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.league import ratings
 
@@ -23,12 +29,14 @@ class Result(NamedTuple):
       score: The share of its rivals that it beat. A tie counts a half.
       total_reward: Its return.
       lead: That return, less the mean of all the sides'.
+      outcome: 1 if it beat every rival, -1 if any rival beat it, and otherwise 0.
     """
 
     side: int
     score: float
     total_reward: float
     lead: float
+    outcome: int
 
 
 def play(games: GameBatch, player: Player, opponent: Player, sides: Sequence[int]) -> list[Result]:
@@ -63,10 +71,10 @@ def alternating(count: int, sides: int = 2) -> list[int]:
 
 
 def summarise(results: Sequence[Result], sides: int = 2) -> dict[str, Any]:
-    """The match's statistics, with 95% intervals. A win beats every rival, and a loss none."""
-    own, points, returns, _ = np.array(results).T
+    """The match's statistics, with 95% intervals. A draw is a shared first place."""
+    own, points, returns, _, outcomes = np.array(results).T
     count, score = len(results), float(points.mean())
-    wins, losses = int(np.sum(points == 1)), int(np.sum(points == 0))
+    wins, losses = int(np.sum(outcomes > 0)), int(np.sum(outcomes < 0))
     return {
         "episodes": count,
         "score": score,
@@ -105,7 +113,9 @@ def pays_all_alike(game: Game) -> bool:
 def _results(time_step: MultiAgentTimeStep, ended: np.ndarray, sides: np.ndarray) -> list[Result]:
     own = time_step.returns[ended, sides]
     leads = own - time_step.returns[ended].mean(1)
-    columns = sides, scores(time_step.standing[ended], sides), own, leads
+    standing = time_step.standing[ended]
+    outcomes = np.sign(against_rivals(standing, sides)).min(1, initial=1).astype(int)
+    columns = sides, scores(standing, sides), own, leads, outcomes
     return list(map(Result, *(column.tolist() for column in columns)))
 
 

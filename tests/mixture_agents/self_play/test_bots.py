@@ -31,3 +31,20 @@ def test_a_match_does_not_favour_short_games():
     games = Game(scripted.NAME, {"scripts": [short, long]}).open(2, 0)
     random = players.random_player(games, np.random.default_rng(0))
     assert summarise(play(games, random, random, [0, 0]))["score"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "rewards, counts",
+    [
+        ({"a": 1}, [1, 0, 2]),
+        ({"a": 2, "b": 1}, [1, 0, 2]),
+        ({"a": 1, "b": 1}, [0, 2, 1]),
+        ({}, [0, 3, 0]),
+    ],
+)
+def test_among_three_a_game_is_lost_if_any_rival_does_better(rewards, counts):
+    games = Game(scripted.NAME, {"scripts": [[("a", rewards)]], "players": list("abc")}).open(1, 0)
+    random = players.random_player(games, np.random.default_rng(0))
+    scores = summarise(play(games, random, random, [0, 1, 2]), 3)
+    assert [scores[key] for key in ("wins", "draws", "losses")] == counts
+    assert scores["score"] == 0.5
