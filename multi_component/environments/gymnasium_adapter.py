@@ -17,7 +17,8 @@ from tf_agents.trajectories import StepType, TimeStep
 from multi_component.environments import wrapper
 from multi_component.environments.spaces import fitted, spec_of
 from multi_component.errors import UserError, cause, check_count
-from multi_component.policies.masks import flag_count
+from multi_component.policies.choices import Choices
+from multi_component.policies.masks import flag_count, nest_order
 from multi_component.policies.observations import MASK_KEYS, split_mask
 
 _NEXT_STEP = gymnasium.vector.AutoresetMode.NEXT_STEP
@@ -30,7 +31,8 @@ class GymnasiumEnvironment(PyEnvironment):
     A time limit ends an episode with discount 1 and a termination with discount 0; both show the
     true last observation. The step after that starts a new episode, and ignores its action. If
     the environment has a mask, as `action_mask` in its info or from a method `action_masks`,
-    observations are `{observation, legal_actions}`.
+    observations are `{observation, legal_actions}`. A flat mask of a `Dict` action comes in the
+    space's order, and is passed on in that of `tf.nest`, which sorts the keys.
 
     Args:
       env: An id, or a function that makes one `gymnasium.Env`.
@@ -47,7 +49,8 @@ class GymnasiumEnvironment(PyEnvironment):
 
     Raises:
       ValueError: If Gymnasium cannot make the id, a space has no fixed numeric shape, or
-        `batch_size` or `vectorization_mode` is not valid.
+        `batch_size` or `vectorization_mode` is not valid. `reset` and `step` raise it for an
+        observation that does not fit its space.
 
     Example:
       >>> from multi_component import GymnasiumEnvironment
@@ -75,9 +78,9 @@ class GymnasiumEnvironment(PyEnvironment):
             self._action_space = probe.action_space
             self.frames_per_second = probe.metadata.get("render_fps")
             self._mask_key = self._find_mask(probe, masks)
-        self._masks = masks
+        self._masks, self._choices = masks, Choices(self._observation_spec)
         self._watches_masks = split_mask(self._observation_spec)[1] is None
-        wrap: Any = wrapper.Drawn
+        wrap: Any = wrapper.Checked
         own = None
         if self._mask_key:
             wrap = functools.partial(wrapper.Masked, action_spec=self._action_spec)
@@ -174,7 +177,9 @@ class GymnasiumEnvironment(PyEnvironment):
         self._seed = None
         zeros = np.zeros(self.batch_size, np.float32)
         step_types = np.full(self.batch_size, StepType.FIRST)
-        return TimeStep(step_types, zeros, zeros + 1, self._observe(observation, info))
+        observation = self._observe(observation, info)
+        self._choices.check(observation)
+        return TimeStep(step_types, zeros, zeros + 1, observation)
 
     def _step(self, action: Any) -> TimeStep:
         action = fitted(self._action_space, action)
@@ -185,23 +190,28 @@ class GymnasiumEnvironment(PyEnvironment):
             ended = (terminated | truncated) & info.get("_is_success", True)
             self._successes += np.stack([ended & info["is_success"].astype(bool), ended], 1)
         discount = (~terminated).astype(np.float32)
-        return TimeStep(
-            step_types, reward.astype(np.float32), discount, self._observe(observation, info)
-        )
+        observation = self._observe(observation, info)
+        if self._choices:  # Nothing acts on an episode's last, which is often one past the end.
+            self._choices.check(observation, step_types != StepType.LAST)
+        return TimeStep(step_types, reward.astype(np.float32), discount, observation)
 
     def _find_mask(self, probe: gymnasium.Env, masks: bool | None) -> str | None:
         """Gives the spec its flags, and returns their key; None if nothing has to be converted."""
         spec, count = self._observation_spec, flag_count(self._action_spec)
-        own = tf.nest.flatten(split_mask(spec)[1] or ())
+        mask_spec = split_mask(spec)[1]
+        own = tf.nest.flatten(mask_spec or ())
         is_offered = not own and _has_mask(probe)
         self.ignores_mask = is_offered and masks is False
         are_flags = all(len(s.shape) == 1 for s in own) and sum(s.shape[0] for s in own) == count
-        if are_flags if own else not (is_offered if masks is None else masks):
+        is_sorted = np.array_equal(nest_order(self._action_spec), np.arange(count))
+        is_ready = are_flags and (is_sorted or _are_keyed_alike(mask_spec, self._action_spec))
+        if is_ready if own else not (is_offered if masks is None else masks):
             return None
         if not count:
             raise UserError("A legal-action mask needs discrete actions.")
         key = next(key for key in MASK_KEYS if not own or key in spec)
-        flags = spec_of(gymnasium.spaces.MultiBinary(count))
+        is_flat = are_flags and own and not tf.nest.is_nested(mask_spec)
+        flags = mask_spec if is_flat else spec_of(gymnasium.spaces.MultiBinary(count))
         self._observation_spec = (spec if own else {"observation": spec}) | {key: flags}
         self._is_nested = not own
         return key
@@ -233,8 +243,21 @@ class GymnasiumEnvironment(PyEnvironment):
             )
 
 
+def _are_keyed_alike(mask_spec: Any, action_spec: Any) -> bool:
+    """Whether each of the action's dicts has a dict of masks, so that `tf.nest` sorts both."""
+    if isinstance(action_spec, Mapping):
+        return isinstance(mask_spec, Mapping) and all(
+            _are_keyed_alike(mask_spec[key], part)
+            for key, part in action_spec.items()
+            if key in mask_spec
+        )
+    if isinstance(action_spec, tuple) and isinstance(mask_spec, tuple):
+        return all(map(_are_keyed_alike, mask_spec, action_spec))
+    return not tf.nest.is_nested(action_spec)
+
+
 def _has_mask(probe: gymnasium.Env) -> bool:
-    if wrapper.mask_of(probe, *probe.reset(seed=0)) is not None:
+    if wrapper.mask_of(probe, *wrapper.Checked(probe).reset(seed=0)) is not None:
         return True
     if probe.has_wrapper_attr(wrapper.METHOD) and flag_count(spec_of(probe.action_space)):
         return True

@@ -16,6 +16,7 @@ from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
 from multi_component.environments.classic_control import InGraphCartPole, InGraphPendulum
 from multi_component.environments.gymnasium_adapter import GymnasiumEnvironment
 from multi_component.errors import UserError
+from multi_component.policies import masks
 from multi_component.signatures import call_with_accepted
 
 _IN_GRAPH = {"ingraph:CartPole-v1": InGraphCartPole, "ingraph:Pendulum-v1": InGraphPendulum}
@@ -110,6 +111,12 @@ def is_bandit(environment: TFEnvironment) -> bool:
 def ignores_mask(environment: TFEnvironment) -> bool:
     inner = _members(environment)[0]
     return isinstance(inner, GymnasiumEnvironment) and inner.ignores_mask
+
+
+def action_key_order(environment: TFEnvironment) -> Any:
+    """The `masks.key_order` of its flat masks. None is that of TF-Agents, which sorts the keys."""
+    inner = _members(environment)[0]
+    return masks.key_order(inner.action_spec()) if isinstance(inner, GymnasiumEnvironment) else None
 
 
 def close(environment: TFEnvironment) -> None:

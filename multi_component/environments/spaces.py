@@ -1,22 +1,42 @@
-"""Gymnasium's spaces as TF-Agents specs."""
+"""Gymnasium's spaces as TF-Agents specs, and values in the spaces' own types."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from tf_agents.specs import BoundedArraySpec
 
 from multi_component.errors import UserError
+from multi_component.policies.choices import part_name
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    """What a `BoundedArraySpec` holds."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    minimum: Any
+    maximum: Any
 
 
 def spec_of(space: spaces.Space) -> Any:
-    """The spec, nested as the space is. Floats become float32, which is what networks use."""
+    """The spec, nested as the space is."""
+    import tensorflow as tf  # Only here: games use the rest of this module without it.
+    from tf_agents.specs import BoundedArraySpec
+
+    return tf.nest.map_structure(lambda own: BoundedArraySpec(**vars(own)), bounds_of(space))
+
+
+def bounds_of(space: spaces.Space) -> Any:
+    """`Bounds`, nested as the space is. Floats become float32, which is what networks use."""
     if isinstance(space, spaces.Dict):
-        return {key: spec_of(part) for key, part in space.items()}
+        return {key: bounds_of(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(spec_of(part) for part in space)
+        return tuple(bounds_of(part) for part in space)
     if isinstance(space, spaces.Discrete):
-        return BoundedArraySpec((), np.int64, space.start, space.start + space.n - 1)
+        return Bounds((), np.int64, space.start, space.start + space.n - 1)
     if isinstance(space, spaces.MultiDiscrete):
         return _bounded(space, np.int64, space.start, space.start + space.nvec - 1)
     if isinstance(space, spaces.MultiBinary):
@@ -40,6 +60,41 @@ def fitted(space: spaces.Space, action: Any) -> Any:
     return action.clip(space.low, space.high) if is_rounded else action
 
 
+def conformed(space: Any, value: Any, path: tuple[Any, ...] = ()) -> Any:
+    """One observation in its space's shapes and types. What would lose something is refused."""
+    if isinstance(space, spaces.Dict):
+        if isinstance(value, Mapping) and space.spaces.keys() <= value.keys():
+            parts = space.spaces.items()
+            return {key: conformed(part, value[key], (*path, key)) for key, part in parts}
+        found = f"the keys {list(value)}" if isinstance(value, Mapping) else repr(value)
+    elif isinstance(space, spaces.Tuple):
+        is_sequence = isinstance(value, tuple | list) or (
+            isinstance(value, np.ndarray) and value.ndim
+        )
+        if is_sequence and len(value) == len(space):
+            return tuple(conformed(part, value[n], (*path, n)) for n, part in enumerate(space))
+        found = repr(value)
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError:  # Its rows differ in length.
+            array = np.asarray(None)
+        if array.shape == space.shape and array.dtype == space.dtype:
+            return array
+        if array.dtype.kind not in "biuf":
+            found = repr(value)
+        elif array.shape != space.shape:
+            found = f"an array of shape {array.shape}, where its space has {space.shape}"
+        else:
+            with np.errstate(invalid="ignore", over="ignore"):
+                cast = array.astype(space.dtype)
+            if cast.dtype.kind == "f" or (cast == array).all():
+                return cast
+            found = f"the {array.dtype} value {array[cast != array][0]!s}"
+    found, expected = (" ".join(text.split())[:200] for text in (found, str(space)))
+    raise UserError(f"{part_name(path)} does not fit its space, {expected}: got {found}.")
+
+
 def _inward(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """float64 bounds as the nearest float32 ones within them, so that an export keeps to them."""
     if low.dtype != np.float64:
@@ -58,10 +113,10 @@ def _inward(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _bounded(space: Any, dtype: Any, low: Any, high: Any) -> BoundedArraySpec:
+def _bounded(space: Any, dtype: Any, low: Any, high: Any) -> Bounds:
     def bound(values: Any) -> np.ndarray:
         with np.errstate(over="ignore"):
             values = np.asarray(values).astype(dtype)
         return values.flat[0] if values.min() == values.max() else values
 
-    return BoundedArraySpec(space.shape, dtype, bound(low), bound(high))
+    return Bounds(space.shape, dtype, bound(low), bound(high))

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from multi_component.environments.spaces import conformed
 from multi_component.errors import UserError
 from multi_component.policies import masks
 from multi_component.policies.observations import split_mask
@@ -30,17 +31,25 @@ def mask_of(env: gymnasium.Env, observation: Any, info: Mapping[str, Any]) -> An
     return own() if callable(own) else own
 
 
-class Drawn(gymnasium.Wrapper):
-    """Draws on demand, so that an environment that is never asked to pays nothing."""
+class Checked(gymnasium.ObservationWrapper):
+    """Refuses an observation that does not fit its space."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._space = env.observation_space  # The property asks each wrapper in turn.
+
+    def observation(self, observation: Any) -> Any:
+        return conformed(self._space, observation)
 
     def frame(self) -> np.ndarray:
+        """Draws on demand, so that an environment that is never asked to pays nothing."""
         if "rgb_array" not in self.metadata.get("render_modes", ()):
             raise UserError("The environment has no render mode 'rgb_array'.")
         self.unwrapped.render_mode = "rgb_array"
         return np.asarray(self.render())
 
 
-class Masked(Drawn):
+class Masked(Checked):
     """Puts the mask into the info as flat flags. With none, every action is legal."""
 
     def __init__(self, env: gymnasium.Env, action_spec: Any) -> None:
@@ -48,11 +57,11 @@ class Masked(Drawn):
         self._action_spec = action_spec
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**options)
+        observation, info = super().reset(**options)
         return observation, self._with_flags(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = super().step(action)
         return observation, reward, terminated, truncated, self._with_flags(observation, info)
 
     def _with_flags(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:

@@ -82,6 +82,7 @@ class EpisodicExperiment(Experiment):
                 ),
                 settings.eval_episodes,
                 lambda: self.steps,
+                loading.action_key_order(eval_environment),
             )
             self._opened = stack.pop_all()
         self._has_started = False

@@ -15,6 +15,7 @@ from multi_component.harness import storage
 from multi_component.harness.export import keywords
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.policies import masks
+from multi_component.policies.choices import Choices
 from multi_component.policies.observations import MASK_KEYS
 
 
@@ -51,6 +52,10 @@ class ExportedPolicy:
         self._model, specs = _read(directory)
         self.observation_spec = specs["time_step_spec"].observation
         self.action_spec = specs["action_spec"]
+        order_file = directory / serving.KEY_ORDER_FILE
+        order = storage.read_json(order_file) if order_file.exists() else None
+        self._masked_spec = masks.in_key_order(self.action_spec, order)
+        self._choices = Choices(self.observation_spec)
         state_spec = specs["policy_state_spec"]
         observations, self._state_specs = serving.input_specs(self.observation_spec, state_spec)
         self._observation_names = list(observations)
@@ -83,11 +88,13 @@ class ExportedPolicy:
           tuple of those.
 
         Raises:
-          ValueError: The observation or the mask has the wrong keys, shape or values, or the
-            policy takes no mask. The policy's state is then unchanged.
+          ValueError: The observation or the mask has the wrong keys, shape or values, such
+            as a `Discrete` outside its space; or the policy takes no mask. The policy's state is
+            then unchanged.
         """
-        whole = _with_mask(self.observation_spec, self.action_spec, observation, legal_actions)
+        whole = _with_mask(self.observation_spec, self._masked_spec, observation, legal_actions)
         leaves = _leaves(self.observation_spec, whole, "observation")
+        self._choices.check(tf.nest.pack_sequence_as(self.observation_spec, leaves))
         inputs = {n: leaf[None] for n, leaf in zip(self._observation_names, leaves, strict=True)}
         outputs = self.serve(**inputs, **self._state)
         self._state = {name: outputs[name] for name in self._state}
@@ -148,6 +155,8 @@ def _mask(spec: Any, action_spec: Any, given: Any) -> Any:
             f"legal_actions must have a 0 or 1 for each action, in the shape ({len(flags)},), and "
             f"at least one 1; got {given!r:.80}."
         )
+    if not tf.nest.is_nested(spec):  # The signature takes it in the environment's order.
+        return flags[np.argsort(masks.nest_order(action_spec))]
     ends = np.cumsum([leaf.shape[0] for leaf in tf.nest.flatten(spec)])
     return tf.nest.pack_sequence_as(spec, np.split(flags, ends[:-1]))
 

@@ -31,6 +31,7 @@ class Selection:
       evaluator: Makes the `Evaluator` of a policy.
       episodes: How many each policy plays.
       steps: Returns the environment steps so far.
+      key_order: That of the actions in the environment's flat masks, which the export takes.
     """
 
     def __init__(
@@ -39,9 +40,10 @@ class Selection:
         evaluator: Callable[[TFPolicy], Evaluator],
         episodes: int,
         steps: Callable[[], int],
+        key_order: Any,
     ) -> None:
         self._agent, self._episodes, self._steps = agent, episodes, steps
-        self._new_evaluator = evaluator
+        self._new_evaluator, self._key_order = evaluator, key_order
         self._evaluator = functools.cache(lambda name: evaluator(self._policies()[name]))
         self._winners: dict[int, str] = {}
 
@@ -68,7 +70,7 @@ class Selection:
         return statistics.fmean(episode.total for episode in played)
 
     def export(self, directory: Path) -> None:
-        serving.export(directory, self._policies()[self.chosen])
+        serving.export(directory, self._policies()[self.chosen], self._key_order)
 
     def snapshot(self) -> Callable[[Path], None]:
         policy = self._policies()[self.chosen]
@@ -83,7 +85,7 @@ class Selection:
             present = [variable.read_value() for variable in variables]
             try:
                 assign(saved)
-                serving.export(directory, policy)
+                serving.export(directory, policy, self._key_order)
             finally:
                 assign(present)
 

@@ -8,12 +8,28 @@ import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import StepType, TimeStep
 
+from multi_component.harness import storage
 from multi_component.harness.export import export_policy
+from multi_component.policies import masks
 from multi_component.policies.observations import MASK_KEYS
 
+KEY_ORDER_FILE = "assets.extra/action_keys.json"
 
-def export(directory: Path, policy: TFPolicy) -> None:
-    export_policy(directory, policy, *signature(policy))
+
+def export(directory: Path, policy: TFPolicy, key_order: Any = None) -> None:
+    """A flat `legal_actions` is taken as the environment gives it, which `key_order` describes."""
+    serve, inputs = signature(policy)
+    names = MASK_KEYS[0], *(f"observation_{key}" for key in MASK_KEYS)
+    mask = next((name for name in names if name in inputs), "")
+
+    def reordered(**given: tf.Tensor) -> dict[str, tf.Tensor]:
+        order = masks.nest_order(masks.in_key_order(policy.action_spec, key_order))
+        return serve(**given | {mask: tf.gather(given[mask], order, axis=1)})
+
+    export_policy(directory, policy, reordered if key_order and mask else serve, inputs)
+    if key_order:
+        (directory / KEY_ORDER_FILE).parent.mkdir(exist_ok=True)
+        storage.write_json(directory / KEY_ORDER_FILE, key_order)
 
 
 def signature(

@@ -1,6 +1,8 @@
 """Reads a legal-action mask, in any of Gymnasium's forms or sb3-contrib's, as flat flags.
 
-There is a flag for each choice of each branch of the action's discrete parts, in `tf.nest` order.
+There is a flag for each choice of each branch of the action's discrete parts, in `tf.nest` order,
+which sorts a dict's keys. A flat mask that is given follows the spec's own order of keys, as
+`gymnasium.spaces.flatten` does.
 """
 
 from collections.abc import Mapping
@@ -29,13 +31,43 @@ def flags(action_spec: Any, mask: Any) -> np.ndarray:
     elif not isinstance(mask, Mapping):
         values = _numbers(mask)
         if len(values) == count and np.isin(values, (0, 1)).all():
-            return values.astype(np.int32)
+            is_nested = isinstance(action_spec, Mapping | tuple)
+            return (values[nest_order(action_spec)] if is_nested else values).astype(np.int32)
         fits_bits = _is_binary(action_spec) and 2 * len(values) == count
         if fits_bits and np.isin(values, (0, 1, 2)).all():  # 0 and 1 force that value; 2 is free.
             return np.stack([values != 1, values != 0], 1).ravel().astype(np.int32)
     raise UserError(
         f"The legal-action mask needs {count} flags, a 0 or 1 for each choice; got {mask!r:.80}."
     )
+
+
+def nest_order(action_spec: Any) -> np.ndarray:
+    """For each flag in `tf.nest` order, its place in a flat mask that is given."""
+    if not isinstance(action_spec, Mapping | tuple):
+        return np.arange(flag_count(action_spec))
+    parts = action_spec if isinstance(action_spec, Mapping) else dict(enumerate(action_spec))
+    start, places = 0, {}
+    for key, part in parts.items():
+        places[key] = start + nest_order(part)
+        start += len(places[key])
+    return np.hstack([np.arange(0), *(places[key] for key in sorted(places))])
+
+
+def key_order(action_spec: Any) -> Any:
+    """The order of the spec's keys as JSON, for `in_key_order`. A stored spec has lost it."""
+    if isinstance(action_spec, Mapping):
+        return {key: key_order(part) for key, part in action_spec.items()}
+    return list(map(key_order, action_spec)) if isinstance(action_spec, tuple) else None
+
+
+def in_key_order(action_spec: Any, order: Any = None) -> Any:
+    """The spec with its keys as `key_order` gave them. With None they are sorted."""
+    if isinstance(action_spec, Mapping):
+        order = order or dict.fromkeys(sorted(action_spec))
+        return {key: in_key_order(action_spec[key], own) for key, own in order.items()}
+    if isinstance(action_spec, tuple):
+        return tuple(map(in_key_order, action_spec, order or [None] * len(action_spec)))
+    return action_spec
 
 
 def _choices(spec: Any) -> np.ndarray:

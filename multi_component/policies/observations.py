@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.specs import tensor_spec
 
 from multi_component.errors import UserError
+from multi_component.policies import choices
 from multi_component.policies.normalizer import RunningMoments
 
 MASK_KEYS = ("legal_actions", "action_mask")
-_MAX_ONE_HOT_FEATURES = 4096
 _SMALLEST_IMAGE_SIDE = 8
 
 
@@ -135,12 +136,7 @@ def _is_numeric(spec: tf.TensorSpec) -> bool:
 
 
 def _categories(spec: Any) -> int:
-    """The number of values of a small bounded integer; 0 for anything else."""
-    if not spec.dtype.is_integer or spec.dtype == tf.uint8 or not hasattr(spec, "minimum"):
-        return 0
-    count = int(np.max(spec.maximum)) - int(np.min(spec.minimum)) + 1
-    small = count * spec.shape.num_elements() <= _MAX_ONE_HOT_FEATURES
-    return count if small and (count > 2 or not spec.shape.rank) else 0
+    return choices.category_count(tensor_spec.to_array_spec(spec)) if spec.dtype.is_integer else 0
 
 
 def _width(spec: tf.TensorSpec) -> int:

@@ -19,7 +19,9 @@ from mixture_agents.self_play.games.batch import (
 from mixture_agents.self_play.games.copies import CopiedGames, Copier, Position
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.games.user_code import failures_explained
+from multi_component.environments.spaces import bounds_of, conformed
 from multi_component.errors import UserError
+from multi_component.policies.choices import Choices
 
 _MASK = "action_mask"
 
@@ -41,6 +43,7 @@ class PettingZooGames(GameBatch):
         super().__init__(roster, size, source.max_moves)
         self._index = {agent: index for index, agent in enumerate(self._agents)}
         self._behaviours = roster.player_behaviours
+        self._choices = [Choices(bounds_of(own.observation_space)) for own in roster.behaviours]
         self._generator = np.random.default_rng(seed)
         self._movers = np.zeros((size, len(self._agents)), bool)
 
@@ -92,6 +95,10 @@ class PettingZooGames(GameBatch):
         time_step.over[:] = ~time_step.to_move.any(1)
         self._movers = time_step.to_move.copy()
         map_arrays(self._check_finite, time_step.observation)
+        for behaviour, choices in enumerate(self._choices):
+            if choices:
+                is_due = time_step.to_move & np.equal(self._behaviours, behaviour)
+                choices.check(time_step.observation[behaviour], is_due)
 
     def _check_finite(self, observations: np.ndarray) -> None:
         if observations.dtype.kind == "f" and not np.isfinite(observations).all():
@@ -166,14 +173,14 @@ class PettingZooGames(GameBatch):
 
     def _store(self, arrays: Any, game: int, player: int, observation: Any, info: Mapping) -> None:
         def put(array: np.ndarray, value: Any) -> None:
-            if np.shape(value) != array.shape[2:]:
-                raise UserError(
-                    f"{self._name} showed {self._agents[player]} an array of shape "
-                    f"{np.shape(value)}, where its space has {array.shape[2:]}."
-                )
             array[game, player] = value
 
-        map_arrays(put, arrays, self._with_mask(player, observation, info))
+        space = self.roster.behaviours[self._behaviours[player]].observation_space
+        try:
+            seen = conformed(space, self._with_mask(player, observation, info))
+        except UserError as error:
+            raise UserError(f"In {self._name}, {self._agents[player]}'s {error}") from None
+        map_arrays(put, arrays, seen)
 
     def _seen_by(self, env: Any, player: int) -> Any:
         agent = self._agents[player]

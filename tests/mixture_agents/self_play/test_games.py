@@ -243,3 +243,20 @@ def test_poker_is_shown_in_words_and_a_rivals_card_only_at_a_showdown(name, hist
     for action in history:
         state.apply_action(action)
     assert cards.describe(game, state, 1).split("\n") == lines.split("|")
+
+
+@pytest.mark.parametrize(
+    "space, seen, message",
+    [
+        (
+            spaces.Box(0, 3, (1,), np.int8),
+            [0.5],
+            "'s observation.* int8.*: got the float32 value 0.5",
+        ),
+        (spaces.MultiDiscrete([3]), [3], "must be from 0 to 2, as its space says; got 3"),
+    ],
+)
+def test_an_observation_that_does_not_fit_its_space_is_refused(space, seen, message, mocker):
+    mocker.patch.object(scripted.Skirmish, "observation_space", return_value=space)
+    with pytest.raises(ValueError, match=message):
+        Game(SKIRMISH, {"seen": seen}).open(1, 0).reset()

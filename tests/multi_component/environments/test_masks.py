@@ -1,7 +1,9 @@
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
 from multi_component import GymnasiumEnvironment
 
@@ -85,3 +87,47 @@ def test_rounding_does_not_take_an_action_out_of_a_float64_space():
     )
     env.reset()
     assert env.step(np.float32([[0.1]])).is_mid()  # The task checks the action.
+
+
+TWO = spaces.Discrete(2)
+PAD = spaces.Dict([("walk", THREE), ("duck", TWO)])
+WALK, DUCK = SOME, np.int8([0, 1])
+
+
+@pytest.mark.parametrize("place", ["action_mask", "method"])
+@pytest.mark.parametrize(
+    "space, mask, flags",
+    [
+        (PAD, [1, 0, 1, 0, 1], [0, 1, 1, 0, 1]),
+        (PAD, (WALK, DUCK), [0, 1, 1, 0, 1]),
+        (spaces.Tuple([TWO, PAD]), [1, 0, 1, 0, 1, 0, 1], [1, 0, 0, 1, 1, 0, 1]),
+        (
+            spaces.Dict([("z", TWO), ("m", spaces.Box(0, 1)), ("a", PAD)]),
+            {"a": [1, 0, 1, 0, 1], "z": [1, 0]},
+            [0, 1, 1, 0, 1, 1, 0],
+        ),
+    ],
+)
+def test_a_flat_mask_follows_the_order_of_the_spaces_keys(space, mask, flags, place):
+    env = GymnasiumEnvironment(lambda: Task(space, mask, place))
+    assert env.reset().observation["legal_actions"].tolist() == [flags]
+
+
+@pytest.mark.parametrize(
+    "space, mask",
+    [
+        (spaces.MultiBinary(5), np.hstack([WALK, DUCK])),
+        (spaces.Tuple([spaces.MultiBinary(3), spaces.MultiBinary(2)]), (WALK, DUCK)),
+        (
+            spaces.Dict(walk=spaces.MultiBinary(3), duck=spaces.MultiBinary(2)),
+            {"walk": WALK, "duck": DUCK},
+        ),
+    ],
+)
+def test_so_does_one_in_the_observation(space, mask):
+    def make():
+        whole = spaces.Dict(seen=Task.observation_space, action_mask=space)
+        return TransformObservation(Task(PAD), lambda o: {"seen": o, "action_mask": mask}, whole)
+
+    flags = GymnasiumEnvironment(make).reset().observation["action_mask"]
+    assert np.hstack(tf.nest.flatten(flags)).tolist() == [[0, 1, 1, 0, 1]]

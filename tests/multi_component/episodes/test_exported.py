@@ -88,6 +88,8 @@ def test_a_mask_is_given_apart_or_in_the_observation(policies, name, observation
         ("plain", [1, np.nan], None, "not finite"),
         ("plain", [1, 2], [1, 1, 1], "takes no legal_actions"),
         ("wrapped", 1.5, None, "whole numbers"),
+        ("wrapped", 10, None, r"observation\['observation'\] must be from 0 to 9, .* got 10"),
+        ("wrapped", -1, None, "must be from 0 to 9"),
         ("wrapped", 1, [0, 2], r"legal_actions must have .* the shape \(3,\)"),
         ("wrapped", 1, [0, 1, 2], "a 0 or 1 for each action"),
         ("wrapped", 1, [0, 0, 0], "at least one 1"),

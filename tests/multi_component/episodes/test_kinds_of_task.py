@@ -98,3 +98,35 @@ def test_an_environment_that_never_restarts_is_an_error(uncompiled):
     run = tasks.experiment("ppo", Stuck)
     with pytest.raises(ValueError, match="steps do not advance past 16"):
         run.advance(100)
+
+
+class Pad(gymnasium.Env):
+    """`walk` must be 2 and `duck` 0. The mask is in the order of `spaces.flatten`."""
+
+    observation_space = spaces.Discrete(7)
+    action_space = spaces.Dict([("walk", spaces.Discrete(3)), ("duck", spaces.Discrete(2))])
+
+    def action_masks(self):
+        return np.array([0, 0, 1, 1, 0], bool)
+
+    def reset(self, seed=None, options=None):
+        return 6, {}
+
+    def step(self, action):
+        assert action == {"walk": 2, "duck": 0}
+        return 0, 0.0, True, False, {}
+
+
+@pytest.mark.slow
+def test_a_dict_actions_mask_is_obeyed_in_training_and_by_the_export(tmp_path, uncompiled):
+    run = tasks.experiment("ppo", Pad, "ComponentPolicy.hidden_sizes = (4,)")
+    run.advance(64)
+    run.export(tmp_path / "policy")
+    assert run.evaluate()["eval_return"] == run.score_export(tmp_path / "policy") == 0
+    policy, flat = ExportedPolicy(tmp_path / "policy"), Pad().action_masks()
+    for mask in (flat, {"duck": flat[3:], "walk": flat[:3]}):
+        assert policy.act(6, mask) == {"walk": 2, "duck": 0}
+    served = policy.serve(observation=np.int64([6]), legal_actions=np.int32([flat]))
+    assert (served["action_walk"][0], served["action_duck"][0]) == (2, 0)
+    with pytest.raises(ValueError, match="must be from 0 to 6"):
+        policy.act(7, flat)
