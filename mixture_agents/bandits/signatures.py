@@ -1,7 +1,7 @@
 """The export's signatures, for callers with TensorFlow alone: raw columns in, an arm's name out."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -30,6 +30,7 @@ from multi_component.harness.export import Inputs, Signature
 from multi_component.tracing import traced
 
 Choose = Callable[[Any, tf.Tensor, tf.Tensor], Choices]  # Of features, legal places and a seed.
+Tensors = Mapping[str, tf.Tensor]
 _LIST = tf.TensorSpec([None, None], tf.string)
 _IDS = f"{CANDIDATES}.{ID}"
 
@@ -90,9 +91,9 @@ class CatalogueArms:
         self._ids = held(np.append(catalogue.ids, ""), dtype=tf.string)
         self._known = [held(part) for part in _sorted(catalogue.ids)]
         self.variables = [self._ids, *self._known, *self._columns.values()]
-        own = {f"{CANDIDATES}.{n}": tf.TensorSpec([None, None], s.dtype) for n, s in used.items()}
+        self._features = {n: f"{CANDIDATES}.{own}" for n, own in _apart(used, [ID]).items()}
+        own = {self._features[n]: tf.TensorSpec([None, None], s.dtype) for n, s in used.items()}
         self.lists = {"available": {AVAILABLE: _LIST}, CANDIDATES: {_IDS: _LIST, **own}}
-        self._features = list(used)
 
     def decide(self, choose: Choose, context: Any, raw: Any, seed: Any) -> tuple[Any, Choices]:
         if AVAILABLE not in raw and _IDS not in raw:
@@ -126,12 +127,12 @@ class CatalogueArms:
         choices = tf.map_fn(one, rows, parallel_iterations=1, fn_output_signature=dtypes)
         return tf.gather(self._ids, choices.arm), choices
 
-    def _encode(self, items: tf.Tensor, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def _encode(self, items: tf.Tensor, raw: Tensors) -> tf.Tensor:
         """`[M, F]`, from what the request says, and where it says nothing, from the items."""
         at = tf.where(items < 0, self._count, items)
         columns = {name: tf.gather(values, at) for name, values in self._columns.items()}
         for name in self._features if _IDS in raw else ():
-            given = tf.reshape(raw[f"{CANDIDATES}.{name}"], [-1])
+            given = tf.reshape(raw[self._features[name]], [-1])
             is_gap = given == "" if given.dtype == tf.string else tf.math.is_nan(given)
             columns[name] = tf.where(is_gap, columns.get(name, given), given)
         return tf.broadcast_to(self._encoder(columns), [tf.size(at), self._encoder.encoding.width])
@@ -151,26 +152,30 @@ class Signatures:
 
     def all(self) -> dict[str, tuple[Signature, Inputs]]:
         first, every = self._encoder.first_inputs, self._encoder.inputs
-        found = {"serving_default": (self._serve, first), "explore": (self._explore, first)}
         # The first two keep their inputs, so that their callers go on working.
+        found = {
+            "serving_default": _signature(self._serve, first, {}),
+            "explore": _signature(self._explore, first, {}),
+        }
         more: dict[str, Inputs] = {"all_columns": {}} if every != first else {}
         for name, lists in (more | dict(self._arms.lists)).items():
-            found[f"serving_{name}"] = self._serve, {**every, **lists}
-            found[f"explore_{name}"] = self._explore, {**every, **lists}
-        return dict(found)
+            found[f"serving_{name}"] = _signature(self._serve, every, lists)
+            found[f"explore_{name}"] = _signature(self._explore, every, lists)
+        return found
 
     def vote(self, context: tf.Tensor) -> tf.Tensor:
         """The index of the best live arm, for encoded contexts."""
         return self._arms.decide(self._greedy, context, {}, tf.zeros([2], tf.int32))[1].arm
 
-    def _serve(self, **raw: tf.Tensor) -> dict[str, tf.Tensor]:
-        seed = tf.zeros([2], tf.int32)
-        return {ACTION: self._arms.decide(self._greedy, self._context(raw), raw, seed)[0]}
+    def _serve(self, columns: Tensors, lists: Tensors) -> Tensors:
+        context, seed = self._context(columns, lists), tf.zeros([2], tf.int32)
+        return {ACTION: self._arms.decide(self._greedy, context, lists, seed)[0]}
 
-    def _explore(self, **raw: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _explore(self, columns: Tensors, lists: Tensors) -> Tensors:
         # With both of its seeds 0 the op draws fresh entropy, so replicas do not explore alike.
         seed = tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=tf.int32.max)
-        names, choices = self._arms.decide(self._exploring, self._context(raw), raw, seed)
+        context = self._context(columns, lists)
+        names, choices = self._arms.decide(self._exploring, context, lists, seed)
         request = tf.strings.reduce_join(tf.as_string(seed, width=10, fill="0"))
         rows = tf.range(tf.size(names))
         return {
@@ -181,11 +186,33 @@ class Signatures:
             VERSION: tf.fill(tf.shape(rows), self._version),
         }
 
-    def _context(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        features = self._encoder({name: raw[name] for name in self._encoder.inputs if name in raw})
-        if self._encoder.inputs or not raw:
+    def _context(self, columns: Tensors, lists: Tensors) -> tf.Tensor:
+        features = self._encoder(columns)
+        if columns or not lists:
             return features
-        return tf.tile(features, [tf.shape(next(iter(raw.values())))[0], 1])
+        return tf.tile(features, [tf.shape(next(iter(lists.values())))[0], 1])
+
+
+def _signature(
+    answer: Callable[[Tensors, Tensors], Tensors], columns: Inputs, lists: Inputs
+) -> tuple[Signature, Inputs]:
+    """The context's columns and the lists of arms share one set of names only as its inputs."""
+    names = _apart(columns, lists)
+
+    def signature(**raw: tf.Tensor) -> Tensors:
+        return answer({n: raw[names[n]] for n in columns}, {n: raw[n] for n in lists})
+
+    return signature, {names[n]: spec for n, spec in columns.items()} | dict(lists)
+
+
+def _apart(names: Iterable[str], reserved: Iterable[str]) -> dict[str, str]:
+    """Each name as it is; or, if it is reserved, with underscores until it is like no other."""
+    chosen, clashing = {name: name for name in names}, list(reserved)
+    for name in filter(chosen.__contains__, clashing):
+        taken = {*chosen.values(), *clashing}
+        while chosen[name] in taken:
+            chosen[name] += "_"
+    return chosen
 
 
 def _sorted(names: Any) -> tuple[np.ndarray, np.ndarray]:

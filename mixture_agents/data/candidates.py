@@ -69,6 +69,7 @@ def read(reader: Reader, index: int, types: Mapping[str, ColumnType], with_new: 
         if len(set(own := ids[start:stop])) < stop - start:
             again = max(own, key=own.count)
             raise _fault(reader, index, row, f"the id {again[:80]!r} is listed more than once")
+    types = {n: t for n, t in types.items() if fold(n) != ID}  # Items may have such a feature.
     if with_new:
         features, unused = inner.with_new_columns(types, {at})
     else:
