@@ -3,7 +3,7 @@
   mixture-serve --root_dir=runs/offers --arms=coat,shirt --port=8080
 
 POST /v1/decide takes {"context": {...}}, and POST /v1/reward {"decision_id": ..., "reward": ...}.
-GET /v1/status, /healthz and /metrics say how it is going. SIGTERM drains it and saves.
+GET /v1/status, /healthz, /readyz and /metrics say how it is going. SIGTERM drains it and saves.
 """
 
 import os
@@ -27,6 +27,7 @@ _SETTINGS = [
     flags.DEFINE_bool("learn", True, "With --learn=false, a replica of a service that does."),
     flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between exports. Default: 60."),
     flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
+    flags.DEFINE_float("stop_within", _DEFAULT.stop_within, "Seconds after SIGTERM. Default: 25."),
 ]
 _ITEMS = flags.DEFINE_string(
     "items", None, "For a new run: a table of the arms and their features."

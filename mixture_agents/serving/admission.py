@@ -3,17 +3,19 @@
 import collections
 from collections.abc import Collection
 
+from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data import candidates, memory
+from mixture_agents.data import memory
 from mixture_agents.data.table_format import (
+    ACTION,
     AVAILABLE,
     BOOKKEEPING,
     CANDIDATES,
     ID,
     TableFormat,
     fold,
-    split_list,
 )
+from mixture_agents.serving import contexts, strings
 from mixture_agents.serving.store import Record
 
 MAX_LEARNT_COLUMNS = 256
@@ -34,7 +36,7 @@ class Names:
         counts = collections.Counter(name for row in rows for name in row)
         if len(self._counts) > _MOST_COUNTED:
             self._counts.clear()
-        spellings = {name: name for name in counts.keys() & self._reserved}
+        spellings = {name: name for name in counts.keys() & {*self._reserved, *known}}
         for name, count in counts.most_common():
             if name in spellings:
                 continue
@@ -54,37 +56,50 @@ class Admission:
     def __init__(self, form: TableFormat) -> None:
         self._form, self._columns, self._features = form, Names(BOOKKEEPING), Names([ID])
 
-    @property
-    def left_out(self) -> int:
-        """The number of values so far whose names were not admitted."""
-        return self._columns.left_out + self._features.left_out
-
-    def __call__(self, rows: list[Record], run: BanditMetadata) -> list[Record]:
-        rows = self._columns.admit(rows, run.columns, run.encoding is None)
-        lists = [row[CANDIDATES] for row in rows if isinstance(row.get(CANDIDATES), list)]
-        if listed := [_flat(each) for own in lists for each in own if isinstance(each, dict)]:
-            known = run.arm_types(run.arms)
-            admitted = iter(self._features.admit(listed, known, run.encoding is None))
-            for own in lists:
-                own[:] = [next(admitted) if isinstance(each, dict) else each for each in own]
-        limited = [row for row in rows if row.get(AVAILABLE) and not row.get(CANDIDATES)]
-        for row in limited:
-            given = row[AVAILABLE]
-            row[AVAILABLE] = (
-                list(map(memory.spelt, given))
-                if isinstance(given, list)
-                else split_list(str(given))
-            )
-        names = list({name for row in limited for name in row[AVAILABLE]})
-        is_known = (
-            dict(zip(names, run.arms.indices(names, self._form) >= 0, strict=True)) if names else {}
-        )
-        for row in limited:
-            row[AVAILABLE] = list(filter(is_known.get, row[AVAILABLE]))
+    def __call__(
+        self, rows: list[Record], run: BanditMetadata, counts: collections.Counter[str]
+    ) -> list[Record]:
+        """The rows to learn from. What they leave out or change is added to `counts`."""
+        before, is_first = self._left_out(), run.encoding is None
+        own = self._among_own_arms(rows, run)
+        counts["rows_not_learnt"] += len(rows) - len(own)
+        rows, counts["values_taken_as_text"] = strings.moved(own, run, self._form)
+        rows = self._columns.admit(rows, run.columns, is_first)
+        if listed := strings.listed_in(rows):
+            admitted = self._features.admit(listed, run.arm_types(run.arms), is_first)
+            rows = strings.with_listed(rows, admitted)
+        counts["values_not_learnt"] += self._left_out() - before
         return rows
 
+    def _left_out(self) -> int:
+        return self._columns.left_out + self._features.left_out
 
-def _flat(candidate: Record) -> Record:
-    """Names within a nest have to be admitted too."""
-    is_nested = any(isinstance(value, dict | list) for value in candidate.values())
-    return candidates.flattened(candidate) if is_nested else candidate
+    def _among_own_arms(self, rows: list[Record], run: BanditMetadata) -> list[Record]:
+        """The run may have been replaced since they were decided, by one with other arms."""
+        if isinstance(run.arms, Arms):
+            rows = list(map(_without_candidates, rows))
+        offers = {
+            index: [memory.spelt(row.get(ACTION)), *contexts.names_in(row.get(AVAILABLE))]
+            for index, row in enumerate(rows)
+            if not isinstance(row.get(CANDIDATES), list)
+        }
+        names = (name for own in offers.values() for name in own)
+        unknown, kept = set(contexts.unknown_arms(names, run, self._form)), []
+        for index, row in enumerate(rows):
+            played, *available = offers.get(index, [None])
+            if played not in unknown:
+                known = [name for name in available if name not in unknown]
+                kept.append(row | {AVAILABLE: known} if available else row)
+        return kept
+
+
+def _without_candidates(row: Record) -> Record:
+    """Their ids are its available actions."""
+    if not isinstance(row.get(CANDIDATES), list):
+        return row
+    ids = [_id(each) if isinstance(each, dict) else each for each in row[CANDIDATES]]
+    return {k: v for k, v in row.items() if k != CANDIDATES} | {AVAILABLE: ids}
+
+
+def _id(candidate: Record) -> object:
+    return next(value for name, value in candidate.items() if fold(name) == ID)

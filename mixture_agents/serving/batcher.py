@@ -1,14 +1,16 @@
 """Answers the requests that are waiting together: one call of the policy, one write to disk."""
 
 import asyncio
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
 from mixture_agents.serving.bodies import Decide, Reward
+from mixture_agents.serving.faults import STORE, Faults
 from mixture_agents.serving.policy import ServedPolicy
-from mixture_agents.serving.store import Store
+from mixture_agents.serving.store import Request, Store
 
 Result = TypeVar("Result")
 _MOST_AT_ONCE = 256
@@ -18,7 +20,10 @@ _MOST_GATHERING = 0.005  # In seconds.
 class Batcher:
     """One thread has the policy and the store. A request is answered once its batch is on disk."""
 
-    def __init__(self, policy: ServedPolicy, store: Store, reward_window: float) -> None:
+    def __init__(
+        self, policy: ServedPolicy, store: Store, faults: Faults, reward_window: float
+    ) -> None:
+        self._faults = faults
         self._policy, self._store, self._window = policy, store, reward_window
         self._thread = futures.ThreadPoolExecutor(1)
         self._waiting: list[tuple[Decide | Reward, asyncio.Future]] = []
@@ -27,7 +32,7 @@ class Batcher:
         self._callers, self._all_back = 0, asyncio.Event()
 
     async def answer(self, request: Decide | Reward) -> Any:
-        """A `Decide` gets its records, and a `Reward` what `Store.join` returns.
+        """A `Decide` gets its `Request`, and a `Reward` what `Store.join` returns.
 
         Raises `UserError` for a context that does not fit, and `sqlite3.Error` for a full disk.
         """
@@ -41,6 +46,10 @@ class Batcher:
     async def between_batches(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Calls a function that uses the policy or the store."""
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
+
+    async def transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Likewise, in a transaction of the store."""
+        return await self.between_batches(self._transact, function, *arguments)
 
     async def _answer_all(self) -> None:
         while self._waiting:
@@ -77,11 +86,17 @@ class Batcher:
 
     def _decide(self, batch: Sequence[Decide]) -> list[Any]:
         decided = self._policy.decide(batch)
-        with self._store.transaction():
-            records = (record for own in decided if isinstance(own, list) for record in own)
-            self._store.add(records, time.time(), self._window)
+        if requests := [each for each in decided if isinstance(each, Request)]:
+            self._transact(self._store.add, requests, time.time(), self._window)
         return decided
 
     def _join(self, batch: Sequence[Reward]) -> list[Any]:
-        with self._store.transaction():
-            return [self._store.join(*each, time.time()) for each in batch]
+        return self._transact(lambda: [self._store.join(*each, time.time()) for each in batch])
+
+    def _transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        try:
+            with self._store.transaction():
+                return function(*arguments)
+        except sqlite3.Error as error:
+            self._faults.note_error(STORE, error)
+            raise

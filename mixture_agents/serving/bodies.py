@@ -11,6 +11,7 @@ from mixture_agents.data.table_format import (
     MAX_COLUMNS,
     REWARD,
     fold,
+    usual_name,
 )
 from mixture_agents.serving.settings import LARGEST_REWARD
 from multi_component.errors import UserError
@@ -36,8 +37,12 @@ def decide(body: bytes) -> Decide:
     context = given.get("context", {})
     if not isinstance(context, dict):
         raise UserError('context must be one object, as in {"context": {"city": "Oslo"}}.')
-    named = [key for key in context if fold(key) in (AVAILABLE, CANDIDATES)]
-    lists = {fold(key): context.pop(key) for key in named if isinstance(context[key], list)}
+    lists = {}
+    for key in [key for key, cell in context.items() if isinstance(cell, list)]:
+        if (name := fold(usual_name(key))) in (AVAILABLE, CANDIDATES):
+            lists[name] = context.pop(key)
+            if name in map(fold, map(usual_name, context)):
+                raise UserError(f"The context has {name} twice, in different spellings.")
     flat = _flat(context)
     for each in (each for own in lists.values() for each in own):
         _flat(each if isinstance(each, dict) else {"an arm's id": each})

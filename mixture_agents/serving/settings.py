@@ -30,6 +30,7 @@ class ServiceSettings:
     store: Path | None = None
     save_every: float = 60.0
     max_disk_mb: float = 1024.0
+    stop_within: float = 25.0
     verbose: bool = False
 
     @property
@@ -41,17 +42,22 @@ class ServiceSettings:
         return self.store or self.run.serving / ("own" if self.learn else f"replica_{self.port}")
 
     @property
+    def has_local_store(self) -> bool:
+        """`--store` is on a local disk. The run may be on a shared one, as replicas need."""
+        return not self.store_folder.resolve().is_relative_to(self.run.root.resolve())
+
+    @property
     def inbox(self) -> Path:
         """Where replicas leave their logs."""
         return self.run.serving / "inbox"
 
     def check(self) -> None:
-        for name in ("reward_window", "save_every", "max_disk_mb"):
+        for name in ("reward_window", "save_every", "max_disk_mb", "stop_within"):
             if not 0 < getattr(self, name) < math.inf:
                 raise UserError(f"--{name} must be above 0; got {getattr(self, name)}.")
         if not abs(self.default_reward) < LARGEST_REWARD:
             raise UserError(f"--default_reward must be finite; got {self.default_reward}.")
-        if not self.token and not _is_loopback(self.host):
+        if not self.token and not is_loopback(self.host):
             raise UserError(
                 f"--host={self.host} can be reached from other machines, so it needs a bearer "
                 f"token: set {TOKEN_VARIABLE}, or give --token_file."
@@ -77,7 +83,7 @@ class ServiceSettings:
             run.exported()
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

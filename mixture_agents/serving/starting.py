@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib.util
 import socket
 from collections.abc import Callable, Iterator
 
 import filelock
 
+import mixture_agents
 from mixture_agents.api import process
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import Store
-from mixture_agents.serving.trainer_process import TrainerProcess, show_warnings
+from mixture_agents.serving.trainer_process import TrainerProcess, make_trainer, show_warnings
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
@@ -22,34 +24,37 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     if not all(map(importlib.util.find_spec, ("aiohttp", "prometheus_client"))):
         raise UserError('mixture-serve needs an extra: pip install "mixture-agents[serve]"')
     _check_port(settings)
-    is_new = settings.learn and not any(settings.run.checkpoints.glob("step_*"))
-    if is_new:
+
+    @functools.cache
+    def start_tensorflow() -> None:
         process.start_tensorflow(False, settings.verbose)
         show_warnings(settings.verbose)
+
+    is_new = settings.learn and not any(settings.run.checkpoints.glob("step_*"))
+    if is_new:
+        start_tensorflow()
         _save_empty_bandit(settings)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_held(settings))
-        store = Store(settings.store_folder, settings.max_disk_mb * 1e6)
+        store = Store(settings.store_folder, settings.max_disk_mb * 1e6, settings.has_local_store)
         stack.callback(store.close)
-        if trainer := TrainerProcess(settings) if settings.learn else None:
+        if settings.learn and not settings.run.policy.is_dir():  # A kill came before the first.
+            start_tensorflow()
+            mixture_agents.load(settings.root_dir).save(settings.root_dir)
+        if trainer := TrainerProcess(settings, make_trainer) if settings.learn else None:
             stack.callback(trainer.kill)
+        start_tensorflow()
         if not is_new:
-            process.start_tensorflow(False, settings.verbose)
-            show_warnings(settings.verbose)
             _say_what_is_unused(settings, announce)
         from mixture_agents.serving.service import Service  # It imports TensorFlow.
 
-        if trainer and not settings.run.policy.is_dir():  # A kill has come before the first.
-            next(trainer.progress(), None)
         asyncio.run(Service(settings, store, trainer).serve(announce))
 
 
 def _save_empty_bandit(settings: ServiceSettings) -> None:
-    from mixture_agents.bandits.bandit import Bandit
-
     if settings.arms is None and not settings.items and not settings.candidates:
         raise UserError(f"{settings.run.root} has no checkpoint yet: finish it with --resume.")
-    Bandit(settings.items or settings.arms).save(settings.root_dir)
+    mixture_agents.Bandit(settings.items or settings.arms).save(settings.root_dir)
 
 
 def _say_what_is_unused(settings: ServiceSettings, announce: Callable[[str], None]) -> None:

@@ -1,68 +1,103 @@
 """Runs the trainer in a process of its own, so that no refit or export holds up a request."""
 
+import asyncio
 import contextlib
 import ctypes
 import logging
 import multiprocessing
 import os
 import signal
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any
 
 from mixture_agents.api import process
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import CONSUMED
-from multi_component.errors import UserError, cause
+from multi_component.errors import UserError, cause, located
 
-TRAINERS_COUNTS = (
-    CONSUMED,
-    "rows_learnt",
-    "rows_not_learnt",
-    "rows_without_context",
-    "values_not_learnt",
-)
+# A call has stalled once it has not used the processor for so long, or has taken so long in all.
+IDLE_SECONDS, BUSY_SECONDS = 15.0, 300.0
+_PATIENCE = 3  # The process is killed after this many times as long.
+_BEAT_SECONDS, _LEAST_WORK_SECONDS = 0.5, 0.005
 _PR_SET_PDEATHSIG = 1
 _NICENESS = 5
 
 
-class Progress(NamedTuple):
-    """`TRAINERS_COUNTS` as they are now and as of the last checkpoint; any `Weights`; any fault."""
+class TrainerError(Exception):
+    """The trainer is of no more use. `raised` is the name of its exception's class, if any."""
 
-    counts: dict[str, int]
-    saved: dict[str, int]
-    weights: Any = None
-    fault: str = ""
+    def __init__(self, fault: str, raised: str = "") -> None:
+        super().__init__(fault)
+        self.raised = raised
 
 
 class TrainerProcess:
-    """Make it in the main thread: the process dies with the thread that made it."""
+    """Make it in the main thread: the process dies with the thread that made it.
 
-    def __init__(self, settings: ServiceSettings) -> None:
+    `make` is called in the process, and returns the object whose methods `call` calls.
+    """
+
+    def __init__(self, settings: ServiceSettings, make: Callable[[ServiceSettings], Any]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_train, args=(settings, theirs), daemon=True)
+        self._worked = context.RawValue(ctypes.c_double)
+        arguments = make, settings, theirs, self._worked
+        self._process = context.Process(target=_answer_calls, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 
-    def progress(self) -> Iterator[Progress]:
-        """Waits for each message, until the process has ended."""
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                yield self._pipe.recv()
-        self._process.join()
-
-    @property
-    def exit_status(self) -> int | None:
-        return self._process.exitcode
-
-    def stop(self) -> None:
-        """Asks it to learn what is settled, to save, and to end."""
-        with contextlib.suppress(OSError):
-            self._pipe.send(None)
+    async def call(self, warn: Callable[[str], None], method: str, *arguments: Any) -> Any:
+        """The method's result, or `TrainerError`. `warn` is told if it seems to have stalled."""
+        answer = asyncio.ensure_future(asyncio.to_thread(self._exchange, method, arguments))
+        worked, idle, busy, stall = self._worked.value, 0.0, 0.0, ""
+        # Beats are counted, since a clock would go on while the whole machine was paused.
+        while not (await asyncio.wait([answer], timeout=_BEAT_SECONDS))[0]:
+            idle, busy = idle + _BEAT_SECONDS, busy + _BEAT_SECONDS
+            if self._worked.value > worked + _LEAST_WORK_SECONDS:
+                worked, idle = self._worked.value, 0.0
+            for seconds, limit, what in [
+                (idle, IDLE_SECONDS, "done no work"),
+                (busy, BUSY_SECONDS, "not finished one step"),
+            ]:
+                if seconds >= limit:
+                    warn(fault := f"The trainer has stalled: it has {what} in {limit:g} seconds.")
+                    if seconds >= _PATIENCE * limit:
+                        stall = fault
+                        self.kill()
+        if (found := answer.result()) is None:
+            raise TrainerError(stall or self._ending())
+        result, raised = found
+        if raised:
+            raise TrainerError(f"The trainer has failed: {result.rstrip('.')}.", raised)
+        return result
 
     def kill(self) -> None:
         self._process.kill()
+
+    def _exchange(self, *call: Any) -> tuple[Any, str] | None:
+        try:
+            self._pipe.send(call)
+            return self._pipe.recv()
+        except (EOFError, OSError):
+            self.kill()
+            self._process.join()
+            return None
+
+    def _ending(self) -> str:
+        if (status := self._process.exitcode or 0) >= 0:
+            return f"The trainer has died, with the status {status}."
+        hint = " The system does that when memory runs out." * (-status == signal.SIGKILL)
+        return f"The trainer has died of signal {-status} ({signal.strsignal(-status)}).{hint}"
+
+
+def make_trainer(settings: ServiceSettings) -> Any:
+    process.start_tensorflow(False, settings.verbose)
+    show_warnings(settings.verbose)
+    from mixture_agents.serving.trainer import Trainer  # It imports TensorFlow.
+
+    return Trainer(settings.run)
 
 
 def show_warnings(verbose: bool) -> None:
@@ -74,21 +109,35 @@ def show_warnings(verbose: bool) -> None:
     logger.propagate = False
 
 
-def _train(settings: ServiceSettings, pipe: Connection) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # The server says when to stop, once drained.
+def _answer_calls(
+    make: Callable[[ServiceSettings], Any], settings: ServiceSettings, pipe: Connection, worked: Any
+) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # The server ends it, once it has saved.
         signal.signal(number, signal.SIG_IGN)
     getattr(ctypes.CDLL(None), "prctl", lambda *_: 0)(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.nice(_NICENESS)
-    process.start_tensorflow(False, settings.verbose)
-    show_warnings(settings.verbose)
-    from mixture_agents.serving.trainer import Trainer  # It imports TensorFlow.
-
+    threading.Thread(target=_show_work, args=[worked], daemon=True).start()
     try:
-        trainer, rest = Trainer(settings, pipe.send), 0.0
-        while not pipe.poll(rest):
-            rest = trainer.step()
-        trainer.finish()
-    except (UserError, OSError) as error:
+        trainer = make(settings)
+        while call := _next_call(pipe):
+            pipe.send((getattr(trainer, call[0])(*call[1]), ""))
+    except Exception as error:
+        logging.getLogger("mixture_agents").info("The trainer has failed.", exc_info=error)
+        reason = cause(error) if isinstance(error, UserError | OSError) else located(error)
         with contextlib.suppress(OSError):
-            pipe.send(Progress({}, {}, fault=cause(error)))
-        raise SystemExit(1) from error
+            pipe.send((reason[:1000], type(error).__name__))
+        while _next_call(pipe):  # Or the server's next call would find the pipe broken.
+            pass
+
+
+def _next_call(pipe: Connection) -> Any:
+    with contextlib.suppress(EOFError, OSError):
+        return pipe.recv()
+    return None
+
+
+def _show_work(worked: Any) -> None:
+    """Keeps `worked` at the processor's time that the other threads have used."""
+    while True:
+        worked.value = time.process_time() - time.thread_time()
+        time.sleep(_BEAT_SECONDS)

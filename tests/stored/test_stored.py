@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import mixture_agents.configurables
-from mixture_agents.serving.store import Joined, Store
+from mixture_agents.serving.store import Joined, Store, as_records
 from multi_component.harness import checkpoints, commands, comparison, config, loop
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions, inputs
@@ -175,6 +175,6 @@ def test_a_killed_services_store_has_its_rewards_and_takes_the_one_that_was_due(
     (rewards, waiting), store = read_json("served.json"), Store(run / "serving/own", 2**20)
     with store.transaction():
         assert store.join(waiting, 5.0, now=0.0) == (Joined.NEW, 5.0)
-    rows, _ = store.settled(0, 100, 2**20)
+    rows = as_records(store.settled(0, 100, 2**20))
     store.close()
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards | {waiting: 5.0}

@@ -2,18 +2,24 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
 import mixture_agents
 
+pytestmark = pytest.mark.slow
+
 ARMS = ["hat", "cap"]
 SERVE = [sys.executable, "-m", "mixture_agents.bin.serve"]
+PATIENT = "--port=0", "--stop_within=300"  # So that a busy machine fails no test.
 
 
 class Server:
@@ -21,7 +27,7 @@ class Server:
         self.process = subprocess.Popen([*SERVE, *flags], stdout=subprocess.PIPE, text=True)
         stack.enter_context(self.process)
         stack.callback(self.process.kill)
-        self.url = None
+        self.url = self.status_code = None
 
     def call(self, path, **body):
         self.url = self.url or next(x for x in self.process.stdout if "http:" in x).split()[-1]
@@ -33,45 +39,69 @@ class Server:
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:
+            self.status_code = response.status
             return response.read().decode() if path == "/metrics" else json.load(response)
 
-    def visits(self, count):
-        """The rewards by id. The arm named as the `need` pays."""
+    def teach(self, contexts, paying):
+        """The rewards by id. `paying` gives the arm that pays in a context."""
         rewards = {}
-        for need in ARMS * (count // 2):
-            decision = self.call("/v1/decide", context={"need": need})
-            reward = {"decision_id": decision["decision_id"], "reward": decision["action"] == need}
-            assert self.call("/v1/reward", **reward)["repeat"] is False
-            rewards[reward["decision_id"]] = reward["reward"]
+        for context in contexts:
+            decision = self.call("/v1/decide", context=context)
+            assert self.status_code == 200, decision
+            reward = rewards[decision["decision_id"]] = decision["action"] == paying(context)
+            answer = self.call("/v1/reward", decision_id=decision["decision_id"], reward=reward)
+            assert answer["repeat"] is False
         return rewards
+
+    def visits(self, count):
+        """The arm named as the `need` pays."""
+        return self.teach([{"need": need} for need in ARMS * (count // 2)], lambda c: c["need"])
 
     def wait_for(self, condition):
         deadline = time.monotonic() + 300
         while not condition(status := self.call("/v1/status")):
             assert time.monotonic() < deadline, status
-            time.sleep(0.2)
+            time.sleep(0.1)
+        return status
+
+    def wait_until_learnt(self):
+        return self.wait_for(lambda s: s["rows_learnt"] + s["rows_not_learnt"] == s["decisions"])
+
+    def signal_trainer(self, number):
+        pid = self.process.pid
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes():
+                os.kill(int(child), number)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait()
 
 
-@pytest.mark.slow
-def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
-    run, sub_agents = tmp_path / "run", [mixture_agents.PooledLinearBanditAgent]
-    mixture_agents.Bandit(ARMS, seed=0, sub_agents=sub_agents, exploration_floor=0.2).save(run)
-    flags = f"--root_dir={run}", "--port=0"
+def save_bandit(run, arms, **more):
+    sub_agents = [mixture_agents.PooledLinearBanditAgent]
+    bandit = mixture_agents.Bandit(arms, seed=0, sub_agents=sub_agents, exploration_floor=0.2)
+    bandit.save(run, **more)
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_saves(tmp_path):
+    save_bandit(run := tmp_path / "run", ARMS)
+    flags = f"--root_dir={run}", *PATIENT
     with contextlib.ExitStack() as stack:
         first = Server(stack, *flags, "--save_every=1")
         rewards = first.visits(200)
-        first.wait_for(lambda status: status["rows_learnt"] == 200)
+        first.wait_for(lambda s: s["rows_learnt"] == summary_of(run)["environment_steps"] == 200)
         later = first.visits(100)
         assert sum(later.values()) > 70  # It is 90 on average, and 50 with no learning.
-        assert (
-            "none of the arms"
-            in first.call("/v1/decide", context={"available_actions": ["x"]})["error"]
-        )
         assert "mixture_rewards_total 300.0" in first.call("/metrics")
-        assert "must be a list" in first.call("/v1/decide", context={"candidates": "a|b"})["error"]
         ranking = first.call("/v1/decide", context={"position": "left"}, top_k=2)["decisions"]
         first.process.kill()
         first.process.wait()
+        os.truncate(next(max(run.glob("checkpoints/step_*")).glob("state.data*")), 100)
 
         second, replica = Server(stack, *flags), Server(stack, *flags, "--learn=false")
         assert second.call("/v1/reward", decision_id=min(later), reward=9)["repeat"] is True
@@ -80,13 +110,13 @@ def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
                 second.call("/v1/reward", decision_id=shown["decision_id"], reward=0)["reward"] == 0
             )
             rewards[shown["decision_id"]] = 0
+        replica.call("/v1/decide", context={})  # It stays open, ahead of the others.
         rewards |= later | replica.visits(20)
-        replica.process.terminate()
-        second.wait_for(lambda status: status["rows_from_replicas"] == 20)
-        second.process.terminate()
-        assert (second.process.wait(), replica.process.wait()) == (0, 0)
+        assert (list(run.rglob("*-wal")), replica.stop()) == ([], 0)
+        assert second.wait_for(lambda status: status["rows_from_replicas"] == 20)["faults"] == []
+        assert second.stop() == 0
 
-    summary = json.loads((run / "summary.json").read_text())
+    summary = summary_of(run)
     assert summary["environment_steps"] == 322
     assert summary["mean_reward"] * 322 == pytest.approx(sum(rewards.values()))
     subprocess.run([*SERVE, *flags, f"--write_log={tmp_path}/log.jsonl"], check=True)
@@ -94,3 +124,135 @@ def test_it_learns_survives_a_kill_feeds_a_replica_and_saves(tmp_path):
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards
     assert [row["position"] for row in rows if row.get("context_position") == "left"] == [1, 2]
     assert mixture_agents.load(run).learn(tmp_path / "log.jsonl")["rows_already_learnt"] == 322
+
+
+def test_a_replaced_run_learns_the_open_decisions_of_its_own_arms_only(tmp_path):
+    save_bandit(run := tmp_path / "run", ARMS)
+    with contextlib.ExitStack() as stack:
+        server = Server(stack, f"--root_dir={run}", *PATIENT)
+        shown = server.call("/v1/decide", context={"available_actions": ARMS}, top_k=2)["decisions"]
+        server.process.kill()
+        server.process.wait()
+        save_bandit(run, ["cap", "scarf"], force=True)
+        server = Server(stack, f"--root_dir={run}", *PATIENT)
+        for each in shown:
+            server.call("/v1/reward", decision_id=each["decision_id"], reward=1)
+        status = server.wait_until_learnt()
+        assert (status["rows_learnt"], status["rows_not_learnt"], server.stop()) == (1, 1, 0)
+    assert mixture_agents.load(run).arms == ["cap", "scarf"]
+
+
+def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up_a_stop(tmp_path):
+    flags = "--max_disk_mb=0.3", "--default_reward=-0.1", "--reward_window=1", "--stop_within=2"
+    listed = [{"id": f"item{n}", "size": str(n), "self": n} for n in range(100)]
+    context = {"candidates.id": 7, "candidates": listed}
+    with contextlib.ExitStack() as stack:
+        server = Server(stack, f"--root_dir={tmp_path}/run", "--candidates", "--port=0", *flags)
+        server.call("/healthz")
+        server.signal_trainer(signal.SIGSTOP)
+        while "error" not in (answer := server.call("/v1/decide", context=context, top_k=5)):
+            pass
+        assert (server.status_code, "0.3 MB are full" in answer["error"]) == (503, True)
+        status = server.wait_for(lambda status: status["default_rewards"] == status["decisions"])
+        assert status["decisions"] > 5 * 30  # A request takes 4.5 kB, and is stored once.
+        assert ("are full" in server.call("/readyz")["error"], server.status_code) == (True, 503)
+        assert 'mixture_fault{part="store"} 1.0' in server.call("/metrics")
+
+        server.signal_trainer(signal.SIGCONT)
+        server.wait_for(lambda now: now["rows_learnt"] == now["decisions"] and not now["faults"])
+        assert server.call("/readyz") == {"status": "ready"}
+        large = [{"id": "coat", "size": "XL"}]
+        assert server.call("/v1/decide", context={"candidates": large})["action"] == "coat"
+
+        server.signal_trainer(signal.SIGSTOP)
+        server.process.terminate()
+        assert server.process.wait(timeout=15) == 1
+    assert summary_of(tmp_path / "run")["environment_steps"] == status["decisions"]
+
+
+class TestOneServer:
+    """Its run has the arms hat and cap, and has retired the arm fez."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def server(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("served")
+        save_bandit(run := folder / "run", [*ARMS, "fez"])
+        (folder / "items.csv").write_text("id\nhat\ncap\n")
+        mixture_agents.train(run, resume=True, items=folder / "items.csv")
+        with contextlib.ExitStack() as stack:
+            yield (server := Server(stack, f"--root_dir={run}", *PATIENT))
+            status = server.wait_until_learnt()
+            assert (status["rows_without_context"], server.stop()) == (0, 0)
+        assert summary_of(run)["environment_steps"] == status["decisions"]
+
+    @pytest.mark.parametrize(
+        ("context", "cause"),
+        [
+            ({"available_actions": ["hat", "NEW"]}, "'NEW', which is not an arm"),
+            ({"availableActions": "hat|cpa"}, "'cpa', which is not an arm"),
+            ({"available_actions": []}, "none of the arms"),
+            ({"candidates": ARMS}, "would delete"),
+            ({"candidates": "hat|cap"}, "must be a list"),
+            ({"action": "browse"}, "the key 'action'"),
+            ({"Reward": 3}, "the key 'Reward'"),
+            ({"propensity": 0.3}, "the key 'propensity'"),
+            ({"decisionId": "mine"}, "the key 'decisionId'"),
+            ({"x": 1, "X": 2}, "'x' and 'X' are one column"),
+        ],
+        ids=str,
+    )
+    def test_what_would_pass_unnoticed_is_refused_by_name(self, server, context, cause):
+        answer = server.call("/v1/decide", context=context)
+        assert (server.status_code, cause in answer["error"]) == (400, True), answer
+
+    def test_any_name_is_learnt(self, server):
+        context = {"self": "/users/7", "class": 1, "": 2, "Unnamed: 0": 3, "年齢": 4}
+        before = server.wait_until_learnt()["values_not_learnt"]
+        server.teach([context] * 8, lambda _: "hat")
+        status = server.wait_until_learnt()
+        server.teach([context] * 8, lambda _: "hat")
+        assert server.wait_until_learnt()["values_not_learnt"] == status["values_not_learnt"]
+        assert status["values_not_learnt"] - before < 8 * len(context)
+
+    @pytest.mark.parametrize("key", ["available_actions", "availableActions", "Available Actions"])
+    def test_available_actions_are_read_as_in_a_file(self, server, key):
+        contexts = [{key: listed} for listed in (["cap"], "CAP", ["cap"])]
+        assert all(server.teach(contexts, lambda _: "cap").values())
+        assert len(server.teach([{key: ["cap", "fez"]}], lambda _: "cap")) == 1
+
+    def test_a_string_is_taken_and_learnt_where_there_were_numbers_or_dates(self, server):
+        early = {"version": "2.9", "postcode": "10115", "age": 31, "since": "2024-01-31"}
+        server.teach([early] * 40, lambda _: "hat")
+        server.wait_until_learnt()
+        late = {"version": "2.9.1", "postcode": "SW1A 1AA", "age": "unknown", "since": "never"}
+        contexts = [late, late | {"postcode": "EC1A 1BB"}] * 100
+
+        def paying(context):
+            return ARMS[context["postcode"] == "SW1A 1AA"]
+
+        for _ in range(2):
+            server.teach(contexts, paying)
+            status = server.wait_until_learnt()
+        assert status["values_taken_as_text"] == 4 * 400
+        assert sum(server.teach(contexts, paying).values()) > 140  # 180 on average; 100 by chance.
+
+    def test_a_dead_trainer_shows_and_is_replaced_and_no_counter_falls(self, server):
+        def counters():
+            lines = (line.split() for line in server.call("/metrics").splitlines())
+            return {line[0]: float(line[1]) for line in lines if line[0].endswith("_total")}
+
+        def is_learnt(status):
+            seen.append(counters())
+            return status["rows_learnt"] == status["decisions"] and not status["faults"]
+
+        server.visits(10)
+        server.wait_until_learnt()
+        seen = [counters()]
+        server.signal_trainer(signal.SIGKILL)
+        assert "died of signal 9" in server.wait_for(lambda status: status["faults"])["faults"][0]
+        assert ("died" in server.call("/readyz")["error"], server.status_code) == (True, 503)
+        server.visits(10)
+        assert server.wait_for(is_learnt)["trainer_failures"] == 1
+        for name in seen[0]:
+            assert (values := [each[name] for each in seen]) == sorted(values), name

@@ -8,7 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mixture_agents.serving import logs
-from mixture_agents.serving.store import CONSUMED, Joined, Store, StoreReader
+from mixture_agents.serving.settings import ServiceSettings
+from mixture_agents.serving.store import (
+    CONSUMED,
+    Joined,
+    Request,
+    Store,
+    StoreFullError,
+    StoreReader,
+    as_records,
+)
 from multi_component.errors import UserError
 
 WINDOW = 60
@@ -21,7 +30,7 @@ def store(tmp_path):
 
 def decide(store, now, *ids, **more):
     with store.transaction():
-        store.add([{"decision_id": each, **more} for each in ids], now, WINDOW)
+        store.add([Request(more, [{"decision_id": each}]) for each in ids], now, WINDOW)
 
 
 def reward(store, now, decision_id, value):
@@ -29,8 +38,12 @@ def reward(store, now, decision_id, value):
         return store.join(decision_id, value, now)
 
 
+def records(store):
+    return as_records(store.settled(0, 10_000, 10**9))
+
+
 def settled(store):
-    return {row["decision_id"]: row["reward"] for row in store.settled(0, 10_000, 10**9)[0]}
+    return {row["decision_id"]: row["reward"] for row in records(store)}
 
 
 def test_a_reward_counts_once_and_only_in_its_window(store):
@@ -42,7 +55,7 @@ def test_a_reward_counts_once_and_only_in_its_window(store):
     store.close_windows(WINDOW, -1)
     assert reward(store, 3, "b", 7) == (Joined.LATE, None)
     assert settled(store) == {"a": 5, "b": -1}
-    assert [store.counts()[name] for name in ("decisions", "rewards", "late_rewards")] == [2, 1, 2]
+    assert [store.counts[name] for name in ("decisions", "rewards", "late_rewards")] == [2, 1, 2]
 
 
 def test_a_quick_reward_waits_for_the_decisions_of_its_time(store):
@@ -73,37 +86,86 @@ def test_a_restart_gives_open_decisions_their_time_again(store, tmp_path):
     assert reward(again, 1001, "a", 1) == (Joined.NEW, 1)
 
 
-def test_a_full_store_refuses_whole_and_lets_only_learnt_rows_go(store, tmp_path):
+@pytest.mark.parametrize("text", ["", "x" * 1000], ids=["small", "large"])
+def test_a_full_store_refuses_whole_closes_its_windows_and_recovers(text, tmp_path):
+    store = Store(tmp_path, 3e5)
+
     def fill():
         for number in range(2000):
-            decide(store, 0, *(f"{number}-{n}" for n in range(20)), text="x" * 1000)
+            decide(store, 0, *(f"{number}-{n}" for n in range(20)), text=text)
 
-    with pytest.raises(sqlite3.OperationalError, match="full"):
+    with pytest.raises(StoreFullError, match=r"0\.3 MB are full"):
         fill()
-    store.close_windows(WINDOW, 0)
-    store.prune()
+    with store.transaction():
+        store.close_windows(WINDOW, -0.1)
+        store.prune()
     rows = len(settled(store))
-    assert (rows % 20, store.counts()["decisions"]) == (0, rows)
-    store.set_counts({CONSUMED: 300})
-    store.prune()
-    assert rows - 300 <= len(settled(store)) == rows - store.counts()["rows_pruned"] < rows
-    decide(store, 0, "next", text="x" * 1000)
-    assert (tmp_path / "decisions.sqlite").stat().st_size <= 1e6
+    assert (rows % 20, store.counts["decisions"], store.is_crowded) == (0, rows, True)
+    with pytest.raises(StoreFullError):
+        store.check_room()
+    with store.transaction():
+        store.note_checkpoint("v1", rows // 2)
+    decide(store, WINDOW, "next", text=text)
+    store.check_room()
+    assert rows // 2 <= len(settled(store)) == rows - store.counts["rows_pruned"] < rows
+    assert (tmp_path / "decisions.sqlite").stat().st_size <= 3e5
 
 
-def test_a_replicas_rows_reach_the_trainer_once(store, tmp_path):
+def test_a_rankings_request_is_stored_once_and_pruned_with_its_last_position(store, tmp_path):
+    listed = [{"id": f"item{n}", "price": n} for n in range(500)]  # 15 kB.
+    for number in range(100):
+        ranking = [{"decision_id": f"{number}-{n}", "position": n} for n in range(20)]
+        with store.transaction():
+            store.add([Request({"user": number, "candidates": listed}, ranking)], 0, WINDOW)
+            store.close_windows(WINDOW, 0)
+            store.note_checkpoint(f"v{number}", 20 * number)
+    kept = records(store)
+    assert 30 * 20 < len(kept) < 100 * 20
+    assert all(row["decision_id"] == f"{row['user']}-{row['position']}" for row in kept)
+    assert all(row["candidates"] == listed for row in kept)
+
+    (tmp_path / "other").mkdir()
+    learner = Store(tmp_path / "other", 1e6)
+    with store.transaction():
+        store.set_count(CONSUMED, 0)
+    logs.hand_over_the_rest(store, tmp_path / "inbox")
+    for path in logs.waiting(tmp_path / "inbox"):
+        logs.take_in(learner, path, 0)
+    assert records(learner) == kept
+
+
+@pytest.mark.parametrize(("store_flag", "has_log"), [("", 0), ("run/here", 0), ("local", 1)])
+def test_no_write_ahead_log_is_in_the_run(store_flag, has_log, tmp_path):
+    settings = ServiceSettings(tmp_path / "run", store=store_flag and tmp_path / store_flag)
+    settings.store_folder.mkdir(parents=True)
+    store = Store(settings.store_folder, 1e6, settings.has_local_store)
+    decide(store, 0, "a")
+    assert len(list(tmp_path.rglob("*-wal"))) == has_log
+
+
+def test_a_replicas_rewards_reach_the_trainer_once_though_one_decision_is_open(store, tmp_path):
     (tmp_path / "other").mkdir()
     replica, inbox = Store(tmp_path / "other", 1e6), tmp_path / "inbox"
-    decide(replica, 0, "a", city="Oslo")
-    reward(replica, 1, "a", 2)
+
+    def take_in():
+        for path in logs.waiting(inbox):
+            logs.take_in(store, path, 5)
+        return settled(store)
+
+    for now, name in enumerate("abc"):
+        decide(replica, now, name, city="Oslo")
+    reward(replica, 3, "a", 1)
+    reward(replica, 3, "c", 3)
     assert [logs.hand_over(replica, inbox, 1e6) for _ in range(2)] == [True, False]
-    replica.set_counts({CONSUMED: 0})  # As if it had been killed before it noted that.
+    assert take_in() == {"a": 1}
+    logs.hand_over_the_rest(replica, inbox)
+    assert take_in() == {"a": 1, "c": 3}
+    reward(replica, 4, "b", 2)  # As after a restart.
     logs.hand_over(replica, inbox, 1e6)
-    for path in logs.waiting(inbox):
-        logs.take_in(store, path, 5)
-    assert (logs.write(tmp_path, tmp_path / "log.jsonl"), logs.waiting(inbox)) == ((1, 0, 0), [])
-    expected = {"decision_id": "a", "city": "Oslo", "reward": 2}
-    assert json.loads((tmp_path / "log.jsonl").read_text()) == expected
+    assert (take_in(), store.counts["rows_from_replicas"]) == ({"a": 1, "c": 3, "b": 2}, 3)
+    assert (logs.write(tmp_path, tmp_path / "log.jsonl"), logs.waiting(inbox)) == ((3, 0, 0), [])
+    first = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[0])
+    assert first == {"decision_id": "a", "city": "Oslo", "reward": 1}
 
 
 def test_a_stray_file_in_the_inbox_is_set_aside(store, tmp_path):
@@ -121,7 +183,9 @@ def test_a_store_of_a_later_release_is_refused(tmp_path):
 
 def test_a_written_log_keeps_within_the_limit_on_columns(store, tmp_path):
     with store.transaction():
-        rows = [{"decision_id": str(n), "city": "Oslo", f"utm_{n}": 1} for n in range(1100)]
+        rows = [
+            Request({"city": "Oslo", f"utm_{n}": 1}, [{"decision_id": str(n)}]) for n in range(1100)
+        ]
         store.add(rows, 0, WINDOW)
         store.close_windows(2 * WINDOW, 0)
     assert logs.write(tmp_path, tmp_path / "log.jsonl") == (1100, 0, 103)

@@ -1,0 +1,40 @@
+"""A store that a release's service left, with open decisions, is served on."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+
+import mixture_agents
+from tests.mixture_agents.serving.test_service import PATIENT, SERVE, Server, summary_of
+from tests.stored import archives, make_bandits
+
+pytestmark = pytest.mark.slow
+
+
+def written_log(run, path):
+    subprocess.run([*SERVE, f"--root_dir={run}", f"--write_log={path}"], check=True)
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(tmp_path):
+    run, log = archives.unpack(3, "service", tmp_path), tmp_path / "log.jsonl"
+    stored = json.loads((tmp_path / "service.json").read_text())
+    rewards, before = stored["rewards"], written_log(run, log)
+    assert 80 <= len(before) <= 100
+    with contextlib.ExitStack() as stack:
+        server = Server(stack, f"--root_dir={run}", *PATIENT)
+        new = server.call("/v1/decide", context=make_bandits.shoppers(1, seed=1)[0], top_k=2)
+        for name in [*stored["open"], *(each["decision_id"] for each in new["decisions"])]:
+            assert server.call("/v1/reward", decision_id=name, reward=1)["repeat"] is False
+            rewards[name] = 1
+        status = server.wait_until_learnt()
+        assert (status["rows_learnt"], status["rows_without_context"]) == (122, 0)
+        assert (list(run.rglob("*-wal")), server.stop()) == ([], 0)
+    summary, rows = summary_of(run), written_log(run, log)
+    assert summary["environment_steps"] == len(rewards) == 122
+    assert summary["mean_reward"] * 122 == pytest.approx(sum(rewards.values()))
+    assert {row["decision_id"]: row["reward"] for row in rows} == rewards
+    assert rows[: len(before)] == before
+    assert mixture_agents.load(run).learn(log)["rows_already_learnt"] == 122
