@@ -11,13 +11,14 @@ function encode(board, seat) {
   };
 }
 
-// A greedy bot gives one move all the probability, so this serves every level.
-function sample(probabilities) {
-  const waits = probabilities.map((own) => -Math.log(Math.random()) / own);
-  return waits.indexOf(Math.min(...waits));
-}
-
 export async function loadBot(path) {
   const model = await ort.InferenceSession.create(path);
-  return async (board, seat) => sample((await model.run(encode(board, seat))).probabilities.data);
+  return async (board, seat) => {
+    const inputs = encode(board, seat);
+    // A bot that samples its moves, as one with a --temperature does, takes a random number.
+    if (model.inputNames.includes("random")) {
+      inputs.random = new ort.Tensor("float32", [Math.random()], [1]);
+    }
+    return Number((await model.run(inputs)).action.data[0]);
+  };
 }

@@ -29,7 +29,8 @@ def export_bot(
         # The caller would have no distribution to sample from.
         level = dataclasses.replace(level, temperature=0.0)
     if level == Level():
-        return convert(path, policy.serve, policy.inputs, policy.action_spec)
+        return convert(path, policy.serve, policy.inputs, policy.action_spec, samples)
     levels = Levels(run)
     bot = levels.bots(level)[levels.behaviours.index(behaviour) if behaviour else 0]
-    return level.stated() | convert(path, bot.serve, bot.inputs, policy.action_spec)
+    interface = bot.serve, bot.inputs, policy.action_spec, bot.has_probabilities
+    return level.stated() | convert(path, *interface)

@@ -14,7 +14,7 @@ from multi_component.harness.export import Inputs, Signature, keywords
 from multi_component.harness.freezing import Frozen, freeze, tensor_names
 from multi_component.quiet import stderr_muted
 
-_OPSET = 17
+_OPSET = 15  # The highest that most releases of Unity document.
 
 
 def convert(path: Path, serve: Signature, inputs: Inputs) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def run(path, inputs):
     return dict(zip(names, model.run(None, inputs), strict=True))
 
 
-def answers(folder, path, size=64):
+def answers(folder, path, size=64, **more):
     """The SavedModel's outputs and the file's, for the same random inputs."""
     policy, generator, inputs = ExportedPolicy(folder), np.random.default_rng(0), {}
     for name, spec in policy.inputs.items():
@@ -29,7 +29,7 @@ def answers(folder, path, size=64):
             values[:, 1] = 1
         inputs[name] = values.astype(spec.dtype.as_numpy_dtype)
     expected = policy.serve(**tf.nest.map_structure(tf.constant, inputs))
-    return {name: value.numpy() for name, value in expected.items()}, run(path, inputs)
+    return {name: value.numpy() for name, value in expected.items()}, run(path, inputs | more)
 
 
 def assert_alike(expected, found):

@@ -36,6 +36,7 @@ SKIRMISH = f"{scripted.NAME}:Skirmish"
 TINY = ["SelfPlaySettings.num_games = 8", "SelfPlaySettings.eval_games = 20"]
 TINY += ["SelfPlaySettings.replay_steps = 500"]
 SMALL_BOARD = "openspiel:mnk(m=3,n=2,k=3)"
+UNIFORM = np.random.default_rng(0).random(64, np.float32)
 EXAMPLE = Path(__file__).parents[3] / "examples" / "browser"
 CLICKS = """<script type="module">
 const find = (selector) => document.querySelector(selector), games = [];
@@ -166,36 +167,47 @@ def test_a_setting_that_evaluation_would_ignore_is_refused(poker):
         commands.evaluate(poker, ["SelfPlaySettings.greedy = True"], {}, 10)
 
 
+def drawn(probabilities):
+    return np.int64(probabilities[:, 0] <= UNIFORM)  # Kuhn poker has two moves.
+
+
 @pytest.mark.parametrize("suffix", runtimes.SUFFIXES)
 def test_a_sampling_bot_is_shipped_with_its_probabilities(poker, suffix, tmp_path):
     path = tmp_path / f"bot{suffix}"
     export_bot(poker, Level(), None, path)
-    expected, found = runtimes.answers(poker.policy, path)
-    runtimes.assert_alike(expected | {"action": expected["probabilities"].argmax(1)}, found)
+    expected, found = runtimes.answers(poker.policy, path, random=UNIFORM)
+    runtimes.assert_alike(expected | {"action": drawn(expected["probabilities"])}, found)
 
 
 def test_the_command_ships_a_temperature(poker, tmp_path):
     words = [f"--root_dir={poker.root}", "--output=warm.onnx", "--temperature=2"]
     status, shown = finished(tmp_path, sys.executable, "-m", "mixture_agents.bin.export", *words)
     assert (status, json.loads(shown)["outputs"]) == (0, ["action", "probabilities"])
-    expected, found = runtimes.answers(poker.policy, tmp_path / "warm.onnx")
+    expected, found = runtimes.answers(poker.policy, tmp_path / "warm.onnx", random=UNIFORM)
     roots = np.sqrt(expected["probabilities"])
     np.testing.assert_allclose(found["probabilities"], roots / roots.sum(1)[:, None], atol=1e-4)
+    assert found["action"].tolist() == drawn(found["probabilities"]).tolist()
 
 
 @browser.needs_browser
 @pytest.mark.skipif(not (EXAMPLE / "node_modules").exists(), reason="Needs npm install.")
-def test_the_example_page_plays_as_the_export_does(board, tmp_path):
+@pytest.mark.parametrize("temperature", [None, 1000])
+def test_the_example_page_plays_as_the_export_does(board, temperature, tmp_path):
+    """With a random number of almost 1, a bot that plays at random takes the last legal move."""
     for path in [*EXAMPLE.glob("*.js"), EXAMPLE / "node_modules"]:
         (tmp_path / path.name).symlink_to(path)
-    (tmp_path / "index.html").write_text((EXAMPLE / "index.html").read_text("utf-8") + CLICKS)
-    export_bot(board, Level(), None, tmp_path / "bot.onnx")
+    page = (EXAMPLE / "index.html").read_text("utf-8")
+    (tmp_path / "index.html").write_text(
+        f"{page}<script>Math.random = () => 0.999</script>{CLICKS}"
+    )
+    export_bot(board, Level(temperature=temperature), None, tmp_path / "bot.onnx")
     bot, expected = mixture_agents.load(board.root), []
     for seat in (0, 1):
         state = pyspiel.load_game("tic_tac_toe").new_initial_state()
         while not state.is_terminal():
-            is_person = state.current_player() == seat
-            state.apply_action(state.legal_actions()[0] if is_person else bot.act(state))
+            legal = state.legal_actions()
+            own = legal[-1] if temperature else bot.act(state)
+            state.apply_action(legal[0] if state.current_player() == seat else own)
         result = ["A draw.", "You win.", "The bot wins."][int(state.returns()[seat])]
         expected.append([str(state).replace("\n", "").upper(), result])
     assert browser.posted_by(tmp_path / "index.html") == expected

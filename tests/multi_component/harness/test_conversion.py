@@ -1,9 +1,11 @@
 """Each runtime gives the SavedModel's answers."""
 
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
+from multi_component.episodes import shipping
 from multi_component.episodes.shipping import export_policy
 from multi_component.errors import UserError
 from multi_component.harness.conversion import convert
@@ -35,6 +37,17 @@ def test_a_gaussian_sample_becomes_its_mean_and_that_is_said(suffix, tmp_path):
     described = convert(path, lambda x: {"action": 2 * x + tf.random.normal(tf.shape(x))}, ROWS)
     assert "takes its mean" in described["note"]
     assert runtimes.run(path, {"x": np.float32([[1, 3]])})["action"].tolist() == [[2, 6]]
+
+
+@pytest.mark.parametrize("suffix", runtimes.SUFFIXES)
+def test_a_file_that_samples_plays_each_move_as_often_as_its_probability(suffix, tmp_path):
+    path, inputs = tmp_path / f"bot{suffix}", {"x": tf.TensorSpec([None, 5])}
+    shipping.convert(path, lambda x: {"probabilities": x}, inputs, tf.TensorSpec([], "int64"), True)
+    uniform = np.float32([*np.arange(0.005, 1, 0.01), -1, 0, 1, 2])
+    given = {"x": np.float32([[0, 0.25, 0, 0.75, 0]] * 104), "random": uniform}
+    assert runtimes.run(path, given)["action"].tolist() == [1] * 25 + [3] * 75 + [1, 1, 3, 3]
+    if suffix == ".onnx":
+        assert {own.domain: own.version for own in onnx.load(path).opset_import}[""] == 15
 
 
 def _planned(x):
