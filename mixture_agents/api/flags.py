@@ -17,7 +17,7 @@ from multi_component.harness.run_directory import RunDirectory
 
 IGNORED = "TableFormat.ignore"
 _FILES = ("data", "log", "items")
-_PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity")
+_PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity", "weight")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,8 +28,8 @@ def train(root_dir: str | os.PathLike[str], **flags: Any) -> Summary:
     Args:
       root_dir: The run directory, which is made if need be.
       **flags: The flags of `mixture-train`, by name. None means that a flag is not given.
-        `data` with `label`, or `env`, or `log` with `action`, `reward`, `propensity` and `items`,
-        name the problem. `gin_file`, `gin_param` and `ignore` each take a list, or one value.
+        `data` with `label`, or `env`, or `log` with `action`, `reward`, `propensity`, `weight` and
+        `items`, name the problem. `gin_file`, `gin_param` and `ignore` each take a list, or one.
         `steps`, `seed` and `workers` take whole numbers, and `seeds` a list of them. `resume`,
         `force` and `gpu` take True or False. `init_from` takes a run directory, and `ray_address`
         a "HOST:PORT". `verbosity=1` lets all of the libraries' log messages through.

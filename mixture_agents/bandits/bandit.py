@@ -23,20 +23,23 @@ from mixture_agents.bandits import (
     scoring,
 )
 from mixture_agents.bandits.answers import Answerer, Contexts
+from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.catalogue import Catalogue
-from mixture_agents.bandits.evaluation import Evaluation, Trial
+from mixture_agents.bandits.evaluation import Evaluation
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_source import LoggedRows
 from mixture_agents.bandits.models import defaults
 from mixture_agents.bandits.settings import DECIDING, EVALUATING, BanditSettings, check_floor
+from mixture_agents.bandits.trial import Trial
 from mixture_agents.data import frames
+from mixture_agents.data.contexts import available
+from mixture_agents.data.log import Log
 from mixture_agents.data.memory import MemorySource
 from mixture_agents.data.source import Source
 from mixture_agents.data.table_format import (
     ACTION,
     REWARD,
     STAND_INS,
-    LogColumns,
     TableFormat,
 )
 from multi_component.errors import UserError
@@ -119,6 +122,7 @@ class Bandit:
         draws = self._learner.metadata.draws
         key = secrets.randbits(31) if draws is None else self._settings.key(DECIDING)
         self._answer = Answerer(deciding.Seeds(key, draws or 0))
+        self._listed: set[str] = set()  # The names that have been seen among available actions.
         self._curve: list[tuple[int, dict[str, float]]] = []
         self._policy: export.BanditPolicy | None = None
         # `_learning` keeps the state from changing. It changes only while `_deciding` is held too.
@@ -137,8 +141,9 @@ class Bandit:
         Args:
           contexts: One mapping of scalars, or a table: a dict of columns, a list of dicts, or a
             pandas, Polars or Arrow table. None is one decision with no context. A column
-            `available_actions` lists the arms that may be played in its row. A column `candidates`
-            lists mappings, each with an `id`, new or not, and its features for this request.
+            `available_actions` lists the arms that may be played in its row, and a new name there
+            is a new arm. A column `candidates` lists mappings, each with an `id`, new or not, and
+            its features for this request.
           greedy: Whether to play the arm that seems best, and not explore.
           top_k: How many distinct arms to show. Above 1, each context gets a row for each
             `position`, which counts from 1, and one mapping gets a list of them.
@@ -151,7 +156,8 @@ class Bandit:
 
         Raises:
           ValueError: A column that the bandit has learnt is missing or has a value of the wrong
-            type; or a row has no arm to play, over 10,000 candidates, or one of them twice.
+            type; or a row has no arm to play, over 10,000 candidates, or one of them twice; or
+            `candidates` would delete sub-agents that have learnt with a model for each arm.
 
         Example:
           >>> from mixture_agents import Bandit
@@ -160,11 +166,13 @@ class Bandit:
           ['a', 'c']
         """
         requests.check_top_k(top_k, self._learner.metadata)
-        with self._held_for(contexts) as given:
+        with self._held_for(contexts, adds_arms=True) as given:
             decider = self._learner.model.decider(bool(greedy))
             return self._answer(self._current_policy(), decider, given, int(top_k))
 
-    def learn(self, log: Any, *, propensity: str | None = None) -> dict[str, int]:
+    def learn(
+        self, log: Any, *, propensity: str | None = None, weight: str | None = None
+    ) -> dict[str, int]:
         """Learns from decisions and their rewards, any number at a time.
 
         The whole log is checked first, so one that is refused changes nothing. A new action becomes
@@ -177,6 +185,8 @@ class Bandit:
             `decision_id` counts once. Rows in memory that have none count each time.
           propensity: For a log that has no such column. "shares" takes each arm's share of its
             rows, which assumes random assignment, as in an A/B test. "none" is for other history.
+          weight: The column that says how many decisions each row stands for, in a table of counts.
+            From then on it has that meaning in every log that has it.
 
         Returns:
           The counts `rows_learnt`, `rows_without_reward`, `rows_already_learnt` and
@@ -196,7 +206,7 @@ class Bandit:
         with self._learning, self._opened(log) as source:
             if not source.rows and not source.is_file:
                 return dict.fromkeys(["rows_learnt", *intake.SKIPPED], 0)
-            rows = logged.read(source, self._log_columns(propensity), self._learner.metadata)
+            rows = self._read(source, propensity, weight)
             arms = intake.arms_after(self._learner.arms, rows, False, self._learner.most_arms)
             checked = self._rows.check(rows, arms)
             with self._changing():
@@ -205,18 +215,23 @@ class Bandit:
                 self._learn_a_turn()
         return {"rows_learnt": checked.intake.fresh, **checked.intake.skipped()}
 
-    def evaluate(self, log: Any, *, propensity: str | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, log: Any, *, propensity: str | None = None, weight: str | None = None
+    ) -> dict[str, Any]:
         """Estimates what the bandit would have earned on a log that it has not learnt from.
 
         Args:
           log: As in `learn`.
           propensity: As in `learn`, but "none" supports no estimate.
+          weight: As in `learn`.
 
         Returns:
           What `mixture-eval --log` prints. `verdict` has a `decision`, which is "ship", "keep" or
           "undecided", and the `lift` over the policy that wrote the log. That and each of
           `estimates[policy][estimator]` have a `value`, and `low` and `high` for its 95% interval.
-          `warnings` says when the log supports no conclusion.
+          The verdict's `over_best_arm` has the same for the lift over the best single arm, and its
+          `headline` and `worth_shipping` say which of the two to ship. `warnings` says when the log
+          supports no conclusion.
 
         Raises:
           ValueError: As in `learn`, or no row has a reward.
@@ -234,7 +249,7 @@ class Bandit:
                 raise UserError("The log has no rows.")
             policy = export.live_policy(self._learner, self._rows.metadata, self._steps)
             seeds = deciding.Seeds(self._settings.key(EVALUATING))
-            return Evaluation(Trial(policy, source, self._log_columns(propensity), seeds)).scores()
+            return Evaluation(Trial(policy, self._read(source, propensity, weight), seeds)).scores()
 
     def scores(self, contexts: Any = None) -> Any:
         """Predicts each arm's reward, by the most trusted sub-agent that models it.
@@ -342,18 +357,29 @@ class Bandit:
                 self._steps, self._policy = self._rows.stepper.steps, None
 
     @contextlib.contextmanager
-    def _held_for(self, contexts: Any) -> Iterator[Contexts]:
+    def _held_for(self, contexts: Any, adds_arms: bool = False) -> Iterator[Contexts]:
         """Holds the policy still. The first sound rows with candidates give it a catalogue."""
         learner = self._learner
         given = Contexts(contexts, learner.metadata.columns, self._settings)
         if requests.needs_catalogue(given.reader, learner.metadata):
             with self._learning, self._changing():
-                learner.check_arms(arms := Catalogue.of(learner.arms))
-                metadata = dataclasses.replace(learner.metadata, arms=arms)
-                given.requests(dataclasses.replace(self._current_policy(), metadata=metadata))
-                self._rows.set_arms(arms)
+                learner.check_takes_candidates()
+                self._set_arms(Catalogue.of(learner.arms), given)
+        elif adds_arms and (listed := available(given.reader, {})):
+            names = sorted({name for own in listed.lists for name in own or ()} - self._listed)
+            if requests.warn_of_new(learner.arms, names, given.reader, _log):
+                with self._learning, self._changing():
+                    self._set_arms(requests.with_new(learner.arms, names, given.reader), given)
+            self._listed.update(names)
         with self._deciding:
             yield given
+
+    def _set_arms(self, arms: Arms | Catalogue, given: Contexts) -> None:
+        """Changes nothing if the contexts would then be refused."""
+        self._learner.check_arms(arms)
+        metadata = dataclasses.replace(self._learner.metadata, arms=arms)
+        given.requests(dataclasses.replace(self._current_policy(), metadata=metadata))
+        self._rows.set_arms(arms)
 
     def _current_policy(self) -> export.BanditPolicy:
         learner = self._learner
@@ -365,11 +391,12 @@ class Bandit:
             raise UserError("None of the bandit's sub-agents predicts rewards.")
         return self._current_policy()
 
-    def _log_columns(self, propensity: str | None) -> LogColumns:
+    def _read(self, source: Source, propensity: str | None, weight: str | None) -> Log:
         """A stand-in that the run's first log needed is not assumed of every later one."""
         stored = self._settings.log_columns
         usual = None if stored.propensity in STAND_INS else stored.propensity
-        return dataclasses.replace(stored, propensity=propensity or usual)
+        names = dataclasses.replace(stored, propensity=propensity or usual)
+        return logged.read(source, names, self._learner.metadata, weight)
 
     def _opened(self, log: Any) -> contextlib.AbstractContextManager[Source]:
         settings, metadata = self._settings, self._learner.metadata

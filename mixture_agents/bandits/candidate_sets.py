@@ -100,10 +100,11 @@ def of_requests(
     rows: int,
     form: TableFormat,
 ) -> CandidateSets:
-    """A request's candidates that are available; with no list, the items that are."""
+    """A request's candidates that are available; with no list, all that is, items or not."""
     start, count, open_rows = np.zeros(rows, int), np.zeros(rows, int), np.ones(rows, bool)
     given, given_ids = Table([], 0), np.zeros(0, object)
-    ids, items = [np.zeros(0, object)], [np.zeros(0, int)]
+    ids: list[np.ndarray] = [np.zeros(0, object)]
+    items: list[np.ndarray] = [np.zeros(0, int)]
     if listed is not None:
         open_rows = listed.count == 0
         listed = contexts.only_available(listed, available, form) if available else listed
@@ -113,12 +114,8 @@ def of_requests(
     lists, codes = available or Available([None], np.zeros(rows, int))
     spans, end = np.zeros((len(lists), 2), int), len(ids[0])
     for code in np.unique(codes[open_rows]).tolist():
-        if (names := lists[code]) is None:
-            own = np.arange(len(catalogue.names))
-        else:
-            own = np.unique(catalogue.indices(names, form))
-            own = own[own >= 0]
-        ids.append(catalogue.ids[own])
+        own, listed_ids = _available_items(catalogue, lists[code], form)
+        ids.append(listed_ids)
         items.append(own)
         spans[code], end = (end, len(own)), end + len(own)
     start[open_rows], count[open_rows] = spans[codes[open_rows]].T
@@ -129,6 +126,19 @@ def of_requests(
 def of_items(catalogue: Catalogue, rows: np.ndarray) -> Table:
     """Those items' features. A row that the table lacks has missing ones."""
     return Table([_gathered(column, rows) for column in catalogue.table.columns], len(rows))
+
+
+def _available_items(
+    catalogue: Catalogue, names: list[str] | None, form: TableFormat
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their rows in the catalogue, with -1 for a name that is no item, and their ids."""
+    if names is None:
+        return np.arange(len(catalogue.names)), catalogue.ids
+    rows = catalogue.indices(names, form)
+    new = {arm_key(name, form.match_case): name for name in itertools.compress(names, rows < 0)}
+    rows = np.unique(rows[rows >= 0])
+    ids = np.append(catalogue.ids[rows], np.array(list(new.values()), object))
+    return np.append(rows, np.full(len(new), -1)), ids
 
 
 def _merged(catalogue: Catalogue, item: np.ndarray, given: Table, entries: np.ndarray) -> Table:

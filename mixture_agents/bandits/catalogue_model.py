@@ -77,15 +77,18 @@ def most_arms(settings: BanditSettings, has_learnt: bool) -> int:
     return MANY_ARMS if is_ours and is_any_size and not has_learnt else MAX_ARMS
 
 
+def left_out(settings: BanditSettings) -> list[str]:
+    """The names of the sub-agents that a catalogue does without."""
+    return [_name(make) for make in settings.sub_agents if not takes_candidates(make)]
+
+
 def describe(settings: BanditSettings, items: int) -> str:
-    """Says which sub-agents a catalogue does without."""
-    left_out = [_name(make) for make in settings.sub_agents if not takes_candidates(make)]
     line = (
         f"A catalogue of {items:,} items, and any candidates: the sub-agents' weights are shared."
     )
-    return line + f" Left out, since they need a model for each arm: {', '.join(left_out)}." * bool(
-        left_out
-    )
+    if names := left_out(settings):
+        line += f" Left out, since they need a model for each arm: {', '.join(names)}."
+    return line
 
 
 def _name(make: Callable[..., Any]) -> str:

@@ -1,7 +1,7 @@
 """What each of a run's policies, and each baseline, would have played on logged rows."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,22 +17,8 @@ from mixture_agents.mixture import routing
 
 MIXTURE, EXPLORING, LOGGING = "mixture", "mixture_exploring", "logging"
 UNIFORM, BEST_ARM = "uniform", "best_arm"
-OWN = (MIXTURE, EXPLORING, LOGGING, UNIFORM, BEST_ARM)
-_PRIOR_SPREAD = 0.5  # Of arms' rewards, as a share of their mean.
-
-
-def arms_by_reward(rows: Decisions) -> list[str]:
-    """The played arms, the best first: by SNIPS, shrunk so that one lucky row does not win."""
-    if not len(rows.arm):
-        return []
-    names, arm = np.unique(rows.action, return_inverse=True)
-    weight, mean = 1 / rows.propensity, rows.reward.mean()
-    total, squares, gain = (
-        np.bincount(arm, v) for v in (weight, weight**2, weight * (rows.reward - mean))
-    )
-    count = total**2 / squares
-    prior = min(rows.reward.var() / ((_PRIOR_SPREAD * mean) ** 2 or np.inf), np.median(count))
-    return names[np.argsort(-gain / total * count / (count + prior), kind="stable")].tolist()
+HALVES = ("best_arm of the first half", "best_arm of the second half")
+OWN = (MIXTURE, EXPLORING, LOGGING, UNIFORM, BEST_ARM, *HALVES)
 
 
 class PolicyEvaluator:
@@ -42,7 +28,7 @@ class PolicyEvaluator:
       policy: Its model's predictions are given too.
       bounds: The least and the greatest reward, to which those are cut.
       first_position: The number of the top position in the log.
-      best_arms: The order in which the baseline `best_arm` prefers the arms.
+      orders: By the name of a baseline that ignores the context, the arms that it prefers.
       seeds: For the exploring policy.
     """
 
@@ -51,25 +37,27 @@ class PolicyEvaluator:
         policy: BanditPolicy,
         bounds: tuple[float, float],
         first_position: int,
-        best_arms: list[str],
+        orders: Mapping[str, list[str]],
         seeds: Callable[[], Any],
     ) -> None:
         self._policy, self._bounds, self._first, self._seeds = policy, bounds, first_position, seeds
-        keys = arm_encoder.keys(best_arms).numpy()
-        self._keys, self._merit = np.sort(keys), np.append(-np.argsort(keys), -len(keys))
+        keys = {name: arm_encoder.keys(arms).numpy() for name, arms in orders.items()}
+        self._merits = {
+            name: (np.sort(own), np.append(-np.argsort(own), -len(own)))
+            for name, own in keys.items()
+        }
 
     def __call__(self, log: Decisions) -> dict[str, PolicyRows]:
         """By the policies' names. There must be some rows."""
         parts, metadata = collections.defaultdict(list), self._policy.metadata
         asked = requests.of(self._policy, log.contexts, requests.of_logged(log, metadata))
         place = np.maximum(log.position.astype(int) - self._first, 0)
-        examination = metadata.positions.of(log.position)[:, None]
+        examination, origin = metadata.positions.of(log.position)[:, None], metadata.reward_origin
         for batch in asked.batches():
             keys = arm_encoder.keys(asked.ids) if log.candidates is None else batch.features.key
             tables, rewards = self._probabilities(batch, place[batch.rows], np.asarray(keys))
-            model = np.clip(
-                metadata.in_users_units(rewards) * examination[batch.rows], *self._bounds
-            )
+            gains = (metadata.in_users_units(rewards) - origin) * examination[batch.rows]
+            model = np.clip(origin + gains, *self._bounds)
             played = log.arm[batch.rows, None] == np.arange(batch.legal.shape[1])
             predicted, propensity = (model * played).sum(axis=1), log.propensity[batch.rows]
             for name, own in tables.items():
@@ -95,7 +83,6 @@ class PolicyEvaluator:
             greedy, exploring = (
                 in_place(policy.proposer.prefer(features, legal, seed, g)[0]) for g in (True, False)
             )
-        merit = self._merit[find(self._keys, keys.ravel())].reshape(-1, 1, legal.shape[1])
         each = tf.one_hot(greedy, legal.shape[1])
         tables = {
             MIXTURE: tf.gather(each, leader, batch_dims=1),
@@ -104,5 +91,7 @@ class PolicyEvaluator:
         for index, name in enumerate(policy.sub_agents):
             tables[f"{name} (sub-agent)" if name in OWN else name] = each[:, index]
         tables[UNIFORM] = routing.uniform(legal)
-        tables[BEST_ARM] = tf.one_hot(in_place(merit.astype(np.float32))[:, 0], legal.shape[1])
+        for name, (known, merits) in self._merits.items():
+            merit = merits[find(known, keys.ravel())].reshape(-1, 1, legal.shape[1])
+            tables[name] = tf.one_hot(in_place(merit.astype(np.float32))[:, 0], legal.shape[1])
         return {name: table.numpy() for name, table in tables.items()}, rewards.numpy()

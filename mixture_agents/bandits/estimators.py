@@ -14,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mixture_agents.bandits.clusters import Clusters
 from multi_component.errors import UserError
 
 _Z = 1.959964
+_ONE, _WEIGHT, _EARNED, _ROBUST = np.eye(4)  # Each picks a term of `RunningSums`.
 
 
 class Estimate(NamedTuple):
@@ -147,7 +149,10 @@ class RunningSums:
     """
 
     def __init__(self) -> None:
-        self._products = np.zeros((4, 4))  # Of 1, w, w r and the doubly robust term.
+        # The terms are 1, w, w r and the doubly robust one. They measure rewards from the first,
+        # so that a large offset costs no precision.
+        self._origin, self._totals, self._products = 0.0, np.zeros(4), np.zeros((4, 4))
+        self._squared_weights = 0.0
         self._alike = np.zeros(2)  # Of 1 / propensity, and r / propensity.
         self._heaviest, self._rarest = 0.0, 1.0
         self._predictions: list[float] = []  # The least and the greatest for the policy.
@@ -160,17 +165,25 @@ class RunningSums:
         probabilities: ArrayLike,
         predicted: ArrayLike = 0,
         expected: ArrayLike = 0,
+        *,
+        clusters: Clusters | None = None,
     ) -> "RunningSums":
-        """Adds rows, and returns itself. The arguments and errors are those of `doubly_robust`."""
+        """Adds rows, and returns itself. The arguments and errors are those of `doubly_robust`.
+
+        The rows are independent, unless `clusters` puts them in requests or gives them counts.
+        """
         reward, logged, own, model, mean = _checked(
             rewards, propensities, probabilities, predicted, expected
         )
-        weight = own / logged
-        terms = np.stack(
-            [0 * weight + 1, weight, weight * reward, mean + weight * (reward - model)]
-        )
-        self._products += terms @ terms.T
-        self._alike += (1 / logged).sum(), (reward / logged).sum()
+        clusters, weight = clusters or Clusters.independent(len(reward)), own / logged
+        self._origin = self._origin if self._totals[0] else float(reward[0])
+        robust = mean - self._origin + weight * (reward - model)
+        terms = (1.0, weight, weight * (reward - self._origin), robust)
+        sums = np.stack([clusters.sums(each) for each in terms])
+        self._totals += sums @ clusters.draws
+        self._products += (sums * clusters.draws) @ sums.T
+        self._squared_weights += weight**2 @ clusters.count
+        self._alike += (1 / logged) @ clusters.count, (reward / logged) @ clusters.count
         ends = [*self._predictions, mean.min(), mean.max()]
         self._predictions = [min(ends), max(ends)]
         self._heaviest = max(self._heaviest, weight.max())
@@ -182,45 +195,47 @@ class RunningSums:
     @property
     def rows(self) -> int:
         """The rows added so far."""
-        return int(self._products[0, 0])
+        return round(self._totals[0])
 
     @property
     def effective_rows(self) -> float:
         """As the function of this name."""
-        return float(self._products[0, 1] ** 2 / (self._products[1, 1] or 1))
+        return float(self._totals[1] ** 2 / (self._squared_weights or 1))
 
     @property
     def mean_weight(self) -> Estimate:
         """Near 1 if the propensities are right, and the log has every action the policy takes."""
-        mean, squares = self._mean(1, over=0)
-        margin = _Z * math.sqrt(squares) / self.rows
+        mean, squares = self._ratio(_WEIGHT, over=_ONE)
+        margin = _Z * math.sqrt(squares) / float(self._totals[0])
         return Estimate(mean, mean - margin, mean + margin)
 
     def ips(self) -> Estimate:
         """As the function of this name."""
-        value, squares = self._mean(2, over=0)
+        value, squares = self._ratio(_EARNED + self._origin * _WEIGHT, over=_ONE)
         pushes = [weight * reward - value for weight, reward in self._unseen_rows()]
-        return _interval(value, squares, pushes, self.rows)
+        return _interval(value, squares, pushes, self._totals[0])
 
     def snips(self) -> Estimate:
         """As the function of this name."""
-        if not self._products[0, 1]:
+        if not self._totals[1]:
             return Estimate(math.nan, self.least_reward, self.greatest_reward)
-        value, squares = self._mean(2, over=1)
+        gain, squares = self._ratio(_EARNED, over=_WEIGHT)
+        value = self._origin + gain
         pushes = [weight * (reward - value) for weight, reward in self._unseen_rows()]
-        return _interval(value, squares, pushes, self._products[0, 1])
+        return _interval(value, squares, pushes, self._totals[1])
 
     def doubly_robust(self) -> Estimate:
         """As the function of this name."""
         rows = itertools.product(self._unseen_rows(), self._predictions)
         pushes = [weight * (reward - predicted) for (weight, reward), predicted in rows]
-        return _interval(*self._mean(3, over=0), pushes, self.rows)
+        gain, squares = self._ratio(_ROBUST, over=_ONE)
+        return _interval(self._origin + gain, squares, pushes, self._totals[0])
 
-    def _mean(self, term: int, over: int) -> tuple[float, float]:
-        """The ratio m of two terms' sums, and the sum of `(term - m over)^2`."""
-        mean = float(self._products[0, term] / (self._products[0, over] or 1))
-        residual = np.eye(4)[term] - mean * np.eye(4)[over]
-        return mean, max(float(residual @ self._products @ residual), 0.0)
+    def _ratio(self, term: np.ndarray, over: np.ndarray) -> tuple[float, float]:
+        """The ratio m of two terms' sums, and the sum over requests of `(term - m over)^2`."""
+        ratio = float(term @ self._totals / (over @ self._totals or 1))
+        residual = term - ratio * over
+        return ratio, max(float(residual @ self._products @ residual), 0.0)
 
     def _unseen_rows(self) -> list[tuple[float, float]]:
         """The weights and rewards of rows that the log might as well have had.
@@ -230,9 +245,9 @@ class RunningSums:
         the mean of all actions alike: so rare clicks do not count as likely there.
         """
         least, greatest = self.least_reward, self.greatest_reward
-        mean, lacking = self._mean(2, over=1)[0], self.rows - self._products[0, 1]
-        heaviest = max(self._heaviest, min(lacking, 1 / self._rarest))
-        typical = self._products[1, 1] / self._products[0, 1] if self._heaviest else heaviest
+        mean = self._origin + self._ratio(_EARNED, over=_WEIGHT)[0] if self._heaviest else 0.0
+        heaviest = max(self._heaviest, min(self._totals[0] - self._totals[1], 1 / self._rarest))
+        typical = self._squared_weights / self._totals[1] if self._heaviest else heaviest
         rows = [(typical, least), (typical, greatest)]
         for centre in (mean, self._alike[1] / self._alike[0]):
             spread = math.sqrt(max(0, (centre - least) * (greatest - centre)))  # At its largest.

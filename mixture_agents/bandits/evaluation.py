@@ -1,142 +1,128 @@
 """Estimates from a log what a run's policies are worth, and says whether to ship."""
 
-import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits import counterfactual, intake, leakage, logged, verdict
-from mixture_agents.bandits.counterfactual import LOGGING, MIXTURE, PolicyEvaluator
+from mixture_agents.bandits import intake, verdict
+from mixture_agents.bandits.clusters import Clusters
+from mixture_agents.bandits.counterfactual import BEST_ARM, HALVES, LOGGING, MIXTURE
 from mixture_agents.bandits.estimators import RunningSums
-from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.history import History
-from mixture_agents.bandits.ledger import Ledger
-from mixture_agents.bandits.logged import Decisions, LoggedDecisions
-from mixture_agents.bandits.verdict import Lift, PolicyRows
-from mixture_agents.data.source import Source
-from mixture_agents.data.table_format import NO_PROPENSITY, LogColumns
-from multi_component.errors import UserError
+from mixture_agents.bandits.reporting import text
+from mixture_agents.bandits.trial import Trial
+from mixture_agents.bandits.verdict import SHIP, Lift, PolicyRows
 
 BASELINE = "baseline"
 # A mean weight is far from 1 beyond the first of these, or beyond the second if that is no chance.
 _FAR_WEIGHT, _BIASED_WEIGHT = 0.2, 0.05
-
-
-class Trial:
-    """One run's policies on one log, all of which it reads.
-
-    Attributes:
-      sums: By the policies' names.
-      rewarded: For each, the sums of `|w r|` to the powers 0 to 2, over the rows where it is not 0.
-      mixture: The greedy policy on each row that is used.
-      reward: Those rows' rewards.
-      is_learnt: Whether the run has learnt from each of them.
-      places: Their places in the log.
-      unknown: How many have an action that the run does not know.
-    """
-
-    def __init__(
-        self, policy: BanditPolicy, source: Source, names: LogColumns, seeds: Callable[[], Any]
-    ) -> None:
-        self.policy, metadata = policy, policy.metadata
-        self.log = LoggedDecisions(logged.read(source, names, metadata), metadata.arms, metadata)
-        if self.log.log.stand_in == NO_PROPENSITY:
-            raise UserError(
-                f"Every estimate needs propensities, and {self.log.log.name} has none. If its arms "
-                "were assigned at random, give --propensity=shares; otherwise, log exploring "
-                "decisions."
-            )
-        self.found = found = intake.take_in(self.log, Ledger(metadata.ledger), metadata)
-        if found.pending == source.rows:
-            raise UserError(f"No row of {self.log.log.name} has a reward yet.")
-        self.sample = self.log.sample()
-        self.best_arms = counterfactual.arms_by_reward(self.sample)
-        low, high = metadata.reward_range or (
-            found.rewards.min(initial=0),
-            found.rewards.max(initial=0),
-        )
-        first = int(0 not in found.positions.seen and 0 not in self.sample.position)
-        evaluator = PolicyEvaluator(policy, (low, high), first, self.best_arms, seeds)
-        self.sums: dict[str, RunningSums] = collections.defaultdict(RunningSums)
-        self.rewarded: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
-        self.unknown = 0
-        parts = [
-            (places, rows.reward, *self._add(rows, evaluator(rows))) for places, rows in self.used()
-        ]
-        self.places, self.reward, *evaluated = map(np.concatenate, zip(*parts, strict=True))
-        self.mixture, self.is_learnt = PolicyRows(*evaluated), found.survey.learnt(self.places)
-
-    def used(self) -> Iterator[tuple[np.ndarray, Decisions]]:
-        """The rows that have a reward and repeat no other, with their places."""
-        for decisions, keys in self.log.map(
-            lambda *chunk: chunk, self.policy.encoder.encoding.width
-        ):
-            (rows,) = np.nonzero(keys.rewarded & ~self.found.survey.repeated(keys.places))
-            if len(rows):
-                yield keys.places[rows], decisions.take(rows)
-
-    def outcomes_among_features(self) -> list[str]:
-        used = self.policy.encoder.encoding.by_column
-        return [text for name, text in leakage.warnings(self.sample) if used.get(name)]
-
-    def _add(self, rows: Decisions, evaluated: dict[str, PolicyRows]) -> PolicyRows:
-        self.unknown += int((rows.arm < 0).sum())
-        for name, (weight, *model) in evaluated.items():
-            self.sums[name].add(rows.reward, rows.propensity, weight * rows.propensity, *model)
-            earned = np.abs(weight * rows.reward)
-            self.rewarded[name] += verdict.moments(earned[earned > 0])[:3]
-        return evaluated[MIXTURE]
+# Where the policy has not won, the best arm is a second try at beating the baseline. Its lift must
+# then be this many of its margins, which is a 99% interval.
+_SECOND_TRY = 2.576 / 1.96
+_NO_POSITIONS = "The log's rows are places in rankings, but it has lost their column `position`."
 
 
 @dataclasses.dataclass
 class Evaluation:
-    """The greedy policy of `trial` against that of `baseline`, or else against the logging one."""
+    """The greedy policy of `trial` against that of `baseline`, or else against the logging one.
+
+    Both are also set against the best single arm. That is cross-fitted: each of two random halves
+    of the log gets the arm that is best in the other, so no row has a say in its own arm.
+    """
 
     trial: Trial
     baseline: Trial | None = None
 
     def scores(self) -> dict[str, Any]:
         """The JSON of `mixture-eval --log`."""
-        trial, sums, rewarded = self.trial, dict(self.trial.sums), dict(self.trial.rewarded)
+        trial, sums, rewarded = self.trial, self._sums, dict(self.trial.rewarded)
         if self.baseline:
-            sums[BASELINE], rewarded[BASELINE] = (
-                self.baseline.sums[MIXTURE],
-                self.baseline.rewarded[MIXTURE],
-            )
-        leaks = trial.outcomes_among_features()
-        against = {"policy": MIXTURE, "baseline": BASELINE if self.baseline else LOGGING}
-        found = verdict.decide(*self._compared, self.lift, list(self._doubts(sums, leaks)))
+            rewarded[BASELINE] = self.baseline.rewarded[MIXTURE]
         return {
             "policy_version": trial.policy.version,
-            "verdict": found | against,
-            "rows": sums[LOGGING].rows,
+            "verdict": self._verdict(),
+            "rows": len(trial.places),
+            "decisions": sums[LOGGING].rows,
             "rows_without_reward": trial.found.pending,
             "rows_with_unknown_action": trial.unknown,
             "rows_trained_on": trial.found.learnt,
             "estimates": {name: _estimates(own) for name, own in sums.items()},
             "effective_sample_size": {name: own.effective_rows for name, own in sums.items()},
-            "rewarded_rows": {name: int(own[0]) for name, own in rewarded.items()},
+            "rewarded_rows": {name: round(own[0]) for name, own in rewarded.items()},
             "mean_weight": {name: own.mean_weight.value for name, own in sums.items()},
             "best_arm": next(iter(trial.best_arms), None),
-            "warnings": [*_about_the_log(trial), *_about_estimates(sums, rewarded), *leaks],
+            "warnings": [*_about_the_log(trial), *_about_estimates(sums, rewarded), *self._leaks],
         }
 
     @functools.cached_property
     def lift(self) -> Lift:
-        return verdict.paired(*self._compared)
+        """Of the policy over the baseline."""
+        return verdict.paired(*self._compared, self.trial.clusters.take(self._rows))
 
     def history(self) -> History:
-        """That of the log, with the lift's terms. It reads the log once more."""
-        history, start = History(), 0
-        terms = np.full(len(self.trial.places), np.nan)
-        terms[self._rows] = self.lift.terms
+        """That of the log, with a request's term of the lift at its first row. It reads the log."""
+        history, start, clusters = History(), 0, self.lift.clusters
+        first = self._rows[np.unique(clusters.index, return_index=True)[1]]
+        terms = np.zeros((2, len(self.trial.places)))
+        terms[:, first] = self.lift.terms, clusters.draws
         for places, rows in self.trial.used():
-            history.add(rows, {BASELINE: terms[start : (start := start + len(places))]}, {})
+            history.add(rows, {BASELINE: terms[:, start : (start := start + len(places))]}, {})
         return history
+
+    def _verdict(self) -> dict[str, Any]:
+        found = verdict.decide(*self._compared, self.lift, self._doubts(MIXTURE, BASELINE))
+        over_arm, of_arm = self._with_the_best_arm(found["decision"] == SHIP)
+        found |= {
+            "policy": MIXTURE,
+            "baseline": BASELINE if self.baseline else LOGGING,
+            "over_best_arm": over_arm | {"arms": self.trial.best_arms},
+            "best_arm_over_baseline": of_arm,
+            "worth_shipping": verdict.worth_shipping(
+                *(each["decision"] for each in (found, over_arm, of_arm))
+            ),
+        }
+        return found | {"headline": text.headline(found)}
+
+    def _with_the_best_arm(self, policy_wins: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The policy over the best arm, and that over the baseline."""
+        trial, (reward, policy, base) = self.trial, self._compared
+        clusters, first = self.lift.clusters, trial.first_half[self._rows]
+        halves = [np.flatnonzero(first > 0), np.flatnonzero(first < 1)]
+        arm = PolicyRows.joined(
+            trial.policies[other].take(self._rows[rows])
+            for rows, other in zip(halves, reversed(HALVES), strict=True)
+        )
+        rows, is_second = np.concatenate(halves), np.repeat([0, 1], list(map(len, halves)))
+        count = clusters.count[rows] * np.abs(is_second - first[rows])
+        split = Clusters(2 * clusters.index[rows] + is_second, count, clusters.overlap[rows])
+
+        def compare(new: PolicyRows, old: PolicyRows, doubts: list[str]) -> dict[str, Any]:
+            lift = verdict.paired(reward[rows], new, old, split)
+            return verdict.decide(reward[rows], new, old, lift, doubts)
+
+        over_arm = compare(policy.take(rows), arm, self._doubts(MIXTURE, BEST_ARM))
+        if over_arm["decision"] == SHIP:  # Half of a log may have picked a poor arm.
+            named = reward, policy, trial.policies[BEST_ARM].take(self._rows)
+            if verdict.decide(*named, verdict.paired(*named, clusters), [])["decision"] != SHIP:
+                doubt = "The gain is not clear over the arm that is best on the whole log."
+                over_arm = compare(policy.take(rows), arm, [doubt])
+        of_arm = compare(arm, base.take(rows), self._doubts(BEST_ARM, BASELINE))
+        value, low, _ = of_arm["lift"].values()
+        if of_arm["decision"] == SHIP and not policy_wins and value < _SECOND_TRY * (value - low):
+            of_arm = compare(arm, base.take(rows), ["One arm of several may lead so by chance."])
+        return over_arm, of_arm
+
+    @functools.cached_property
+    def _sums(self) -> dict[str, RunningSums]:
+        return self.trial.sums | ({BASELINE: self.baseline.sums[MIXTURE]} if self.baseline else {})
+
+    @functools.cached_property
+    def _leaks(self) -> list[str]:
+        return self.trial.outcomes_among_features()
 
     @functools.cached_property
     def _is_new(self) -> np.ndarray:
@@ -156,22 +142,22 @@ class Evaluation:
     def _compared(self) -> tuple[np.ndarray, PolicyRows, PolicyRows]:
         rows, base = self._rows, PolicyRows.logging(len(self._rows))
         if self.baseline:
-            base = self.baseline.mixture.take(
+            base = self.baseline.policies[MIXTURE].take(
                 np.searchsorted(self.baseline.places, self.trial.places[rows])
             )
-        return self.trial.reward[rows], self.trial.mixture.take(rows), base
+        return self.trial.reward[rows], self.trial.policies[MIXTURE].take(rows), base
 
-    def _doubts(self, sums: dict[str, RunningSums], leaks: list[str]) -> Iterator[str]:
-        """What more rows of the same kind would not mend."""
-        if not self._is_new.any():
-            yield "Every row of the log has been learnt from. Use a later log."
-        if not np.ptp(self._compared[0]):
-            yield "Every reward is the same."
-        if leaks:
-            yield "A feature looks like an outcome."
-        for own in (sums[name] for name in (MIXTURE, BASELINE) if name in sums):
-            if _is_far_from_one(own):
-                yield "The log seldom tried the policy's actions, or its propensities are wrong."
+    def _doubts(self, *policies: str) -> list[str]:
+        """What more rows of the same kind would not mend, in a comparison of those policies."""
+        is_far = any(_is_far_from_one(self._sums[name]) for name in policies if name in self._sums)
+        doubts = {
+            "Every row of the log has been learnt from. Use a later log.": not self._is_new.any(),
+            "Every reward is the same.": not np.ptp(self._compared[0]),
+            _NO_POSITIONS: self.trial.log.log.lacks_positions,
+            "A feature looks like an outcome.": self._leaks,
+            "The log seldom tried the policy's actions, or its propensities are wrong.": is_far,
+        }
+        return [doubt for doubt, applies in doubts.items() if applies]
 
 
 def _estimates(sums: RunningSums) -> dict[str, dict[str, float | None]]:
@@ -191,10 +177,18 @@ def _estimates(sums: RunningSums) -> dict[str, dict[str, float | None]]:
 def _about_the_log(trial: Trial) -> Iterator[str]:
     log, logging = trial.log.log, trial.sums[LOGGING]
     yield from log.source.sample.row_warnings
+    yield from log.weight_hints.values()
+    if log.lacks_positions:
+        yield f"{_NO_POSITIONS} Each is judged as if it had been shown first."
+    if (size := trial.clusters.overlap.max()) > 1:
+        yield (
+            "The log does not say which rows were shown together, so the intervals allow for the "
+            f"worst, and may be {math.sqrt(size):.1f} times too wide. Add a column request_id."
+        )
     if trial.found.learnt:
         yield (
-            f"The run was trained on {trial.found.learnt:,} of this log's {logging.rows:,} rows, "
-            "so the estimates flatter it. Use a later log."
+            f"The run was trained on {trial.found.learnt:,} of this log's {len(trial.places):,} "
+            "rows, so the estimates flatter it. Use a later log."
         )
     if trial.unknown:
         yield f"{trial.unknown:,} rows have an action that the run does not know, and never plays."

@@ -10,7 +10,7 @@ from tf_agents.agents import TFAgent
 
 from mixture_agents.bandits import export, labelled, logged
 from mixture_agents.bandits.deciding import Seeds
-from mixture_agents.bandits.evaluation import Evaluation, Trial
+from mixture_agents.bandits.evaluation import Evaluation
 from mixture_agents.bandits.history import History
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_source import LoggedRows
@@ -18,6 +18,7 @@ from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.reporting import pages
 from mixture_agents.bandits.running_means import RunningMeans
 from mixture_agents.bandits.settings import EVALUATING, BanditSettings, derived_key
+from mixture_agents.bandits.trial import Trial
 from mixture_agents.data.columns import Table
 from mixture_agents.data.table_format import LogColumns, TableFormat
 from mixture_agents.mixture.adaptive import AdaptiveMixtureAgent
@@ -156,9 +157,8 @@ class BanditRun(Experiment):
             for each in [policy, *([export.read(baseline)] if baseline else [])]:
                 source = logged.open_file(Path(problem.log), names, each.metadata, form)
                 stack.callback(source.close)
-                trials.append(
-                    Trial(each, source, names, Seeds(derived_key(setup.seed, EVALUATING)))
-                )
+                log = logged.read(source, names, each.metadata, problem.weight)
+                trials.append(Trial(each, log, Seeds(derived_key(setup.seed, EVALUATING))))
             scores = (evaluation := Evaluation(*trials)).scores()
             if report:
                 report.parent.mkdir(parents=True, exist_ok=True)
@@ -190,6 +190,7 @@ class TableExperiment(BanditRun):
         "RunProblem.action",
         "RunProblem.reward",
         "RunProblem.propensity",
+        "RunProblem.weight",
     )
     default_parts = ("mixture.gin", ("TableExperiment.sub_agents", "TableExperiment.mixture"))
 

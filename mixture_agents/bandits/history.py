@@ -43,7 +43,7 @@ class History:
     def add(
         self, rows: Decisions, lifts: Mapping[str, np.ndarray], trust: Mapping[str, float]
     ) -> None:
-        """`lifts` have a term for each row, or NaN. `trust` is each sub-agent's, for them all."""
+        """`lifts` are `[2, N]`: terms, and how often each counts. `trust` holds for all rows."""
         if not self.rows and (name := _clock(rows.contexts)):
             self.date_column, self.span = name, _HOURS[0]
         times = self._times(rows.contexts)
@@ -117,30 +117,33 @@ def _clock(contexts: Table) -> str | None:
 def _period(
     rows: Decisions, own: np.ndarray, lifts: Mapping[str, np.ndarray], trust: Mapping[str, float]
 ) -> Period:
-    reward = rows.reward[own]
+    reward, count = rows.reward[own], rows.count[own]
     period = {
-        REWARD: {"": _sums(reward)},
-        ARMS: _by_value(Column.of_texts("", rows.action[own].tolist()), reward, _MOST_ARMS),
-        LIFTS: {name: _sums(terms[own]) for name, terms in lifts.items()},
+        REWARD: {"": _sums(reward, count)},
+        ARMS: _by_value(Column.of_texts("", rows.action[own].tolist()), count, reward, _MOST_ARMS),
+        LIFTS: {name: _sums(*terms[:, own]) for name, terms in lifts.items()},
         TRUST: {name: [len(own), len(own) * share] for name, share in trust.items()},
     }
     for column in (column.take(own) for column in rows.contexts.columns[:_MOST_COLUMNS]):
         if column.kind == NUMBER:
-            period[f"{NUMBER}:{column.name}"] = {"": _sums(column.distinct)[:3]}
+            period[f"{NUMBER}:{column.name}"] = {"": _sums(column.distinct, count)[:3]}
         elif column.kind == CATEGORY:
-            period[f"{CATEGORY}:{column.name}"] = _by_value(column, None, _MOST_VALUES)
+            period[f"{CATEGORY}:{column.name}"] = _by_value(column, count, None, _MOST_VALUES)
     return period
 
 
-def _sums(values: np.ndarray) -> list[float]:
-    return verdict.moments(values[~np.isnan(values)]).tolist()
+def _sums(values: np.ndarray, count: np.ndarray) -> list[float]:
+    return verdict.moments(np.nan_to_num(values), count * ~np.isnan(values)).tolist()
 
 
-def _by_value(column: Column, reward: np.ndarray | None, most: int) -> dict[str, list[float]]:
+def _by_value(
+    column: Column, count: np.ndarray, reward: np.ndarray | None, most: int
+) -> dict[str, list[float]]:
     """The rows of each of the commonest values, with their rewards' sums if those are given."""
-    codes, index, counts = np.unique(np.asarray(column.codes), False, True, True)
-    sums = [counts, *(np.bincount(index, reward**n) for n in (1, 2) if reward is not None)]
-    kept = np.argsort(-counts, kind="stable")[: 2 * most]
+    codes, index = np.unique(np.asarray(column.codes), return_inverse=True)
+    terms = [count, *(count * reward**n for n in (1, 2) if reward is not None)]
+    sums = [np.bincount(index, each) for each in terms]
+    kept = np.argsort(-sums[0], kind="stable")[: 2 * most]
     names = (name[:80] for name in column.distinct[codes[kept]])
     return dict(zip(names, np.transpose(sums)[kept].tolist(), strict=True))
 

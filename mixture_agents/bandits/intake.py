@@ -29,6 +29,7 @@ ASSUMPTIONS = {
 }
 _REWARDS_KEPT = 50_000
 _OUTLYING_SHARE, _MOSTLY_UNIQUE = 0.001, 0.95
+_FAR_FROM_ZERO = 1e4  # Times their span. float32 then keeps under three digits of a difference.
 _WILD_SHOWN, _WILD_REMEMBERED = 5, 256
 
 
@@ -97,12 +98,13 @@ def take_in(
     """Reads every row and changes nothing. `is_counted`: whether `stored` has these magnitudes."""
     is_file, rows = log.log.source.is_file, log.log.source.rows
     survey, set_aside = Survey(ledger, is_file), np.array(stored.set_aside, np.uint64)
-    rewarded, levels, spreads, met, ranked = [], [], [], [], []
+    rewarded, levels, counts, spreads, met, ranked = [], [], [], [], [], []
     largest: dict[int, tuple[float, int]] = {}
     for decisions, keys in log:
         survey.add(keys)
         rewarded.append(keys.rewarded)
         levels.append(wild_rewards.levels(decisions.reward))
+        counts.append(decisions.count.astype(np.float32))
         spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
         ranked.append(_ranked_rows(decisions, keys))
         prints = keys.fingerprints(is_file)
@@ -120,14 +122,17 @@ def take_in(
         intake.learnt += int((learnt & ~repeated).sum())
         intake.repeated += int(repeated.sum())
     if not is_counted:  # A wild row counts once, or giving it again would tame it.
-        new_levels = np.concatenate(levels)[np.concatenate(new) & ~np.concatenate(met)]
-        intake.magnitudes = wild_rewards.counted(intake.magnitudes, new_levels)
+        is_new = np.concatenate(new) & ~np.concatenate(met)
+        added = (np.concatenate(each)[is_new] for each in (levels, counts))
+        intake.magnitudes = wild_rewards.counted(intake.magnitudes, *added)
     _set_wild_aside(intake, new, levels, largest)
     if is_file and not intake.fresh and survey.file.end:  # The same file again: it is no news.
         intake.magnitudes = stored.known_magnitudes
     places, *columns = map(np.concatenate, zip(*ranked, strict=True))
     if not is_counted and (is_fresh := intake.to_learn.has(places)).any():
-        intake.positions = stored.positions.with_rows(*(values[is_fresh] for values in columns))
+        position, stratum, reward, *rest = (values[is_fresh] for values in columns)
+        reward = reward - (stored.reward_origin if stored.encoding else reward_origin(reward))
+        intake.positions = stored.positions.with_rows(position, stratum, reward, *rest)
     latest = dict.fromkeys(filter(None, [*stored.set_aside, *intake.set_aside]))
     intake.set_aside = list(latest)[-_WILD_REMEMBERED:]
     return intake
@@ -142,6 +147,12 @@ def reward_range(rewards: np.ndarray) -> list[float]:
     return sorted([0.0, low or 1.0])
 
 
+def reward_origin(rewards: np.ndarray) -> float:
+    """The least, if float32 could hardly tell them apart; or else 0, which models treat apart."""
+    low, high = np.quantile(rewards, [_OUTLYING_SHARE, 1 - _OUTLYING_SHARE], method="nearest")
+    return float(low) if abs(low) > _FAR_FROM_ZERO * (high - low or 1) else 0.0
+
+
 def describe(
     intake: Intake,
     log: Log,
@@ -149,17 +160,19 @@ def describe(
     after: Arms | Catalogue,
     log_line: Callable[[str], None],
 ) -> None:
-    rows = log.source.rows
+    rows, is_counted = log.source.rows, bool(log.weight_column)
     log_line(
         f"{log.name}: {rows:,} rows, {intake.fresh:,} to learn from, {len(after.playable):,} arms"
     )
     for count, reason in [
-        (intake.pending, "whose reward has not arrived"),
+        (intake.pending, "whose reward has not arrived" + " or weight is 0" * is_counted),
         (intake.learnt, "that the run has already learnt from"),
         (intake.repeated, "that repeat a decision_id"),
     ]:
         if count:
             log_line(f"  skipped: {count:,} rows {reason}")
+    if is_counted:
+        log_line(f"  each row stands for as many decisions as its {log.weight_column!r} says")
     if log.stand_in:
         log_line(ASSUMPTIONS[log.stand_in].format(log.name))
     if intake.wild:
@@ -225,11 +238,12 @@ def _ranked_rows(decisions: Decisions, keys: Keys) -> list[np.ndarray]:
     stratum = decisions.arm[rows]
     if decisions.candidates is not None and len(rows):
         stratum = arm_encoder.keys(decisions.action[rows]).numpy()
-    outcome = (v[rows].astype(np.float32) for v in (decisions.reward, decisions.propensity))
+    outcome = (v[rows].astype(np.float32) for v in (decisions.propensity, decisions.count))
     return [
         keys.places[rows],
         decisions.position[rows],
         (stratum % STRATA).astype(np.int8),
+        decisions.reward[rows],
         *outcome,
     ]
 

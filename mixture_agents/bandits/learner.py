@@ -107,6 +107,15 @@ class Learner:
                     f"and it is now a {new.kind}: mend its cells, or give it another name."
                 )
 
+    def check_takes_candidates(self) -> None:
+        """Raises if candidates would cost the run a sub-agent that has learnt."""
+        lost = catalogue_model.left_out(self.settings)
+        if lost and isinstance(self.arms, Arms) and self.metadata.encoding is not None:
+            raise UserError(
+                f"Candidates would delete what {', '.join(lost)} learnt with a model for each arm: "
+                "list the arms in available_actions, or start a new run with candidates."
+            )
+
     def set_arms(self, arms: Arms | Catalogue) -> None:
         """New arms start with no rows, and the others keep what they have learnt."""
         before = self.arms

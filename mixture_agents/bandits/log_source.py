@@ -33,7 +33,7 @@ class LoggedRows(LogTrainer):
                 Path(problem.log), settings.log_columns, stored, settings.form
             )
             stack.callback(source.close)
-            log = logged.read(source, settings.log_columns, stored)
+            log = logged.read(source, settings.log_columns, stored, problem.weight)
             arms = intake.arms_after(arms, log, retires=True, most=learner.most_arms)
         if problem.items:
             path, form = Path(problem.items), settings.form

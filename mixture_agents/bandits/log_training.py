@@ -1,6 +1,7 @@
 """Learns from logs, each row once. `Bandit.learn` and `mixture-train --log` are both this."""
 
 import dataclasses
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from mixture_agents.bandits import (
     arm_encoder,
+    clusters,
     conversion,
     intake,
     leakage,
@@ -39,6 +41,7 @@ from multi_component.harness.stepper import Stepper
 _ROWS_BETWEEN_LOOKS = 32  # For what is new, when rows come a few at a time.
 _MOST_LOADED, _MOST_SAMPLED = 65_536, 32_768  # Rows.
 _MOST_CANDIDATE_VALUES = 16_000_000
+_MOST_PIECES, _PIECES_PER_ROW = 16_384, 256  # That counted rows are cut into, at a time.
 
 _Part = tuple[EncodedDecisions, Decisions, Keys]
 
@@ -78,6 +81,7 @@ class LogTrainer:
         self._name, self._has_propensities = "", True
         self._suspects: set[str] = set()
         self._unused: set[str] = set()
+        self._hinted: set[str] = set()
         self._examined: tuple[int, int] = (0, 0)
 
     @property
@@ -103,6 +107,8 @@ class LogTrainer:
 
     def check(self, log: Log, arms: Arms | Catalogue) -> CheckedLog:
         stored = self.learner.metadata
+        if log.listed is not None:
+            self.learner.check_takes_candidates()
         self.learner.check_arms(arms)
         decisions = LoggedDecisions(log, arms, stored)
         is_same = bool(stored.unfinished and stored.unfinished["log"] == str(log.name))
@@ -131,6 +137,10 @@ class LogTrainer:
             log.unused = {name: why for name, why in log.unused.items() if name not in self._unused}
         self._unused.update(log.unused)
         intake.describe(found, log, before, checked.arms, learner.log)
+        for name in log.weight_hints.keys() - self._hinted:
+            learner.log(f"Warning: {log.weight_hints[name]}")
+        self._hinted.update(log.weight_hints)
+        learner.update(weight=log.weight_column or learner.metadata.weight)
         self.set_arms(checked.arms)
         self._count_rewards(found)
         learner.update(paths=learner.metadata.paths | log.new_paths, positions=found.positions)
@@ -155,15 +165,41 @@ class LogTrainer:
         while self.left and (before := replay.stepper.steps) < to_step:
             if self._loaded is None or self._taken == len(self._loaded[0].arm):
                 encoded, rows, keys = next(self._parts)
+                if (rows.count != 1).any():
+                    self._enter(rows, keys, self._learn_at_once(encoded))
+                    continue
                 replay.load(encoded)
                 self._loaded, self._taken = (rows, keys), 0
             rows, keys = self._loaded
             replay.stepper.advance(min(to_step, before + len(rows.arm) - self._taken))
             taken = self._taken + np.arange(replay.stepper.steps - before)
-            self.ledger.add(keys.take(taken))
-            self.record.add(rows.take(taken), replay.backing(len(taken)), replay.model.trust())
+            self._enter(rows.take(taken), keys.take(taken), replay.backing(len(taken)))
             self._taken += len(taken)
-            self._set_left(self.left - len(taken))
+
+    def _enter(self, rows: Decisions, keys: Keys, backing: np.ndarray) -> None:
+        self.ledger.add(keys)
+        self.record.add(rows, backing, self.learner.model.trust())
+        self._set_left(self.left - len(rows.arm))
+
+    def _learn_at_once(self, rows: EncodedDecisions) -> np.ndarray:
+        """Learns all the rows in as many steps, and returns their `Replay.backing`.
+
+        Counted rows are cut into shuffled pieces, since the mixer judges the sub-agents on rows
+        that they have not yet learnt, and a table of counts has each kind of row only once.
+        """
+        replay, size, backing = self._current_replay(), len(rows.arm), [np.zeros(0)]
+        row, count = np.arange(size), rows.decisions
+        if (count != 1).any():
+            row, count = clusters.unrolled(count, min(_MOST_PIECES, _PIECES_PER_ROW * size))
+        for part in filter(len, np.split(np.arange(len(row)), [-size])):
+            rewind = transfer.snapshot(replay.stepper)
+            pieces = tf.nest.map_structure(operator.itemgetter(row[part]), rows)
+            replay.load(pieces._replace(decisions=count[part]))
+            replay.stepper.advance(replay.stepper.steps + len(part))
+            backing.append(replay.backing(len(part)))
+            if part[-1] < len(row) - 1:
+                rewind()
+        return np.bincount(row, np.concatenate(backing)) / np.bincount(row)
 
     def _count_rewards(self, found: Intake) -> None:
         """The new rewards may show that earlier ones were wild after all, or were not."""
@@ -252,8 +288,9 @@ class LogTrainer:
     def _learn_again(self, earlier: Decisions | None, rewards: np.ndarray) -> None:
         """Teaches a learner that has just forgotten them its earlier rows. They count no steps."""
         limit = wild_rewards.lowest_wild_level(self.learner.metadata.magnitudes)
+        tame = rewards[wild_rewards.levels(rewards) < limit]
+        self.learner.update(reward_origin=intake.reward_origin(tame) if len(tame) else 0.0)
         if not self.learner.takes_raw_rewards:
-            tame = rewards[wild_rewards.levels(rewards) < limit]
             self.learner.update(reward_range=intake.reward_range(tame))
         if earlier is None:
             return
@@ -264,10 +301,8 @@ class LogTrainer:
                 f"Warning: {(~is_tame).sum():,} earlier rewards, up to {largest:g}, are far beyond "
                 "all others, and are left out from now on."
             )
-        replay = self._current_replay()
         restores = [transfer.snapshot(part) for part in self.state.values()]
-        replay.load(self._encode(earlier.take(np.flatnonzero(is_tame))))
-        replay.stepper.advance(replay.stepper.steps + int(is_tame.sum()))
+        self._learn_at_once(self._encode(earlier.take(np.flatnonzero(is_tame))))
         for restore in restores:
             restore()
 
@@ -287,7 +322,7 @@ class LogTrainer:
             yield from parts
 
     def _encode(self, rows: Decisions) -> EncodedDecisions:
-        learner, (low, high) = self.learner, self.learner.metadata.reward_range or (0, 1)
+        learner = self.learner
         features: Any = learner.encoder.encode(rows.contexts)
         legal, examination = rows.legal, learner.metadata.positions.of(rows.position)
         if rows.candidates is not None:
@@ -299,11 +334,12 @@ class LogTrainer:
             legal,
             rows.arm,
             rows.reward,
-            (rows.reward / examination - low) / (high - low),
+            learner.metadata.as_targets(rows.reward, examination),
             rows.propensity,
             (1 / rows.propensity) * self._has_propensities,
             np.where(is_named, rows.agent, UNNAMED),
             examination,
+            rows.count,
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits import candidate_sets
+from mixture_agents.bandits import candidate_sets, clusters
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.candidate_sets import CandidateSets
 from mixture_agents.bandits.catalogue import Catalogue
@@ -20,6 +20,7 @@ from mixture_agents.data.log import Log, LogChunk
 from mixture_agents.data.source import FileSource, Result, Source
 from mixture_agents.data.table_format import ACTION, DECISION, LogColumns, TableFormat, find_arms
 
+_MOST_SAMPLED = 65_536
 _UNLISTED = "{!r} is not an available action; list it among them, as in hat|cap"
 _NO_CANDIDATE = "{!r} is not the id of any candidate that the row may play"
 
@@ -45,7 +46,23 @@ class Decisions:
     position: np.ndarray
     action: np.ndarray
     choices: np.ndarray
+    count: np.ndarray
     candidates: CandidateSets | None = None
+
+    @property
+    def is_playable(self) -> np.ndarray:
+        """Whether the run could itself have played each row's arm."""
+        is_known = self.arm >= 0
+        if self.candidates is not None:
+            return is_known
+        return is_known & self.legal[np.arange(len(self.arm)), self.arm]
+
+    def uncounted(self, most: int) -> "Decisions":
+        """Rows that are one decision each: these, or up to `most` of those that they stand for."""
+        if (self.count == 1).all():
+            return self
+        rows = self.take(clusters.resampled(self.count, most))
+        return dataclasses.replace(rows, count=np.ones(len(rows.arm)))
 
     def take(self, rows: Any) -> "Decisions":
         """`rows` are indices."""
@@ -70,13 +87,17 @@ def open_file(
     return FileSource(path, [names.action or ACTION, DECISION], metadata.known_columns, form)
 
 
-def read(source: Source, names: LogColumns, metadata: BanditMetadata) -> Log:
+def read(
+    source: Source, names: LogColumns, metadata: BanditMetadata, weight: str | None = None
+) -> Log:
     """The source as a log for that run. A table's labels are never a feature of its logs."""
     known = metadata.encoding.types if metadata.encoding else None
     aliases = metadata.arms.name_offers(source.offers or {})
     never, arm_types = [metadata.label] if metadata.label else [], metadata.arm_types(metadata.arms)
     first = min(metadata.positions.seen, default=None)
-    return Log(source, names, known, aliases, never, arm_types, first)
+    if weight in (None, metadata.weight):  # A later log may well have a row for each decision.
+        weight = metadata.weight if source.sample.find(metadata.weight or ACTION) else None
+    return Log(source, names, known, aliases, never, arm_types, first, weight)
 
 
 class LoggedDecisions:
@@ -106,7 +127,8 @@ class LoggedDecisions:
         """An even spread of the rows that have a reward and an arm that the run knows."""
         is_file = self.log.source.is_file
         rows, _ = self._resolve(self.log.read_sample()) if is_file else self._in_memory[0]
-        return rows.take(np.flatnonzero(~np.isnan(rows.reward) & (rows.arm >= 0)))
+        rows = rows.take(np.flatnonzero(~np.isnan(rows.reward) & (rows.arm >= 0)))
+        return rows.uncounted(_MOST_SAMPLED)
 
     @functools.cached_property
     def _in_memory(self) -> list[tuple[Decisions, Keys]]:
@@ -119,6 +141,7 @@ class LoggedDecisions:
         else:
             decisions, number = self._among_candidates(chunk, self._arms)
         decision = [*comparable(chunk.contexts.by_name(), self._keyed, rows), number]
+        decision += [chunk.count] * bool(self.log.weight_column)
         # A share changes as the file grows, and so must not identify a row.
         propensity = np.ones(rows) if self.log.stand_in else chunk.propensity
         return decisions, Keys.of(chunk.places, decision, chunk.reward, propensity, chunk.ids)
@@ -160,7 +183,5 @@ class LoggedDecisions:
 def _decisions(
     chunk: LogChunk, arm: np.ndarray, legal: np.ndarray, action: np.ndarray, choices: np.ndarray
 ) -> Decisions:
-    outcome = chunk.reward, chunk.propensity
-    return Decisions(
-        chunk.contexts, arm, *outcome, legal, chunk.agent, chunk.position, action, choices
-    )
+    outcome, rest = (chunk.reward, chunk.propensity), (action, choices, chunk.count)
+    return Decisions(chunk.contexts, arm, *outcome, legal, chunk.agent, chunk.position, *rest)

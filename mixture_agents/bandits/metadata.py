@@ -37,6 +37,8 @@ class BanditMetadata:
       paths: For each column that came from nested records, its path, such as `user^age`.
       positions: What the logs have shown of the positions in a ranking.
       history: What the report shows of the logs, as `History` stores it.
+      weight: The column that last said how many decisions each row stands for.
+      reward_origin: What rewards are measured from. It is 0, unless they are all far from that.
     """
 
     arms: Arms | Catalogue = dataclasses.field(default_factory=Arms)
@@ -57,6 +59,8 @@ class BanditMetadata:
     arm_encoding: Encoding | None = None
     positions: Positions = dataclasses.field(default_factory=Positions)
     history: str | None = None
+    weight: str | None = None
+    reward_origin: float = 0.0
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "BanditMetadata":
@@ -116,6 +120,12 @@ class BanditMetadata:
         return wild_rewards.assumed(self.reward_range)
 
     def in_users_units(self, rewards: Any) -> Any:
-        """Undoes `reward_range`."""
-        low, high = self.reward_range or (0, 1)
+        """Undoes `as_targets`, for the first position."""
+        low, high = self.reward_range or (self.reward_origin, self.reward_origin + 1)
         return low + (high - low) * rewards
+
+    def as_targets(self, rewards: Any, examination: Any) -> Any:
+        """What the sub-agents learn, in float32, of rewards in positions that are so examined."""
+        low, high = self.reward_range or (self.reward_origin, self.reward_origin + 1)
+        gains = (rewards - self.reward_origin) / examination
+        return (gains + (self.reward_origin - low)) / (high - low)

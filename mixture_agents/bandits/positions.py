@@ -6,6 +6,7 @@ context passes for a better position (Agarwal et al. 2019).
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,15 +55,21 @@ class Positions:
         return np.where(position == NO_POSITION, 1.0, self.examination.take(position, mode="clip"))
 
     def with_rows(
-        self, position: np.ndarray, stratum: np.ndarray, reward: np.ndarray, propensity: np.ndarray
+        self,
+        position: np.ndarray,
+        stratum: np.ndarray,
+        reward: np.ndarray,
+        propensity: np.ndarray,
+        count: np.ndarray | float = 1.0,
     ) -> "Positions":
         """Weights are cut off at the root of the rows so far, which costs ever less bias."""
-        rows, size = self.rows + len(position), max(len(self.examination), position.max() + 1)
+        rows = self.rows + math.ceil(np.broadcast_to(count, position.shape).sum())
+        size = max(len(self.examination), position.max() + 1)
         weight = np.minimum(1 / propensity, rows**0.5)
         sums = np.pad(self.sums, [(0, 0), (0, 0), (0, size - len(self.examination))])
         terms = [weight, weight**2, weight * np.abs(reward), weight * reward**2]
         for own, term in zip(sums, terms, strict=True):
-            np.add.at(own, (stratum, position), term)
+            np.add.at(own, (stratum, position), term * count)
         start = np.pad(self.examination, (0, size - len(self.examination)), constant_values=1)
         return Positions(sums, examination(sums, start), rows)
 

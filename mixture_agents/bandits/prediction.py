@@ -14,8 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits import deciding, keys, requests
+from mixture_agents.bandits import deciding, export, keys, requests
+from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.catalogue import Catalogue
 from mixture_agents.bandits.export import BanditPolicy
+from mixture_agents.bandits.log_training import LogTrainer
 from mixture_agents.bandits.requests import Requests
 from mixture_agents.bandits.settings import DECIDING, derived_key
 from mixture_agents.data import candidates, contexts, table_format
@@ -28,6 +31,7 @@ from mixture_agents.data.table_format import (
     DECIDED,
     DECISION,
     MAX_ARMS,
+    MAX_ITEMS,
     POSITION,
     REWARD,
     LogColumns,
@@ -59,11 +63,11 @@ def predict(
     form: TableFormat,
     names: LogColumns,
     log: Callable[[str], None],
-    with_catalogue: Callable[[], BanditPolicy],
+    restored: Callable[[], LogTrainer],
 ) -> int:
     """Writes the output, whole or not at all, and returns its number of rows.
 
-    `with_catalogue` gives the policy for rows that list candidates, if the run's cannot take them.
+    `restored` gives the run's learner, for rows with arms that its export cannot play.
     """
     requests.check_top_k(request.top_k, policy.metadata)
     known = policy.encoder.encoding.types
@@ -74,8 +78,7 @@ def predict(
             raise UserError(f"{request.data} has no rows.")
         types = contexts.fixed_types(source.sample.table(known), known)
         source.sample.check_still_text(known)
-        if requests.needs_catalogue(source.sample, policy.metadata):
-            policy = with_catalogue()
+        policy = _for_the_arms(policy, source, restored, log)
         kept = _kept_columns(source, types, names, request, log)
         for warning in source.sample.row_warnings:
             log(f"Warning: {warning}")
@@ -90,6 +93,30 @@ def predict(
                 + table_format.option("encoding='utf-8'")
             )
     return rows
+
+
+def _for_the_arms(
+    policy: BanditPolicy,
+    source: FileSource,
+    restored: Callable[[], LogTrainer],
+    log: Callable[[str], None],
+) -> BanditPolicy:
+    """A policy that can play the file's candidates and new arms. The run itself is not changed."""
+    reader, arms, offers = source.sample, policy.metadata.arms, source.offers or {}
+    aliases, at = arms.name_offers(offers), reader.optional(AVAILABLE)
+    found = [] if at is None else source.distinct(at, True, MAX_ITEMS + 1)
+    listed = sorted({aliases.get(name, name) for name in found})
+    if requests.needs_catalogue(reader, policy.metadata):
+        rows = restored()
+        rows.learner.check_takes_candidates()
+        rows.set_arms(Catalogue.of(rows.learner.arms))
+    elif requests.warn_of_new(arms, listed, reader, log):
+        rows = restored()
+        arms = requests.with_new(rows.learner.arms, listed, reader)
+        rows.set_arms(arms.describing(offers, aliases) if isinstance(arms, Arms) else arms)
+    else:
+        return policy
+    return export.live_policy(rows.learner, rows.metadata, rows.stepper.steps)
 
 
 def _write(
@@ -204,6 +231,7 @@ class _Scores:
 
     def __init__(self, policy: BanditPolicy, request: Request, form: TableFormat) -> None:
         self._policy, self._form, self._requests = policy, form, 0
+        self._digits = 15 if policy.metadata.reward_origin else 6
 
     def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
         for rows, features, legal in asked.batches():
@@ -217,14 +245,14 @@ class _Scores:
                 [
                     (self._requests + row + 1).tolist(),
                     actions,
-                    _numbers(rewards[order], self._form),
+                    _numbers(rewards[order], self._form, self._digits),
                 ],
             )
         self._requests += len(asked.features)
 
 
-def _numbers(values: np.ndarray, form: TableFormat) -> list[str]:
-    return [f"{value:.6g}".replace(".", form.decimal_separator) for value in values.tolist()]
+def _numbers(values: np.ndarray, form: TableFormat, digits: int = 6) -> list[str]:
+    return [f"{each:.{digits}g}".replace(".", form.decimal_separator) for each in values.tolist()]
 
 
 def _read(

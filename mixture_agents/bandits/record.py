@@ -36,7 +36,10 @@ class Record:
             lifts[OVER_UNIFORM] = (1 - 1 / (np.maximum(rows.choices, 1) * rows.propensity)) * gain
             if rows.candidates is None and rows.position.max() <= 0:  # Else it saw other choices.
                 lifts[OVER_LOGGED] = (backing / rows.propensity - 1) * gain
-        self.history.add(rows, lifts, trust)
+        # A request may be spread over many calls, so its places are taken to move together.
+        draws = rows.count / np.maximum(rows.position.max() + (0 in rows.position), 1)
+        self.history.add(rows, {name: np.stack([own, draws]) for name, own in lifts.items()}, trust)
+        rows = rows.uncounted(_SAMPLE_ROWS)
         self._latest.append(rows.take(np.arange(len(rows.arm))[-_SAMPLE_ROWS:]))
         self._count += len(self._latest[-1].arm)
         while self._count - len(self._latest[0].arm) >= _SAMPLE_ROWS:

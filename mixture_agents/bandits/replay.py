@@ -27,7 +27,8 @@ class EncodedDecisions(NamedTuple):
     """N rows. `reward` is in the user's units, and `target` in the sub-agents'.
 
     `importance` is `1 / propensity`, or 0 where the propensity is only a stand-in. `weight` is
-    the examination of the row's position, by which `target` has been divided.
+    the examination of the row's position, by which `target` has been divided. `decisions` is how
+    many the row stands for.
     """
 
     features: Any
@@ -39,6 +40,7 @@ class EncodedDecisions(NamedTuple):
     importance: Any
     agent: Any
     weight: Any
+    decisions: Any
 
 
 class Replay:
@@ -53,7 +55,8 @@ class Replay:
         largest = min(settings.max_log_batch_size, most_rows(legal.shape[1] or 0))
         self._sizes = settings.batch_size, max(settings.batch_size, largest)
         dtypes = tf.int32, tf.float64, tf.float32, tf.float32, tf.float64, tf.int32, tf.float32
-        specs = EncodedDecisions(features, legal, *(tf.TensorSpec([None], d) for d in dtypes))
+        columns = (tf.TensorSpec([None], dtype) for dtype in (*dtypes, tf.float64))
+        specs = EncodedDecisions(features, legal, *columns)
         self._rows = tf.nest.map_structure(_variable, specs)
         self._backing = _variable(tf.TensorSpec([None]))
         self._span, self._seed = (tf.Variable([0, 0], trainable=False) for _ in range(2))
@@ -77,7 +80,8 @@ class Replay:
         agent, batch = self.model.agent, self._batch()
         time_step = self.model.time_step(batch.features, batch.legal)
         logged = (batch.arm, batch.propensity, batch.agent, self._seed.read_value())
-        info = agent.collect_policy.replay(time_step, *logged) | {ROW_WEIGHT: batch.weight}
+        weight = batch.weight * tf.cast(batch.decisions, tf.float32)
+        info = agent.collect_policy.replay(time_step, *logged) | {ROW_WEIGHT: weight}
         self._record(batch, info[PROPOSED], agent.mixture_probabilities())
         steps = trajectory.single_step(
             time_step.observation, batch.arm, info, batch.target, 0 * batch.target
@@ -99,12 +103,12 @@ class Replay:
         return trajectory.single_step((), (), (), reward, 0 * reward)
 
     def _record(self, batch: EncodedDecisions, proposed: tf.Tensor, mixture: tf.Tensor) -> None:
-        size = tf.size(batch.arm)
+        size = tf.reduce_sum(batch.decisions)
         shares = tf.unstack(mixture * tf.cast(size, tf.float32))
-        self._means.add(tf.reduce_sum(batch.reward), shares, size)
+        self._means.add(tf.reduce_sum(batch.reward * batch.decisions), shares, size)
         backing = tf.reduce_sum(tf.where(proposed, mixture, 0.0), axis=1)
         self._backing.assign(tf.concat([self._backing, backing], axis=0))
-        weight = tf.cast(backing, tf.float64) * batch.importance
+        weight = tf.cast(backing, tf.float64) * batch.importance * batch.decisions
         total = tf.reduce_sum(weight * batch.reward)
         self._means.recent.add("estimated_reward", total, tf.reduce_sum(weight))
 

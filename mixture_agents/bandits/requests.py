@@ -1,8 +1,9 @@
 """Rows to decide for, as a policy's input: the contexts, and the arms that each may play."""
 
 import dataclasses
+import itertools
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +12,21 @@ from mixture_agents.bandits import arm_encoder, candidate_sets, deciding
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.candidate_sets import CandidateSets
 from mixture_agents.bandits.catalogue import Catalogue
+from mixture_agents.bandits.learner import shortened
 from mixture_agents.bandits.logged import Decisions
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data import candidates, contexts
+from mixture_agents.data import candidates, contexts, near_misses
 from mixture_agents.data.columns import Table
 from mixture_agents.data.encoder import Encoder
 from mixture_agents.data.reader import Reader
-from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, MAX_POSITION, POSITION, fold
+from mixture_agents.data.table_format import (
+    AVAILABLE,
+    CANDIDATES,
+    MAX_ARMS,
+    MAX_POSITION,
+    POSITION,
+    fold,
+)
 from multi_component.errors import UserError
 
 
@@ -112,6 +121,35 @@ def needs_catalogue(reader: Reader, metadata: BanditMetadata) -> bool:
     """Whether the rows list candidates, and the run has a model for each arm."""
     is_fixed = isinstance(metadata.arms, Arms)
     return is_fixed and candidates.position(reader, metadata.columns) is not None
+
+
+def warn_of_new(
+    arms: Arms | Catalogue, listed: list[str], reader: Reader, log: Callable[[str], None]
+) -> bool:
+    """Tells of unknown names among those listed as available. Returns whether they need arms.
+
+    A catalogue plays such a name as a candidate with no features, and gains no item.
+    """
+    new = list(itertools.compress(listed, arms.indices(listed, reader.form) < 0))
+    if new:
+        log(f"{reader.source} lists new arms: {shortened(new)}")
+    for line in near_misses.of_arms(reader.source, "arm", AVAILABLE, new, arms.names):
+        log(line)
+    return bool(new) and isinstance(arms, Arms)
+
+
+def with_new(arms: Arms | Catalogue, listed: list[str], reader: Reader) -> Arms | Catalogue:
+    """With a live arm for each unknown name among those listed."""
+    if isinstance(arms, Catalogue):
+        return arms
+    after = arms.including(listed, reader.form, reader.source)
+    added = after.names[len(arms.names) :]
+    if len(after.names) > MAX_ARMS:
+        raise UserError(
+            f"{reader.source} lists {len(added):,} new arms as available, and a run with a model "
+            f"for each arm has at most {MAX_ARMS:,}."
+        )
+    return dataclasses.replace(after, live=arms.live and [*arms.live, *added])
 
 
 def check_top_k(top_k: Any, metadata: BanditMetadata) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mixture_agents.bandits import export, gin_text
-from mixture_agents.bandits.catalogue import Catalogue
+from mixture_agents.bandits import gin_text
 from mixture_agents.bandits.experiment import BanditRun, TableExperiment
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.log_source import LoggedRows
@@ -39,13 +38,6 @@ def restore(run: RunDirectory, log: Callable[[str], None]) -> Restored:
     checkpoints.restore(saved, BanditRun(rows))
     rows.learner.restored()
     return Restored(rows, gin_text.continued(text), _fingerprint(saved))
-
-
-def with_catalogue(run: RunDirectory, log: Callable[[str], None]) -> export.BanditPolicy:
-    """The policy that a run with a model for each arm would have among candidates."""
-    rows = restore(run, log).rows
-    rows.set_arms(Catalogue.of(rows.learner.arms))
-    return export.live_policy(rows.learner, rows.metadata, rows.stepper.steps)
 
 
 def save(

@@ -1,14 +1,16 @@
 """Whether to ship a policy: its lift over a baseline, paired on the rows of one log."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixture_agents.bandits.clusters import Clusters
 from mixture_agents.bandits.estimators import Estimate
 
 SHIP, KEEP, UNDECIDED = "ship", "keep", "undecided"
+POLICY, SINGLE_ARM = "policy", "best_arm"
 LEAST_EFFECTIVE_ROWS, LEAST_REWARDED_ROWS = 100, 10
 _Z, _Z_POWER = 1.959964, 0.841621  # For a 95% interval, and for a power of 80%.
 _MOST_GROWTH = 1e9
@@ -32,37 +34,49 @@ class PolicyRows(NamedTuple):
     def logging(cls, rows: int) -> "PolicyRows":
         return cls(np.ones(rows), np.zeros(rows), np.zeros(rows))
 
+    @classmethod
+    def joined(cls, parts: Iterable["PolicyRows"]) -> "PolicyRows":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     def take(self, rows: Any) -> "PolicyRows":
         return PolicyRows(*(values[rows] for values in self))
 
-    def values(self, reward: np.ndarray, with_model: bool) -> np.ndarray:
+    def values(self, reward: np.ndarray, with_model: bool, clusters: Clusters) -> np.ndarray:
         """Doubly robust terms, whose model is shifted to the log's mean."""
         residual = reward - self.predicted * with_model
-        centre = residual.mean()
+        centre = clusters.mean(residual)
         return self.expected * with_model + centre + self.weight * (residual - centre)
 
 
 class Lift(NamedTuple):
-    """`[N]` terms whose mean is the lift, and how far one more row's might lie below and above."""
+    """A term for each of the `clusters`, and how far one more row's might lie below and above."""
 
     terms: np.ndarray
     down: float
     up: float
+    clusters: Clusters
 
 
-def paired(reward: np.ndarray, new: PolicyRows, baseline: PolicyRows) -> Lift:
+def paired(
+    reward: np.ndarray, new: PolicyRows, baseline: PolicyRows, clusters: Clusters | None = None
+) -> Lift:
     """Where the policies agree, the reward's noise cancels. The models are used if they help."""
-    ways = (new.values(reward, each) - baseline.values(reward, each) for each in (False, True))
-    difference, mean = new.weight - baseline.weight, reward.mean()
+    own = clusters or Clusters.independent(len(reward))
+    ways = (
+        own.linearised(new.values(reward, each, own) - baseline.values(reward, each, own))
+        for each in (False, True)
+    )
+    terms = min(ways, key=lambda way: (way - np.average(way, weights=own.draws)) ** 2 @ own.draws)
+    difference, mean = new.weight - baseline.weight, own.mean(reward)
     sides = np.maximum(difference, 0), np.minimum(difference, 0)
-    typical = [side @ side / (side.sum() or 1) for side in sides]
-    unseen = np.outer(typical, [reward.min() - mean, reward.max() - mean])
-    return Lift(min(ways, key=np.var), -float(unseen.min()), float(unseen.max()))
+    typical = [side**2 @ own.count / (side @ own.count or 1) for side in sides]
+    unseen = np.outer(typical, [reward.min() - mean, reward.max() - mean]) / own.mean_size
+    return Lift(terms, -float(unseen.min()), float(unseen.max()), own)
 
 
-def moments(terms: np.ndarray) -> np.ndarray:
-    """The sums of the powers 0 to 3."""
-    return np.array([len(terms), terms.sum(), terms @ terms, terms**2 @ terms])
+def moments(terms: np.ndarray, counts: np.ndarray | float = 1.0) -> np.ndarray:
+    """The sums of the powers 0 to 3, with each term counted so many times."""
+    return np.array([(counts * terms**power).sum() for power in range(4)])
 
 
 def interval(sums: Sequence[float] | np.ndarray, down: float = 0.0, up: float = 0.0) -> Estimate:
@@ -84,22 +98,24 @@ def interval(sums: Sequence[float] | np.ndarray, down: float = 0.0, up: float = 
     return Estimate(float(mean), float(mean - margin(-1, down)), float(mean + margin(1, up)))
 
 
-def effective(values: np.ndarray) -> float:
-    """The number of equal values that would tell as much."""
-    return float(np.abs(values).sum() ** 2 / (values @ values or 1))
+def effective(values: np.ndarray, clusters: Clusters) -> float:
+    """The number of independent and equal values that would tell as much."""
+    sums = clusters.sums(np.abs(values))
+    return float((sums @ clusters.draws) ** 2 / (sums**2 @ clusters.draws or 1))
 
 
 def decide(
     reward: np.ndarray, new: PolicyRows, baseline: PolicyRows, lift: Lift, doubts: Sequence[str]
 ) -> dict[str, Any]:
-    """The `verdict` of `mixture-eval --log`. With any of `doubts`, it is undecided."""
-    rows, sums = len(reward), moments(lift.terms)
+    """One comparison of `mixture-eval --log`. With any of `doubts`, it is undecided."""
+    clusters = lift.clusters
+    rows, sums = round(clusters.count.sum()), moments(lift.terms, clusters.draws)
     found = interval(sums, lift.down, lift.up)
-    base = float(np.clip(baseline.values(reward, False).mean(), reward.min(), reward.max()))
-    bounds = reward.min() - base, reward.max() - base
-    value, low, high = np.clip(found, *bounds).tolist()
-    effective_rows = min(effective(new.weight), effective(baseline.weight))
-    rewarded = effective(new.weight * reward)
+    base = clusters.mean(baseline.values(reward, False, clusters))
+    base = float(np.clip(base, reward.min(), reward.max()))
+    value, low, high = np.clip(found, reward.min() - base, reward.max() - base).tolist()
+    effective_rows = min(effective(each.weight, clusters) for each in (new, baseline))
+    rewarded = effective(new.weight * reward, clusters)
     shortfalls = [LEAST_EFFECTIVE_ROWS / max(effective_rows, 1)]
     shortfalls += [LEAST_REWARDED_ROWS / max(rewarded, 1)] * (value > 0 and reward.min() >= 0)
     decision = UNDECIDED
@@ -109,7 +125,7 @@ def decide(
         reason = f"The log has only {effective_rows:.0f} effective rows for the comparison."
     elif max(shortfalls) > 1:
         reason = f"The policy's estimate rests on only {rewarded:.0f} effective rewarded rows."
-    elif found.low > 0 and (untried := _decisive_untried_share(reward, new, baseline)):
+    elif found.low > 0 and (untried := _decisive_untried_share(reward, new, baseline, clusters)):
         reason = f"The gain rests on {untried:.1%} of rows, where the log never tried its action."
     elif found.low > 0:
         decision, reason = SHIP, "The lift's 95% interval is above 0."
@@ -133,11 +149,23 @@ def decide(
     }
 
 
-def _decisive_untried_share(reward: np.ndarray, new: PolicyRows, baseline: PolicyRows) -> float:
+def worth_shipping(over_baseline: str, over_arm: str, arm_over_baseline: str) -> str | None:
+    """`POLICY`, `SINGLE_ARM` or neither, from three decisions. If both would do, the simpler."""
+    if SHIP not in (over_baseline, arm_over_baseline):
+        return None
+    is_arm_enough = over_arm == KEEP or (over_arm == UNDECIDED and arm_over_baseline == SHIP)
+    return SINGLE_ARM if is_arm_enough else POLICY
+
+
+def _decisive_untried_share(
+    reward: np.ndarray, new: PolicyRows, baseline: PolicyRows, clusters: Clusters
+) -> float:
     """The weight that is clearly missing, if there might be no lift were it to earn least."""
-    untried, error = 1 - new.weight.mean(), new.weight.std() / math.sqrt(len(reward))
-    worst = interval(moments((new.weight - baseline.weight) * (reward - reward.min())))
-    return float(untried) if untried > 4 * error and worst.low <= 0 else 0.0
+    untried = 1 - clusters.mean(new.weight)
+    error = math.sqrt((clusters.linearised(new.weight) - 1 + untried) ** 2 @ clusters.draws)
+    terms = clusters.linearised((new.weight - baseline.weight) * (reward - reward.min()))
+    worst = interval(moments(terms, clusters.draws))
+    return untried if untried > 4 * error / clusters.draws.sum() and worst.low <= 0 else 0.0
 
 
 def _growth_needed(sums: np.ndarray, lift: Lift) -> float:

@@ -8,6 +8,7 @@ import collections
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,13 @@ def levels(rewards: np.ndarray) -> np.ndarray:
     return np.where(magnitudes > 0, exponents, ZERO).astype(np.int8)
 
 
-def counted(earlier: Mapping[str, int], new_levels: np.ndarray) -> dict[str, int]:
-    """The rows at each level, with these added. The keys are text, as JSON has them."""
-    counts = collections.Counter(earlier)
-    for level, count in zip(*np.unique(new_levels, return_counts=True), strict=True):
-        counts[str(level)] += int(count)
+def counted(
+    earlier: Mapping[str, int], new_levels: np.ndarray, weights: Any = None
+) -> dict[str, int]:
+    """The decisions at each level, with these added. The keys are text, as JSON has them."""
+    counts, (found, index) = collections.Counter(earlier), np.unique(new_levels, False, True)
+    for level, count in zip(found, np.bincount(index, weights), strict=True):
+        counts[str(level)] += math.ceil(count)
     return dict(counts)
 
 

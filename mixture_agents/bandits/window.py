@@ -25,7 +25,7 @@ class Window:
       rows: How many there are.
       columns: By name: the `values`, with None for a gap, and the other fields of a `Column`.
       outcomes: While provisional, each row's arm, reward, propensity, sub-agent and legal arms,
-        or its number of candidates; and then, since format 3, its position.
+        or its number of candidates; and then, since format 3, its position and its count.
       candidates: The same for the rows' shortlists. The column with no name has their ids.
     """
 
@@ -77,6 +77,7 @@ class Window:
             else:
                 legal = decisions.candidates.count.tolist()
             columns = [*(v.tolist() for v in numbers), legal, decisions.position.tolist()]
+            columns.append(decisions.count.tolist())
             self.outcomes += map(list, zip(*columns, strict=True))
 
     def contexts(self) -> Table:
@@ -85,8 +86,8 @@ class Window:
 
     def decisions(self, arms: int) -> Decisions:
         """The rows of a provisional window, which must have some. Their actions have no names."""
-        *numbers, lists, position = zip(
-            *([*row, NO_POSITION][:6] for row in self.outcomes), strict=True
+        *numbers, lists, position, count = zip(
+            *(row + [NO_POSITION, 1.0][len(row) - 5 :] for row in self.outcomes), strict=True
         )
         arm, reward, propensity, agent = map(np.array, numbers)
         legal, sets = np.zeros((self.rows, 0 if self.candidates else arms), bool), None
@@ -96,7 +97,8 @@ class Window:
         else:
             ids = np.array(self.candidates.columns[""]["values"], object)
             sets = CandidateSets.of_table(ids, self.candidates.contexts(), np.array(lists))
-        rest = np.array(position), np.full(self.rows, "", object), legal.sum(axis=1), sets
+        names = np.full(self.rows, "", object)
+        rest = np.array(position), names, legal.sum(axis=1), np.array(count), sets
         return Decisions(self.contexts(), arm, reward, propensity, legal, agent, *rest)
 
 

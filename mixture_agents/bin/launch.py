@@ -30,9 +30,10 @@ _PROBLEM_HELP = {
     "action": "The log's column of actions. Default: action.",
     "reward": "The log's column of rewards. Default: reward.",
     "propensity": "The log's column of propensities (default: propensity), or shares, or none.",
+    "weight": "The log's column that says how many decisions each row stands for.",
     "items": "A table of the arms' own features, one row for each.",
 }
-TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "items")
+TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "weight", "items")
 
 
 def run(

@@ -5,7 +5,6 @@
 It explores unless told not to. With a reward column joined on, the output is a log.
 """
 
-import functools
 from pathlib import Path
 
 from absl import flags
@@ -52,9 +51,11 @@ def _predict() -> int:
         data, output, _GREEDY.value, _FLOOR.value, _SEED.value, _TOP_K.value, _SCORES.value
     )
     policy, names = export.read(run.exported()), experiment.log_columns(Problem())
-    converted = functools.partial(runs.with_catalogue, run, commands.log)
-    rows = prediction.predict(policy, request, TableFormat(), names, commands.log, converted)
-    commands.log(f"Wrote {rows:,} {'scores' if _SCORES.value else 'decisions'} to {output}.")
+    log = commands.log
+    rows = prediction.predict(
+        policy, request, TableFormat(), names, log, lambda: runs.restore(run, log).rows
+    )
+    log(f"Wrote {rows:,} {'scores' if _SCORES.value else 'decisions'} to {output}.")
     return 0
 
 

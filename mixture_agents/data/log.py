@@ -35,7 +35,12 @@ from multi_component.errors import UserError
 _NEVER_FEATURES = (AGENT, DECISION, VERSION, AVAILABLE)
 # The ids of our own decisions of one arm, from `Bandit` or `mixture-predict` and from the export.
 _UNRANKED_ID = re.compile(r"(d[0-9a-f]{16}|r\d{20})-\d+")
-_RANKED_ID = re.compile(r"k[0-9a-f]{16}-\d+")
+RANKED_ID = re.compile(r"k([0-9a-f]{16})-(\d{1,5})")
+_NAMES_A_REQUEST = re.compile(r"request|(request|impression|slate|ranking)[-_ ]?id")
+_NAMES_A_WEIGHT = re.compile(
+    r"(sample|row|n|num)?[-_ ]?(weights?|counts?|impressions|decisions|freq(uency)?)|n"
+)
+_MOST_WEIGHT = 1e15
 NO_POSITION = -1
 
 
@@ -54,6 +59,8 @@ class LogChunk:
       position: Where the arm was shown, or `NO_POSITION`.
       agent: The sub-agent that the log names, or NaN.
       ids: Each `decision_id`, if the log has them.
+      request: What names each row's request, if a ranked log has such a column.
+      count: The decisions that each row stands for. One that stands for none has no reward.
       refuse_action: `Reader.refuse` for the column of actions.
     """
 
@@ -67,6 +74,8 @@ class LogChunk:
     position: np.ndarray
     agent: np.ndarray
     ids: np.ndarray | None
+    request: Column | None
+    count: np.ndarray
     refuse_action: Callable[[np.ndarray, Callable[[str], str]], None]
 
 
@@ -81,6 +90,7 @@ class Log:
       never_features: More columns that are no part of a context.
       arm_types: The features that the run knows its arms by.
       first_position: The lowest that the run has learnt from, if it has any.
+      weight: The column that says how many decisions each row stands for.
 
     Attributes:
       sample: The contexts of an even spread of the rows, with any columns that are new.
@@ -88,6 +98,8 @@ class Log:
       unused: For each new column that cannot be read, the reason.
       new_paths: The paths of its nested columns, where the run does not know them yet.
       listed: The candidates of the sample, if the log has any.
+      weight_column: `weight`, as the log spells it.
+      weight_hints: With no `weight`, a sentence for each column that might be one.
     """
 
     def __init__(
@@ -99,6 +111,7 @@ class Log:
         never_features: Collection[str] = (),
         arm_types: Mapping[str, ColumnType] | None = None,
         first_position: int | None = None,
+        weight: str | None = None,
     ) -> None:
         self.source, self.aliases, reader = source, aliases, source.sample
         self.name, self.form = reader.source, reader.form
@@ -107,10 +120,14 @@ class Log:
         if not source.rows and source.is_file:
             raise UserError(f"{self.name} has no rows.")
         self.stand_in = None if PROPENSITY in self._at else names.propensity
+        self._weight_at = _find_weights(reader, weight, self._at.values(), known or {})
+        self.weight_column = None if self._weight_at is None else reader.names[self._weight_at]
         self._shares = self._count_shares() if self.stand_in else {}
-        taken = {*self._at.values(), *map(reader.optional, _NEVER_FEATURES)}
+        taken = {*self._at.values(), self._weight_at, *map(reader.optional, _NEVER_FEATURES)}
         self._position_at = _find_positions(reader, taken, known or {}, first_position is not None)
-        self._first_position = first_position
+        self._first_position, self.is_ranked = first_position, self._position_at is not None
+        named = (i for i, name in enumerate(reader.names) if _NAMES_A_REQUEST.fullmatch(fold(name)))
+        self._request_at = next(named, None) if self.is_ranked else None
         has_zero = self._position_at is not None and 0 in reader.numbers([self._position_at])[0]
         self._position_shift = int(has_zero and bool(first_position))
         self._candidates_at = candidates.position(reader, known or {})
@@ -124,6 +141,7 @@ class Log:
             self.sample, self.unused = reader.with_new_columns(known or {}, taken)
             reader.check_still_text(known or {})
         self._types = contexts.fixed_types(self.sample, known or {})
+        self.weight_hints = {} if weight else _weight_hints(self.sample, source.is_file)
         self.listed: Listed | None = None
         if self._candidates_at is not None:
             arm_types = arm_types or {}
@@ -135,6 +153,13 @@ class Log:
     @property
     def action_column(self) -> str:
         return self.source.sample.names[self._at[ACTION]]
+
+    @property
+    def lacks_positions(self) -> bool:
+        """Whether it has places of our own rankings, and no column that says which they were."""
+        reader = self.source.sample
+        at = None if self.is_ranked else reader.optional(DECISION)
+        return at is not None and any(map(RANKED_ID.fullmatch, reader.text(at).distinct))
 
     def played(self) -> list[str]:
         """The different actions."""
@@ -159,7 +184,8 @@ class Log:
         return self._read(self.source.sample, 0)
 
     def _read(self, reader: Reader, start: int) -> LogChunk:
-        reward, action = self._rewards(reader), reader.text(self._at[ACTION])
+        count, action = self._counts(reader), reader.text(self._at[ACTION])
+        reward = np.where(count > 0, self._rewards(reader), np.nan)
         if self.stand_in:
             keys = (arm_key(text, self.form.match_case) for text in action.distinct)
             propensity = np.array([self._shares.get(key, np.nan) for key in keys])[action.codes]
@@ -182,6 +208,8 @@ class Log:
             position=self._positions(reader),
             agent=np.full(len(reward), np.nan) if agent is None else reader.numbers([agent])[0],
             ids=None if ids is None else reader.text(ids).values,
+            request=None if self._request_at is None else reader.text(self._request_at),
+            count=count,
             refuse_action=refuse_action,
         )
 
@@ -199,7 +227,7 @@ class Log:
         values = values + self._position_shift
         if self._first_position == 0 and (at := reader.optional(DECISION)) is not None:
             ids = reader.text(at)  # Our own rankings count from 1.
-            is_ours = np.array([bool(_RANKED_ID.fullmatch(own)) for own in ids.distinct])
+            is_ours = np.array([bool(RANKED_ID.fullmatch(own)) for own in ids.distinct])
             values = np.maximum(values - is_ours[ids.codes], 0)
         return np.nan_to_num(values, nan=NO_POSITION).astype(np.int8)
 
@@ -210,15 +238,24 @@ class Log:
         return [self.aliases.get(text, text) for text in texts]
 
     def _count_shares(self) -> dict[str, float]:
-        """Each arm's share of the rows that have an action, by what its spellings share."""
+        """Each arm's share of the decisions, by what its spellings have in common."""
         self.played()  # Refuses a column of ids before they are counted.
-        counts: dict[str, int] = collections.Counter()
-        for action in self.source.map(lambda reader, _: reader.text(self._at[ACTION]), 1):
-            rows = np.bincount(np.asarray(action.codes), minlength=len(action.distinct))
+        counts: dict[str, float] = collections.defaultdict(float)
+        at = self._at[ACTION]
+        for action, own in self.source.map(lambda part, _: (part.text(at), self._counts(part)), 1):
+            rows = np.bincount(np.asarray(action.codes), own, len(action.distinct))
             for text, count in zip(action.distinct, rows.tolist(), strict=True):
                 counts[arm_key(text, self.form.match_case)] += count * bool(text)
         total = sum(counts.values())
         return {key: count / total for key, count in counts.items() if count}
+
+    def _counts(self, reader: Reader) -> np.ndarray:
+        if self._weight_at is None:
+            return np.ones(reader.rows)
+        [count] = reader.numbers([self._weight_at])
+        fault = f"the weight {{!r}} is not a number from 0 to {_MOST_WEIGHT:g}".format
+        reader.refuse(self._weight_at, ~((count >= 0) & (count <= _MOST_WEIGHT)), fault)
+        return count
 
     def _rewards(self, reader: Reader) -> np.ndarray:
         index = self._at[REWARD]
@@ -240,6 +277,36 @@ class Log:
         lacking = np.isnan(propensity) & ~np.isnan(reward)
         reader.refuse(index, lacking, lambda _: "there is a reward but no propensity")
         return propensity
+
+
+def _find_weights(
+    reader: Reader, name: str | None, taken: Collection[int], features: Collection[str]
+) -> int | None:
+    if name is None:
+        return None
+    if not isinstance(name, str):
+        raise UserError(f"weight must be the name of a column; got {name!r:.80}.")
+    if (index := reader.position(name)) in taken:
+        raise UserError(f"The column {name!r} cannot be the weight too.")
+    if fold(name) in map(fold, features):
+        raise UserError(
+            f"The run has learnt {name!r} as a column of the context, and not as a weight: start a "
+            "new run, or give the weights' column another name."
+        )
+    return index
+
+
+def _weight_hints(contexts: Table, is_file: bool) -> dict[str, str]:
+    return {
+        column.name: f"The column {column.name!r} is taken for a part of the context. If it says "
+        "how many decisions each row stands for, give "
+        + (f"--weight={column.name}" if is_file else f"weight={column.name!r}")
+        + " from the start."
+        for column in contexts.columns
+        if column.codes is None
+        and _NAMES_A_WEIGHT.fullmatch(fold(column.name))
+        and (column.distinct == np.abs(np.round(column.distinct))).all()
+    }
 
 
 def _find_positions(

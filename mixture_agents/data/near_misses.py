@@ -21,6 +21,7 @@ _TOTALS = {"total", "totals", "subtotal", "grand total"}
 _STOPS = ".,;:!\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA} "
 _QUOTES = "'\"` "
 _MOST_SHOWN = 10
+_TYPED_LENGTHS = range(3, 41)
 _MOST_COMPARED = 20_000  # Names. More are a catalogue's ids, which nobody has typed.
 _NAMES_A_DATE = re.compile(r"date|day|time|month|week|when|[ _](at|on)$", re.IGNORECASE)
 _SERIALS, _RECENT_SERIALS = (10_000, 60_000), (42_000, 48_000)  # 1927 to 2064; 2015 to 2031.
@@ -92,8 +93,12 @@ def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[s
     plainest: dict[str, str] = {}
     for name in [*known, *sorted(new, key=lambda name: (len(name), not name.isascii()))]:
         plainest.setdefault(_skeleton(name), name)
+    nearest = {text: name for name in known for text in _less_a_letter(name)}
     for name in new:
         like = plainest[_skeleton(name)]
+        if like == name:
+            typos = (nearest[text] for text in _less_a_letter(name) if text in nearest)
+            like = next((other for other in typos if not _are_of_a_series(name, other)), name)
         if fold(unicodedata.normalize("NFKC", name)) in _NO_VALUE:
             yield f"{name!r} is learnt like any other. Give {if_missing(name)}."
         elif _skeleton(name) == _skeleton(column):
@@ -102,6 +107,19 @@ def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[s
             yield f"{name!r} is learnt like any other. Delete its rows if they sum up the rest."
         elif fold(like) != fold(name):  # `match_case` has settled those that differ only in case.
             yield f"{name!r} is almost {like!r}, and is learnt apart. If they are one, respell it."
+
+
+def _less_a_letter(name: str) -> list[str]:
+    """Names that have one of these in common differ by a letter, or by two that are swapped."""
+    text = fold(name)
+    if len(text) not in _TYPED_LENGTHS:
+        return []
+    return [text, *(text[:at] + text[at + 1 :] for at in range(len(text)))]
+
+
+def _are_of_a_series(*names: str) -> bool:
+    """As `item7` and `item8` are, or `offer_a` and `offer_b`."""
+    return len({re.sub(r"\d+|(?<=[-_ ])\w$", "", fold(name)) for name in names}) == 1
 
 
 def _skeleton(name: str) -> str:

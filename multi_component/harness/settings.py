@@ -29,6 +29,7 @@ class Problem:
     reward: str | None = None
     propensity: str | None = None
     items: str | None = None
+    weight: str | None = None
 
     def __post_init__(self) -> None:
         check_one_source(vars(self))

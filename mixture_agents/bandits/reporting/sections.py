@@ -17,7 +17,7 @@ from multi_component.harness.summaries import format_value
 
 _MOST_ARMS, _MOST_COLUMNS, _MOST_CHANGES, _SEGMENTED_COLUMNS = 12, 8, 8, 2
 _LEAST_IMPORTANCE = 0.01
-_NO_LIFT = 1e-9  # Of the rewards' sum of squares.
+_NO_LIFT = 1e-9  # Of the rewards' squared deviations.
 _SETTLED = 0.3  # The share of the rows after which a band sets the plot's range.
 
 
@@ -31,7 +31,8 @@ def lift(
     """The mean of a lift's terms so far, with its 95% band. The last is `final`, if given."""
     sums = history.series(LIFTS, name, size=4).cumsum(axis=0)
     (known,) = np.nonzero(sums[:, 0])
-    if not len(known) or sums[-1, 2] < _NO_LIFT * history.series(REWARD).sum(axis=0)[2]:
+    count, total, squares = history.series(REWARD).sum(axis=0)
+    if not len(known) or sums[-1, 2] <= _NO_LIFT * abs(squares - total**2 / count):
         return ""  # As that of a uniform log over uniform choice.
     bands = np.array([verdict.interval(own, *unseen) for own in sums[known]])
     if final:

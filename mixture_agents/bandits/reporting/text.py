@@ -5,28 +5,36 @@ from typing import Any
 
 from multi_component.harness.summaries import format_value
 
-_HEADLINES = {
-    "ship": "Ship: the policy earns more than {}",
-    "keep": "Keep what you have: the policy earns no more than {}",
-    "undecided": "Undecided: this log cannot tell the policy from {}",
-}
 _BASELINES = {"logging": "the one that wrote the log", "baseline": "the baseline"}
+_ARMS_NAMED = 5
+
+
+def headline(verdict: dict[str, Any]) -> str:
+    """Which is worth shipping: the policy, the best single arm, or neither."""
+    baseline, over_arm = _BASELINES[verdict["baseline"]], verdict["over_best_arm"]
+    if verdict["worth_shipping"] == "best_arm":
+        adds = "adds nothing" if over_arm["decision"] == "keep" else "is not shown to add"
+        return f"Ship {_named(verdict)} for everyone: personalising {adds} to it"
+    if verdict["worth_shipping"] == "policy":
+        rival = "and than" if over_arm["decision"] == "ship" else "but is not shown to beat"
+        return f"Ship: the policy earns more than {baseline}, {rival} the best {_kind(verdict)}"
+    if verdict["decision"] == "keep":
+        return f"Keep what you have: the policy earns no more than {baseline}"
+    return f"Undecided: this log cannot tell the policy from {baseline}"
 
 
 def conclusion(scores: dict[str, Any]) -> list[str]:
-    """A headline, and then sentences."""
+    """A headline, and then a paragraph for each comparison."""
     verdict = scores["verdict"]
-    value, low, high = (signed(end) for end in verdict["lift"].values())
-    lift = f"The lift is {value} a decision (95% interval {low} to {high})"
-    if relative := verdict["relative_lift"]:
-        lift += ", or {value:+.0%} ({low:+.0%} to {high:+.0%})".format(**relative)
+    baseline, arm = _BASELINES[verdict["baseline"]], f"the best {_kind(verdict)}"
     lines = [
-        _HEADLINES[verdict["decision"]].format(_BASELINES[verdict["baseline"]]),
-        f"{lift}, on {verdict['rows']:,} rows.",
-        verdict["reason"],
+        verdict["headline"],
+        _paragraph(f"The policy's lift over {baseline}", verdict),
+        _paragraph(f"Its lift over {arm}", verdict["over_best_arm"]),
     ]
-    if more := verdict["more_rows_needed"]:
-        lines.append(f"If the lift is as it seems, about {more:,} more such rows would decide it.")
+    if verdict["worth_shipping"] == "best_arm":
+        subject = f"The lift of {arm} over {baseline.replace('one', 'policy')}"
+        lines.append(_paragraph(subject, verdict["best_arm_over_baseline"]))
     return lines
 
 
@@ -48,9 +56,30 @@ def for_a_terminal(scores: dict[str, Any]) -> str:
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    headline, *rest = conclusion(scores)
-    return "\n".join([*table, "", f"{headline}.", *(textwrap.fill(line, 80) for line in rest)])
+    first, *rest = conclusion(scores)
+    return "\n".join([*table, "", *(textwrap.fill(line, 100) for line in [f"{first}.", *rest])])
 
 
 def signed(value: float) -> str:
     return "+" * bool(value > 0) + format_value(float(value))
+
+
+def _kind(verdict: dict[str, Any]) -> str:
+    return "fixed ranking" if verdict["over_best_arm"]["arms"][1:] else "single arm"
+
+
+def _named(verdict: dict[str, Any]) -> str:
+    arms = verdict["over_best_arm"]["arms"]
+    names = ", ".join(map(repr, arms[:_ARMS_NAMED])) + ", ..." * (len(arms) > _ARMS_NAMED)
+    return f"the {_kind(verdict)} {names}"
+
+
+def _paragraph(subject: str, comparison: dict[str, Any]) -> str:
+    value, low, high = (signed(end) for end in comparison["lift"].values())
+    text = f"{subject} is {value} a decision (95% interval {low} to {high})"
+    if relative := comparison["relative_lift"]:
+        text += ", or {value:+.0%} ({low:+.0%} to {high:+.0%})".format(**relative)
+    text += f", on {comparison['rows']:,} rows. {comparison['reason']}"
+    if more := comparison["more_rows_needed"]:
+        text += f" If the lift is as it seems, about {more:,} more such rows would decide it."
+    return text

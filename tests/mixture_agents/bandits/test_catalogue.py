@@ -112,7 +112,7 @@ def test_a_requests_features_hold_for_it_alone(bandit):
 
 def test_with_no_list_every_available_item_is_a_candidate(bandit):
     assert KIND_OF[bandit.decide({"need": "scarf"}, greedy=True)["action"]] == "scarf"
-    limited = bandit.decide([{"need": "cap", "available_actions": ["i0", "I1", "gone"]}] * 200)
+    limited = bandit.decide([{"need": "cap", "available_actions": ["i0", "I1"]}] * 200)
     assert {row["action"] for row in limited} == {"i0", "i1"}
 
 
@@ -137,7 +137,7 @@ def test_the_reasons_name_a_candidates_feature(bandit):
         ({"candidates": list(range(10_001))}, "the limit is 10,000"),
         ({"candidates": [{"id": "i1", "discount": "much"}]}, "'discount', row 1.*'much'"),
         ({"candidates": ["i1"], "available_actions": ["i2"]}, "none of the arms"),
-        ({"available_actions": ["gone"]}, "none of the arms"),
+        ({"available_actions": []}, "none of the arms"),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(bandit, more, message):
@@ -248,12 +248,15 @@ def test_a_saved_catalogue_goes_on_with_a_log_and_other_items(bandit, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_bandit_with_fixed_arms_takes_candidates_and_keeps_what_it_knew(caplog):
+def test_a_bandit_that_outgrows_a_model_for_each_arm_keeps_what_it_knew(caplog):
     bandit = Bandit(KINDS, seed=0)
     log = {"need": KINDS * 400, "action": np.repeat(KINDS * 134, 3)[:1200], "propensity": 1 / 3}
     bandit.learn(log | {"reward": log["action"] == log["need"]})
     with caplog.at_level(logging.INFO):
-        decided = bandit.decide({"need": KINDS, "candidates": [KINDS] * 3}, greedy=True)
+        bandit.learn(
+            {"need": "hat", "action": ITEMS["id"][:1000], "reward": 0, "propensity": 0.001}
+        )
+    decided = bandit.decide({"need": KINDS, "candidates": [KINDS] * 3}, greedy=True)
     assert decided["action"] == KINDS
     assert "Left out, since they need a model for each arm: BoostedTrees" in caplog.text
     assert "from the latest 1,200 rows" in caplog.text

@@ -78,7 +78,7 @@ def test_a_context_that_the_logging_policy_follows_is_no_outcome(floor, seed):
     arm = np.where(generator.random(rows) < floor, generator.integers(10, size=rows), x)
     propensity, reward = floor / 10 + (1 - floor) * (arm == x), 1.0 * (arm == x)
     contexts = Table([Column("x", NUMBER, 1.0 * x)], rows)
-    log = Decisions(contexts, arm, reward, propensity, np.ones((rows, 10), bool), *[0 * x] * 4)
+    log = Decisions(contexts, arm, reward, propensity, np.ones((rows, 10), bool), *[0 * x] * 5)
     assert list(leakage.warnings(log)) == []
 
 

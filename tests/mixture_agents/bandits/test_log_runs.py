@@ -226,7 +226,7 @@ def test_arms_come_and_go_and_a_new_one_is_judged_by_its_features(copy, tmp_path
     assert (summary["environment_steps"], summary["rows_already_learnt"]) == (1500, 1500)
     rows = decide(copy, tmp_path, contexts(3), greedy=True)
     assert [row["action"] for row in rows] == ["'=sum", "cap", "beret"]
-    offers = [row | {"available_actions": "visor|x|gone"} for row in contexts(300, ["cap"])]
+    offers = [row | {"available_actions": "visor|x"} for row in contexts(300, ["cap"])]
     actions = [row["action"] for row in decide(copy, tmp_path, offers, seed=0)]
     assert (set(actions), actions.count("visor") > 200) == ({"visor", "x"}, True)
 
