@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mixture_agents.api import preflight
+from mixture_agents.data import parquet
 from multi_component.errors import UserError, check_count
 from multi_component.harness import config, settings
 from multi_component.harness.run_directory import RunDirectory
@@ -142,10 +143,9 @@ def _path(flag: str, value: Any) -> str:
 
 def _file(flag: str, value: Any) -> str:
     path = os.path.abspath(os.path.expanduser(_path(flag, value)))
-    if os.path.isdir(path):
-        raise UserError(f"{path} is a folder.")
     if not os.path.exists(path):
         raise UserError(f"No such file: {path}.")
+    parquet.files_of(Path(path))  # Refuses any folder but one of Parquet parts.
     return path
 
 

@@ -21,7 +21,7 @@ from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.log_training import LogTrainer
 from mixture_agents.bandits.requests import Requests
 from mixture_agents.bandits.settings import DECIDING, derived_key
-from mixture_agents.data import candidates, contexts, table_format
+from mixture_agents.data import candidates, contexts, parquet, table_format
 from mixture_agents.data.columns import ColumnType
 from mixture_agents.data.reader import Reader
 from mixture_agents.data.source import FileSource
@@ -205,9 +205,11 @@ class _Decisions:
             *[request.top_k] * (request.top_k > 1),
         ]
         digest = hashlib.sha256(repr(settings).encode())
-        with request.data.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+        for part in parquet.files_of(request.data):
+            digest.update(bytes(part).removeprefix(bytes(request.data)))  # Its partitions.
+            with part.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
         self._ids = keys.DecisionIds(digest.digest())
 
     def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:

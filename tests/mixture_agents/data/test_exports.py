@@ -10,6 +10,7 @@ import pytest
 import xlsxwriter
 
 from mixture_agents import Bandit
+from mixture_agents.api import flags
 from mixture_agents.data import items, source
 from mixture_agents.data.columns import ColumnType
 from mixture_agents.data.log import Log
@@ -188,6 +189,7 @@ def test_a_folder_of_parquet_parts_is_one_table(parts):
         "city": ["New York", "New York", ""],
         "action": ["a", "b", "b"],
     }
+    assert flags.parse_problem({"log": parts}) == {"log": str(parts)}
     bandit = Bandit(["a", "b"], seed=0)
     assert [bandit.learn(parts, propensity="shares")["rows_learnt"] for _ in range(2)] == [3, 0]
 
