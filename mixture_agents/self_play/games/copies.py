@@ -39,10 +39,13 @@ class Copier:
         except (TypeError, copy.Error) as error:
             raise UserError(f"{self._name} cannot be copied: {cause(error)}.") from error
         for original in memo.get(id(memo), ()):
-            if isinstance(original, np.random.BitGenerator):
-                memo[id(original)].state = type(original)(self._generator.integers(2**63)).state
-            elif isinstance(original, random.Random | np.random.RandomState):
-                memo[id(original)].seed(int(self._generator.integers(2**32)))
+            own = memo[id(original)]
+            if isinstance(own, np.random.Generator) and id(original.bit_generator) not in memo:
+                own = own.bit_generator  # NumPy 1 copies it without `deepcopy`.
+            if isinstance(own, np.random.BitGenerator):
+                own.state = type(own)(self._generator.integers(2**63)).state
+            elif isinstance(own, random.Random | np.random.RandomState):
+                own.seed(int(self._generator.integers(2**32)))
         return twin
 
 
