@@ -1,9 +1,11 @@
-# Every target sets up what it needs. The locks are for Python 3.11.
+# Every target sets up what it needs. The lock is for Python 3.11.
 PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
 TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
+LOWEST_TESTS ?= -m "not slow"
+EXTRAS = mujoco games ray serve video export
 RUNTIME = examples/browser/node_modules
 
-.PHONY: demo test test-slow test-all test-tf215 test-install lint lock
+.PHONY: demo test test-slow test-all test-lowest test-install lint lock
 
 demo: .venv/ready
 	.venv/bin/mixture-train --root_dir=runs/demo --force
@@ -17,8 +19,9 @@ test-slow: .venv/ready $(RUNTIME)
 test-all: .venv/ready $(RUNTIME)
 	.venv/bin/pytest $(TEST_FLAGS)
 
-test-tf215: .venv-tf215/ready
-	.venv-tf215/bin/pytest $(TEST_FLAGS)
+# The oldest release of each direct dependency that setup.py admits, TensorFlow 2.15 among them.
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/pytest $(TEST_FLAGS) $(LOWEST_TESTS)
 
 # Installs from a wheel and from a git URL, and trains outside the checkout.
 test-install: .venv-tools/ready
@@ -30,27 +33,25 @@ lint: .venv-tools/ready
 	.venv-tools/bin/mypy
 
 LOCK = .venv-tools/bin/uv pip compile -q setup.py --no-header --no-annotate --python-version 3.11
-LOCK += --extra test --extra mujoco --extra games --extra ray --extra serve --extra video
-LOCK += --extra export
+LOCK += $(EXTRAS:%=--extra %)
 lock: .venv-tools/ready
-	printf 'tensorflow==2.21.0\nnumpy>=2.1\n' | $(LOCK) -c - -o requirements/lock.txt
-	printf 'tensorflow==2.15.1\n' | $(LOCK) -c - -o requirements/lock-tf215.txt
+	printf 'tensorflow==2.21.0\nnumpy>=2.1\n' | $(LOCK) --extra test -c - -o requirements/lock.txt
 
 # Compiling only the modules that are imported takes a minute less than pip's compiling all.
 unexport PYTHONDONTWRITEBYTECODE
-define install
+.venv/ready: requirements/lock.txt setup.py
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install -q --no-deps --no-compile -r $<
 	$(@D)/bin/pip install -q --no-deps -e .
 	$(@D)/bin/python -c 'from mixture_agents.api import process; process.start_tensorflow(False, False); import mixture_agents.configurables'
 	touch $@
-endef
 
-.venv/ready: requirements/lock.txt setup.py
-	$(install)
-
-.venv-tf215/ready: requirements/lock-tf215.txt setup.py
-	$(install)
+# The tests' own tools are the newest that fit. The newest pyarrow needs NumPy 2, without saying so.
+.venv-lowest/ready: setup.py .venv-tools/ready
+	$(PYTHON) -m venv --clear $(@D)
+	$(LOCK) --resolution lowest-direct -o $(@D)/lowest.txt
+	.venv-tools/bin/uv pip install -q -p $(@D) -r $(@D)/lowest.txt -e '.[test]' 'pyarrow<22'
+	touch $@
 
 # Without npm, the example page's test is skipped.
 $(RUNTIME): examples/browser/package.json

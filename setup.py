@@ -1,4 +1,4 @@
-"""Packaging. The exact versions that are tested are in requirements/."""
+"""Packaging. The tests run on the lock in requirements/, and on the lower bounds here."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ setup(
     description="TF-Agents agents made of parts: bandit mixtures and scheduled components.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.10",
+    python_requires=">=3.11",
     packages=find_packages(include=["mixture_agents*", "multi_component*", "gin_configs"]),
     package_data={"gin_configs": ["*.gin"], "mixture_agents.data": ["example/*"]},
     install_requires=[
@@ -20,30 +20,30 @@ setup(
         "tensorflow-probability>=0.23,<0.24",
         "numpy>=1.26,<2.3",  # 2.4 breaks TF-Agents' categorical projection.
         # The newest releases that accept TF-Agents' typing-extensions pin: spares pip a search.
-        "grpcio<=1.74.0",
-        "optree<=0.15.0",
-        "absl-py",
-        "duckdb>=1.4",
-        "filelock",
-        "flatbuffers",
+        "grpcio>=1.49.1,<=1.74.0",
+        "optree>=0.11,<=0.15.0",
+        "absl-py>=1.4",
+        "duckdb>=1.4.4",
+        "filelock>=3.12",
+        "flatbuffers>=23.5.26",
         "gin-config>=0.5",
         "gymnasium>=1.1,<1.4",
-        "lightgbm>=4.3",
-        "matplotlib>=3.8",
-        "ml-dtypes<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
+        "lightgbm>=4.4",  # 4.3 fails with NumPy 2.
+        "matplotlib>=3.10",  # Earlier ones drop a legend label that starts with _.
+        "ml-dtypes>=0.3.1,<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
         "python-calamine>=0.11",
-        "scipy",
-        "tensorboard",
-        "threadpoolctl>=3",
-        "tqdm",
+        "scipy>=1.11.3",
+        "tensorboard>=2.15",
+        "threadpoolctl>=3.5",  # Earlier ones do not find the BLAS of NumPy 2.
+        "tqdm>=4.66",
     ],
     extras_require={
-        "mujoco": ["mujoco", "imageio"],
-        "games": ["open-spiel", "pettingzoo"],
-        "export": ["onnx", "onnxruntime", "tf2onnx>=1.17"],
+        "mujoco": ["mujoco>=3.1", "imageio>=2.28.1"],
+        "games": ["open-spiel>=1.6", "pettingzoo>=1.27"],
+        "export": ["onnx>=1.15", "onnxruntime>=1.17", "tf2onnx>=1.17"],
         "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
-        "serve": ["aiohttp>=3.10", "prometheus-client"],
-        "video": ["imageio>=2.28", "imageio-ffmpeg"],
+        "serve": ["aiohttp>=3.10", "prometheus-client>=0.20"],
+        "video": ["imageio>=2.28.1", "imageio-ffmpeg>=0.5"],
         "benchmarks": ["vowpalwabbit"],
         "test": [
             "hypothesis",

@@ -112,4 +112,4 @@ def test_spellings_of_a_zone():
 def test_zones_agree_with_python(time, minutes):
     time = time.replace(tzinfo=datetime.timezone(datetime.timedelta(minutes=minutes)))
     [read] = dates.to_iso(np.array([time.isoformat()], object), "dmy")
-    assert read == f"{time.astimezone(datetime.timezone.utc):%Y-%m-%d %H:%M}"
+    assert read == f"{time.astimezone(datetime.UTC):%Y-%m-%d %H:%M}"

@@ -40,9 +40,8 @@ def teach(estimator, reward, batches=10, rows=200, arms=2, width=4, seed=0):
 def means(estimator, x, arms=2):
     offset, scale = estimator.parameters["units"]
     x = np.asarray(x, np.float32)[:, : estimator.width]
-    return offset + scale * np.stack(
-        [estimator.predict(x, np.full(len(x), a)) for a in range(arms)], 1
-    )
+    each = [estimator.predict(x, np.full(len(x), a)) for a in range(arms)]
+    return offset + scale * np.stack(each, 1, dtype=np.float64)  # NumPy 1 would keep float32.
 
 
 def sided(x, arm, rng):
