@@ -142,7 +142,7 @@ def kills(simulator, folder, given):
     """The kills fall at random, in the trainer's start, its learning and its saves."""
     traffic, rng, acknowledged = simulator.Clicks(0), np.random.default_rng(0), {}
     command = [*SERVE, f"--root_dir={folder}/run", f"--arms={','.join(traffic.arms)}"]
-    command += ["--save_every=1", "--reward_window=1"]
+    command += ["--save_every=1", "--reward_window=1", "--stop_within=600"]
     for _ in range(given.kills):
         with started(*command) as (server, port):
             acknowledged |= asyncio.run(load(port, traffic, rng.uniform(0.5, 20), server.kill))[1]
