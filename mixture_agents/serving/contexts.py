@@ -33,7 +33,7 @@ class ContextChecker:
         self._run, self._form = run, settings.form
         paths = {fold(path.removesuffix(TEXT)): name for name, path in run.paths.items()}
         self._spellings = paths | {fold(name): name for name in run.columns}
-        named = {name for name in vars(settings.log_columns).values() if name} - set(STAND_INS)
+        named = {*filter(None, [*vars(settings.log_columns).values(), run.weight])} - {*STAND_INS}
         self._reserved = {*DECIDED, REWARD, *map(fold, named)}
         types = run.encoding.types if run.encoding else {}
         self._required = [name for name, wanted in types.items() if wanted.required]

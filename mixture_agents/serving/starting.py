@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 
 import filelock
 
-import mixture_agents
 from mixture_agents.api import process
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import Store
@@ -40,7 +39,7 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
         stack.callback(store.close)
         if settings.learn and not settings.run.policy.is_dir():  # A kill came before the first.
             start_tensorflow()
-            mixture_agents.load(settings.root_dir).save(settings.root_dir)
+            _export(settings)
         if trainer := TrainerProcess(settings, make_trainer) if settings.learn else None:
             stack.callback(trainer.kill)
         start_tensorflow()
@@ -51,10 +50,18 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
         asyncio.run(Service(settings, store, trainer).serve(announce))
 
 
+def _export(settings: ServiceSettings) -> None:
+    from mixture_agents.bandits import bandit
+
+    bandit.load(settings.run).save(settings.root_dir)
+
+
 def _save_empty_bandit(settings: ServiceSettings) -> None:
+    from mixture_agents.bandits.bandit import Bandit
+
     if settings.arms is None and not settings.items and not settings.candidates:
         raise UserError(f"{settings.run.root} has no checkpoint yet: finish it with --resume.")
-    mixture_agents.Bandit(settings.items or settings.arms).save(settings.root_dir)
+    Bandit(settings.items or settings.arms).save(settings.root_dir)
 
 
 def _say_what_is_unused(settings: ServiceSettings, announce: Callable[[str], None]) -> None:

@@ -171,20 +171,24 @@ def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up
 
 
 class TestOneServer:
-    """Its run has the arms hat and cap, and has retired the arm fez."""
+    """Its run has the arms hat and cap, has retired the arm fez, and weighs rows by `views`."""
 
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("served")
         save_bandit(run := folder / "run", [*ARMS, "fez"])
+        counted = {"action": "hat", "reward": 0.5, "propensity": 0.5, "views": 2}
+        (bandit := mixture_agents.load(run)).learn(counted, weight="views")
+        bandit.save(run)
+        steps = summary_of(run)["environment_steps"]
         (folder / "items.csv").write_text("id\nhat\ncap\n")
         mixture_agents.train(run, resume=True, items=folder / "items.csv")
         with contextlib.ExitStack() as stack:
             yield (server := Server(stack, f"--root_dir={run}", *PATIENT))
             status = server.wait_until_learnt()
             assert (status["rows_without_context"], server.stop()) == (0, 0)
-        assert summary_of(run)["environment_steps"] == status["decisions"]
+        assert summary_of(run)["environment_steps"] == steps + status["decisions"]
 
     @pytest.mark.parametrize(
         ("context", "cause"),
@@ -198,6 +202,7 @@ class TestOneServer:
             ({"Reward": 3}, "the key 'Reward'"),
             ({"propensity": 0.3}, "the key 'propensity'"),
             ({"decisionId": "mine"}, "the key 'decisionId'"),
+            ({"views": 9}, "the key 'views'"),
             ({"x": 1, "X": 2}, "'x' and 'X' are one column"),
         ],
         ids=str,
