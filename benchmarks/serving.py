@@ -127,6 +127,7 @@ def speed(simulator, folder, given):
         f"from benchmarks import serving; serving.bare_server({folder!r})",
     ]
     ours = [*SERVE, f"--root_dir={folder}/run", f"--arms={','.join(traffic.arms)}"]
+    ours += [f"--store={folder}/store"] * (not given.store_in_run)
     for name, command, seconds in [("no model", bare, 20), ("ours", ours, given.seconds)]:
         with started(*command) as (_, port):
             latencies, _ = asyncio.run(load(port, traffic, seconds))
@@ -217,6 +218,7 @@ def main():
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--flood", action="store_true", help="drift: never wait for learning")
+    parser.add_argument("--store_in_run", action="store_true", help="speed: no write-ahead log")
     given = parser.parse_args()
     sys.path.insert(0, given.tools)
     with tempfile.TemporaryDirectory() as folder:
