@@ -94,6 +94,12 @@ class BanditRun(Experiment):
         return self._source.metadata.to_json()
 
     @property
+    def public_metadata(self) -> dict[str, Any]:  # type: ignore[override]
+        """A run that has no checkpoint starts again from its file, and needs no more than this."""
+        stored = self._learner.metadata
+        return BanditMetadata(label=stored.label, plays_table=stored.plays_table).to_json()
+
+    @property
     def steps(self) -> int:
         return self._source.stepper.steps
 

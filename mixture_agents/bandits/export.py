@@ -16,6 +16,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep, time_step_spec
 from mixture_agents.bandits import catalogue_model, deciding, model, signatures
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.deciding import Proposals, Proposer
+from mixture_agents.bandits.history import History
 from mixture_agents.bandits.learner import Learner
 from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.models.capabilities import PerArm
@@ -65,12 +66,15 @@ def version(learner: Learner, steps: int) -> str:
 
 def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: int) -> None:
     """Saves the signatures, and the functions and the metadata that `read` needs."""
-    own, policy = learner.model, live_policy(learner, metadata, steps)
+    history = History(metadata.history).without_columns().to_json()
+    metadata = dataclasses.replace(metadata.sealed(), history=history)
+    own, live = learner.model, live_policy(learner, metadata, steps)
+    policy = dataclasses.replace(live, **_encoders(metadata))
     arms: signatures.ExportedArms
     if isinstance(learner.arms, Arms):
         arms = signatures.FixedArms(learner.arms, learner.settings.form.match_case)
     else:
-        arms = signatures.CatalogueArms(learner.arms, learner.arm_encoder)
+        arms = signatures.CatalogueArms(learner.arms, policy.arm_encoder)
     served = signatures.Signatures(own, policy.encoder, arms, policy.floor, policy.version)
     voting = _VotingPolicy(served, policy, [*own.acting_variables, *arms.variables])
 
@@ -89,7 +93,7 @@ def write(directory: Path, learner: Learner, metadata: BanditMetadata, steps: in
     }
     others = served.all()
     export.export_policy(directory, voting, *others.pop("serving_default"), others, functions)
-    stored = dataclasses.replace(metadata, window=None).to_json()
+    stored = metadata.to_json()
     stored["format_version"] = FORMAT_VERSION
     stored |= {"steps": steps, "serving_floor": policy.floor, "sub_agents": policy.sub_agents}
     (directory / _METADATA).parent.mkdir(exist_ok=True)
@@ -128,11 +132,16 @@ def _read(directory: Path) -> BanditPolicy:
         raise UserError(f"{directory} is not the policy of a run on a table or a log.")
     stored = storage.read_json(directory / _METADATA)
     metadata = BanditMetadata.from_json(stored)
-    encoders = [Encoder(each or Encoding()) for each in (metadata.encoding, metadata.arm_encoding)]
+    encoder, arm_encoder = _encoders(metadata).values()
     is_fixed = isinstance(metadata.arms, Arms)
     specs = model.specs(len(metadata.arms.names)) if is_fixed else catalogue_model.SPECS
     rest = stored["sub_agents"], stored["serving_floor"], stored[VERSION]
-    return BanditPolicy(metadata, encoders[0], encoders[1], _Exported(directory, specs), *rest)
+    return BanditPolicy(metadata, encoder, arm_encoder, _Exported(directory, specs), *rest)
+
+
+def _encoders(metadata: BanditMetadata) -> dict[str, Any]:
+    encodings = {"encoder": metadata.encoding, "arm_encoder": metadata.arm_encoding}
+    return {name: Encoder(own or Encoding()) for name, own in encodings.items()}
 
 
 class _Exported:

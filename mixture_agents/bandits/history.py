@@ -1,5 +1,6 @@
 """Sums over logged rows, by period, for the report. Its size is bounded, however long the run."""
 
+import copy
 import itertools
 import re
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ import numpy as np
 
 from mixture_agents.bandits import packing, verdict
 from mixture_agents.bandits.logged import Decisions
+from mixture_agents.data import identifiers
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
 
 # The tables of a period. A column's is named by its kind and its name.
@@ -68,9 +70,19 @@ class History:
         )
 
     def columns(self) -> list[tuple[str, str, str]]:
-        """Each one's table, kind and name."""
+        """The table, the kind and the name of each that a report may show: none of identifiers."""
         tables = dict.fromkeys(name for own in self.periods.values() for name in own if ":" in name)
-        return [(table, *table.partition(":")[::2]) for table in tables]
+        found = [(table, *table.partition(":")[::2]) for table in tables]
+        return [column for column in found if not self._holds_identifiers(*column)]
+
+    def without_columns(self) -> "History":
+        """A copy that says nothing of the contexts."""
+        bare = copy.copy(self)
+        bare.periods = {
+            number: {name: table for name, table in period.items() if ":" not in name}
+            for number, period in self.periods.items()
+        }
+        return bare
 
     def edges(self, ends: bool) -> np.ndarray:
         """`[T]`: when each period starts or ends, as a date or as a count of rows."""
@@ -83,6 +95,19 @@ class History:
             return f"row {start + 1:,}"
         words = f"{start}:00".replace("T", " ").removesuffix(" 00:00")
         return words if self.span < _HOURS[-1] else words[:10]
+
+    def _holds_identifiers(self, table: str, kind: str, name: str) -> bool:
+        if kind == NUMBER:
+            count, total, _ = self.series(table).T
+            means = total[count > 0] / count[count > 0]
+            return identifiers.are_numbers(name, means, are_whole=not (total % 1).any())
+        # A value that a period has dropped had no more rows than the rarest that it kept.
+        dropped = 0.0
+        for period in (period for period in self.periods.values() if table in period):
+            counts = [sums[0] for sums in period[table].values()]
+            if len(counts) >= _MOST_VALUES:
+                dropped = max(dropped, (period[REWARD][""][0] - sum(counts)) / min(counts))
+        return identifiers.are_texts(name, texts := self.keys(table), len(texts) + dropped)
 
     def _times(self, contexts: Table) -> np.ndarray:
         """A row with no date goes with the latest period."""

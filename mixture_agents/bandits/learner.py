@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +23,7 @@ from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.model import MixtureModel, scales_itself
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.data import encoding as kinds
-from mixture_agents.data import fitting, near_misses
+from mixture_agents.data import fitting, identifiers, near_misses
 from mixture_agents.data.columns import Table
 from mixture_agents.data.encoder import Encoder
 from mixture_agents.data.encoding import Encoding
@@ -189,7 +190,7 @@ class Learner:
             self.log(f"Warning: {len(growth.added):,} new features are not learnt: {error}")
             return
         self._adopt(growth)
-        for line in _news(before, growth):
+        for line in _news(before, growth, table):
             self.log(f"  {line}")
         if table.rows >= near_misses.LEAST_ROWS:
             self._warn_of_columns(table, growth, is_file)
@@ -290,16 +291,21 @@ def shortened(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if names[_NAMES_SHOWN:] else "")
 
 
-def _news(before: Encoding, growth: fitting.Growth) -> list[str]:
-    """What has been appended, for people."""
+def _news(before: Encoding, growth: fitting.Growth, table: Table) -> list[str]:
+    """What has been appended, for people. Words and identifiers are only counted."""
     after, lists = growth.encoding, collections.defaultdict(list)
+    counts: dict[str, int] = collections.Counter()
+    is_private = functools.cache(lambda name: identifiers.are_in(table.by_name()[name]))
     for feature in growth.added:
         name = feature.column
         if not before.by_column.get(name) and after.columns[name].late:
             lists["new columns"].append(name)
-        elif feature.kind in (kinds.VALUE, kinds.EQUALS, kinds.WORD):
-            what = "words" if feature.kind == kinds.WORD else "values"
-            lists[f"new {what} of {name!r}"].append(_spelt(feature.value))
+        elif feature.kind == kinds.WORD:
+            counts[f"words of {name!r}"] += 1
+        elif feature.kind in (kinds.VALUE, kinds.EQUALS) and is_private(name):
+            counts[f"values of {name!r}"] += 1
+        elif feature.kind in (kinds.VALUE, kinds.EQUALS):
+            lists[f"new values of {name!r}"].append(_spelt(feature.value))
         elif feature.kind in (kinds.RAMP, kinds.MISSING):
             what = "leave their earlier range" if feature.kind == kinds.RAMP else "now have gaps"
             lists[f"columns that {what}"].append(name)
@@ -307,6 +313,7 @@ def _news(before: Encoding, growth: fitting.Growth) -> list[str]:
         if after.columns[name].precise != column.precise:
             lists["columns that now need float64"].append(name)
     lines = [f"{title}: {shortened(list(dict.fromkeys(names)))}" for title, names in lists.items()]
+    lines += [f"{count:,} new {what}" for what, count in counts.items()]
     if lists.keys() & {"new columns", "columns that now need float64"}:
         lines.append("in the export, serving_all_columns and explore_all_columns take these")
     return lines

@@ -8,9 +8,9 @@ from mixture_agents.bandits import wild_rewards
 from mixture_agents.bandits.arms import Arms
 from mixture_agents.bandits.catalogue import Catalogue
 from mixture_agents.bandits.positions import Positions
-from mixture_agents.data import contexts
+from mixture_agents.data import contexts, sealing
 from mixture_agents.data.columns import NUMBER, ColumnType
-from mixture_agents.data.encoding import VALUE, Encoding
+from mixture_agents.data.encoding import Encoding
 from mixture_agents.data.naming import KnownColumns
 
 
@@ -89,6 +89,11 @@ class BanditMetadata:
         }
         return vars(self) | self.arms.to_json() | parts
 
+    def sealed(self) -> "BanditMetadata":
+        """For the export: with no row, and no value of the context or of a request's candidates."""
+        own, by_arm = (e and sealing.sealed(e) for e in (self.encoding, self.arm_encoding))
+        return dataclasses.replace(self, encoding=own, arm_encoding=by_arm, window=None)
+
     @property
     def columns(self) -> Collection[str]:
         """The names of the context's."""
@@ -103,10 +108,7 @@ class BanditMetadata:
     @property
     def known_columns(self) -> KnownColumns:
         encoding = self.encoding or Encoding()
-        typical = {
-            name: column.covered or [f.value for f in encoding.by_column[name] if f.kind == VALUE]
-            for name, column in encoding.columns.items()
-        }
+        typical = {name: sealing.typical(encoding, name) for name in encoding.columns}
         numbers = {name: column.kind == NUMBER for name, column in encoding.columns.items()}
         if isinstance(self.arms, Arms):
             return KnownColumns(numbers, self.paths, typical, bool(self.arms.identities))

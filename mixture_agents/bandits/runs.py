@@ -60,15 +60,16 @@ def save(
       force: Whether another run in the directory is replaced.
     """
     experiment = BanditRun(rows)
+    facts = {"experiment": TableExperiment.__name__, **experiment.public_metadata}
     with run.held(reuse=True), global_state.logging_restored(), quiet.routine_logs_dropped(True):
         latest = checkpoints.newest_sound(run.checkpoints, rows.learner.log)
         notes: dict[str, Any] = {}
         if latest and _fingerprint(latest) in own:
             notes = checkpoints.notes_of(latest)
-            opened = run.reopened(rows.learner.log)
+            opened = run.reopened(rows.learner.log, facts)
             checkpoints.drop_after(run.checkpoints, checkpoints.step_of(latest))
         elif force or not (latest or run.policy.exists()):
-            opened = run.begun({"experiment": TableExperiment.__name__, **experiment.metadata})
+            opened = run.begun(facts)
         else:
             raise UserError(
                 f"{run.root} holds another run, or one that has changed since this bandit was "

@@ -66,7 +66,7 @@ class ColumnType:
       order: For dates, the order of day and month to prefer.
       is_order_fixed: Whether no other order may be tried.
       required: Whether a table that lacks the column is refused.
-      example: A text that the column has held, if none of those looked like a number.
+      is_wordy: Whether the column has held texts, none of which looked like a number.
       utc: For dates, whether a time with a zone is moved to UTC, or keeps its clock.
       may_be_text: For numbers, whether other text is taken too, as the column `text_part(name)`.
     """
@@ -75,7 +75,7 @@ class ColumnType:
     order: str | None = None
     is_order_fixed: bool = False
     required: bool = True
-    example: str | None = None
+    is_wordy: bool = False
     utc: bool = True
     may_be_text: bool = False
 

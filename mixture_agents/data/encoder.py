@@ -66,7 +66,8 @@ class Encoder:
         """The features of every row. A column that the table lacks counts as missing."""
         width, columns = self.encoding.width, table.by_name()
         for name in columns.keys() & self._texts:
-            columns[name] = spellings.normalised(columns[name], self.encoding.by_column[name])
+            if not self.encoding.columns[name].keeps_forms:
+                columns[name] = spellings.normalised(columns[name], self.encoding.by_column[name])
         if table.rows * width > MAX_FEATURE_VALUES:
             raise UserError(
                 f"{table.rows:,} rows of {width:,} features are more than {MAX_FEATURE_VALUES:,} "
@@ -124,14 +125,14 @@ class Encoder:
             hashes = _hashed(tidy(distinct, self.encoding.match_case))
             hashes = tf.gather(hashes, tf.reshape(places, tf.shape(texts)))
             cells = _rows_for(hashes, self._texts, features)
-            matches = (cells == spelling[:, None] for spelling in _hashes_of(features))
+            matches = (cells == spelling[:, None] for spelling in _spelling_table(features))
             return functools.reduce(tf.logical_or, matches)
 
         return {
             kinds.RAMP: lambda own: _ramps(numbers_of(own), own),
             kinds.MISSING: lambda own: tf.math.is_nan(numbers_of(own)),
             kinds.PRESENT: lambda own: ~tf.math.is_nan(numbers_of(own)),
-            kinds.EQUALS: lambda own: numbers_of(own) == np.array([[f.value] for f in own], float),
+            kinds.EQUALS: lambda own: _hashed_numbers(numbers_of(own)) == _spelling_table(own).T,
             kinds.CYCLE: lambda own: tf.stack([parsed[f.column][1][:, f.value] for f in own]),
             kinds.VALUE: values,
             kinds.WORD: functools.partial(_word_indicators, texts, self._texts),
@@ -169,6 +170,7 @@ def date_features(text: tf.Tensor, order: str, utc: bool = True) -> tuple[tf.Ten
 
 def _ramps(x: tf.Tensor, features: list[Feature]) -> tf.Tensor:
     """Piecewise linear functions of `[F, B]` numbers; 0 for a missing one."""
+    x = x * np.ldexp(1.0, [[-(feature.exponent or 0)] for feature in features])
     size = max(3, *(len(feature.knots) for feature in features))
     knots = np.array([np.pad(f.knots, (0, size - len(f.knots)), "edge") for f in features], float)
     levels = np.array(
@@ -190,7 +192,7 @@ def _word_indicators(texts: tf.Tensor, names: list[str], features: list[Feature]
     found, cells = words(tf.reshape(tf.gather(texts, [names.index(n) for n in used]), [-1]))
     keys = _hashed(found) + cells // rows
     vocabulary, places = np.unique(
-        _hashes_of(features) + [used.index(feature.column) for feature in features], True
+        _spelling_table(features) + [used.index(feature.column) for feature in features], True
     )
     nearest = tf.minimum(tf.searchsorted(vocabulary, keys), len(vocabulary) - 1)
     feature = tf.gather(places % len(features), nearest)
@@ -208,9 +210,28 @@ def _hashed(text: tf.Tensor) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(text, _HASHES)
 
 
-def _hashes_of(features: list[Feature]) -> np.ndarray:
-    """`[S, F]`, for up to S spellings of each feature's text."""
-    spelt = spellings.of_features(features)
-    texts = [[own[i % len(own)] for own in spelt] for i in range(max(map(len, spelt)))]
+def _hashed_numbers(numbers: tf.Tensor) -> tf.Tensor:
+    """An int64 for each float64: FarmHash's Fingerprint64 of its bytes, with -0 as 0."""
+    numbers = tf.where(numbers == 0, tf.zeros_like(numbers), numbers)
+    hashes = tf.bitcast(tf.fingerprint(tf.reshape(numbers, [-1, 1])), tf.int64)
+    return tf.reshape(hashes, tf.shape(numbers))
+
+
+def _spelling_table(features: list[Feature]) -> np.ndarray:
+    """`[S, F]`, for up to S fingerprints of each feature."""
+    found = fingerprints(features)
+    rows = range(max(map(len, found)))
+    return np.array([[own[i % len(own)] for own in found] for i in rows], np.int64)
+
+
+def fingerprints(features: Sequence[Feature]) -> list[Sequence[int]]:
+    """For indicators of one kind: the hash of each one's number, or of each of its spellings."""
+    if not features or features[0].fingerprints:
+        return [feature.fingerprints for feature in features]
     with tf.init_scope():
-        return _hashed(tf.constant(texts)).numpy()
+        if features[0].kind == kinds.EQUALS:
+            numbers = np.array([[feature.value] for feature in features], np.float64)
+            return _hashed_numbers(tf.constant(numbers)).numpy().tolist()
+        spelt = spellings.of_features(features)
+        hashes = iter(_hashed(tf.constant([t for own in spelt for t in own])).numpy().tolist())
+    return [[next(hashes) for _ in own] for own in spelt]

@@ -24,13 +24,18 @@ UNIT_VARIANCE = 12**0.5  # Times a rank that is uniform from 0 to 1.
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
-    """One entry of the vector. A ramp joins the points `(knots[i], levels[i])`."""
+    """One entry of the vector. A ramp joins the points `(knots[i] * 2^exponent, levels[i])`.
+
+    In an export's encoding, `fingerprints` take the place of a value that came from the rows.
+    """
 
     column: str
     kind: str
     value: Any = None
     knots: Sequence[float] = ()
     levels: Sequence[float] = ()
+    exponent: int | None = None
+    fingerprints: Sequence[int] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +53,8 @@ class EncodedColumn:
       utc: For dates, whether a time with a zone is moved to UTC. Format 1 kept its clock.
       may_be_text: As in `Column`.
       optional: Whether it may be left out, though it is not late.
+      is_wordy: As in `ColumnType`, in an export's encoding. Others tell it from their values.
+      keeps_forms: Likewise, whether two Unicode forms of one value each have a feature.
     """
 
     kind: str
@@ -60,6 +67,8 @@ class EncodedColumn:
     utc: bool = True
     may_be_text: bool = False
     optional: bool = False
+    is_wordy: bool = False
+    keeps_forms: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,13 +139,15 @@ class Encoding:
     def _type(self, name: str, column: EncodedColumn) -> ColumnType:
         features = self.by_column[name]
         texts = [feature.value for feature in features if feature.kind == VALUE and feature.value]
-        is_wordy = not any(text.strip("+-").replace(".", "")[:1].isdigit() for text in texts)
+        is_wordy = bool(texts) and not any(
+            text.strip("+-").replace(".", "")[:1].isdigit() for text in texts
+        )
         return ColumnType(
             column.kind,
             order=column.order if column.kind == DATE else None,
             required=not (column.late or column.optional)
             and (column.kind != CATEGORY or bool(features)),
-            example=max(texts, default=None) if is_wordy else None,
+            is_wordy=is_wordy or column.is_wordy,
             utc=column.utc,
             may_be_text=column.may_be_text,
         )

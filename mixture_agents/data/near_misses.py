@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from mixture_agents.data import spellings, units
+from mixture_agents.data import identifiers, spellings, units
 from mixture_agents.data.columns import CATEGORY, NUMBER, Column, Table
 from mixture_agents.data.encoding import Encoding
 from mixture_agents.data.records import Record
@@ -60,6 +60,7 @@ def of_columns(
     for column in (column for column in table.columns if column.name not in but):
         name = column.name
         amount = column.kind == CATEGORY and fold(name) not in forced and units.example(column)
+        amount = amount and identifiers.masked(name, amount)
         features = encoding.by_column.get(name, [])
         is_constant = column.kind == CATEGORY and len(features) == len(column.distinct) == 1
         if all(feature.value == "" for feature in features) or is_constant:
@@ -148,5 +149,5 @@ def _why_unused(column: Column) -> str:
         return f"it has the same value in all {rows}."
     return (
         f"no value or word of it comes often enough to learn from. It has {len(set(filled)):,} "
-        f"different values in {rows}, such as {filled[0][:40]!r}."
+        f"different values in {rows}."
     ) + " At most, its empty cells are told from the others." * (len(filled) < len(column.filled))

@@ -1,6 +1,7 @@
 """The features of a column of numbers: a ramp of ranks, and more where later values go."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from mixture_agents.data.encoding import UNIT_VARIANCE, EncodedColumn, Feature
 
 _QUANTILES = np.linspace(0, 1, 33)
 _LEAST_ROWS, _LEAST_SHARE = 4, 0.02  # Outside the covered range, for a new ramp.
+_STEPS_PER_GAP = 8
 
 
 def fit(
@@ -36,6 +38,22 @@ def fit(
 
 def rounded(values: np.ndarray, precise: bool) -> np.ndarray:
     return values if precise else values.astype(np.float32).astype(np.float64)
+
+
+def blurred(knots: Sequence[float] | np.ndarray, steps: int = _STEPS_PER_GAP) -> np.ndarray:
+    """Knots that are no row's value, which could be a person's id or salary, unless by chance.
+
+    Each is rounded to a power of two, of which at least `steps` lie between it and the nearest
+    other. The two ends move inwards, so that the values there keep their levels.
+    """
+    if len(knots) < 2:
+        return np.zeros(len(knots))
+    gaps = np.array([np.inf, *np.diff(knots), np.inf])
+    nearest = np.minimum(gaps[:-1], gaps[1:])
+    unit = np.ldexp(0.5, np.frexp(nearest / steps)[1])
+    exact = knots / unit
+    whole = np.array([np.ceil(exact[0]), *np.round(exact[1:-1]), np.floor(exact[-1])])
+    return np.where(nearest > 0, whole * unit, knots)
 
 
 def _needs_float64(present: np.ndarray) -> bool:
@@ -89,4 +107,4 @@ def _varying_rows(present: np.ndarray) -> int:
 
 
 def _ramp(name: str, knots: np.ndarray, levels: np.ndarray) -> Feature:
-    return Feature(name, kinds.RAMP, None, knots.tolist(), levels.round(6).tolist())
+    return Feature(name, kinds.RAMP, None, blurred(knots).tolist(), levels.round(6).tolist())

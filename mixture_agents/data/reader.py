@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from mixture_agents.data import dates, near_misses
+from mixture_agents.data import dates, identifiers, near_misses
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, ColumnType, Table, text_part
 from mixture_agents.data.table_format import (
+    BOOKKEEPING,
     GAP,
     MAX_COLUMNS,
     TableFormat,
@@ -114,7 +115,9 @@ class Reader(abc.ABC):
         """Raises for the first flagged row, if any. `fault` says what is wrong with its cell."""
         if flagged.any():
             row, text = self.cell(index, int(flagged.argmax()))
-            where = f"{self.source}, column {self.names[index]!r}, row {row}"
+            if (name := self.names[index]) not in BOOKKEEPING:
+                text = identifiers.masked(name, text)
+            where = f"{self.source}, column {name!r}, row {row}"
             raise UserError(f"{where}: {fault(text[:80])}.")
 
     def check_options(self) -> None:
@@ -209,11 +212,11 @@ class Reader(abc.ABC):
         """Numbers in the place of a run's categories would all pass as unseen ones."""
         forced = {index for name in self.form.categories for index in self.find(name)}
         for name, wanted in types.items():
-            index = self.optional(name) if wanted.example else None
+            index = self.optional(name) if wanted.is_wordy else None
             if index is None or index in forced or self.is_given_as_text(index):
                 continue
             if self.is_numeric(index):
-                fault = f"is a number, but the run knows text there, such as {wanted.example!r}"
+                fault = "is a number, but the run knows text there"
                 fault += self.remedy(option(f"categories={[name]}") + " if it is")
                 self.refuse(index, self.text(index).filled, lambda t, f=fault: f"{t!r} {f}")  # type: ignore[misc]
 

@@ -32,13 +32,16 @@ def plain(text: str) -> str:
 
 
 def normalised(column: Column, features: Sequence[Feature] = ()) -> Column:
-    """The column in one form, unless an earlier release gave `features` to two forms of a value."""
-    if all(map(str.isascii, column.distinct)):
-        return column
-    values = [feature.value for feature in features if feature.kind == VALUE]
-    if len(set(map(plain, values))) < len(values):
+    """The column in one form, unless its `features` keep forms apart."""
+    if all(map(str.isascii, column.distinct)) or keep_forms(features):
         return column
     return dataclasses.replace(column, distinct=np.array(list(map(plain, column.distinct)), object))
+
+
+def keep_forms(features: Sequence[Feature]) -> bool:
+    """Whether an earlier release gave features to two forms of one value."""
+    values = [feature.value for feature in features if feature.kind == VALUE and feature.value]
+    return len(set(map(plain, values))) < len(values)
 
 
 def _forms(text: str) -> list[str]:

@@ -83,8 +83,9 @@ def train(
             config.check_scopes(gin_files, before)
             for key in () if workers else config.unused(gin_files, bindings):
                 log(f"Warning: {key} has no effect, since this run does not use what it sets.")
-        facts = {"experiment": settings.experiment.__name__, **experiment.metadata}
-        opened = resumed.reopened(log) if resumed else run.begun(facts)
+        public = experiment.public_metadata
+        facts = {"experiment": settings.experiment.__name__, **(public or experiment.metadata)}
+        opened = resumed.reopened(log, public and facts) if resumed else run.begun(facts)
         with _full_disk_explained(run), opened as own:
             if resume:
                 log(f"Resuming {run.root} at step {experiment.steps:,}.")

@@ -81,6 +81,7 @@ class Experiment(abc.ABC):
       learner: Trackables by name, which `--init_from` carries into a new run.
       metadata: JSON values that the experiment is rebuilt from, such as a table's encoding. Each
         checkpoint holds them as they were when it was saved.
+      public_metadata: What `run.json` holds in its place, if `metadata` has any of the user's data.
       figures: The curves of the report.
       instruments: What records its agents' statistics and its speed, if anything does.
       takes_workers: Whether it makes use of `Setup.workers`.
@@ -97,6 +98,7 @@ class Experiment(abc.ABC):
     state: dict[str, Any]
     learner: dict[str, Any]
     metadata: dict[str, Any]
+    public_metadata: dict[str, Any] | None = None
     figures: Sequence[Curves]
     instruments: "Instruments | None" = None
     takes_workers = has_returns = export_follows_evaluation = False

@@ -121,14 +121,20 @@ class RunDirectory:
             yield new
 
     @contextlib.contextmanager
-    def reopened(self, log: Callable[[str], None]) -> Iterator["RunDirectory"]:
-        """Yields this run to go on writing, marked so that an older release refuses it."""
+    def reopened(
+        self, log: Callable[[str], None], metadata: dict[str, Any] | None = None
+    ) -> Iterator["RunDirectory"]:
+        """Yields this run to go on writing, marked so that an older release refuses it.
+
+        Any `metadata` replace what the run was begun with.
+        """
         if self._unfinished.exists():
             log(f"Warning: {self.root} keeps its run; an unfinished one to replace it is deleted.")
             storage.discard(self._unfinished)
         stored = storage.read_json(self.marker)
-        if stored["format_version"] < FORMAT_VERSION:
-            storage.write_json(self.marker, stored | {"format_version": FORMAT_VERSION})
+        marked = stored | {"format_version": FORMAT_VERSION, "facts": metadata or stored["facts"]}
+        if marked != stored:
+            storage.write_json(self.marker, marked)
         yield self
 
     def to_resume(self) -> "RunDirectory":
@@ -202,9 +208,11 @@ class Replacement(RunDirectory):
         storage.write_text(self._progress, "")
 
     @contextlib.contextmanager
-    def reopened(self, log: Callable[[str], None]) -> Iterator[RunDirectory]:
+    def reopened(
+        self, log: Callable[[str], None], metadata: dict[str, Any] | None = None
+    ) -> Iterator[RunDirectory]:
         log(f"Going on with {self.root}, which --force began. At its end it replaces the old run.")
-        with self.written(), super().reopened(log):
+        with self.written(), super().reopened(log, metadata):
             yield self
 
     @contextlib.contextmanager

@@ -11,6 +11,7 @@ from mixture_agents.bandits.export import BanditPolicy
 from mixture_agents.bandits.history import ARMS, LIFTS, REWARD, TRUST, History
 from mixture_agents.bandits.reporting import drift, segments
 from mixture_agents.bandits.reporting.text import signed
+from mixture_agents.data import identifiers
 from mixture_agents.data.columns import Table
 from multi_component.harness import drawing
 from multi_component.harness.summaries import format_value
@@ -136,7 +137,8 @@ def reasons(policy: BanditPolicy, contexts: Table, offered: np.ndarray | Candida
     places = np.where(batch.legal, np.arange(batch.legal.shape[1]), 0)
     names = asked.ids[asked.entries(rows[:, None], places)]
     predicted = np.where(batch.legal, predict(batch.features), np.nan)
-    main = [columns[name].take(rows) for name in found if name in columns][:_SEGMENTED_COLUMNS]
+    shown = [name for name in found if name in columns and not identifiers.are_in(columns[name])]
+    main = [columns[name].take(rows) for name in shown[:_SEGMENTED_COLUMNS]]
     best = [segments.for_all(names, predicted)]
     best += [each for column in main for each in segments.best_arms(column, names, predicted)]
     header = ["Segment", "Share", "Best arm", "Its expected reward", "All arms'"]

@@ -1,7 +1,6 @@
 """Logs that come from elsewhere: with no propensities, or with outcomes among their columns."""
 
 import functools
-import json
 
 import numpy as np
 import pandas
@@ -89,9 +88,7 @@ def test_the_command_ignores_columns_and_knows_a_file_that_has_grown(tmp_path, c
     mixture_agents.train(root, log=file, propensity="none", ignore="visit, spend")
     assert "without propensities" in capsys.readouterr().err
     assert "estimated_reward" not in (root / "metrics.jsonl").read_text()
-    assert list(json.loads((root / "run.json").read_text())["facts"]["encoding"]["columns"]) == [
-        "age"
-    ]
+    assert list(mixture_agents.load(root).explain({"age": 30})["columns"]) == ["age"]
     ab_test().to_csv(file, index=False)
     summary = mixture_agents.train(root, resume=True, log=file, propensity="shares")
     assert (summary["environment_steps"], summary["rows_already_learnt"]) == (6000, 3000)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mixture_agents.data import fitting, frames
+from mixture_agents.data import fitting, frames, sealing
 from mixture_agents.data.encoder import Encoder
-from mixture_agents.data.encoding import Encoding
+from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
 from mixture_agents.data.memory import MemoryReader
 from mixture_agents.data.table_format import TableFormat
 
@@ -181,3 +181,38 @@ def test_an_encoding_of_format_1_keeps_its_order():
     stored = {"columns": columns, "match_case": False, "centre": [0, 1, 0], "scale": 2}
     rows = encode(Encoding.from_json(stored), c=["red", "blue"], n=[2, None])
     np.testing.assert_allclose(rows, [[3**0.5 / 4, -0.5, 0.5**0.5], [0, 0.5, 0]], atol=1e-6)
+
+
+def test_a_sealed_encoding_gives_the_same_features_and_types_from_no_value():
+    columns = {
+        "city": ["Tromsø", "O'Fallon", ""] * 20,
+        "note": [f"Order {n} of café" for n in range(60)],
+        "user": [900_000_017, 900_400_013, 0] * 20,
+        "salary": [83_412.57 + 911.3 * n for n in range(60)],
+        "same": [7654.25] * 60,
+    }
+    encoding = fit(**columns)
+    text = json.dumps(sealing.sealed(encoding).to_json()).lower()
+    stored = Encoding.from_json(json.loads(json.dumps(sealing.sealed(encoding).to_json())))
+    assert not any(part in text for part in ("troms", "fallon", "caf", "900000017", "8341", "7654"))
+    np.testing.assert_array_equal(encode(stored, **columns), encode(encoding, **columns))
+    assert stored.types == encoding.types
+    typical = sealing.typical(stored, "city")
+    assert ("tromsø" in typical, "oslo" in typical) == (True, False)
+
+
+def test_no_knot_is_a_rows_value():
+    numbers = np.random.default_rng(0).integers(2 * 10**9, 9 * 10**9, 500).tolist()
+    [ramp] = fit(phone=numbers * 4).by_column["phone"][:1]
+    distances = np.abs(np.subtract.outer(ramp.knots, numbers)).min(axis=1)
+    assert (distances.min() > 0, np.median(distances) > 100_000) == (True, True)
+
+
+def test_an_earlier_releases_knots_are_rounded_for_the_export_and_hardly_move():
+    knots = [4_155_550_123, 4_861_230_977, 6_465_550_199]
+    ramp = Feature("a", "ramp", None, knots, [-1, 0, 1])
+    encoding = Encoding({"a": EncodedColumn("number", precise=True)}, [ramp])
+    stored = sealing.sealed(encoding)
+    [own] = stored.features
+    assert np.abs(np.ldexp(own.knots, own.exponent) - knots).min() > 1000
+    np.testing.assert_allclose(encode(stored, a=knots)[:, 0], [-1, 0, 1], atol=1e-3)
