@@ -21,10 +21,10 @@ from tf_agents.bandits.agents import linear_thompson_sampling_agent as thompson_
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import restart, time_step_spec, trajectory
 
-from mixture_agents.data import fitting
-from mixture_agents.data.encoder import Encoder
-from mixture_agents.data.table import arms_of, classes_of, read_table
+from mixture_agents.data.features import fitting
+from mixture_agents.data.features.encoder import Encoder
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables.labelled import arms_of, classes_of, read_table
 
 Play = Callable[[int], float]
 

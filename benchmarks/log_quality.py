@@ -17,10 +17,10 @@ import vowpalwabbit
 import mixture_agents.configurables  # noqa: F401
 from benchmarks import log_files
 from benchmarks.log_files import Rows
-from mixture_agents.bandits import export
 from mixture_agents.bandits.estimators import RunningSums
-from mixture_agents.data.table import read_table
+from mixture_agents.bandits.tf import export
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables.labelled import read_table
 from mixture_agents.mixture import routing
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory

@@ -1,10 +1,19 @@
-"""Importing this module registers every gin name of both packages, and the stock bandits'."""
+"""Importing this module registers every gin name of both packages, and the stock bandits'.
+
+The light install has only those that a bandit of our own sub-agents needs.
+"""
+
+import importlib
 
 import mixture_agents
-import multi_component.configurables  # noqa: F401
-from mixture_agents.bandits import experiment  # noqa: F401
-from mixture_agents.bandits.models import neural  # noqa: F401
-from mixture_agents.self_play import experiment as self_play_experiment  # noqa: F401
+from mixture_agents.bandits import experiment, light  # noqa: F401
+from multi_component import installs
 
-for _name in mixture_agents.__all__:
-    getattr(mixture_agents, _name)
+if installs.is_full():
+    for _module in ("bandits.tf.neural", "self_play.experiment"):
+        importlib.import_module(f"mixture_agents.{_module}")
+    importlib.import_module("multi_component.configurables")
+    for _name in mixture_agents.__all__:
+        getattr(mixture_agents, _name)
+else:
+    light.register()

@@ -4,10 +4,12 @@ import importlib.metadata
 import os
 import sys
 
+from multi_component import installs
+
 
 def select_keras_2() -> None:
     """Selects Keras 2, or raises ImportError if `tf.keras` is already Keras 3."""
-    if importlib.metadata.version("keras").startswith("2."):
+    if not installs.is_full() or importlib.metadata.version("keras").startswith("2."):
         return
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     tensorflow = sys.modules.get("tensorflow")

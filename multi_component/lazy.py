@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from multi_component import installs
+
 
 def exports(
     package: str, names_by_module: dict[str, list[str]]
@@ -14,6 +16,11 @@ def exports(
     def get(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+        try:
+            return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+        except ModuleNotFoundError as error:
+            if installs.is_full():
+                raise
+            raise ImportError(installs.remedy(name)) from error
 
     return get, lambda: sorted(homes), sorted(homes)

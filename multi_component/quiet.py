@@ -1,10 +1,12 @@
 """Keeps the libraries' routine messages from the user."""
 
 import contextlib
+import importlib
 import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 
 from absl.logging import get_absl_logger
@@ -45,3 +47,18 @@ def stderr_muted() -> Iterator[None]:
         sys.stderr.flush()
         os.dup2(kept, 2)
         os.close(kept)
+
+
+@contextlib.contextmanager
+def start_up_muted() -> Iterator[None]:
+    """For the first import of TensorFlow, which writes notices straight to standard error."""
+    if "tf_agents" in sys.modules:
+        yield
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with stderr_muted(), warnings.catch_warnings(action="ignore"):
+        importlib.import_module("tf_agents")
+        importlib.import_module("tensorflow").constant(
+            0
+        )  # Its first op looks for GPUs, and says so.
+        yield

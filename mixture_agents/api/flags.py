@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mixture_agents.api import preflight
-from mixture_agents.data import parquet
+from mixture_agents.data.formats import parquet
 from multi_component.errors import UserError, check_count
 from multi_component.harness import config, settings
 from multi_component.harness.run_directory import RunDirectory

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import Any
 
-from multi_component import quiet
+from multi_component import installs, quiet
 from multi_component.errors import UserError
 from multi_component.harness import global_state
 from multi_component.harness.run_directory import RunDirectory
@@ -48,6 +48,8 @@ def load(root_dir: str | os.PathLike[str], *, best: bool = False) -> Any:
             f"{run.root} holds a run of {kind}, and load knows {', '.join(_LOADERS)}: open its "
             "policy folder with tf.saved_model.load."
         )
+    if kind != "TableExperiment":
+        installs.require_full("A run in an environment or a game")
     with global_state.logging_restored(), quiet.routine_logs_dropped():
         with global_state.environment_restored():
             loader = importlib.import_module(_LOADERS[kind])

@@ -9,10 +9,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from mixture_agents.data import table_file
 from mixture_agents.data.columns import NUMBER, ColumnType
-from mixture_agents.data.encoding import Encoding
-from mixture_agents.data.naming import KnownColumns
+from mixture_agents.data.features.encoding import Encoding
+from mixture_agents.data.formats import table_file
+from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.table_format import (
     ACTION,
     DECISION,

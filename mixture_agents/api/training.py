@@ -1,6 +1,7 @@
 """Trains one run, or one for each seed. `train` and `mixture-train` share this code."""
 
 import functools
+import contextlib
 import importlib
 import os
 import signal
@@ -10,6 +11,7 @@ from typing import Any
 from mixture_agents.api import process
 from mixture_agents.api.flags import TrainFlags
 from multi_component import quiet
+from multi_component import installs
 from multi_component.errors import UserError
 from multi_component.harness import cluster, config, devices, global_state
 from multi_component.harness.interrupts import StopRequest
@@ -106,9 +108,10 @@ def stop_signal(summary: Summary) -> signal.Signals | None:
 def _train_isolated(flags: TrainFlags) -> tuple[Summary, signal.Signals | None]:
     with global_state.environment_restored():  # TensorFlow and Gym set variables as they load.
         importlib.import_module("mixture_agents.configurables")
-    from multi_component import seeding  # It imports TensorFlow.
-
-    with config.isolated(), seeding.restored(), devices.placed(flags.gpu):
+    with config.isolated(), contextlib.ExitStack() as stack:
+        if installs.is_full():
+            stack.enter_context(importlib.import_module("multi_component.seeding").restored())
+            stack.enter_context(devices.placed(flags.gpu))
         summary = run_one(flags)
     return summary, stop_signal(summary)
 

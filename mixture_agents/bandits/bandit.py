@@ -1,61 +1,41 @@
 """The object that a program decides with, and teaches."""
 
-import contextlib
-import dataclasses
+import copy
 import logging
 import os
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mixture_agents.bandits import (
-    catalogue_model,
-    deciding,
-    export,
-    gin_text,
-    given_arms,
-    intake,
-    logged,
-    requests,
-    runs,
-    scoring,
-)
-from mixture_agents.bandits.answers import Answerer, Contexts
-from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.catalogue import Catalogue
-from mixture_agents.bandits.evaluation import Evaluation
-from mixture_agents.bandits.learner import Learner
-from mixture_agents.bandits.log_source import LoggedRows
-from mixture_agents.bandits.models import defaults
-from mixture_agents.bandits.settings import DECIDING, EVALUATING, BanditSettings, check_floor
-from mixture_agents.bandits.trial import Trial
-from mixture_agents.data import frames
-from mixture_agents.data.contexts import available
-from mixture_agents.data.log import Log
-from mixture_agents.data.memory import MemorySource
-from mixture_agents.data.source import Source
-from mixture_agents.data.table_format import (
-    ACTION,
-    REWARD,
-    STAND_INS,
-    TableFormat,
-)
+import numpy as np
+
+from mixture_agents.bandits import making
+from mixture_agents.bandits.acting import requests, scoring
+from mixture_agents.bandits.acting.answers import Contexts
+from mixture_agents.bandits.acting.ids import DecisionIds
+from mixture_agents.bandits.acting.snapshot import Requests
+from mixture_agents.bandits.arms import given
+from mixture_agents.bandits.learning import intake, log_training, opening, remarks
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.learning.published import Published
+from mixture_agents.bandits.settings import DECIDING, BanditSettings, check_floor
+from mixture_agents.data.logs.contexts import available
+from mixture_agents.data.table_format import TableFormat
+from multi_component import installs
 from multi_component.errors import UserError
-from multi_component.harness import config
-from multi_component.harness.run_directory import RunDirectory
-from multi_component.harness.settings import next_log_step
 
 _LOGGER = logging.getLogger("mixture_agents")
-_ROWS_PER_TURN = 1024  # That `learn` takes before `decide` may have its turn.
+_ONE_ROW = {"rows_learnt": 1} | dict.fromkeys(intake.SKIPPED, 0)
+_ALL: "weakref.WeakSet[Bandit]" = weakref.WeakSet()
 
 
 class Bandit:
     """A contextual bandit that mixes several learners, and finds out which to trust.
 
     It starts with no data, and learns the context's columns from the rows that it is taught. Any
-    number of threads may use it at once. It reports what is new in a log at level INFO, and what
+    number of threads may use it at once, and it can be copied, pickled and forked. It reports what is new in a log at level INFO, and what
     it cannot learn from at level WARNING, on the logger `mixture_agents`.
 
     Args:
@@ -94,46 +74,54 @@ class Bandit:
         mixture: Callable[..., Any] | None = None,
     ) -> None:
         check_floor("exploration_floor", exploration_floor)
-        is_default = sub_agents is None and mixture is None
+        key = secrets.randbits(31) if seed is None else seed
+        parts = making.parts(sub_agents, mixture, key)
         settings = BanditSettings(
-            defaults.SUB_AGENTS if sub_agents is None else sub_agents,
-            mixture or defaults.MIXTURE,
-            secrets.randbits(31) if seed is None else seed,
-            TableFormat.plain(),
-            serving_floor=float(exploration_floor),
-            bindings=config.isolated if is_default else contextlib.nullcontext,
+            key, TableFormat.plain(), **parts, serving_floor=float(exploration_floor)
         )
-        metadata = given_arms.starting_metadata(arms, settings, _log)
-        learner = Learner(settings, metadata, True, _log)
-        if isinstance(metadata.arms, Catalogue):
-            _log(catalogue_model.describe(settings, len(metadata.arms.names)))
-        learner.update(draws=None if seed is None else 0)
-        self._start(LoggedRows(learner), gin_text.write(settings) if is_default else None, set())
+        learner = Learner(settings, _say)
+        learner.set_arms(given.read(arms, settings.form, learner.most_arms, _say))
+        self._start(learner, {"is_seeded": seed is not None}, None, set())
 
-    @classmethod
-    def _from_run(cls, run: RunDirectory) -> "Bandit":
-        bandit, restored = cls.__new__(cls), runs.restore(run, _log)
-        bandit._start(restored.rows, restored.config, {restored.fingerprint})
-        return bandit
+    def _start(
+        self, learner: Learner, own: dict[str, Any], config: str | None, saves: set[str]
+    ) -> None:
+        """`own` is what `_own` gave. `saves` are the checkpoints that it has gone on from."""
+        self._config, self._saves, self._is_seeded = config, saves, own.get("is_seeded", False)
+        self._generator = np.random.default_rng([learner.settings.seed, DECIDING, learner.steps])
+        if own.get("generator"):
+            self._generator.bit_generator.state = own["generator"]
+        self._now = Published(learner)
+        self._now.wait_again(own.get("waiting", ()))
+        self._become_distinct()
+        _ALL.add(self)
 
-    def _start(self, rows: LoggedRows, gin_config: str | None, checkpoints: set[str]) -> None:
-        self._rows, self._learner, self._settings = rows, rows.learner, rows.learner.settings
-        self._config, self._checkpoints = gin_config, checkpoints
-        draws = self._learner.metadata.draws
-        key = secrets.randbits(31) if draws is None else self._settings.key(DECIDING)
-        self._answer = Answerer(deciding.Seeds(key, draws or 0))
-        self._listed: set[str] = set()  # The names that have been seen among available actions.
-        self._curve: list[tuple[int, dict[str, float]]] = []
-        self._policy: export.BanditPolicy | None = None
-        # `_learning` keeps the state from changing. It changes only while `_deciding` is held too.
-        self._learning, self._deciding = threading.Lock(), threading.Lock()
-        self._steps = rows.stepper.steps
+    def _become_distinct(self) -> None:
+        """A copy, or a forked process, issues ids of its own, and draws too unless it is seeded."""
+        self._ids, self._learning = DecisionIds(), threading.RLock()
+        state, self._generator = self._generator.bit_generator.state, np.random.default_rng()
+        if self._is_seeded:
+            self._generator.bit_generator.state = state
+
+    def _own(self, now: Published) -> dict[str, Any]:
+        state = self._generator.bit_generator.state if self._is_seeded else None
+        return {"is_seeded": self._is_seeded, "generator": state, "waiting": now.waiting_rows()}
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return (now := self._now).learner, self._own(now), self._config, set(self._saves)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._start(*state)
+
+    def __deepcopy__(self, _: Any) -> "Bandit":
+        """What has been learnt never changes, so the two can share it."""
+        return copy.copy(self)
 
     @property
     def arms(self) -> list[Any]:
         """The arms that may be played."""
-        metadata = self._learner.metadata
-        return given_arms.values(metadata.arms.playable, metadata.arm_type).tolist()
+        arms = self._now.learner.arms
+        return given.values(arms.playable, arms.number_type).tolist()
 
     def decide(self, contexts: Any = None, *, greedy: bool = False, top_k: int = 1) -> Any:
         """Chooses an arm for each context, or ranks several.
@@ -156,8 +144,7 @@ class Bandit:
 
         Raises:
           ValueError: A column that the bandit has learnt is missing or has a value of the wrong
-            type; or a row has no arm to play, over 10,000 candidates, or one of them twice; or
-            `candidates` would delete sub-agents that have learnt with a model for each arm.
+            type; or a row has no arm to play, over 10,000 candidates, or one of them twice.
 
         Example:
           >>> from mixture_agents import Bandit
@@ -165,17 +152,20 @@ class Bandit:
           >>> bandit.decide({"age": [31, 58], "available_actions": [["a"], ["c"]]})["action"]
           ['a', 'c']
         """
-        requests.check_top_k(top_k, self._learner.metadata)
-        with self._held_for(contexts, adds_arms=True) as given:
-            decider = self._learner.model.decider(bool(greedy))
-            return self._answer(self._current_policy(), decider, given, int(top_k))
+        generator = None if greedy else self._generator
+        is_plain = type(contexts) is dict and type(top_k) is int and top_k == 1
+        if is_plain and (decision := self._now.decide(contexts, generator, self._ids)):
+            return decision
+        requests.check_top_k(top_k, self._now.learner.features.encoding.columns)
+        rows, asked = self._asked(contexts, adds_arms=True)
+        return rows.answered(asked, generator, self._ids, int(top_k))
 
     def learn(
         self, log: Any, *, propensity: str | None = None, weight: str | None = None
     ) -> dict[str, int]:
         """Learns from decisions and their rewards, any number at a time.
 
-        The whole log is checked first, so one that is refused changes nothing. A new action becomes
+        The whole log is checked first, and one that is refused or interrupted changes nothing. A new action becomes
         a new arm. Every other column is a part of the context, so leave out what is not known at
         the time of a decision. A column that the first log lacked may be left out later too.
 
@@ -190,7 +180,7 @@ class Bandit:
 
         Returns:
           The counts `rows_learnt`, `rows_without_reward`, `rows_already_learnt` and
-          `rows_with_wild_reward`. A wild reward is far beyond all others, and is not learnt.
+          `rows_with_wild_reward`. The last are outliers, far beyond all others, and are not learnt.
 
         Raises:
           ValueError: A column is missing, a value has the wrong type, or a propensity is outside
@@ -203,17 +193,18 @@ class Bandit:
           >>> [bandit.learn(log)["rows_learnt"] for _ in range(2)]
           [1, 0]
         """
-        with self._learning, self._opened(log) as source:
-            if not source.rows and not source.is_file:
-                return dict.fromkeys(["rows_learnt", *intake.SKIPPED], 0)
-            rows = self._read(source, propensity, weight)
-            arms = intake.arms_after(self._learner.arms, rows, False, self._learner.most_arms)
-            checked = self._rows.check(rows, arms)
-            with self._changing():
-                self._rows.begin(checked)
-            while self._rows.left:
-                self._learn_a_turn()
-        return {"rows_learnt": checked.intake.fresh, **checked.intake.skipped()}
+        with self._learning:
+            if type(log) is dict and propensity is None and weight is None:
+                if self._now.is_full:
+                    self._now = Published(self._now.with_all_rows(), self._now)
+                if self._now.admit(log):
+                    return dict(_ONE_ROW)
+            learner = self._now.with_all_rows()
+            counts = log_training.learn(
+                learner, log, opening.columns_for(learner, propensity), weight
+            )
+            self._now = Published(learner, self._now)
+        return counts
 
     def evaluate(
         self, log: Any, *, propensity: str | None = None, weight: str | None = None
@@ -244,12 +235,14 @@ class Bandit:
           >>> bandit.evaluate(log)["estimates"]["mixture"]["snips"]["value"]
           1.0
         """
-        with self._learning, self._opened(log) as source:
+        from mixture_agents.bandits.evaluation.evaluation import Evaluation, Trial
+
+        learner = self._now.with_all_rows()
+        with opening.opened(learner, log) as source:
             if not source.rows and not source.is_file:
                 raise UserError("The log has no rows.")
-            policy = export.live_policy(self._learner, self._rows.metadata, self._steps)
-            seeds = deciding.Seeds(self._settings.key(EVALUATING))
-            return Evaluation(Trial(policy, self._read(source, propensity, weight), seeds)).scores()
+            rows = opening.as_log(learner, source, opening.columns_for(learner, propensity), weight)
+            return Evaluation(Trial(learner, rows, learner.settings.seed)).scores()
 
     def scores(self, contexts: Any = None) -> Any:
         """Predicts each arm's reward, by the most trusted sub-agent that models it.
@@ -273,9 +266,8 @@ class Bandit:
           >>> {arm: round(score) for arm, score in bandit.scores().items()}
           {'a': 9, 'b': 5}
         """
-        with self._held_for(contexts) as given:
-            policy = self._predicting()
-            return scoring.table(policy, given.frame, given.requests(policy))
+        rows, asked = self._predicting(contexts)
+        return scoring.table(rows.frame, asked)
 
     def explain(self, context: Any = None) -> dict[str, Any]:
         """Gives the reasons for one decision, by the model that `scores` uses.
@@ -303,13 +295,12 @@ class Bandit:
           >>> reasons["action"], next(iter(reasons["columns"]))
           ('coat', 'sky')
         """
-        with self._held_for(context) as given:
-            policy = self._predicting()
-            return scoring.explain(
-                policy, self._learner.model, given.reader, given.requests(policy)
-            )
+        rows, asked = self._predicting(context)
+        return scoring.explain(rows.reader, asked, self._now.learner.mixture.names)
 
-    def save(self, root_dir: str | os.PathLike[str], *, force: bool = False) -> None:
+    def save(
+        self, root_dir: str | os.PathLike[str], *, force: bool = False, export: bool = True
+    ) -> None:
         """Writes an ordinary run directory, with a checkpoint, an export and a report.
 
         `mixture_agents.load` and the commands can go on with it. It may be saved there again.
@@ -317,6 +308,8 @@ class Bandit:
         Args:
           root_dir: The folder, which is made if need be.
           force: Whether to replace a run there that this bandit did not come from.
+          export: Whether to write `policy/`, which takes TensorFlow and some seconds. The light
+            install never does. Without it, any earlier `policy/` is removed.
 
         Raises:
           ValueError: The folder holds another run, or is in use. Or a sub-agent or the mixture is
@@ -328,105 +321,75 @@ class Bandit:
           >>> mixture_agents.load("runs/offers").arms
           ['a', 'b']
         """
-        with self._learning:
-            self._config = self._config or gin_text.write(self._settings)
-            if self._learner.metadata.draws is not None:
-                self._learner.update(draws=self._answer.seeds.used)
-            run, state = RunDirectory(os.fspath(root_dir)), (self._rows, self._config, self._curve)
-            self._checkpoints.add(runs.save(run, *state, self._checkpoints, force))
+        save(self, root_dir, force, export and installs.is_full(), is_whole=True)
 
     def __repr__(self) -> str:
-        return f"<Bandit of {len(self.arms):,} arms, with {self._steps:,} rows learnt>"
+        return f"<Bandit of {len(self.arms):,} arms, with {self._now.rows:,} rows learnt>"
 
-    def _learn_a_turn(self) -> None:
-        """The turns, like the curves' points, end at steps that do not depend on the calls."""
-        log_at = next_log_step(self._steps, None)
-        with self._changing():
-            self._rows.advance(min(log_at, self._steps + _ROWS_PER_TURN))
-        if self._steps >= log_at:
-            self._curve.append(
-                (self._steps, self._rows.means.measure() | self._rows.stepper.measure())
-            )
+    def _asked(self, contexts: Any, adds_arms: bool) -> tuple[Contexts, Requests]:
+        """The first sound rows with an arm that no model can score make room for it."""
+        learner = self._now.learner
+        rows = Contexts(contexts, learner.snapshot, learner.settings)
+        asked, new = rows.requests(learner.snapshot), []
+        if asked.sets and adds_arms and (listed := available(rows.reader, {})):
+            names = sorted({name for own in listed.lists for name in own or ()})
+            new = remarks.tell_of_new(learner, names, rows.reader.source)
+        if (new and learner.arms.catalogue is None) or not learner.snapshot.can_score(asked.sets):
+            if not adds_arms and not len(asked.sets.given_ids):  # type: ignore[union-attr]
+                return rows, asked
+            with self._learning:
+                learner = self._now.with_all_rows().able_to_play(
+                    asked.sets, new, rows.reader.source
+                )
+                self._now = Published(learner, self._now)
+            asked = rows.requests(learner.snapshot)
+        return rows, asked
 
-    @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        with self._deciding:
-            try:
-                yield
-            finally:
-                self._steps, self._policy = self._rows.stepper.steps, None
-
-    @contextlib.contextmanager
-    def _held_for(self, contexts: Any, adds_arms: bool = False) -> Iterator[Contexts]:
-        """Holds the policy still. The first sound rows with candidates give it a catalogue."""
-        learner = self._learner
-        given = Contexts(contexts, learner.metadata.columns, self._settings)
-        if requests.needs_catalogue(given.reader, learner.metadata):
-            with self._learning, self._changing():
-                learner.check_takes_candidates()
-                self._set_arms(Catalogue.of(learner.arms), given)
-        elif adds_arms and (listed := available(given.reader, {})):
-            names = sorted({name for own in listed.lists for name in own or ()} - self._listed)
-            if requests.warn_of_new(learner.arms, names, given.reader, _log):
-                with self._learning, self._changing():
-                    self._set_arms(requests.with_new(learner.arms, names, given.reader), given)
-            self._listed.update(names)
-        with self._deciding:
-            yield given
-
-    def _set_arms(self, arms: Arms | Catalogue, given: Contexts) -> None:
-        """Changes nothing if the contexts would then be refused."""
-        self._learner.check_arms(arms)
-        metadata = dataclasses.replace(self._learner.metadata, arms=arms)
-        given.requests(dataclasses.replace(self._current_policy(), metadata=metadata))
-        self._rows.set_arms(arms)
-
-    def _current_policy(self) -> export.BanditPolicy:
-        learner = self._learner
-        self._policy = self._policy or export.live_policy(learner, learner.metadata, self._steps)
-        return self._policy
-
-    def _predicting(self) -> export.BanditPolicy:
-        if not self._learner.model.predicts_rewards:
+    def _predicting(self, contexts: Any) -> tuple[Contexts, Requests]:
+        if self._now.learner.snapshot.policy.most_trusted is None:
             raise UserError("None of the bandit's sub-agents predicts rewards.")
-        return self._current_policy()
-
-    def _read(self, source: Source, propensity: str | None, weight: str | None) -> Log:
-        """A stand-in that the run's first log needed is not assumed of every later one."""
-        stored = self._settings.log_columns
-        usual = None if stored.propensity in STAND_INS else stored.propensity
-        names = dataclasses.replace(stored, propensity=propensity or usual)
-        return logged.read(source, names, self._learner.metadata, weight)
-
-    def _opened(self, log: Any) -> contextlib.AbstractContextManager[Source]:
-        settings, metadata = self._settings, self._learner.metadata
-        if isinstance(log, str | os.PathLike):
-            path = Path(os.path.abspath(Path(log).expanduser()))
-            return contextlib.closing(
-                logged.open_file(path, settings.log_columns, metadata, settings.form)
-            )
-        known = [ACTION, REWARD, *filter(None, vars(settings.log_columns).values())]
-        known += self._learner.encoder.encoding.columns
-        return contextlib.closing(
-            MemorySource(frames.as_frame(log, known), "The log", settings.form)
-        )
+        return self._asked(contexts, adds_arms=False)
 
 
-def load(run: RunDirectory) -> Bandit:
-    return Bandit._from_run(run)
+def load(run: Any) -> Bandit:
+    """The bandit in a `RunDirectory`."""
+    from mixture_agents.bandits.storage import runs
+
+    bandit, (learner, own, fingerprint) = (
+        Bandit.__new__(Bandit),
+        runs.read(runs.newest(run, _say), _say),
+    )
+    bandit._start(learner, own, runs.config_of(run), {fingerprint})
+    return bandit
 
 
-def prepare_to_serve(bandit: Bandit) -> Learner:
-    """Traces its training. Columns that it learns from now on may be left out: callers differ."""
-    bandit._learner.requires_new_columns = False
-    bandit._rows.advance(bandit._steps)
-    return bandit._learner
+def save(bandit: Bandit, root_dir: Any, force: bool, export: bool, is_whole: bool) -> None:
+    """`Bandit.save`. Unless it `is_whole`, it writes the checkpoint and the summary alone."""
+    from mixture_agents.bandits.storage import gin_text, runs
+
+    with bandit._learning:
+        now = bandit._now
+        bandit._config = bandit._config or gin_text.write(now.learner.settings)
+        run = runs.BanditRun(now.with_all_rows())
+        run.published, run.own, run.exports = now.learner, bandit._own(now), export
+        directory = runs.RunDirectory(os.fspath(root_dir))
+        runs.save(directory, run, bandit._config, bandit._saves, force, is_whole)
 
 
-def policy_of(bandit: Bandit) -> export.BanditPolicy:
-    return bandit._current_policy()
+def learner_of(bandit: Bandit) -> Learner:
+    """As it decides now. It must not be changed."""
+    return bandit._now.learner
 
 
-def _log(line: str) -> None:
+def _say(line: str) -> None:
     level = logging.WARNING if line.startswith("Warning: ") else logging.INFO
     _LOGGER.log(level, "%s", line.strip().removeprefix("Warning: "))
+
+
+def _after_fork() -> None:
+    for bandit in list(_ALL):
+        bandit._become_distinct()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -94,3 +94,12 @@ def unrolled(count: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     pieces = np.ceil(count / max(1, count.sum() / most)).astype(int)
     row = np.random.default_rng(0).permutation(np.repeat(np.arange(len(count)), pieces))
     return row, (count / pieces)[row]
+
+
+def moments(terms: np.ndarray, counts: np.ndarray | float = 1.0) -> np.ndarray:
+    """The sums of the powers 0 to 3, with each term counted so many times."""
+    once = counts * terms
+    twice = once * terms
+    return np.array(
+        [np.broadcast_to(counts, terms.shape).sum(), once.sum(), twice.sum(), twice @ terms]
+    )

@@ -1,187 +1,41 @@
 """A run on a table, one with labels or a log of decisions, as the harness drives it."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import gin
-from tf_agents.agents import TFAgent
 
-from mixture_agents.bandits import export, labelled, logged
-from mixture_agents.bandits.deciding import Seeds
-from mixture_agents.bandits.evaluation import Evaluation
-from mixture_agents.bandits.history import History
-from mixture_agents.bandits.learner import Learner
-from mixture_agents.bandits.log_source import LoggedRows
-from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.bandits.reporting import pages
-from mixture_agents.bandits.running_means import RunningMeans
-from mixture_agents.bandits.settings import EVALUATING, BanditSettings, derived_key
-from mixture_agents.bandits.trial import Trial
+from mixture_agents.bandits import making
+from mixture_agents.bandits.acting.snapshot import Requests
+from mixture_agents.bandits.evaluation import pages
+from mixture_agents.bandits.evaluation.evaluation import Evaluation
+from mixture_agents.bandits.evaluation.trial import Trial
+from mixture_agents.bandits.learning import intake, labelled, log_training, opening
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.bandits.storage import runs
 from mixture_agents.data.columns import Table
+from mixture_agents.data.logs import items
 from mixture_agents.data.table_format import LogColumns, TableFormat
-from mixture_agents.mixture.adaptive import AdaptiveMixtureAgent
-from mixture_agents.mixture.agent import MixtureAgent
+from multi_component import installs
 from multi_component.errors import UserError
-from multi_component.harness import storage
-from multi_component.harness.experiment import Curves, Experiment, Overview, Setup
-from multi_component.harness.export import keywords
+from multi_component.harness import checkpoints, storage
+from multi_component.harness.experiment import Setup
+from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem
-from multi_component.harness.stepper import Stepper
-
-_SHOWN_BY_PERIOD = ("reward", "estimated_reward", "share", "mean_reward")
-
-
-class ExperienceSource(Protocol):
-    """Where a learner's rows come from. `state` is restored, then `start` is called, then the rest.
-
-    A log's `state` is a part of a table's, so a run can go from either to the other.
-    """
-
-    learner: Learner
-
-    @property
-    def means(self) -> RunningMeans: ...
-
-    @property
-    def stepper(self) -> Stepper: ...
-
-    @property
-    def state(self) -> dict[str, Any]: ...
-
-    @property
-    def metadata(self) -> BanditMetadata: ...
-
-    def start(self, requested: int | None) -> int:
-        """Makes room for the rows' arms and values, and returns the step at which they end."""
-
-    def advance(self, to_step: int) -> None: ...
-
-    def sample(self) -> tuple[Table, Any] | None:
-        """Recent contexts and the arms that they offered, if there are any, for the report."""
-
-    def evaluate(self) -> dict[str, float]: ...
-
-    def results(self) -> dict[str, Any]: ...
-
-
-class BanditRun(Experiment):
-    """The experiment of any source. `Bandit.save` writes a run directory through it too."""
-
-    figures = (
-        Curves("Reward per decision", "reward"),
-        Curves("The mixture's reward, estimated on rows not yet learnt", "estimated_reward"),
-        Curves("Each sub-agent's share of the decisions", "share", stacked=True),
-        Curves("Mean reward so far", "mean_reward"),
-        Curves("Loss", "loss"),
-    )
-    configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {"form": TableFormat}
-
-    def __init__(self, source: ExperienceSource) -> None:
-        self._source, self._learner = source, source.learner
-
-    @property
-    def learner(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._learner.model.parts
-
-    @property
-    def state(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._source.state
-
-    @property
-    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._source.metadata.to_json()
-
-    @property
-    def public_metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        """A run that has no checkpoint starts again from its file, and needs no more than this."""
-        stored = self._learner.metadata
-        return BanditMetadata(label=stored.label, plays_table=stored.plays_table).to_json()
-
-    @property
-    def steps(self) -> int:
-        return self._source.stepper.steps
-
-    def restored(self) -> None:
-        self._learner.restored()
-
-    def last_step(self, requested: int | None) -> int:
-        end = self._source.start(requested)
-        words = keywords(list(self._learner.encoder.inputs)).items()
-        if changed := [f"{word} for {name!r}" for name, word in words if word != name]:
-            self._learner.log(f"  in Python, the export's keywords are {', '.join(changed)}")
-        return end
-
-    def advance(self, to_step: int) -> None:
-        self._source.advance(to_step)
-
-    def measure(self) -> dict[str, float]:
-        return self._source.means.measure() | self._source.stepper.measure()
-
-    def evaluate(self) -> dict[str, float]:
-        return self._source.evaluate()
-
-    def export(self, directory: Path) -> None:
-        export.write(directory, self._learner, self._source.metadata, self.steps)
-
-    def results(self) -> dict[str, Any]:
-        return {
-            "updates": self._source.stepper.update_counts(),
-            **self._source.means.overall.peek(),
-            "mixture_probabilities": self._learner.model.trust(),
-            **self._source.results(),
-        }
-
-    def overview(self) -> Overview:
-        policy = export.live_policy(self._learner, self._source.metadata, self.steps)
-        sample = self._source.sample() if self._learner.model.predicts_rewards else None
-        replaced = _SHOWN_BY_PERIOD if History(policy.metadata.history).rows else ()
-        return Overview(
-            pages.overview(policy, sample), () if policy.metadata.plays_table else replaced
-        )
-
-    @staticmethod
-    def evaluate_export(
-        directory: Path,
-        setup: Setup,
-        episodes: int | None,
-        form: TableFormat,
-        baseline: Path | None = None,
-        report: Path | None = None,
-    ) -> dict[str, Any]:
-        """`baseline` is another run's export, and `report` the page to write. Both need a log."""
-        policy, problem = export.read(directory), setup.problem
-        if not problem.log:
-            if not problem.data and not policy.metadata.plays_table:
-                raise UserError("This run has no table or log of its own: give --log or --data.")
-            return labelled.evaluate(policy, problem, form, setup.seed, episodes, setup.log)
-        if episodes is not None:
-            raise UserError("--episodes has no use with --log: every row is used.")
-        names, trials = log_columns(problem), []
-        with contextlib.ExitStack() as stack:
-            for each in [policy, *([export.read(baseline)] if baseline else [])]:
-                source = logged.open_file(Path(problem.log), names, each.metadata, form)
-                stack.callback(source.close)
-                log = logged.read(source, names, each.metadata, problem.weight)
-                trials.append(Trial(each, log, Seeds(derived_key(setup.seed, EVALUATING))))
-            scores = (evaluation := Evaluation(*trials)).scores()
-            if report:
-                report.parent.mkdir(parents=True, exist_ok=True)
-                storage.write_text(report, pages.of_verdict(evaluation, scores))
-        for warning in scores["warnings"]:
-            setup.log(f"Warning: {warning}")
-        return scores
 
 
 @gin.configurable(module="mixture_agents", denylist=["setup", "form"])
-class TableExperiment(BanditRun):
+class TableExperiment(runs.BanditRun):
     """Trains a mixture on `--data` or on `--log`, or starts one from `--items` alone.
 
     Args:
       setup: From the harness.
       sub_agents: Agent classes or functions, called with `time_step_spec` and `action_spec`.
-      mixture: A mixture's class, called with `agents`.
+      mixture: A mixture's class, called with `agents`. By default, `AdaptiveMixtureAgent`.
       batch_size: Decisions made at once. A log's batches start at this size.
       train_every_steps: With labels: decisions between updates; by default one batch.
       shuffle: With labels: whether rows come in a seeded random order or in the file's. The
@@ -203,8 +57,8 @@ class TableExperiment(BanditRun):
     def __init__(
         self,
         setup: Setup,
-        sub_agents: Sequence[Callable[..., TFAgent]] = gin.REQUIRED,
-        mixture: Callable[..., MixtureAgent] = AdaptiveMixtureAgent,
+        sub_agents: Sequence[Callable[..., Any]] = gin.REQUIRED,
+        mixture: Callable[..., Any] | None = None,
         batch_size: int = 32,
         train_every_steps: int | None = None,
         shuffle: bool = True,
@@ -213,25 +67,184 @@ class TableExperiment(BanditRun):
         *,
         form: TableFormat,
     ) -> None:
-        problem, stored = setup.problem, BanditMetadata.from_json(setup.metadata)
+        problem, facts = setup.problem, setup.metadata or {}
         if problem.items and (problem.data or problem.env):
             raise UserError("--items lists the arms of a log, and has no use with --data or --env.")
-        own = (batch_size, max_log_batch_size, serving_floor)
-        settings = BanditSettings(sub_agents, mixture, setup.seed, form, log_columns(problem), *own)
-        has_no_table = setup.resumed and not (problem.data or problem.env or stored.plays_table)
-        is_log = bool(problem.log or problem.items or has_no_table)
-        learner = Learner(settings, stored, is_log, setup.log)
+        self._mixture = mixture or gin.get_configurable("AdaptiveMixtureAgent")
+        settings = BanditSettings(
+            setup.seed,
+            form,
+            **making.parts(sub_agents or [], self._mixture, setup.seed),
+            log_columns=log_columns(problem),
+            batch_size=batch_size,
+            max_log_batch_size=max_log_batch_size,
+            serving_floor=serving_floor,
+        )
+        super().__init__(_starting_point(setup, settings))
+        self._table: labelled.TableTraining | None = None
+        self._log: log_training.LogTraining | None = None
+        played_a_table = facts.get("plays_table", "ledger" not in facts)
+        has_no_table = setup.resumed and not (problem.data or problem.env or played_a_table)
         with contextlib.ExitStack() as stack:
-            super().__init__(
-                LoggedRows.of_problem(learner, problem, stack)
-                if is_log
-                else labelled.LabelledRows(learner, problem, train_every_steps, shuffle)
-            )
-            self._opened = stack.pop_all()
+            if problem.log or problem.items or has_no_table:
+                self._open_log(problem, stack)
+            else:
+                self._table = labelled.TableTraining(
+                    self.bandit, problem, train_every_steps, shuffle
+                )
+            self._opened, self._advance = stack.pop_all(), super().advance
+
+    def last_step(self, requested: int | None) -> int:
+        end = (
+            self._begin_table(self._table, requested) if self._table else self._begin_log(requested)
+        )
+        if self.exports:
+            from mixture_agents.bandits.tf import export
+
+            export.tell_of_keywords(self.bandit.features.encoding, self.bandit.say)
+        return end
+
+    def advance(self, to_step: int) -> None:
+        self._advance(to_step)
+        self.bandit.record.check_loss(self.steps)
+
+    def evaluate(self) -> dict[str, float]:
+        return self._table.evaluate() if self._table else {}
+
+    def results(self) -> dict[str, Any]:
+        found = super().results() | (self._log.found.skipped() if self._log else {})
+        return {key: value for key, value in found.items() if not (self._table and key == "arms")}
+
+    def sample(self) -> tuple[Requests, Table] | None:
+        if self._table is None:
+            return super().sample()
+        return self.bandit.now().requests(contexts := self._table.sample(), None), contexts
 
     def close(self) -> None:
         self._opened.close()
 
+    @staticmethod
+    def evaluated(run: RunDirectory, is_best: bool) -> Path:
+        return run.exported(best=True) if is_best else run.root
+
+    @staticmethod
+    def evaluate_export(  # type: ignore[override]
+        directory: Path,
+        setup: Setup,
+        episodes: int | None,
+        form: TableFormat,
+        baseline: Path | None = None,
+        report: Path | None = None,
+    ) -> dict[str, Any]:
+        """`baseline` is another run, and `report` the page to write. Both need a log."""
+        problem = setup.problem
+        learners = [
+            opened(RunDirectory(each), problem, form, setup.log)
+            for each in (directory, baseline)
+            if each
+        ]
+        if not problem.log:
+            if not problem.data and "table" not in learners[0].progress:
+                raise UserError("This run has no table or log of its own: give --log or --data.")
+            return labelled.evaluate(learners[0], problem, setup.seed, episodes)
+        if episodes is not None:
+            raise UserError("--episodes has no use with --log: every row is used.")
+        with contextlib.ExitStack() as stack:
+            trials = []
+            for learner in learners:
+                source = stack.enter_context(opening.opened(learner, problem.log))
+                log = opening.as_log(learner, source, log_columns(problem), problem.weight)
+                trials.append(Trial(learner, log, setup.seed))
+            scores = (evaluation := Evaluation(*trials)).scores()
+            if report:
+                report.parent.mkdir(parents=True, exist_ok=True)
+                storage.write_text(report, pages.of_verdict(evaluation, scores))
+        for warning in scores["warnings"]:
+            setup.log(f"Warning: {warning}")
+        return scores
+
+    def _open_log(self, problem: Problem, stack: contextlib.ExitStack) -> None:
+        """Checks the whole log, and leaves it open on `stack`."""
+        learner, log, form = self.bandit, None, self.bandit.settings.form
+        arms, most = learner.arms, learner.most_arms
+        if problem.log:
+            source = stack.enter_context(opening.opened(learner, problem.log))
+            log = opening.as_log(learner, source, learner.settings.log_columns, problem.weight)
+            arms = intake.arms_after(arms, log, retires=True, most=most)
+        if problem.items:
+            listed = items.read_file(Path(problem.items), problem.action, form, arms.text_features)
+            listed.warn(learner.say, arms.names)
+            arms = arms.with_items(listed, form, most)
+        if len(arms.names) < 2 and arms.catalogue is None:
+            name, what = (problem.log, "different actions") if log else (problem.items, "arms")
+            raise UserError(f"{name} has fewer than two {what}: there is no choice.")
+        if log is None:
+            learner.set_arms(arms)
+            return
+        self._log = log_training.LogTraining(learner, log, arms)
+        if (
+            self._log.found.pending == log.source.rows
+            and not learner.arms.names
+            and learner.arms.catalogue is None
+        ):
+            raise UserError(f"No row of {log.name} has a reward yet.")
+
+    def _begin_table(self, table: labelled.TableTraining, requested: int | None) -> int:
+        if requested is None:
+            raise UserError("These settings are for a log: give --log, or --steps for a table.")
+        table.begin()
+        self._advance = table.advance
+        if installs.is_full():
+            from mixture_agents.bandits.tf.compiled import CompiledPlay
+
+            self._advance = (CompiledPlay.of(table, self._mixture) or table).advance
+        return requested
+
+    def _begin_log(self, requested: int | None) -> int:
+        """The log's end. A total that the run had reached before this log is an earlier one's."""
+        if self._log is None:
+            live = len(self.bandit.arms.playable)
+            self.bandit.say(f"No log is given. Arms that may be played: {live:,}")
+            self.bandit.progress = {} if "table" in self.bandit.progress else self.bandit.progress
+            return self.steps
+        self._log.begin()
+        self._advance = self._log.advance
+        began, end = self.steps - self._log.found.learnt, self.steps + self._log.left
+        if requested is None or not began < requested < end:
+            return end
+        self.bandit.say(f"  stopping at {requested:,} steps, as set; the log ends at step {end:,}")
+        return requested
+
 
 def log_columns(problem: Problem) -> LogColumns:
     return LogColumns(problem.action, problem.reward, problem.propensity)
+
+
+def opened(
+    run: RunDirectory, problem: Problem, form: TableFormat, say: Callable[[str], None]
+) -> Learner:
+    """A run's learner as it decides, for a command that reads files in its own way."""
+    learner = runs.read(runs.newest(run, say), say).learner
+    learner.settings = dataclasses.replace(
+        learner.settings, form=form, log_columns=log_columns(problem)
+    )
+    return learner
+
+
+def _starting_point(setup: Setup, settings: BanditSettings) -> Learner:
+    """A `Bandit` may have been saved with rows that were waiting for a batch."""
+    if setup.checkpoint is None:
+        learner = Learner(settings, setup.log)
+        learner.features.label = (setup.metadata or {}).get("label")
+        return learner
+    learner, own, _ = runs.read(setup.checkpoint, setup.log, settings, setup.resumed)
+    if not setup.resumed:
+        root, saved = setup.checkpoint.parents[1], checkpoints.notes_of(setup.checkpoint)["learner"]
+        if len(new := [name for name in learner.mixture.parts if name not in saved]) == len(
+            learner.mixture.parts
+        ):
+            raise UserError(f"{root} has the parts {saved}, and this run has none of them.")
+        setup.log(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))
+    if own.get("waiting"):
+        log_training.learn(learner, own["waiting"], LogColumns(), None)
+    return learner

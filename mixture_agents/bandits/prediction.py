@@ -14,29 +14,27 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits import deciding, export, keys, requests
-from mixture_agents.bandits.arms import Arms
-from mixture_agents.bandits.catalogue import Catalogue
-from mixture_agents.bandits.export import BanditPolicy
-from mixture_agents.bandits.log_training import LogTrainer
-from mixture_agents.bandits.requests import Requests
-from mixture_agents.bandits.settings import DECIDING, derived_key
-from mixture_agents.data import candidates, contexts, parquet, table_format
+from mixture_agents.bandits.acting import ids, requests, scoring
+from mixture_agents.bandits.acting.snapshot import Requests, Snapshot
+from mixture_agents.bandits.learning import opening, remarks
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.settings import DECIDING
+from mixture_agents.data import table_format
 from mixture_agents.data.columns import ColumnType
-from mixture_agents.data.reader import Reader
-from mixture_agents.data.source import FileSource
+from mixture_agents.data.formats import parquet
+from mixture_agents.data.logs import candidates, contexts
 from mixture_agents.data.table_format import (
     ACTION,
     AVAILABLE,
     DECIDED,
-    DECISION,
     MAX_ARMS,
     MAX_ITEMS,
     POSITION,
-    REWARD,
     LogColumns,
     TableFormat,
 )
+from mixture_agents.data.tables.file_source import FileSource
+from mixture_agents.data.tables.reader import Reader
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
@@ -57,32 +55,22 @@ class Request:
     scores: bool = False
 
 
-def predict(
-    policy: BanditPolicy,
-    request: Request,
-    form: TableFormat,
-    names: LogColumns,
-    log: Callable[[str], None],
-    restored: Callable[[], LogTrainer],
-) -> int:
-    """Writes the output, whole or not at all, and returns its number of rows.
-
-    `restored` gives the run's learner, for rows with arms that its export cannot play.
-    """
-    requests.check_top_k(request.top_k, policy.metadata)
-    known = policy.encoder.encoding.types
-    anchors = [name for name, column in known.items() if column.required]
-    source = FileSource(request.data, anchors, policy.metadata.known_columns, form)
+def predict(learner: Learner, request: Request) -> int:
+    """Writes the output, whole or not at all, and returns its number of rows."""
+    known, log = learner.features.encoding.types, learner.say
+    form, names = learner.settings.form, learner.settings.log_columns
+    requests.check_top_k(request.top_k, known)
+    source = opening.open_file(learner, request.data, [n for n, c in known.items() if c.required])
     with contextlib.closing(source):
         if not source.rows:
             raise UserError(f"{request.data} has no rows.")
         types = contexts.fixed_types(source.sample.table(known), known)
         source.sample.check_still_text(known)
-        policy = _for_the_arms(policy, source, restored, log)
+        snapshot = _for_the_arms(learner, source)
         kept = _kept_columns(source, types, names, request, log)
         for warning in source.sample.row_warnings:
             log(f"Warning: {warning}")
-        write = functools.partial(_write, source, policy, request, types, kept)
+        write = functools.partial(_write, source, snapshot, request, types, kept)
         try:
             return write(form.encoding)
         except UnicodeEncodeError as error:
@@ -95,41 +83,35 @@ def predict(
     return rows
 
 
-def _for_the_arms(
-    policy: BanditPolicy,
-    source: FileSource,
-    restored: Callable[[], LogTrainer],
-    log: Callable[[str], None],
-) -> BanditPolicy:
-    """A policy that can play the file's candidates and new arms. The run itself is not changed."""
-    reader, arms, offers = source.sample, policy.metadata.arms, source.offers or {}
-    aliases, at = arms.name_offers(offers), reader.optional(AVAILABLE)
+def _for_the_arms(learner: Learner, source: FileSource) -> Snapshot:
+    """One that can play the file's candidates and new arms. The run itself is not changed."""
+    reader, offers, columns = source.sample, source.offers or {}, learner.features.encoding.columns
+    aliases, at = learner.arms.name_offers(offers), reader.optional(AVAILABLE)
     found = [] if at is None else source.distinct(at, True, MAX_ITEMS + 1)
     listed = sorted({aliases.get(name, name) for name in found})
-    if requests.needs_catalogue(reader, policy.metadata):
-        rows = restored()
-        rows.learner.check_takes_candidates()
-        rows.set_arms(Catalogue.of(rows.learner.arms))
-    elif requests.warn_of_new(arms, listed, reader, log):
-        rows = restored()
-        arms = requests.with_new(rows.learner.arms, listed, reader)
-        rows.set_arms(arms.describing(offers, aliases) if isinstance(arms, Arms) else arms)
-    else:
-        return policy
-    return export.live_policy(rows.learner, rows.metadata, rows.stepper.steps)
+    if new := remarks.tell_of_new(learner, listed, reader.source):
+        learner = learner.able_to_play(None, new, reader.source)
+        learner.set_arms(learner.arms.describing(offers, aliases))
+    if candidates.position(reader, columns) is not None and not learner.mixture.shares_weights:
+        now = learner.now()
+        if not all(
+            source.map(lambda part, _: now.can_score(requests.offered(part, now, aliases)), 1)
+        ):
+            learner.share_weights()
+    return learner.now()
 
 
 def _write(
     source: FileSource,
-    policy: BanditPolicy,
+    snapshot: Snapshot,
     request: Request,
     types: Mapping[str, ColumnType],
     kept: list[int],
     encoding: str,
 ) -> int:
-    width = max(policy.encoder.encoding.width, min(len(policy.metadata.arms.names), MAX_ARMS))
-    maker = (_Scores if request.scores else _Decisions)(policy, request, source.sample.form)
-    chunks, rows = source.map(functools.partial(_read, source, policy, types, kept), width), 0
+    width = max(snapshot.encoder.encoding.width, min(len(snapshot.arms.names), MAX_ARMS))
+    maker = (_Scores if request.scores else _Decisions)(snapshot, request, source.sample.form)
+    chunks, rows = source.map(functools.partial(_read, source, snapshot, types, kept), width), 0
     opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
     request.output.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -150,23 +132,6 @@ def as_text(cell: str) -> str:
     return "'" + cell if _RUNS_AS_A_FORMULA.match(cell) else cell
 
 
-def stale_columns(
-    reader: Reader, features: Collection[str], names: LogColumns, is_ranked: bool
-) -> set[int]:
-    """Those of an earlier decision, whose reward would pass for this one's."""
-    earlier = set(map(table_format.fold, filter(None, [*DECIDED, REWARD, *vars(names).values()])))
-    for name in (name for name in features if table_format.fold(name) in earlier):
-        raise UserError(f"The run has a feature named {name!r}, which a log needs for itself.")
-    ids = (
-        reader.text(reader.position(DECISION)).distinct
-        if reader.find(POSITION) and reader.find(DECISION)
-        else ()
-    )
-    if is_ranked or any(map(keys.is_ranked, ids)):
-        earlier |= {POSITION} - set(map(table_format.fold, features))
-    return {i for i, name in enumerate(reader.names) if table_format.fold(name) in earlier}
-
-
 def _kept_columns(
     source: FileSource,
     features: Collection[str],
@@ -175,7 +140,7 @@ def _kept_columns(
     log: Callable[[str], None],
 ) -> list[int]:
     header = source.cells.names
-    stale = stale_columns(source.sample, features, names, request.top_k > 1)
+    stale = requests.stale_columns(source.sample, features, names, request.top_k > 1)
     if stale and source.offers is None:
         log(f"Left out, as an earlier decision's: {', '.join(header[i] for i in sorted(stale))}")
     if request.scores:  # The lists would be repeated for each of their own entries.
@@ -190,16 +155,15 @@ def _kept_columns(
 class _Decisions:
     """Makes the added columns. Equal requests with a seed get equal decisions and ids."""
 
-    def __init__(self, policy: BanditPolicy, request: Request, form: TableFormat) -> None:
-        self._version, self._form, self._top_k = policy.version, form, request.top_k
+    def __init__(self, snapshot: Snapshot, request: Request, form: TableFormat) -> None:
+        self._version, self._form, self._top_k = snapshot.version, form, request.top_k
         self.names = [*DECIDED, *[POSITION] * (request.top_k > 1)]
-        floor = policy.floor if request.floor is None else request.floor
-        self._decide = deciding.Decider(policy.proposer, request.greedy, floor)
+        self._floor = floor = snapshot.floor if request.floor is None else request.floor
         seed = secrets.randbits(128) if request.seed is None else request.seed
-        self._seeds = deciding.Seeds(derived_key(seed, DECIDING))
+        self._generator = None if request.greedy else np.random.default_rng([seed, DECIDING])
         settings = [
             seed,
-            policy.version,
+            snapshot.version,
             floor,
             request.greedy,
             *[request.top_k] * (request.top_k > 1),
@@ -210,13 +174,13 @@ class _Decisions:
             with part.open("rb") as file:
                 while block := file.read(1 << 20):
                     digest.update(block)
-        self._ids = keys.DecisionIds(digest.digest())
+        self._ids = ids.DecisionIds(digest.digest())
 
     def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """The requests' rows, one for each row of the output, and those rows' new columns."""
-        found = self._decide(asked.batches(), self._seeds, self._top_k)
+        found = asked.decide(self._generator, self._floor, self._top_k)
         added = [
-            map(as_text, asked.ids[asked.entries(found.row, found.arm)]),
+            map(as_text, asked.ids[found.entry]),
             _numbers(found.propensity, self._form),
             found.agent.tolist(),
             self._ids.take(len(found.row), self._top_k > 1),
@@ -231,17 +195,14 @@ class _Scores:
 
     names = ("request", ACTION, "expected_reward")
 
-    def __init__(self, policy: BanditPolicy, request: Request, form: TableFormat) -> None:
-        self._policy, self._form, self._requests = policy, form, 0
-        self._digits = 15 if policy.metadata.reward_origin else 6
+    def __init__(self, snapshot: Snapshot, request: Request, form: TableFormat) -> None:
+        self._form, self._requests = form, 0
+        self._digits = 15 if snapshot.metadata.reward_origin else 6
 
     def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
-        for rows, features, legal in asked.batches():
-            row, place = np.nonzero(legal)
-            rewards = self._policy.rewards(features)[row, place]
+        for row, entry, rewards in scoring.predictions(asked):
             order = np.lexsort([-rewards, row])
-            row, place = rows.start + row[order], place[order]
-            actions = map(as_text, asked.ids[asked.entries(row, place)])
+            row, actions = row[order], map(as_text, asked.ids[entry[order]])
             yield (
                 row,
                 [
@@ -259,17 +220,17 @@ def _numbers(values: np.ndarray, form: TableFormat, digits: int = 6) -> list[str
 
 def _read(
     source: FileSource,
-    policy: BanditPolicy,
+    snapshot: Snapshot,
     types: Mapping[str, ColumnType],
     kept: list[int],
     reader: Reader,
     _: int,
 ) -> tuple[Any, ...]:
     """The cells to write back, and the requests."""
-    aliases = policy.metadata.arms.name_offers(source.offers or {})
-    offered = requests.offered(reader, policy.metadata, aliases)
+    aliases = snapshot.arms.name_offers(source.offers or {})
+    offered = requests.offered(reader, snapshot, aliases)
     cells = [_cells(reader, index, index in source.cells.typed, aliases) for index in kept]
-    return cells, requests.of(policy, reader.table(types), offered)
+    return cells, snapshot.requests(reader.table(types), offered)
 
 
 def _cells(reader: Reader, index: int, is_number: bool, aliases: Mapping[str, str]) -> np.ndarray:

@@ -1,14 +1,15 @@
 """What a bandit is made with, whether it comes from gin or from a constructor's arguments."""
 
-import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mixture_agents.bandits.models.sub_agents import DEFAULTS, SubAgent
 from mixture_agents.data.table_format import LogColumns, TableFormat
+from mixture_agents.mixture.mixers import Mixer, PredictiveMixer
 from multi_component.errors import UserError, check_count
 
 BUILDING, TRAINING, DECIDING, EVALUATING = range(4)  # The purposes that seeds are derived for.
@@ -21,30 +22,27 @@ class BanditSettings:
     Attributes:
       form: How files are read.
       log_columns: What logs call their columns.
-      bindings: Gives a context in which the gin bindings that the factories rely on are in force.
     """
 
-    sub_agents: Sequence[Callable[..., Any]]
-    mixture: Callable[..., Any]
     seed: int
     form: TableFormat
+    sub_agents: Sequence[SubAgent] = DEFAULTS
+    mixer: Mixer = dataclasses.field(default_factory=PredictiveMixer)
     log_columns: LogColumns = dataclasses.field(default_factory=LogColumns)
     batch_size: int = 32
     max_log_batch_size: int = 4096
     serving_floor: float = 0.05
-    bindings: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, minimum=0)
         check_count("TableExperiment.batch_size", self.batch_size)
         check_count("TableExperiment.max_log_batch_size", self.max_log_batch_size)
         check_floor("TableExperiment.serving_floor", self.serving_floor)
-        makers = self.sub_agents if isinstance(self.sub_agents, list | tuple) else [None]
-        if not makers or not all(map(callable, [*makers, self.mixture])):
-            raise UserError(
-                "sub_agents must be a list of classes or functions that make agents, and mixture "
-                "must be one that makes the mixture. For their arguments, use functools.partial."
-            )
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it runs without TensorFlow."""
+        return self.mixer.is_ours and all(each.is_ours for each in self.sub_agents)
 
     def key(self, purpose: int, index: int = 0) -> int:
         return derived_key(self.seed, purpose, index)

@@ -14,7 +14,7 @@ from typing import Any
 from absl import flags
 
 from mixture_agents.api import preflight
-from mixture_agents.bandits.reporting import text
+from mixture_agents.bandits.evaluation import text
 from mixture_agents.bin import launch, level_flags
 from mixture_agents.self_play.opponent_names import parse_opponent
 from multi_component.errors import UserError
@@ -55,12 +55,13 @@ def _evaluate() -> int:
 def _verdict_options(run: RunDirectory, has_log: bool) -> dict[str, Any]:
     options: dict[str, Path] = {}
     for flag in (flag for flag in (_BASELINE, _REPORT, _FAIL) if flag.value):
-        if not has_log or run.metadata()["experiment"] != "TableExperiment":
+        if not has_log or not launch.is_bandit(run):
             raise UserError(f"--{flag.name} is for a bandit's verdict, and needs --log.")
     if _BASELINE.value:
         baseline = RunDirectory(_BASELINE.value)
-        baseline.metadata()
-        options["baseline"] = baseline.exported()
+        if not launch.is_bandit(baseline):
+            raise UserError(f"{baseline.root} is not a run on a table or a log.")
+        options["baseline"] = baseline.root
     if _REPORT.value:
         options["report"] = launch.page_path("report", _REPORT.value)
     return options

@@ -13,6 +13,7 @@ from absl import app, flags
 
 from mixture_agents.api import process
 from mixture_agents.api.flags import parse_problem, problem_bindings
+from multi_component import installs
 from multi_component.errors import UserError, cause
 from multi_component.harness import config
 from multi_component.harness.run_directory import RunDirectory
@@ -69,12 +70,17 @@ def run(
 
 
 def existing_run() -> RunDirectory:
-    """The run in --root_dir. One that has no export, or bad --gin_param syntax, is refused."""
+    """The run in --root_dir. One that needs an export and has none, or bad --gin_param syntax, is refused."""
     run = RunDirectory(ROOT_DIR.value or "")
-    run.metadata()
-    run.exported()
+    if not is_bandit(run):
+        installs.require_full("A run in an environment or a game")
+        run.exported()
     config.check_syntax(GIN_PARAMS.value)
     return run
+
+
+def is_bandit(run: RunDirectory) -> bool:
+    return run.metadata()["experiment"] == "TableExperiment"
 
 
 def page_path(flag: str, given: str) -> Path:

@@ -37,6 +37,8 @@ def _predict() -> int:
         raise UserError("--data and --output are required (see --help)")
     run, data, output = launch.existing_run(), Path(given), Path(_OUTPUT.value).expanduser()
     _check_output(data, output)
+    if not launch.is_bandit(run):
+        raise UserError(f"{run.root} is not a run on a table or a log.")
     if _FLOOR.value is not None and (_GREEDY.value or not 0 <= _FLOOR.value <= 1):
         raise UserError("--exploration_floor is from 0 to 1, and has no use with --greedy.")
     for flag in (_GREEDY, _FLOOR, _TOP_K) if _SCORES.value else ():
@@ -44,17 +46,14 @@ def _predict() -> int:
             raise UserError(f"--{flag.name} has no use with --scores, which decides nothing.")
     preflight.check_contexts(data, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
-    from mixture_agents.bandits import experiment, export, prediction, runs  # They are slow.
+    from mixture_agents.bandits import experiment, prediction  # They are slow.
 
     config.parse([str(run.config)], launch.GIN_PARAMS.value, {})
     request = prediction.Request(
         data, output, _GREEDY.value, _FLOOR.value, _SEED.value, _TOP_K.value, _SCORES.value
     )
-    policy, names = export.read(run.exported()), experiment.log_columns(Problem())
     log = commands.log
-    rows = prediction.predict(
-        policy, request, TableFormat(), names, log, lambda: runs.restore(run, log).rows
-    )
+    rows = prediction.predict(experiment.opened(run, Problem(), TableFormat(), log), request)
     log(f"Wrote {rows:,} {'scores' if _SCORES.value else 'decisions'} to {output}.")
     return 0
 

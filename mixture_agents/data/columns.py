@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
+LEAST_ROWS = 32  # Fewer say little of a column.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,18 @@ class Column:
         values = self.values
         return bool(len(values) and self.filled.all() and (values == values[0]).all())
 
+    def with_values(self, values: np.ndarray) -> "Column":
+        if self.codes is None:
+            return dataclasses.replace(self, distinct=values)
+        texts = Column.of_texts(self.name, values.tolist())
+        return dataclasses.replace(self, distinct=texts.distinct, codes=texts.codes)
+
+    def gaps(self, rows: int) -> "Column":
+        """One like it, with every value missing."""
+        if self.codes is None:
+            return dataclasses.replace(self, distinct=np.full(rows, np.nan))
+        return dataclasses.replace(self, distinct=np.array([""], object), codes=np.zeros(rows, int))
+
     def take(self, rows: Any) -> "Column":
         if self.codes is None:
             return dataclasses.replace(self, distinct=self.distinct[rows])
@@ -89,6 +102,19 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         return Table([column.take(rows) for column in self.columns], len(rows))
+
+    def followed_by(self, other: "Table") -> "Table":
+        """A column that one of the two lacks is missing there."""
+        first, last = self.by_name(), other.by_name()
+        columns = []
+        for name in first | last:
+            like = first.get(name) or last[name]
+            parts = (
+                own[name] if name in own and own[name].kind == like.kind else like.gaps(table.rows)
+                for own, table in ((first, self), (last, other))
+            )
+            columns.append(like.with_values(np.concatenate([part.values for part in parts])))
+        return Table(columns, self.rows + other.rows)
 
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}

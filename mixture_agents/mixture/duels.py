@@ -11,80 +11,78 @@ Rewards only ever enter as a difference over a standard deviation, so their scal
 
 from typing import NamedTuple
 
-import tensorflow as tf
+import numpy as np
 
-MEMORIES = tuple(64.0 * 4**power for power in range(7))  # In decisions.
+from mixture_agents.mixture.arrays import Array, Namespace
+
+MEMORIES = 64.0 * 4 ** np.arange(7)  # In decisions.
 _CONTRADICTION = 4.0  # Standard errors.
-_EXPLORATION_RANGE = (0.01, 0.5)
+_LEAST_EXPLORATION, _MOST_EXPLORATION = 0.01, 0.5
 
 
 class Summary(NamedTuple):
-    mean: tf.Tensor
-    variance: tf.Tensor
-    count: tf.Tensor
+    mean: Array
+    variance: Array
+    rows: Array
 
 
-def moments(reward: tf.Tensor, credit: tf.Tensor, proposed: tf.Tensor) -> tf.Tensor:
+def moments(xp: Namespace, reward: Array, credit: Array, proposed: Array) -> Array:
     """`[K, K, 4]` for `[N]` rewards. `credit[n, j]` weighs row n for j; 0 unless j proposed it."""
-    weight = credit[:, :, None] * (1 - proposed)[:, None, :]
-    reward = reward[:, None, None]
-    terms = [weight, weight * weight, weight * reward, weight * reward * reward]
-    return tf.reduce_sum(tf.stack(terms, axis=-1), axis=0)
+    own, others = xp.transpose(credit), 1 - proposed
+    terms = [own, own * own, own * reward, own * (reward * reward)]
+    return xp.stack([term @ others for term in terms], -1)
 
 
-def fading(before: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
+def fading(xp: Namespace, before: Array, added: Array) -> Array:
     """`[L]` factors for `added` decisions after `before`."""
-    by_memory = tf.exp(-added / tf.constant(MEMORIES, tf.float64))
-    return tf.minimum(by_memory, fading_by_age(before, added))
+    return xp.minimum(xp.exp(-added / MEMORIES), fading_by_age(xp, before, added))
 
 
-def fading_by_age(before: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
+def fading_by_age(xp: Namespace, before: Array, added: Array) -> Array:
     """No memory outlasts about half the run, since sub-agents improve and early rows mislead."""
-    return tf.square(tf.math.divide_no_nan(before, before + added))
+    return xp.square(divide(xp, before, before + added))
 
 
-def summarize(sums: tf.Tensor) -> Summary:
+def summarize(xp: Namespace, sums: Array) -> Summary:
     """The weighted mean and variance, and the effective number of rows."""
-    weight, weight_squared, total, total_squared = tf.unstack(sums, axis=-1)
-    mean = _divide(total, weight)
-    variance = tf.maximum(_divide(total_squared, weight) - mean * mean, 0)
-    return Summary(mean, variance, _divide(weight * weight, weight_squared))
+    weight, mean = sums[..., 0], divide(xp, sums[..., 2], sums[..., 0])
+    variance = xp.maximum(divide(xp, sums[..., 3], weight) - mean * mean, 0)
+    return Summary(mean, variance, divide(xp, weight * weight, sums[..., 1]))
 
 
-def settled(sums: tf.Tensor, variance: tf.Tensor) -> Summary:
+def settled(xp: Namespace, sums: Array, variance: Array) -> Summary:
     """`[K, K]`: each side's estimate from its longest memory that no shorter one contradicts."""
-    each = summarize(sums)
+    each, memory = summarize(xp, sums), np.arange(len(MEMORIES))
     # Axis 0 is the memory on trial, and axis 1 the witness.
-    gap = tf.square(each.mean[:, None] - each.mean[None]) * each.count[None]
-    allowed = _CONTRADICTION**2 * tf.maximum(variance, each.variance)[None]
-    memory = tf.range(len(MEMORIES))
+    gap = xp.square(each.mean[:, None] - each.mean[None]) * each.rows[None]
+    allowed = _CONTRADICTION**2 * xp.maximum(variance, each.variance)[None]
     shorter = (memory[None] < memory[:, None])[:, :, None, None]
-    contradicted = tf.reduce_any((gap > allowed) & shorter, axis=1)
-    first = tf.reduce_min(tf.where(contradicted, memory[:, None, None], len(MEMORIES)), axis=0)
-    kept = tf.cast(memory[:, None, None] == first - 1, tf.float64)
-    return Summary(*(tf.reduce_sum(kept * value, axis=0) for value in each))
+    doubts = xp.cumsum(xp.astype(xp.any((gap > allowed) & shorter, 1), xp.int32), 0)
+    longest = xp.sum(xp.astype(doubts == 0, xp.int32), 0) - 1
+    kept = xp.astype(longest == memory[:, None, None], xp.float64)
+    return Summary(*(xp.sum(kept * value, 0) for value in each))
 
 
-def win_probabilities(sums: tf.Tensor) -> tf.Tensor:
+def win_probabilities(xp: Namespace, sums: Array) -> Array:
     """`[K]`, summing to 1: in proportion to each one's probability of winning its hardest duel."""
-    variance = summarize(sums[-1] + tf.transpose(sums[-1], [1, 0, 2])).variance
-    side = settled(sums, variance)
-    rival = Summary(*(tf.transpose(value) for value in side))
-    count = _divide(side.count * rival.count, side.count + rival.count)
-    variance = tf.maximum(variance, tf.maximum(side.variance, rival.variance))
-    score = (side.mean - rival.mean) * tf.sqrt(_divide(count, variance))
-    agents = sums.shape[1]
-    hardest = tf.reduce_min(score + 1e9 * tf.eye(agents, dtype=tf.float64), axis=1)
-    winning = tf.math.erfc(-hardest / 2**0.5) + 1e-30
-    return winning / tf.reduce_sum(winning)
+    variance = summarize(xp, sums[-1] + xp.transpose(sums[-1], [1, 0, 2])).variance
+    side = settled(xp, sums, variance)
+    rival = Summary(*map(xp.transpose, side))
+    rows = divide(xp, side.rows * rival.rows, side.rows + rival.rows)
+    variance = xp.maximum(variance, xp.maximum(side.variance, rival.variance))
+    score = (side.mean - rival.mean) * xp.sqrt(divide(xp, rows, variance))
+    hardest = xp.min(score + 1e9 * np.eye(sums.shape[1]), 1)
+    winning = xp.erfc(-hardest / 2**0.5) + 1e-30
+    return winning / xp.sum(winning, 0)
 
 
-def with_exploration(best: tf.Tensor, need: tf.Tensor, decisions: tf.Tensor) -> tf.Tensor:
+def with_exploration(xp: Namespace, best: Array, need: np.ndarray, decisions: Array) -> Array:
     """Gives sub-agent k at least `need[k] / sqrt(decisions)` of an equal share, within a range."""
-    floor = tf.clip_by_value(need * tf.math.rsqrt(decisions), *_EXPLORATION_RANGE) / best.shape[0]
-    return floor + (1 - tf.reduce_sum(floor)) * best
+    share = xp.maximum(need / xp.sqrt(xp.maximum(decisions, 1)), _LEAST_EXPLORATION)
+    floor = xp.minimum(share, _MOST_EXPLORATION) / len(need)
+    return floor + (1 - xp.sum(floor, 0)) * best
 
 
-def _divide(numerator: tf.Tensor, denominator: tf.Tensor) -> tf.Tensor:
+def divide(xp: Namespace, numerator: Array, denominator: Array) -> Array:
     """0 where the denominator has faded to nothing."""
-    return tf.where(denominator > 1e-200, numerator / denominator, tf.zeros_like(numerator))
+    return xp.where(denominator > 1e-200, numerator / xp.maximum(denominator, 1e-200), 0.0)

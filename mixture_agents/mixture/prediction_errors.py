@@ -8,32 +8,33 @@ likelihood, as in Hedge, but never fall far behind the leader: one that starts t
 leads soon, however long it was worse.
 """
 
-import tensorflow as tf
+import numpy as np
 
-SCALES = (1.0, 0.5, 2.0)
+from mixture_agents.mixture.arrays import Array, Namespace
+from mixture_agents.mixture.duels import divide
+
+SCALES = np.array([1.0, 0.5, 2.0])
 _LEARNING_RATE = 1.5
 MOST_BEHIND = 10.0
 
 
 def squared_errors(
-    predictions: tf.Tensor, arm: tf.Tensor, reward: tf.Tensor, weight: tf.Tensor
-) -> tf.Tensor:
-    """`[M, M, S]` weighted sums, by advantage, baseline and scale, for `[N, M, A]` predictions."""
-    baseline = tf.reduce_mean(predictions, axis=2)
-    advantage = tf.gather(predictions, arm, axis=2, batch_dims=1) - baseline
-    scaled = advantage[:, :, None, None] * tf.constant(SCALES, advantage.dtype)
-    errors = (reward[:, None] - baseline)[:, None, :, None] - scaled
-    weight = tf.reshape(weight, [-1, 1, 1, 1])
-    return tf.reduce_sum(tf.math.multiply_no_nan(tf.square(errors), weight), axis=0)
+    xp: Namespace, baseline: Array, advantage: Array, reward: Array, weight: Array
+) -> Array:
+    """`[M, M, S]` weighted sums, by advantage, baseline and scale, for `[N, M]` predictions."""
+    error, weighted = reward[:, None] - baseline, xp.transpose(advantage) * weight
+    of_baseline = xp.sum(error * error * weight[:, None], 0)[None, :, None]
+    of_advantage = xp.sum(weighted * xp.transpose(advantage), 1)[:, None, None]
+    return of_baseline - (weighted @ error)[:, :, None] * (2 * SCALES) + of_advantage * SCALES**2
 
 
-def of_leader(errors: tf.Tensor, log_weights: tf.Tensor, asked: tf.Tensor) -> tf.Tensor:
+def of_leader(xp: Namespace, errors: Array, log_weights: Array, asked: Array) -> Array:
     """The errors of the leading expert among those that were asked."""
-    leader = tf.argmax(tf.reshape(tf.where(asked, log_weights, tf.float64.min), [-1]))
-    return tf.gather(tf.reshape(errors, [-1]), leader)
+    leader = xp.argmax(xp.reshape(xp.where(asked, log_weights, -np.inf), [-1]), 0)
+    return xp.take(xp.reshape(errors, [-1]), leader, 0)
 
 
-def updated(log_weights: tf.Tensor, excess_errors: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+def updated(xp: Namespace, log_weights: Array, excess_errors: Array, variance: Array) -> Array:
     """Log weights from `-MOST_BEHIND` to 0, after errors in noise of that variance."""
-    log_weights -= _LEARNING_RATE / 2 * tf.math.divide_no_nan(excess_errors, variance)
-    return tf.maximum(log_weights - tf.reduce_max(log_weights), -MOST_BEHIND)
+    log_weights = log_weights - _LEARNING_RATE / 2 * divide(xp, excess_errors, variance)
+    return xp.maximum(log_weights - xp.max(log_weights, None), -MOST_BEHIND)

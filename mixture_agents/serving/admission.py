@@ -3,9 +3,8 @@
 import collections
 from collections.abc import Collection
 
-from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data import memory
 from mixture_agents.data.table_format import (
     ACTION,
     AVAILABLE,
@@ -15,6 +14,7 @@ from mixture_agents.data.table_format import (
     TableFormat,
     fold,
 )
+from mixture_agents.data.tables import memory
 from mixture_agents.serving import contexts, strings
 from mixture_agents.serving.store import Record
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from mixture_agents.data import records
+from mixture_agents.data.formats import records
 from mixture_agents.data.table_format import (
     AVAILABLE,
     CANDIDATES,

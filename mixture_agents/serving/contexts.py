@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.metadata import BanditMetadata
 from mixture_agents.bandits.settings import BanditSettings
-from mixture_agents.data import memory
-from mixture_agents.data.records import TEXT
+from mixture_agents.data.formats.records import TEXT
 from mixture_agents.data.table_format import (
     AVAILABLE,
     CANDIDATES,
@@ -20,6 +19,7 @@ from mixture_agents.data.table_format import (
     split_list,
     usual_name,
 )
+from mixture_agents.data.tables import memory
 from mixture_agents.serving.store import Record
 from multi_component.errors import UserError
 

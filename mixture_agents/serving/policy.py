@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixture_agents.bandits import export, gin_text, requests
-from mixture_agents.bandits.answers import Answerer, Contexts
+from mixture_agents.bandits.acting import requests
+from mixture_agents.bandits.acting.answers import Answerer, Contexts
+from mixture_agents.bandits.acting.requests import RequestBatch
 from mixture_agents.bandits.deciding import Decider, Seeds
-from mixture_agents.bandits.export import BanditPolicy
-from mixture_agents.bandits.requests import RequestBatch
-from mixture_agents.data.encoder import Encoder
-from mixture_agents.data.encoding import Encoding
+from mixture_agents.bandits.storage import gin_text
+from mixture_agents.bandits.tf import export
+from mixture_agents.bandits.tf.export import BanditPolicy
+from mixture_agents.data.features.encoder import Encoder
+from mixture_agents.data.features.encoding import Encoding
 from mixture_agents.data.table_format import CANDIDATES, DECIDED, POSITION
 from mixture_agents.serving import strings
 from mixture_agents.serving.bodies import Decide

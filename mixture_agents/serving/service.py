@@ -14,7 +14,7 @@ from typing import Any
 
 from aiohttp import web
 
-from mixture_agents.bandits import export
+from mixture_agents.bandits.tf import export
 from mixture_agents.serving import logs
 from mixture_agents.serving.batcher import Batcher
 from mixture_agents.serving.faults import EXPORT, INBOX, SAVING, STORE, TRAINER, Faults

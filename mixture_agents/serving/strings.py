@@ -10,10 +10,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data import candidates, dates, frames
 from mixture_agents.data.columns import DATE, NUMBER, ColumnType, text_part
-from mixture_agents.data.memory import MemoryReader
+from mixture_agents.data.logs import candidates
 from mixture_agents.data.table_format import BOOKKEEPING, CANDIDATES, ID, TableFormat, fold
+from mixture_agents.data.tables import dates, frames
+from mixture_agents.data.tables.memory import MemoryReader
 from mixture_agents.serving.store import Record
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from mixture_agents.bandits import bandit as bandits
-from mixture_agents.bandits import export
+from mixture_agents.bandits.tf import export
 from mixture_agents.data.table_format import BOOKKEEPING, CANDIDATES, ID, POSITION
 from mixture_agents.serving.admission import Admission
 from mixture_agents.serving.policy import Weights, shape_of

@@ -1,16 +1,16 @@
 """Trains or evaluates a run directory from gin settings. It seeds the global generators."""
 
 import contextlib
+import importlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gin
-import tensorflow as tf
 import tqdm
 
-from multi_component import seeding
+from multi_component import installs
 from multi_component.errors import UserError
 from multi_component.harness import (
     best,
@@ -68,18 +68,18 @@ def train(
                 raise UserError("--workers steps environments or games, and this method has none.")
             if workers:
                 stack.enter_context(cluster.connected(ray_address))
-            seeding.seed_everything(settings.seed)
+            _seed_everything(settings.seed)
             steps = settings.steps or 0
-            setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers)
+            setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers, saved)
             experiment: Experiment = settings.build_experiment(setup)
             stack.callback(experiment.close)
             notes = _load(experiment, saved, resume)
             end = experiment.last_step(settings.steps)
             # New seeds keep stock agents' stateful ops from repeating the start after a resume.
-            seeding.seed_everything(settings.seed, experiment.steps + 1)
+            _seed_everything(settings.seed, experiment.steps + 1)
             experiment.advance(experiment.steps)
-            if saved and resume:
-                checkpoints.check_nothing_dropped(saved, experiment)
+            if saved and resume and not experiment.has_plain_state:
+                _trackables().check_nothing_dropped(saved, experiment)
             config.check_scopes(gin_files, before)
             for key in () if workers else config.unused(gin_files, bindings):
                 log(f"Warning: {key} has no effect, since this run does not use what it sets.")
@@ -112,7 +112,7 @@ def evaluate(
 
     `options` go to the experiment's `evaluate_export`.
     """
-    metadata, policy = run.metadata(), run.exported(is_best)
+    metadata = run.metadata()
     stored = _configure(run, [], bindings, flags)
     changed = [
         key for key, value in config.bindings(gin.config_str()).items() if stored.get(key) != value
@@ -121,12 +121,16 @@ def evaluate(
         settings = _run_settings()
         _refuse([key for key in changed if _is_fixed(key, settings.experiment)])
         _keep_earlier_defaults(run, settings.experiment)
-        seeding.seed_everything(settings.seed)
+        _seed_everything(settings.seed)
         setup = Setup(
             Problem(), settings.seed, settings.steps or 0, metadata, resumed=True, log=log
         )
         scores = settings.experiment.evaluate_export(
-            policy, setup, episodes, **settings.experiment_settings(), **options
+            settings.experiment.evaluated(run, is_best),
+            setup,
+            episodes,
+            **settings.experiment_settings(),
+            **options,
         )
     _refuse([key for key in config.unused([], bindings) if key in changed])
     return scores
@@ -136,14 +140,26 @@ def restore(run: RunDirectory) -> Experiment:
     """Rebuilds a run from its newest checkpoint, to read it. gin and the seeds stay as they are."""
     if not (saved := checkpoints.newest_sound(run.checkpoints, log)):
         raise UserError(f"{run.root} has no checkpoint, and its export alone is not enough.")
+    from multi_component import seeding
+
     with config.isolated(), seeding.restored(), diagnosis.settings_blamed():
         _configure(run, [], [], {})
         settings, metadata = _run_settings(), checkpoints.notes_of(saved)["facts"]
         _keep_earlier_defaults(run, settings.experiment)
         setup = Setup(Problem(), settings.seed, settings.steps or 0, metadata, True, log)
         experiment: Experiment = settings.build_experiment(setup)
-        checkpoints.restore(saved, experiment)
+        _trackables().restore(saved, experiment)
     return experiment
+
+
+def _trackables() -> Any:
+    return importlib.import_module("multi_component.harness.trackables")
+
+
+def _seed_everything(*seed: int) -> None:
+    """What the light install can run draws from no global generator."""
+    if installs.is_full():
+        importlib.import_module("multi_component.seeding").seed_everything(*seed)
 
 
 def _log_changes(before: Mapping[str, str]) -> list[str]:
@@ -159,10 +175,11 @@ def _load(experiment: Experiment, saved: Path | None, is_resumed: bool) -> dict[
     notes = checkpoints.notes_of(saved) if saved and is_resumed else {}
     if experiment.instruments and "instruments" in notes:
         experiment.instruments.set_state(notes["instruments"])
-    if saved and is_resumed:
-        checkpoints.restore(saved, experiment)
-    elif saved:
-        checkpoints.restore_learner(saved, experiment, log)
+    if saved and not experiment.has_plain_state:
+        if is_resumed:
+            _trackables().restore(saved, experiment)
+        else:
+            _trackables().restore_learner(saved, experiment, log)
     experiment.restored()
     return notes
 
@@ -198,7 +215,7 @@ def _refuse(keys: Sequence[str]) -> None:
 def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
     try:
         yield
-    except (OSError, tf.errors.OpError) as error:
+    except Exception as error:  # TensorFlow has errors of its own.
         if not (words := storage.full_disk(error)):
             raise
         kept = checkpoints.newest_first(run.to_resume().checkpoints)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from multi_component.errors import UserError
+from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Setup:
       log: Prints a line for the user.
       workers: The number of Ray actors that step the training environments. If it is not 0, Ray
         is connected.
+      checkpoint: The one that those `metadata` are from, if there is one.
     """
 
     problem: Problem
@@ -35,6 +37,7 @@ class Setup:
     resumed: bool = False
     log: Callable[[str], None] = print
     workers: int = 0
+    checkpoint: Path | None = None
 
     @property
     def horizon(self) -> int:
@@ -85,6 +88,9 @@ class Experiment(abc.ABC):
       figures: The curves of the report.
       instruments: What records its agents' statistics and its speed, if anything does.
       takes_workers: Whether it makes use of `Setup.workers`.
+      has_plain_state: Whether it restores itself from `Setup.checkpoint`, and saves with
+        `write_state`. It then needs no TensorFlow, and `learner` has only the parts' names.
+      exports: Whether the run ends with an export.
       has_returns: Whether `evaluate` gives an `eval_return`. It then needs `snapshot` and
         `score_export`.
       export_follows_evaluation: Whether `evaluate` chooses what `export` writes.
@@ -101,7 +107,8 @@ class Experiment(abc.ABC):
     public_metadata: dict[str, Any] | None = None
     figures: Sequence[Curves]
     instruments: "Instruments | None" = None
-    takes_workers = has_returns = export_follows_evaluation = False
+    takes_workers = has_returns = export_follows_evaluation = has_plain_state = False
+    exports = True
     evaluated_with: ClassVar[Sequence[str] | None] = None
     default_parts: ClassVar[tuple[str, Sequence[str]] | None] = None
     configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {}
@@ -130,6 +137,15 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def results(self) -> dict[str, Any]:
         """The entries of `summary.json`, `updates` among them."""
+
+    def write_state(self, folder: Path) -> None:
+        """Writes `checkpoints.PLAIN_STATE` there, if it `has_plain_state`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def evaluated(run: RunDirectory, is_best: bool) -> Path:
+        """What `evaluate_export` is given."""
+        return run.exported(is_best)
 
     def snapshot(self) -> Callable[[Path], None] | None:
         """Returns a function that does later what `export` would do now."""

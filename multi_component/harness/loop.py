@@ -50,11 +50,6 @@ def run_loop(
         return recorder.finish()
 
 
-def finish(run: RunDirectory, experiment: Experiment, curves: metrics.MetricsLog) -> dict[str, Any]:
-    """Saves, exports and reports, and returns the summary."""
-    return Recorder(run, experiment, curves, StopRequest(), ()).finish()
-
-
 def _advance(experiment: Experiment, target: int) -> int:
     """Advances, and returns how many steps the next chunk may take."""
     before, started = experiment.steps, time.perf_counter()

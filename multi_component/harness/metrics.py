@@ -1,14 +1,12 @@
-"""The curves of a run: `metrics.jsonl`, and the same rows for TensorBoard."""
+"""The curves of a run: `metrics.jsonl`, and in the full install the same rows for TensorBoard."""
 
 import json
 import os
 import time
+from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
+from multi_component import installs
 from multi_component.errors import UserError
 from multi_component.harness import storage
 from multi_component.harness.run_directory import RunDirectory
@@ -30,13 +28,9 @@ class MetricsLog:
         self._last_offset = min(mark["offset"], self._file.tell()) if mark else 0
         self._file.truncate(self._last_offset)
         storage.remove(run.tensorboard)
-        run.tensorboard.mkdir()
-        # Written from this thread, so that a full disk is an error here and not a stray traceback.
-        events = run.tensorboard / f"events.out.tfevents.{int(time.time())}.run"
-        self._events = RecordWriter(events.open("wb"))
-        self._events.write(Event(file_version="brain.Event:2").SerializeToString())
-        for row in read_rows(run):
-            self._add_event(row.pop(STEP), row)
+        self._events = _Events(run.tensorboard) if installs.is_full() else None
+        for row in read_rows(run) if self._events else ():
+            self._events.add(row.pop(STEP), row)  # type: ignore[union-attr]
         if mark and mark["row"]:
             row = dict(mark["row"])
             self.append(row.pop(STEP), row)
@@ -47,11 +41,11 @@ class MetricsLog:
             self._file.truncate(self._last_offset)
         else:
             self._last, self._last_offset = {STEP: step}, self._file.seek(0, os.SEEK_END)
-        self._add_event(step, {k: v for k, v in metrics.items() if k not in self._last})
+        if self._events:
+            self._events.add(step, {k: v for k, v in metrics.items() if k not in self._last})
         self._last = self._last | metrics
         self._file.write(json.dumps(self._last).encode() + b"\n")
         self._file.flush()
-        self._events.flush()
 
     def mark(self) -> dict[str, Any]:
         """Puts the rows on disk, and returns the place to resume from."""
@@ -60,12 +54,30 @@ class MetricsLog:
 
     def close(self) -> None:
         with self._file:
-            self._events.close()
+            if self._events:
+                self._events.writer.close()
 
-    def _add_event(self, step: int, metrics: dict[str, float]) -> None:
-        summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in metrics.items()])
-        event = Event(wall_time=time.time(), step=step, summary=summary)
-        self._events.write(event.SerializeToString())
+
+class _Events:
+    """Written from this thread, so that a full disk is an error here and not a stray traceback."""
+
+    def __init__(self, folder: Path) -> None:
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        folder.mkdir()
+        self._event = event_pb2.Event
+        self.writer = RecordWriter(
+            (folder / f"events.out.tfevents.{int(time.time())}.run").open("wb")
+        )
+        self.writer.write(self._event(file_version="brain.Event:2").SerializeToString())
+
+    def add(self, step: int, metrics: dict[str, float]) -> None:
+        summary = {"value": [{"tag": name, "simple_value": v} for name, v in metrics.items()]}
+        self.writer.write(
+            self._event(wall_time=time.time(), step=step, summary=summary).SerializeToString()
+        )
+        self.writer.flush()
 
 
 def read_rows(run: RunDirectory) -> list[dict[str, Any]]:

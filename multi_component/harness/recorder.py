@@ -28,9 +28,10 @@ class Recorder:
         run: RunDirectory,
         experiment: Experiment,
         curves: metrics.MetricsLog,
-        stop: StopRequest,
-        callbacks: Sequence[Callback],
+        stop: StopRequest | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
+        stop = stop or StopRequest()
         self._run, self._experiment, self._curves, self._stop = run, experiment, curves, stop
         self._callbacks, self._best = callbacks, BestPolicy(run, experiment)
         self.scores: dict[str, float] = {}
@@ -67,14 +68,17 @@ class Recorder:
                 self._best.write()
             raise
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, has_report: bool = True) -> dict[str, Any]:
+        if not self._experiment.exports:  # An older one would pass for this run's.
+            storage.discard(self._run.policy)
         # Saved before the closing row, which a resumed run then drops and measures afresh.
         self._checkpoint()
         experiment, ended_by = self._experiment, self.ended_by
         if experiment.export_follows_evaluation and not self.scores:
             self.evaluate()
-        with storage.committing(self._run.policy) as partial:
-            experiment.export(partial)
+        if experiment.exports:
+            with storage.committing(self._run.policy) as partial:
+                experiment.export(partial)
         try:
             if not self.scores:
                 self.evaluate()
@@ -82,7 +86,15 @@ class Recorder:
             self._best.write(is_exported=True)
         self.record()
         results = self.scores | self._best.results() | ({"ended_by": ended_by} if ended_by else {})
-        return _summarise(self._run, experiment, results, self._stop)
+        summary: dict[str, Any] = {"format_version": FORMAT_VERSION, metrics.STEP: experiment.steps}
+        summary |= experiment.results() | results | self._stopped_by()
+        storage.write_json(self._run.summary, summary)
+        if has_report:
+            _report(self._run, experiment, summary)
+        return summary | self._stopped_by()  # It may be late.
+
+    def _stopped_by(self) -> dict[str, str]:
+        return {"stopped_by": self._stop.signal.name} if self._stop.signal else {}
 
     def _checkpoint(self) -> None:
         notes, instruments = {"metrics": self._curves.mark()}, self._experiment.instruments
@@ -107,14 +119,7 @@ def _evaluate(experiment: Experiment, stop: StopRequest) -> dict[str, float]:
     return {}
 
 
-def _summarise(
-    run: RunDirectory, experiment: Experiment, scores: dict[str, Any], stop: StopRequest
-) -> dict[str, Any]:
-    summary: dict[str, Any] = {"format_version": FORMAT_VERSION, metrics.STEP: experiment.steps}
-    summary |= experiment.results() | scores
-    if stop.signal:
-        summary["stopped_by"] = stop.signal.name
-    storage.write_json(run.summary, summary)
+def _report(run: RunDirectory, experiment: Experiment, summary: dict[str, Any]) -> None:
     overview = experiment.overview()
     curves = [each for each in experiment.figures if each.key not in overview.replaces]
     curves += experiment.instruments.figures() if experiment.instruments else []
@@ -127,4 +132,3 @@ def _summarise(
         overview.figures,
     )
     storage.write_text(run.report, page)
-    return summary | ({"stopped_by": stop.signal.name} if stop.signal else {})  # It may be late.

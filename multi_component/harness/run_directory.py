@@ -11,7 +11,7 @@ import filelock
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class RunDirectory:

@@ -1,1 +1,1 @@
-"""The sub-agents: models of the reward, each a TF-Agents agent. They know no file."""
+"""The sub-agents that are reward models, in NumPy. They know no file."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits.models import effects
+from mixture_agents.bandits.models import effects, scores
 from mixture_agents.bandits.models.effects import PRECISION, Term
-from mixture_agents.bandits.models.estimator import Batch, Estimator, padded
 from mixture_agents.bandits.models.link import Link
 from mixture_agents.bandits.models.own_effects import OwnEffects, find
+from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padded
 
 _FIRST_SHARE, _FIRST_MAIN_SHARE, _CONSTANT_SHARE = 1e-3, 0.03, 10.0
 _LEAST_SLOPE_SHARE = 1e-3  # Slopes that explain less are not acted on.
@@ -22,31 +22,37 @@ _LEAST_MEMORY, _MOST_MEMORY = 500.0, 2.0  # In rows, and as a multiple of the ro
 _MEMORY_STEP, _TREND_ROWS = 0.15, 0.2  # The second is a share of the memory.
 
 
-class BilinearEstimator(Estimator):
-    """A batch's features are the context's and then the arm's, and its `arm` is the arm's key.
+class BilinearModel(RewardModel):
+    """It knows an arm by its key, and needs no room for one.
 
     Args:
-      context_width: Where in the features the arm's begin.
       uses_context: Whether the context is learnt from.
-      forgets: Whether rows fade, over a memory that is chosen as in `ForgettingEstimator`.
+      forgets: Whether rows fade, over a memory that is chosen as in `ForgettingModel`.
 
     Attributes:
+      arm_groups: As `groups`, for the arms' features.
       shared: `[2, 1 + D, 1 + F]` beliefs about W, for the features in use.
       squares: The weighted sums of squares of the `[1 + D]` and the `[1 + F]` features.
       variances: The prior's, as shares of `Link.spread`: of W, the biases and the `[D]` slopes.
       used: The context's features whose slopes are acted on.
     """
 
-    def __init__(self, context_width: int, uses_context: bool, forgets: bool) -> None:
+    formula, shares_weights = staticmethod(scores.bilinear), True
+
+    def __init__(self, uses_context: bool = True, forgets: bool = False) -> None:
         super().__init__()
-        self._context_width, self._uses_context = context_width, uses_context
-        self._forgets = forgets
+        self._uses_context, self._forgets = uses_context, forgets
         self._link, self._own = Link(), OwnEffects()
+        self.arm_groups = self.groups
         self.rows, self.unfitted = 0, 0
         self._start()
-
-    def resize(self, arms: int) -> None:
         self._publish()
+
+    def describe(self, groups: np.ndarray, arm_groups: np.ndarray) -> None:
+        self.groups, self.arm_groups = groups, arm_groups
+
+    def recent_plays(self, keys: np.ndarray) -> np.ndarray:
+        return np.append(self._own.rows, 0)[find(self._own.keys, keys)]
 
     def retire(self, keys: np.ndarray) -> None:
         """Forgets what belongs to those arms alone."""
@@ -61,16 +67,9 @@ class BilinearEstimator(Estimator):
             self._update(batch)
         self._publish()
 
-    def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
-        context, own = self._sides(features)
-        return self._link.means(_predictor(self._terms(context, own, arm)[0]))
-
-    def loss(self, batch: Batch) -> float:
-        if not self._link.scale:
-            return 0.0
-        target = (batch.reward - self._link.offset) / self._link.scale
-        squares = (target - self.predict(batch.features, batch.arm)) ** 2
-        return self.bounded_mean(squares / self._link.relative_variance, batch.weight)
+    @property
+    def reward_std(self) -> float:
+        return self._link.scale * self._link.relative_variance**0.5
 
     def get_state(self) -> Any:
         parts = {"link": dataclasses.asdict(self._link), "arms": self._own.get_state()}
@@ -94,7 +93,7 @@ class BilinearEstimator(Estimator):
         self.memory, self.trailing, self.lag = _LEAST_MEMORY, np.zeros((1, 1)), np.zeros(2)
 
     def _update(self, batch: Batch) -> None:
-        context, arm = self._sides(batch.features, grows=True)
+        context, arm = self._sides(batch)
         self._own.admit(batch.arm, self.rows, context.shape[1] - 1)
         self.squares = [
             padded(before, side.shape[1]) + batch.weight @ side**2
@@ -116,13 +115,11 @@ class BilinearEstimator(Estimator):
                 self._forget(self.unfitted)
             self.unfitted = 0
 
-    def _sides(self, features: np.ndarray, grows: bool = False) -> list[np.ndarray]:
-        """`[N, 1 + D]` and `[N, 1 + F]`. If it `grows`, features that are not 0 come into use."""
-        context = features[:, : self._context_width * self._uses_context]
-        sides = [context, features[:, self._context_width :]]
-        if grows:
-            ends = [2 + np.flatnonzero(side.any(axis=0)).max(initial=-1) for side in sides]
-            self.shared = padded(self.shared, 2, *ends)
+    def _sides(self, batch: Batch) -> list[np.ndarray]:
+        """`[N, 1 + D]` and `[N, 1 + F]`. Features that are not 0 come into use."""
+        sides = [batch.features[:, : None if self._uses_context else 0], batch.arm_features]
+        ends = [2 + np.flatnonzero(side.any(axis=0)).max(initial=-1) for side in sides]
+        self.shared = padded(self.shared, 2, *ends)
         return [
             np.pad(padded(side, 0, size)[:, : size - 1], [(0, 0), (1, 0)], constant_values=1)
             for side, size in zip(sides, self.shared.shape[1:], strict=True)
@@ -140,8 +137,7 @@ class BilinearEstimator(Estimator):
         ]:
             found = find(known, keys)
             places.append(used := np.unique(found[found >= 0]))
-            left = effects.one_hot(find(used, found), len(used))
-            terms.append(Term(left, features, beliefs[:, used], penalty))
+            terms.append(Term(find(used, found), features, beliefs[:, used], penalty))
         return terms, places[0], places[1]
 
     def _penalties(self) -> list[np.ndarray]:
@@ -150,7 +146,7 @@ class BilinearEstimator(Estimator):
 
     def _groups_and_units(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each side's features: the group, and the variance with which it would explain 1."""
-        sides, described = [], np.split(self.groups, [self._context_width])
+        sides, described = [], (self.groups, self.arm_groups)
         for known, squares in zip(described, self.squares, strict=True):
             known = known[: len(squares) - 1]
             alone = known.max(initial=0) + 1 + np.arange(len(squares) - 1 - len(known))

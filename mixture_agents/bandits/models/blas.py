@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator
 
@@ -27,3 +28,14 @@ def one_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _LIMIT.close()
+
+
+def _after_fork() -> None:
+    """Another thread may have been inside, and is not in the child."""
+    global _LOCK, _users
+    _LOCK, _users = threading.Lock(), 0
+    _LIMIT.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import linalg
 
-from mixture_agents.bandits.models import relevance
+from mixture_agents.bandits.models import linalg, relevance
 
 PRECISION, INFORMATION = range(2)  # Along the first axis of an array of beliefs.
 _MOST_ITERATIONS = 5
@@ -22,7 +20,7 @@ class Term(NamedTuple):
     """One term of the predictor for N rows, `sum((left @ W) * right)`, with `[I, J]` coefficients.
 
     Attributes:
-      left: `[N, I]`, dense or sparse.
+      left: `[N, I]`; or `[N]` indices, where a row is all 0 but for one 1, and -1 where it is all 0.
       right: `[N, J]`.
       beliefs: `[2, I, J]`, the precision and the information, both times the noise's variance.
       penalty: The noise's variance over the prior's, which broadcasts to `[I, J]`.
@@ -34,14 +32,23 @@ class Term(NamedTuple):
     penalty: np.ndarray
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        coefficients = coefficients.astype(np.float32)
+        if self.left.ndim == 2:
+            chosen = self.left @ coefficients
+        else:
+            chosen = np.concatenate([coefficients, np.zeros_like(self.right[:1])])[self.left]
         # Not `np.einsum`: over an empty axis, it reads past its operands and can return NaN.
-        return (self.left @ coefficients.astype(np.float32) * self.right).sum(axis=1)
+        return (chosen * self.right).sum(axis=1)
 
     def gradient(self, residual: np.ndarray) -> np.ndarray:
-        return self.left.T @ (self.right * residual.astype(np.float32)[:, None])
+        weighted = self.right * residual.astype(np.float32)[:, None]
+        if self.left.ndim == 2:
+            return self.left.T @ weighted
+        return sums_by(self.left, weighted, self.beliefs.shape[1])
 
     def diagonal(self, curvature: np.ndarray) -> np.ndarray:
-        return self._replace(left=self.left**2, right=self.right**2).gradient(curvature)
+        left = self.left**2 if self.left.ndim == 2 else self.left
+        return self._replace(left=left, right=self.right**2).gradient(curvature)
 
 
 def means(beliefs: np.ndarray, penalty: np.ndarray) -> np.ndarray:
@@ -69,9 +76,8 @@ def updated(terms: Sequence[Term], residual: np.ndarray, curvature: np.ndarray) 
             before * scale * flat + joined(t.gradient(curvature * moved) for t in terms)
         )
 
-    system = linalg.LinearOperator((len(scale),) * 2, hessian, dtype=np.float64)
     slope = scale * joined(term.gradient(residual) for term in terms)
-    step = scale * linalg.cg(system, slope, atol=0, maxiter=min(_MOST_ITERATIONS, len(residual)))[0]
+    step = scale * linalg.conjugate_gradients(hessian, slope, min(_MOST_ITERATIONS, len(residual)))
     information = (joined(means(t.beliefs, t.penalty) for t in terms) + step) * (before + added)
     return [
         np.stack([term.beliefs[PRECISION] + precision, own])
@@ -90,12 +96,12 @@ def fitted_shares(beliefs: np.ndarray, unit: np.ndarray, groups: np.ndarray) -> 
     each = relevance.log_evidence(
         beliefs[PRECISION], beliefs[INFORMATION], unit[:, None] * relevance.SHARES
     )
-    evidence = one_hot(groups, groups.max() + 1).T @ each
+    evidence = sums_by(groups, each, groups.max() + 1)
     return relevance.expected_shares(evidence, np.arange(len(evidence)) == 0)[groups]
 
 
-def one_hot(index: np.ndarray, size: int) -> sparse.csr_array:
-    """`[N, size]`, with a row of zeros for an index of -1."""
-    (rows,) = np.nonzero(index >= 0)
-    ones = np.ones(len(rows), np.float32)
-    return sparse.csr_array((ones, (rows, index[rows])), shape=(len(index), size))
+def sums_by(index: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
+    """`[size, J]`: the sums of `[N, J]` rows by their index. Those with -1 are left out."""
+    kept, width = index >= 0, rows.shape[1]
+    cells = (index[kept, None] * width + np.arange(width)).ravel()
+    return np.bincount(cells, rows[kept].ravel(), size * width).reshape(size, width)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixture_agents.bandits.models import pooled, relevance
-from mixture_agents.bandits.models.estimator import padded
+from mixture_agents.bandits.models.reward_model import padded
 
 _LEAST_NOISE = 1e-3
 _LEAST_EFFECT = 0.1  # A group is left out while its prior is this much narrower than its noise.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mixture_agents.bandits.models.estimator import Batch, padded
-from mixture_agents.bandits.models.pooled_estimator import PooledEstimator
+from mixture_agents.bandits.models.pooled_model import PooledModel
+from mixture_agents.bandits.models.reward_model import Batch, padded
 
 _ALARM = 12.0  # A log likelihood ratio.
 _KEPT_AT_RESTART = 0.005
@@ -18,7 +18,7 @@ def cusum(start: float, increments: np.ndarray) -> np.ndarray:
     return totals - np.minimum(np.minimum.accumulate(totals), 0)
 
 
-class ForgettingEstimator(PooledEstimator):
+class ForgettingModel(PooledModel):
     """Rows fade with age, and nearly all are dropped after an abrupt change.
 
     Both are judged on rows that have not been learnt yet. If their errors go on in the direction
@@ -33,8 +33,8 @@ class ForgettingEstimator(PooledEstimator):
       alarm: The CUSUM statistic of an abrupt change.
     """
 
-    def __init__(self, arm_features: np.ndarray | None, seed: int) -> None:
-        super().__init__(arm_features, seed)
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
         self.memory, self.seen = _LEAST_MEMORY, 0
         self.trailing, self.lag, self.alarm = np.zeros((0, 1)), np.zeros(2), 0.0
 

@@ -1,9 +1,12 @@
 """A Gaussian process for each arm, on a bounded set of the rows that surprised it."""
 
-import numpy as np
-from scipy import linalg
+from typing import Any
 
-from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, rows_by_arm
+import numpy as np
+
+from mixture_agents.bandits.models import linalg, scores
+from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padded, rows_by_arm
+from mixture_agents.mixture import arrays
 
 _SURPRISE = 0.3  # In stds of the kept rewards.
 _NOISES = (0.08, 3.0)  # Relative to the variance of the signal.
@@ -16,18 +19,12 @@ _PRIOR_QUANTILES = (0.02, 0.98)  # The prior mean lies between them, so untried 
 System = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def similarity(one: np.ndarray, other: np.ndarray, sharpness: float) -> np.ndarray:
-    """The `[N, M]` rational quadratic kernel `1 / (1 + sharpness * |x - y|^2)`."""
-    distances = np.sum(one**2, axis=1)[:, None] + np.sum(other**2, axis=1) - 2 * one @ other.T
-    return 1 / (1 + sharpness * np.maximum(distances, 0))
-
-
 def solve(
     kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray, noise: float
 ) -> tuple[np.ndarray, float]:
     """The coefficients `C^-1 targets` and `log det C`, for `C = kernel + noise / weights`."""
-    root = linalg.cho_factor(kernel + np.diag(noise / weights + 1e-6), check_finite=False)
-    return linalg.cho_solve(root, targets, check_finite=False), 2 * np.log(root[0].diagonal()).sum()
+    root = np.linalg.cholesky(kernel + np.diag(noise / weights + 1e-6))
+    return linalg.solve_by_root(root, targets), 2 * np.log(root.diagonal()).sum()
 
 
 def log_evidence(systems: list[System], noise: float) -> float:
@@ -39,15 +36,16 @@ def log_evidence(systems: list[System], noise: float) -> float:
 
 
 def newest(arm: np.ndarray, most: int, most_per_arm: int) -> np.ndarray:
-    """The rows to keep, in order: the arms with the most rows give up their oldest."""
+    """The rows to keep, by arm and then in order. The arms with the most give up their oldest."""
     age = np.zeros(len(arm), int)
     for _, rows in rows_by_arm(arm):
         age[rows] = np.arange(len(rows))[::-1]
     kept = np.argsort(age, kind="stable")[:most]
-    return np.sort(kept[age[kept] < most_per_arm])
+    kept = np.sort(kept[age[kept] < most_per_arm])
+    return kept[np.argsort(arm[kept], kind="stable")]
 
 
-class KernelEstimator(Estimator):
+class KernelModel(RewardModel):
     """The kept points are in `parameters`, measured from their `center`.
 
     The prior's mean and std, the kernel's width and the noise are set from the points, and from
@@ -56,6 +54,8 @@ class KernelEstimator(Estimator):
     Args:
       max_points: The most rows to keep, for all arms together. Wide rows allow fewer.
     """
+
+    formula = staticmethod(scores.kernel)
 
     def __init__(self, max_points: int) -> None:
         super().__init__()
@@ -72,17 +72,13 @@ class KernelEstimator(Estimator):
             "coefficients": np.zeros(0, np.float32),
         }
 
-    def resize(self, arms: int) -> None:
-        """An arm without points needs no room."""
-
     def learn(self, batch: Batch) -> None:
         batch = self.in_use(batch)
         self._update(
             center=padded(self.parameters["center"], self.width),
             points=padded(self.parameters["points"], 0, self.width),
         )
-        mean, std = self.parameters["units"]
-        error = batch.reward - mean - std * self.predict(batch.features, batch.arm)
+        error, std = batch.reward - batch.predicted, self.parameters["units"][1]
         # Choosing rows by their rewards would bias a fit to noisy ones, so then all are kept.
         surprising = batch.take(np.abs(error) >= _SURPRISE * std * (self.noise < 1))
         if len(surprising.arm):
@@ -90,21 +86,20 @@ class KernelEstimator(Estimator):
                 surprising._replace(features=surprising.features - self.parameters["center"])
             )
 
-    def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
-        known, means = self.parameters, np.zeros(len(arm))
-        for index, rows in rows_by_arm(arm):
-            own, x = known["arm"] == index, features[rows] - known["center"]
-            kernel = similarity(x, known["points"][own], known["sharpness"][0])
-            means[rows] = kernel @ known["coefficients"][own]
-        return means
+    def set_state(self, state: Any) -> None:
+        """A TF-Agents checkpoint may have the points in any order."""
+        super().set_state(state)
+        order = np.argsort(self.parameters["arm"], kind="stable")
+        self.rewards, self.weights = self.rewards[order], self.weights[order]
+        self._update(**{k: self.parameters[k][order] for k in ("points", "arm", "coefficients")})
 
     def _keep(self, batch: Batch) -> None:
         known = self.parameters
         old = Batch(known["points"], known["arm"], self.rewards, self.weights)
-        both = Batch(*map(np.concatenate, zip(old, batch, strict=True)))
+        both = Batch(*map(np.concatenate, zip(old[:4], batch[:4], strict=True)))
         room = max(_MOST_FEATURE_VALUES // max(self.width, 1), _LEAST_POINTS)
         kept = newest(both.arm, min(self._max_points, room), _MOST_POINTS_PER_ARM)
-        points, arm, self.rewards, self.weights = both.take(kept)
+        points, arm, self.rewards, self.weights = both.take(kept)[:4]
         coefficients = padded(known["coefficients"], len(both.arm))[kept]
         self._update(points=points, arm=arm.astype(np.int32), coefficients=coefficients)
         changed = {*batch.arm.tolist(), *np.delete(both.arm, kept).tolist()}
@@ -135,7 +130,7 @@ class KernelEstimator(Estimator):
     def _system(self, rows: np.ndarray) -> System:
         points = self.parameters["points"][rows].astype(np.float64)
         mean, std = self.parameters["units"]
-        kernel = similarity(points, points, self.parameters["sharpness"][0])
+        kernel = scores.similarity(arrays, points, points, self.parameters["sharpness"][0])
         return kernel, (self.rewards[rows] - mean) / (std or 1), self.weights[rows]
 
     def _update(self, **parameters: np.ndarray) -> None:

@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from mixture_agents.bandits.models.reward_model import Copyable
+
 MOST_LOG = 20.0
 _NOISE_ROWS = 20_000.0
 _LEAST_NOISE = 1e-3
@@ -11,7 +13,7 @@ _MOST_NEGATIVE = 0.2  # Of the positive rewards' total, under a log link.
 
 
 @dataclasses.dataclass
-class Link:
+class Link(Copyable):
     """A reward's mean is `offset + scale * exp(predictor)`, or `offset + scale * predictor`.
 
     The first is quasi-Poisson regression, which suits clicks and revenue. It is chosen if, when

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits.models.estimator import padded
+from mixture_agents.bandits.models.reward_model import Copyable, padded
 
 IDLE_ROWS = 262_144  # An arm that is not played in as many rows is forgotten.
 _MOST_WITH_SLOPES, _LEAST_ROWS_FOR_SLOPES = 256, 4
@@ -18,7 +18,7 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.where(keys[places] == wanted, places, -1)
 
 
-class OwnEffects:
+class OwnEffects(Copyable):
     """Each played arm has a bias. The most played also have a slope for each context feature.
 
     Attributes:

@@ -8,8 +8,8 @@ Gaussian priors with a variance for each of the D features. Those of variance 0 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.sparse import linalg
+
+from mixture_agents.bandits.models import linalg
 
 
 class Posterior(NamedTuple):
@@ -88,10 +88,7 @@ def covariance_root(precision: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """R with `R R^T = (precision + diag(1 / variance))^-1`, for `[N, K, K]` precisions."""
     std = np.sqrt(variance)[..., None]
     whitened = precision * std * np.swapaxes(std, -1, -2) + np.eye(precision.shape[-1])
-    root = np.linalg.cholesky(whitened)
-    for each in root:
-        each[:] = lapack.dtrtri(each, lower=True)[0].T
-    return std * root
+    return std * linalg.inverse_of_lower(np.linalg.cholesky(whitened)).transpose(0, 2, 1)
 
 
 def _solve_shared(
@@ -112,8 +109,7 @@ def _solve_shared(
 
     solution = whitened(z.T @ target)
     if z.shape[1] > 1:  # Otherwise the whitened system is the identity.
-        system = linalg.LinearOperator((solution.size,) * 2, curvature, dtype=solution.dtype)
-        solution = linalg.cg(system, solution, atol=1e-4, maxiter=100)[0]
+        solution = linalg.conjugate_gradients(curvature, solution, 100, tolerance=1e-4)
     return unwhitened(solution)
 
 

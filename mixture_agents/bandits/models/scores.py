@@ -1,133 +1,121 @@
-"""The TensorFlow side of a sub-agent: each arm's score, from an `Estimator`'s parameters."""
+"""Each candidate's expected reward and its uncertainty, from a reward model's `parameters`.
 
-import abc
-from collections.abc import Callable, Mapping
-from typing import Any
+Each function gives two `[B, C]` arrays, the mean and the std, in the units of `parameters["units"]`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mixture_agents.bandits.models.capabilities import PerArm
 from mixture_agents.bandits.models.link import MOST_LOG
+from mixture_agents.mixture.arrays import Array, Namespace
 
-Std = Callable[[], tf.Tensor]
+Parameters = Mapping[str, Array]
+Scores = tuple[Array, Array]
+_RULES = ("feature", "threshold", "sign")
 
 
-class Scores(tf.Module):
-    """Holds the parameters in variables of any size, so that they can grow without a new trace.
+class Inputs(NamedTuple):
+    """B requests with C candidates each. The last three have one row if all share their candidates.
 
-    Args:
-      parameters: The arrays to start from.
-      arms: The number of arms; None if each request brings its own.
+    Attributes:
+      context: `[B, D]` float32.
+      legal: `[B, C]`, which candidates may be played.
+      slot: `[B, C]`, each one's index in the models that have one for each arm, or -1. None says
+        that the candidates are exactly those arms, in order.
+      arm: `[B, C, F]` features, if a model shares its weights among arms.
+      key: `[B, C]` int64, by which such a model knows an id.
     """
 
-    def __init__(self, parameters: Mapping[str, np.ndarray], arms: Any) -> None:
-        super().__init__()
-        self.arms = arms
-        self.parameters = {
-            name: tf.Variable(value, shape=[None] * value.ndim, trainable=False, name=name)
-            for name, value in parameters.items()
-        }
-
-    @abc.abstractmethod
-    def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
-        """`[B, A]` standardised means for `[B, D]` features, and a function that gives stds."""
-
-    def rewards(self, features: Any) -> tf.Tensor:
-        """`[B, A]` float64: the means, in the rewards' units."""
-        offset, scale = tf.unstack(self.parameters["units"], 2)
-        rewards = offset + scale * tf.cast(self(features)[0], tf.float64)
-        return tf.ensure_shape(rewards, [None, self.arms])
-
-    def played(self, features: Any, action: tf.Tensor) -> list[tf.Tensor]:
-        """The features and the arms of the estimator's `Batch`."""
-        return [features, action]
+    context: Array
+    legal: Array = None
+    slot: Array = None
+    arm: Array = None
+    key: Array = None
 
 
-class LinearScores(Scores):
-    """A constant and the features that are `used`, times the `[U, A]` `weights`.
+def explored(mean: Array, std: Array, bonus: Array, spread: Array, noise: Array) -> Array:
+    """The score by which a sub-agent explores, for standard normal noise."""
+    return mean + std * (noise * spread + bonus)
+
+
+def linear(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Scores:
+    """A constant, the features that are `used` and any rules, times the `[U, A]` `weights`.
 
     The std is the length of their products with M vectors, which are the `[M * A, U]` `roots`.
     """
-
-    def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
-        # Gathering the rows of a matrix is many times faster than gathering its columns.
-        x = tf.pad(self._inputs(tf.transpose(features)), [[1, 0], [0, 0]], constant_values=1)
-
-        def std() -> tf.Tensor:
-            products = tf.matmul(self.parameters["roots"], x)
-            size = tf.shape(products)
-            products = tf.reshape(products, [size[0] // self.arms, self.arms, size[1]])
-            return tf.transpose(tf.math.reduce_euclidean_norm(products, axis=0))
-
-        return tf.matmul(x, self.parameters["weights"], transpose_a=True), std
-
-    def _inputs(self, columns: tf.Tensor) -> tf.Tensor:
-        """`[U - 1, B]`, from `[D, B]` features."""
-        return tf.gather(columns, self.parameters["used"])
+    parts = [xp.take(inputs.context, known["used"], 1)]
+    if "feature" in known:
+        parts.append(rules_hold(xp, known, inputs.context))
+    x = xp.after_ones(parts)
+    squares = xp.square(x @ xp.transpose(known["roots"]))
+    squares = xp.reshape(squares, [-1, xp.size(squares, 1) // arms, arms])
+    return x @ known["weights"], xp.sqrt(xp.sum(squares, 1))
 
 
-class RuleScores(LinearScores):
-    """`LinearScores` with a further feature for each rule, as in `rules.encode`."""
-
-    def _inputs(self, columns: tf.Tensor) -> tf.Tensor:
-        rules = self.parameters
-        margins = tf.gather(columns, rules["feature"]) - rules["threshold"]
-        holds = tf.reduce_min(margins * rules["sign"], axis=0) > 0
-        return tf.concat([super()._inputs(columns), tf.cast(holds, tf.float32)], axis=0)
+def rules_hold(xp: Namespace, rules: Parameters, context: Array) -> Array:
+    """`[B, R]`: 1 where `sign * (x[feature] - threshold) > 0` for all of a rule's conditions."""
+    margins = xp.take(xp.transpose(context), rules["feature"], 0) - rules["threshold"]
+    return xp.astype(xp.transpose(xp.min(margins * rules["sign"], 0) > 0), xp.float32)
 
 
-class KernelScores(Scores):
-    """The means of `kernel`. The std is that which an arm's nearest point alone would leave."""
-
-    def __call__(self, features: tf.Tensor) -> tuple[tf.Tensor, Std]:
-        known = {name: variable.value() for name, variable in self.parameters.items()}
-        x, points = features[:, : tf.size(known["center"])] - known["center"], known["points"]
-        lengths = tf.reduce_sum(tf.square(points), 1, True) + tf.reduce_sum(tf.square(x), 1)
-        distances = tf.nn.relu(lengths - 2 * tf.matmul(points, x, transpose_b=True))
-        kernel = tf.math.reciprocal(1 + known["sharpness"] * distances)
-        terms = kernel * tf.expand_dims(known["coefficients"], 1)
-
-        def std() -> tf.Tensor:
-            nearest = tf.nn.relu(tf.math.unsorted_segment_max(kernel, known["arm"], self.arms))
-            return tf.transpose(tf.sqrt(1 - tf.square(nearest)))
-
-        return tf.transpose(tf.math.unsorted_segment_sum(terms, known["arm"], self.arms)), std
-
-
-class BilinearScores(Scores):
-    """Those of `bilinear`, for `PerArm` features. Each parameter has a mean and a variance."""
-
-    def __call__(self, features: PerArm) -> tuple[tf.Tensor, Std]:
-        known = self.parameters
-        size = tf.shape(known["weights"])
-        context = tf.pad(features.context[:, : size[0] - 1], [[0, 0], [1, 0]], constant_values=1)
-        biases = _own(known["keys"], known["biases"], features.key)
-        slopes = _own(known["slope_keys"], known["slopes"], features.key)
-        used = tf.gather(features.context, known["used"], axis=1)
-
-        def moment(index: int, power: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-            weights = tf.matmul(power(context), known["weights"][:, index])
-            room = tf.shape(features.arm)[2] + 1 - size[2]
-            by_arm = tf.linalg.matvec(
-                power(features.arm), tf.pad(weights[:, 1:], [[0, 0], [0, room]])
-            )
-            own = biases[:, :, index, 0] + tf.linalg.matvec(slopes[:, :, index], power(used))
-            return weights[:, :1] + by_arm + own
-
-        predictor = moment(0, tf.identity)
-        means = tf.where(known["is_log"], tf.exp(tf.minimum(predictor, MOST_LOG)), predictor)
-        return means, lambda: tf.sqrt(moment(1, tf.square)) * tf.where(known["is_log"], means, 1.0)
-
-    def rewards(self, features: PerArm) -> tf.Tensor:
-        return tf.clip_by_value(super().rewards(features), *tf.unstack(self.parameters["range"], 2))
-
-    def played(self, features: PerArm, action: tf.Tensor) -> list[tf.Tensor]:
-        arm, key = (tf.gather(v, action, batch_dims=1) for v in (features.arm, features.key))
-        return [tf.concat([features.context, arm], axis=1), key]
+def stacked(models: Sequence[Parameters], arms: int) -> dict[str, np.ndarray]:
+    """The parameters with which one call of `linear` scores `len(models) * arms` arms."""
+    used = np.unique(np.concatenate([known["used"] for known in models]))
+    with_rules = [known for known in models if "feature" in known and known["feature"].size]
+    size, start = 1 + len(used) + sum(k["feature"].shape[1] for k in with_rules), 1 + len(used)
+    rank = max(len(known["roots"]) for known in models) // arms
+    weights = np.zeros((size, len(models), arms), np.float32)
+    roots = np.zeros((size, rank, len(models), arms), np.float32)
+    for index, known in enumerate(models):
+        end = start + len(known["weights"]) - 1 - len(known["used"])
+        rows = np.concatenate([[0], 1 + used.searchsorted(known["used"]), np.arange(start, end)])
+        own, start = known["roots"].T.reshape(len(rows), -1, arms), end
+        weights[rows, index], roots[rows, : own.shape[1], index] = known["weights"], own
+    rules = {k: np.concatenate([m[k] for m in with_rules], 1) for k in _RULES if with_rules}
+    flat = {"weights": weights.reshape(size, -1), "roots": roots.reshape(size, -1).T}
+    return {"used": used, **flat, **rules}
 
 
-def _own(keys: tf.Variable, table: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:
-    """`[B, C, ...]`: each arm's row of the table, or its last."""
-    places = tf.reshape(tf.searchsorted(keys, tf.reshape(wanted, [-1])), tf.shape(wanted))
-    return tf.gather(table, tf.where(tf.gather(keys, places) == wanted, places, tf.size(keys) - 1))
+def similarity(xp: Namespace, one: Array, other: Array, sharpness: Array) -> Array:
+    """The `[N, M]` rational quadratic kernel `1 / (1 + sharpness * |x - y|^2)`."""
+    spread = (one * (-2 * sharpness)) @ xp.transpose(other)
+    spread += sharpness * xp.sum(other * other, 1)
+    spread += 1 + sharpness * xp.sum(one * one, 1)[:, None]
+    return 1 / xp.maximum(spread, 1)
+
+
+def kernel(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Scores:
+    """A Gaussian process's mean. The std is that which an arm's nearest point alone would leave."""
+    x = inputs.context[:, : xp.size(known["center"], 0)] - known["center"]
+    near = similarity(xp, x, known["points"], known["sharpness"])
+    mean = xp.segment_sum(near * known["coefficients"], known["arm"], arms)
+    return mean, xp.sqrt(1 - xp.square(xp.segment_max(near, known["arm"], arms)))
+
+
+def bilinear(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Scores:
+    """`[1, x] W [1, f] + bias[arm] + slopes[arm] x`. Each parameter has a mean and a variance."""
+    weights = known["weights"]
+    context = xp.after_ones([inputs.context[:, : xp.size(weights, 0) - 1]])
+    arm = inputs.arm[:, :, : xp.size(weights, 2) - 1]
+    used = xp.take(inputs.context, known["used"], 1)
+    biases = xp.take(known["biases"], find(xp, known["keys"], inputs.key), 0)
+    slopes = xp.take(known["slopes"], find(xp, known["slope_keys"], inputs.key), 0)
+
+    def moment(index: int, context: Array, arm: Array, used: Array) -> Array:
+        by_arm = context @ weights[:, index]
+        own = arm @ by_arm[:, 1:, None] + slopes[:, :, index] @ used[:, :, None]
+        return by_arm[:, :1] + (own + biases[:, :, index])[:, :, 0]
+
+    mean, std = moment(0, context, arm, used), moment(1, *map(xp.square, (context, arm, used)))
+    if not known["is_log"][0]:
+        return mean, xp.sqrt(std)
+    mean = xp.exp(xp.minimum(mean, MOST_LOG))
+    return mean, mean * xp.sqrt(std)
+
+
+def find(xp: Namespace, keys: Array, wanted: Array) -> Array:
+    """The place of each in sorted `keys`, or else that of the last key, which is above all."""
+    places = xp.searchsorted(keys, wanted)
+    return xp.where(xp.take(keys, places, 0) == wanted, places, xp.size(keys, 0) - 1)

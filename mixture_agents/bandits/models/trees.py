@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.bandits.models import rules
-from mixture_agents.bandits.models.estimator import Batch, Estimator, padded, rows_by_arm
-from mixture_agents.bandits.models.pooled_estimator import PooledEstimator
+from mixture_agents.bandits.models import rules, scores
+from mixture_agents.bandits.models.pooled_model import PooledModel
+from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padded, rows_by_arm
 from mixture_agents.bandits.models.row_store import RowStore
 
 _FIRST_FIT_ROWS, _REFIT_GROWTH = 64, 0.5
@@ -42,26 +42,26 @@ def linear_features(groups: np.ndarray, found: list[rules.Rule], most: int) -> n
     return np.flatnonzero(np.isin(groups, chosen))
 
 
-class TreesEstimator(Estimator):
+class TreesModel(RewardModel):
     """The regression's features are those of `linear`, then one for each of `rules`.
 
     Args:
-      arm_features: `[A, F]`, or None.
       seed: For the rows that the trees see.
       max_rows: The most rows to store.
     """
 
-    def __init__(self, arm_features: np.ndarray | None, seed: int, max_rows: int) -> None:
+    formula = staticmethod(scores.linear)
+
+    def __init__(self, seed: int, max_rows: int) -> None:
         super().__init__()
-        self._arm_features = arm_features
         self._store = RowStore(max_rows)
-        self._regression = PooledEstimator(arm_features, seed)
+        self._regression = PooledModel(seed)
         self.rules: list[rules.Rule] = []
         self.linear: np.ndarray = np.zeros(0, np.int64)
         self.fitted_rows, self.new_rows, self.fits = 0, 0, 0
 
-    def resize(self, arms: int) -> None:
-        self._regression.resize(arms)
+    def resize(self, arm_features: np.ndarray) -> None:
+        self._regression.resize(arm_features)
         self._publish()
 
     def learn(self, batch: Batch) -> None:
@@ -72,11 +72,8 @@ class TreesEstimator(Estimator):
         if not self._regression.unfitted:
             self._publish()
 
-    def predict(self, features: np.ndarray, arm: np.ndarray) -> np.ndarray:
-        return self._regression.predict(rules.encode(features, self.linear, self.rules), arm)
-
     def stored_rows(self) -> Batch | None:
-        return self._store.rows() if self.fitted_rows + self.new_rows else None
+        return self._store.copy().rows() if self.fitted_rows + self.new_rows else None
 
     def refit(self) -> None:
         """Grows new trees and starts the regression again on the store, if enough rows are new."""
@@ -90,9 +87,9 @@ class TreesEstimator(Estimator):
         del self.rules[_MOST_RULES:]
         groups = self.feature_groups()
         self.linear = linear_features(groups, self.rules, _MOST_LINEAR_FEATURES)
-        regression = PooledEstimator(self._arm_features, self._regression.seed)
+        regression = PooledModel(self._regression.seed)
         regression.groups = groups[self.linear]
-        regression.resize(len(self._regression.components))
+        regression.take_arms(self._regression.components)
         for start in range(0, len(stored.arm), _CHUNK_ROWS):
             chunk = stored.take(slice(start, start + _CHUNK_ROWS))
             regression.add(regression.prepared(self._encoded(chunk)))

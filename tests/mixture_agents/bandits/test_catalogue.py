@@ -12,8 +12,9 @@ from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
 
 import mixture_agents
 from mixture_agents import Bandit
-from mixture_agents.bandits import export, prediction
+from mixture_agents.bandits import prediction
 from mixture_agents.bandits.models import effects
+from mixture_agents.bandits.tf import export
 from mixture_agents.data.table_format import LogColumns, TableFormat
 
 KINDS = ["hat", "cap", "scarf"]

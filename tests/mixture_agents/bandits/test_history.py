@@ -8,8 +8,8 @@ import pytest
 
 import mixture_agents
 from mixture_agents import Bandit, RidgeBanditAgent
-from mixture_agents.bandits import leakage
-from mixture_agents.bandits.logged import Decisions
+from mixture_agents.bandits.learning import leakage
+from mixture_agents.bandits.learning.logged import Decisions
 from mixture_agents.data.columns import NUMBER, Column, Table
 
 LINEAR = [functools.partial(RidgeBanditAgent, add_bias=True)]

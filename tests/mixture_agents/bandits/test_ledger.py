@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mixture_agents.bandits.bitset import Bitset
-from mixture_agents.bandits.keys import DecisionIds, Keys
-from mixture_agents.bandits.ledger import Ledger, Survey
+from mixture_agents.bandits.learning.bitset import Bitset
+from mixture_agents.bandits.learning.keys import DecisionIds, Keys
+from mixture_agents.bandits.learning.ledger import Ledger, Survey
 
 MONDAY, TUESDAY = np.random.default_rng(0).integers(1, 2**23, (2, 1000))
 IDS = np.array(DecisionIds(b"a").take(600) + DecisionIds(b"b").take(400), object)

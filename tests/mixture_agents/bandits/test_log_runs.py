@@ -13,10 +13,11 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import mixture_agents
-from mixture_agents.bandits import export, prediction
-from mixture_agents.bandits.log_training import LogTrainer
-from mixture_agents.data import source
+from mixture_agents.bandits import prediction
+from mixture_agents.bandits.learning.log_training import LogTrainer
+from mixture_agents.bandits.tf import export
 from mixture_agents.data.table_format import LogColumns, TableFormat
+from mixture_agents.data.tables import source
 from multi_component.errors import UserError
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory

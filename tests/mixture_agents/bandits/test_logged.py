@@ -8,13 +8,13 @@ import gin
 import numpy as np
 import pytest
 
-from mixture_agents.bandits import intake, logged
-from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.learning import intake, logged
 from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data import items as item_files
-from mixture_agents.data import source
-from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
+from mixture_agents.data.features.encoding import EncodedColumn, Encoding, Feature
+from mixture_agents.data.logs import items as item_files
 from mixture_agents.data.table_format import LogColumns, TableFormat
+from mixture_agents.data.tables import source
 from multi_component.errors import UserError
 
 ROWS = [(1.5, "red", 2, 1, 0.25), (0, "blue", 1, None, 0.5), (-3, "red", 1, -0.5, 0.75)]

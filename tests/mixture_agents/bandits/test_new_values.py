@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import mixture_agents
 from mixture_agents import Bandit, ContextFreeBanditAgent, PooledLinearBanditAgent, RidgeBanditAgent
-from mixture_agents.bandits import transfer, wild_rewards
+from mixture_agents.bandits import transfer
+from mixture_agents.bandits.learning import outliers
 from tests.stored import archives
 
 CASES = Path(__file__).with_name("cases")
@@ -119,8 +120,8 @@ def test_a_first_row_does_not_settle_what_its_columns_can_hold(caplog):
 
 
 def wild_among(rewards):
-    levels = wild_rewards.levels(np.array(rewards, float))
-    limit = wild_rewards.lowest_wild_level(wild_rewards.counted({}, levels))
+    levels = outliers.levels(np.array(rewards, float))
+    limit = outliers.lowest_wild_level(outliers.counted({}, levels))
     return np.array(rewards)[levels >= limit].tolist()
 
 

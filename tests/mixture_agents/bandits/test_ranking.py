@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from mixture_agents import Bandit, PooledLinearBanditAgent
-from mixture_agents.bandits.positions import Positions
+from mixture_agents.bandits.learning.positions import Positions
 from mixture_agents.mixture import routing
 
 QUALITY, EXAMINATION = np.array([0.9, 0.7, 0.5, 0.1]), np.array([1, 0.5, 0.2])

@@ -12,7 +12,7 @@ import pandas
 import pytest
 
 from mixture_agents import Bandit, PooledLinearBanditAgent
-from mixture_agents.bandits.reporting import drift, text
+from mixture_agents.bandits.evaluation import drift, text
 
 ARMS = ["<b>gift</b>", "shipping", "none"]
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from mixture_agents.bandits import verdict
-from mixture_agents.bandits.verdict import PolicyRows
+from mixture_agents.bandits.evaluation import verdict
+from mixture_agents.bandits.evaluation.verdict import PolicyRows
 
 
 def judged(rng, rows, lift, doubts=(), arms=5):

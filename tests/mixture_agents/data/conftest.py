@@ -1,6 +1,6 @@
 import pytest
 
-from mixture_agents.data import table_file
+from mixture_agents.data.formats import table_file
 from mixture_agents.data.table_format import TableFormat
 
 

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from mixture_agents.data import csv_file
+from mixture_agents.data.formats import csv_file
 from mixture_agents.data.table_format import MAX_LINE_BYTES, MissingColumnError, TableFormat
 from multi_component.errors import UserError
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mixture_agents.data import dates
+from mixture_agents.data.tables import dates
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mixture_agents.data import fitting, frames, sealing
-from mixture_agents.data.encoder import Encoder
-from mixture_agents.data.encoding import EncodedColumn, Encoding, Feature
-from mixture_agents.data.memory import MemoryReader
+from mixture_agents.data import sealing
+from mixture_agents.data.features import fitting
+from mixture_agents.data.features.encoder import Encoder
+from mixture_agents.data.features.encoding import EncodedColumn, Encoding, Feature
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables import frames
+from mixture_agents.data.tables.memory import MemoryReader
 
 ROOM = fitting.MAX_OPTIONAL_FEATURES
 

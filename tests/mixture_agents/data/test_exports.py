@@ -11,12 +11,13 @@ import xlsxwriter
 
 from mixture_agents import Bandit
 from mixture_agents.api import flags
-from mixture_agents.data import items, source
 from mixture_agents.data.columns import ColumnType
-from mixture_agents.data.log import Log
-from mixture_agents.data.naming import KnownColumns
-from mixture_agents.data.table import read_table
+from mixture_agents.data.formats.naming import KnownColumns
+from mixture_agents.data.logs import items
+from mixture_agents.data.logs.log import Log
 from mixture_agents.data.table_format import LogColumns, TableFormat, split_list
+from mixture_agents.data.tables import source
+from mixture_agents.data.tables.labelled import read_table
 from multi_component.errors import UserError
 from tests.mixture_agents.data.test_table import contents
 

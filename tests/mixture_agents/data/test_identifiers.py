@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mixture_agents.data import identifiers
 from mixture_agents.data.columns import NUMBER, Column
+from mixture_agents.data.tables import identifiers
 
 
 def column(name, values):

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 from mixture_agents import Bandit
-from mixture_agents.data import frames
-from mixture_agents.data.memory import MemoryReader
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables import frames
+from mixture_agents.data.tables.memory import MemoryReader
 
 ID, WAIT = 2**53 + 1, datetime.timedelta(seconds=90.5)
 

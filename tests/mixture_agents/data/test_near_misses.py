@@ -1,8 +1,8 @@
 import pytest
 
-from mixture_agents.data import near_misses
-from mixture_agents.data.table import classes_of, read_table
+from mixture_agents.data.features import near_misses
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables.labelled import classes_of, read_table
 from multi_component.errors import UserError
 from tests.mixture_agents.data.test_encoding import fit, table
 

@@ -10,12 +10,13 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mixture_agents.bandits.arms import Arms
-from mixture_agents.data import dates, fitting
-from mixture_agents.data.encoder import Encoder
-from mixture_agents.data.encoding import Encoding
-from mixture_agents.data.table import arms_of, classes_of, read_table
+from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.data.features import fitting
+from mixture_agents.data.features.encoder import Encoder
+from mixture_agents.data.features.encoding import Encoding
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables import dates
+from mixture_agents.data.tables.labelled import arms_of, classes_of, read_table
 from tests.mixture_agents.data.test_encoding import encode, extend, fit, table
 
 CITIES = ["Besançon", "São Paulo", "Zürich"]

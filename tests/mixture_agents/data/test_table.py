@@ -3,10 +3,10 @@ import gzip
 import duckdb
 import pytest
 
-from mixture_agents.data import store, table_file
 from mixture_agents.data.columns import ColumnType
-from mixture_agents.data.table import arms_of, classes_of, read_table
+from mixture_agents.data.formats import store, table_file
 from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables.labelled import arms_of, classes_of, read_table
 from multi_component.errors import UserError
 
 CLEAN = "size,colour,day,label\n1.5,red,2024-01-31,007\n,blue,,b\n-2000,,2024-02-01,007\n"

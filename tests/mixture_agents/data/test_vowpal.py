@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mixture_agents.data import table_file
-from mixture_agents.data.naming import KnownColumns
+from mixture_agents.data.formats import table_file
+from mixture_agents.data.formats.naming import KnownColumns
+from mixture_agents.data.formats.vowpal import detection, dsjson
+from mixture_agents.data.formats.vowpal import text as vowpal_text
+from mixture_agents.data.formats.vowpal.reading import Reading
 from mixture_agents.data.table_format import BOOKKEEPING, TableFormat
-from mixture_agents.data.vowpal import detection, dsjson
-from mixture_agents.data.vowpal import text as vowpal_text
-from mixture_agents.data.vowpal.reading import Reading
 from multi_component.errors import UserError
 
 SINGLE = "2:-1:0.25 'a|user:2 age:1.5 new new | c=red\n1 3:0.5:0.5 b| c:blue\n| x:-3e1\n"

@@ -12,7 +12,7 @@ import re
 import pytest
 import vowpalwabbit
 
-from mixture_agents.data import table_file
+from mixture_agents.data.formats import table_file
 from mixture_agents.data.table_format import TableFormat
 
 EXAMPLES, SEEDS = 40, range(4)

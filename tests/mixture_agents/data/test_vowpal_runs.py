@@ -9,9 +9,11 @@ import gin
 import pytest
 
 import mixture_agents
-from mixture_agents.bandits import export, intake, logged, prediction
-from mixture_agents.bandits.arms import Arms
+from mixture_agents.bandits import prediction
+from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.learning import intake, logged
 from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.tf import export
 from mixture_agents.data.table_format import LogColumns, TableFormat
 
 

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 import xlsxwriter
 
-from mixture_agents.data import items
+from mixture_agents.data.logs import items
 from mixture_agents.data.table_format import TableFormat
 from multi_component.errors import UserError
 

@@ -3,7 +3,6 @@ import pytest
 import tensorflow as tf
 
 from mixture_agents import AdaptiveMixtureAgent
-from mixture_agents.mixture import duels
 from tests.mixture_agents.fakes import fixed_arms, logged, simulator
 
 
@@ -23,19 +22,6 @@ def three():
         return run
 
     return reset
-
-
-def test_a_duel_keeps_only_the_rows_where_the_two_disagree():
-    proposed = f64([[1, 1], [1, 0], [0, 1]])
-    sums = duels.moments(f64([9, 2, 3]), proposed * f64([[1], [0.5], [1]]), proposed)
-    assert sums.numpy().tolist() == [[[0] * 4, [0.5, 0.25, 1, 2]], [[1, 1, 3, 9], [0] * 4]]
-
-
-def test_win_probabilities_by_hand():
-    # Means 0.6 and 0.4 on 50 rows each, pooled variance 0.25: z = 0.2 / 0.1 = 2.
-    sums = f64([[[0] * 4, [50, 50, 30, 30]], [[50, 50, 20, 20], [0] * 4]])
-    probabilities = duels.win_probabilities(tf.stack([sums] * len(duels.MEMORIES)))
-    np.testing.assert_allclose(probabilities, [0.97725, 0.02275], atol=1e-5)
 
 
 def test_it_finds_the_best(three):

@@ -176,3 +176,8 @@ def test_a_user_s_mixer_stays_out_of_xla():
     assert static([ridge]).compilable
     assert not static([ridge, Recorder()]).compilable
     assert not Mine(categorical(1), [ridge]).compilable
+
+
+def test_a_list_of_probabilities_must_sum_to_one():
+    with pytest.raises(ValueError, match="sum to 1"):
+        StaticMixtureAgent([0.5, 0.6], [Recorder(), Recorder()])

@@ -8,7 +8,6 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuf
 from tf_agents.trajectories import restart, trajectory
 
 from mixture_agents import AdaptiveMixtureAgent, MixturePolicy, PredictiveMixtureAgent
-from mixture_agents.mixture import prediction_errors, resting
 from multi_component import Component, Consume, MultiComponentAgent, MultiComponentAgentTrainer
 from tests.mixture_agents.fakes import (
     ACTION,
@@ -67,24 +66,6 @@ def uniform_log(mixture, rewards, rows=100):
     steps = trajectory.single_step(time_step.observation, arm, info, reward, 0 * reward)
     mixture.train(tf.nest.map_structure(lambda leaf: leaf[None], steps))
     return mixture.mixture_probabilities().numpy()
-
-
-def test_errors_by_hand():
-    # The baselines are 2 and 10, and arm 1's advantages 1 and 0. The second row has no weight.
-    predictions, arm = f64([[[1, 3], [10, 10]]] * 2), tf.constant([1, 0])
-    errors = prediction_errors.squared_errors(predictions, arm, f64([11, np.nan]), f64([2, 0]))
-    assert errors.numpy().tolist() == [[[128, 144.5, 98], [0, 0.5, 2]], [[162] * 3, [2] * 3]]
-
-
-def test_log_weights_by_hand():
-    updated = prediction_errors.updated(f64([[0, -1], [-1, -9]]), f64([[0, -8], [0, 8]]), f64(2))
-    assert updated.numpy().tolist() == [[-2, 0], [-3, -10]]
-
-
-def test_rests_by_hand():
-    before, usage = f64([0, 0, 2800, 2000]), f64([0.01, 0.5, 0, 0])
-    assert resting.rest_until(before, f64(3000), usage).numpy().tolist() == [6000, 0, 2800, 6000]
-    assert resting.rest_until(before, f64(2000), usage).numpy().tolist() == [0, 0, 2800, 2000]
 
 
 def test_predictions_separate_sub_agents_that_play_alike():

@@ -1,0 +1,1 @@
+"""Snapshots of what has been learnt, and the decisions that they make."""

@@ -1,0 +1,55 @@
+"""Gives a table in memory back with its decisions."""
+
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.acting import requests
+from mixture_agents.bandits.acting.ids import DecisionIds
+from mixture_agents.bandits.acting.snapshot import Requests, Snapshot
+from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.data.table_format import DECIDED, POSITION
+from mixture_agents.data.tables import frames
+from mixture_agents.data.tables.memory import MemoryReader
+
+
+class Contexts:
+    """A caller's table, of any kind that `Bandit.decide` takes."""
+
+    def __init__(self, table: Any, snapshot: Snapshot, settings: BanditSettings) -> None:
+        self.frame = frames.as_frame(table, snapshot.encoder.encoding.columns)
+        self.reader = MemoryReader(self.frame, "The context", settings.form)
+        self._names = settings.log_columns
+
+    def requests(self, snapshot: Snapshot) -> Requests:
+        """Checks the rows, and encodes them."""
+        types = snapshot.encoder.encoding.types if self.frame.rows else {}
+        table = self.reader.table(types)
+        self.reader.check_still_text(types)
+        return snapshot.requests(table, requests.offered(self.reader, snapshot, {}))
+
+    def answered(
+        self, asked: Requests, generator: np.random.Generator | None, ids: DecisionIds, top_k: int
+    ) -> Any:
+        snapshot, frame, is_ranked = asked.snapshot, self.frame, top_k > 1
+        known = snapshot.encoder.encoding.columns
+        stale = requests.stale_columns(self.reader, known, self._names, is_ranked)
+        found = asked.decide(generator, snapshot.floor, top_k)
+        chances, which = np.unique(found.propensity, return_inverse=True)
+        columns = (
+            asked.as_given(found.entry),
+            np.array(list(map(rounded, chances.tolist())), float)[which],
+            found.agent,
+            np.array(ids.take(len(which), is_ranked), object),
+            np.full(len(which), snapshot.version, object),
+        )
+        added = dict(zip(DECIDED, columns, strict=True))
+        kept = [index for index in range(len(frame.names)) if index not in stale]
+        if is_ranked:
+            return frame.take(found.row).rebuild(added | {POSITION: found.position}, kept)
+        return frame.rebuild(added, kept)
+
+
+def rounded(propensity: float) -> float:
+    """As in a file, since float32's last digits mean nothing."""
+    return float(f"{propensity:.6g}")

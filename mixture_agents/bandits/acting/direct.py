@@ -1,0 +1,215 @@
+"""The direct way from one plain dict to a decision, for columns and values that a run knows.
+
+It answers None to anything else, and so leaves every error to the general way, which goes through
+a table. A property test holds the two to the same features.
+"""
+
+import bisect
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.acting.answers import rounded
+from mixture_agents.bandits.acting.ids import DecisionIds
+from mixture_agents.bandits.acting.snapshot import Snapshot
+from mixture_agents.bandits.arms import given
+from mixture_agents.bandits.models.scores import Inputs
+from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.data.columns import CATEGORY, DATE
+from mixture_agents.data.features import encoding as kinds
+from mixture_agents.data.features.encoder import HEIGHTS, Encoder
+from mixture_agents.data.table_format import (
+    ACTION,
+    AGENT,
+    AVAILABLE,
+    BOOKKEEPING,
+    DECISION,
+    PROPENSITY,
+    VERSION,
+    fold,
+    usual_name,
+)
+from mixture_agents.data.tables import dates
+from mixture_agents.mixture import arrays as xp
+
+Pairs = list[tuple[int, float]]  # The places and the values of the features that are not 0.
+_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
+_TEXTS = frozenset([str, np.str_])
+_PLAIN = _NUMBERS | _TEXTS | {type(None)}
+_MOST_REMEMBERED = 1024  # Values of a column, and sets of keys.
+_FLOAT32 = struct.Struct("f")
+
+
+class RowEncoder:
+    """`Encoder`, for one row of Python's values."""
+
+    def __init__(self, encoder: Encoder, settings: BanditSettings) -> None:
+        self.encoder, self._missing = encoder, {"", *map(fold, settings.form.missing)}
+        self._columns = {name: _Column(self, name) for name in encoder.encoding.columns}
+        names = [*BOOKKEEPING, *filter(None, vars(settings.log_columns).values())]
+        self._is_usable = not set(map(fold, names)) & set(map(fold, self._columns))
+        self._taken = set(map(fold, [*names, *self._columns]))
+        self._plans: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(self, row: dict[Any, Any]) -> np.ndarray | None:
+        """`[1, D]` features. Any `available_actions` are left to the caller."""
+        if (plan := self._plans.get(keys := tuple(row))) is None:
+            self._plans = {} if len(self._plans) > _MOST_REMEMBERED else self._plans
+            plan = self._plans[keys] = self._plan(keys)
+        if not plan:
+            return None
+        start, columns = plan
+        features = start.copy()
+        cells = features.data
+        for column, value in zip(columns, row.values()):  # noqa: B905 - it costs time.
+            if type(value) not in _PLAIN:
+                if column is not False:
+                    return None
+            elif column:
+                if (pairs := column.known.get(value)) is None and (pairs := column(value)) is None:
+                    return None
+                for place, height in pairs:
+                    cells[place] += height
+        return features[None]
+
+    def cell(self, name: str, value: Any) -> float | str | None:
+        """The value as a table would have it, for a column that is known; or None."""
+        wanted, kind = self.encoder.encoding.types[name], type(value)
+        if wanted.kind not in (CATEGORY, DATE):
+            if kind in _NUMBERS:
+                return None if abs(value) > 3.4e38 else float(value)
+            return math.nan if value is None else None
+        if value is None or kind not in _TEXTS or not value.isprintable():
+            return "" if value is None else None
+        return "" if fold(value) in self._missing else str(value).strip()
+
+    def as_in_table(self, name: str, cell: Any) -> float | str:
+        """A `cell`, or None, as a typed column has it."""
+        column = self.encoder.encoding.columns[name]
+        if column.kind == DATE:
+            return dates.to_iso(np.array([cell or ""]), column.order, column.utc)[0]
+        return cell if cell is not None else "" if column.kind == CATEGORY else math.nan
+
+    def _plan(self, keys: tuple[Any, ...]) -> Any:
+        """The features of the columns that are left out, and what reads each key."""
+        others = [key for key in keys if key not in self._columns and key != AVAILABLE]
+        if not self._is_usable or not all(type(key) is str for key in keys):
+            return ()
+        if not self._taken.isdisjoint(fold(usual_name(key)) for key in others):
+            return ()
+        start = -self.encoder.centre / np.float32(self.encoder.encoding.scale)
+        for name in self._columns.keys() - keys:
+            if self.encoder.encoding.types[name].required:
+                return ()
+            for place, height in self._columns[name](None) or ():
+                start[place] += height
+        return start, [False if key == AVAILABLE else self._columns.get(key) for key in keys]
+
+
+class _Column:
+    """Gives the `Pairs` of a value, or None. It remembers those of values that recur."""
+
+    def __init__(self, row: RowEncoder, name: str) -> None:
+        self._row, self._name, self._stored = row, name, row.encoder.encoding.columns[name]
+        self._features, self._scale = row.encoder.features.get(name, []), row.encoder.encoding.scale
+        self._ramps = [(at, f.knots, f.levels) for at, f in self._features if f.kind == kinds.RAMP]
+        self._flags = {kinds.MISSING: [], kinds.PRESENT: []}  # type: dict[Any, Pairs]
+        for place, feature in (each for each in self._features if each[1].kind in HEIGHTS):
+            key = feature.value if feature.kind == kinds.EQUALS else feature.kind
+            self._flags.setdefault(key, []).append((place, HEIGHTS[feature.kind] / self._scale))
+        kinds_of_column: dict[str, Callable[[Any], Any]] = {CATEGORY: self._text, DATE: self._date}
+        self._read = kinds_of_column.get(self._stored.kind, self._number)
+        self.known: dict[Any, Pairs] = {}
+
+    def __call__(self, value: Any) -> Pairs | None:
+        if (cell := self._row.cell(self._name, value)) is None:
+            return None
+        pairs = self._read(cell)
+        if pairs is not None and len(self.known) < _MOST_REMEMBERED and value == value:
+            self.known[value] = pairs
+        return pairs
+
+    def _number(self, value: float) -> Pairs:
+        if value != value:
+            return self._flags[kinds.MISSING]
+        if not self._stored.precise:
+            (value,) = _FLOAT32.unpack(_FLOAT32.pack(value))
+        pairs = self._flags[kinds.PRESENT] + self._flags.get(value, [])
+        for place, knots, levels in self._ramps:
+            after = bisect.bisect_right(knots, value)
+            level = levels[after - 1 if after else 0]
+            if 0 < after < len(knots):
+                start = knots[after - 1]
+                level += (levels[after] - level) * (value - start) / (knots[after] - start)
+            pairs.append((place, level / self._scale))
+        return pairs
+
+    def _text(self, text: str) -> Pairs:
+        found = dict(self._row.encoder.of_text(self._name, text) if self._features else ())
+        return [(place, height / self._scale) for place, height in found.items()]
+
+    def _date(self, text: str) -> Pairs | None:
+        minutes = dates.minutes(text, self._stored.order, self._stored.utc) if text else math.nan
+        if minutes is None or (text and not text[:4].isdigit()):  # A table settles the order.
+            return None
+        if not self._features:
+            return []
+        values = self._row.encoder.of_numbers(self._name, np.array([minutes], float))
+        return [
+            (at, float(v[0]) / self._scale)
+            for (at, _), v in zip(self._features, values, strict=True)
+        ]
+
+
+class DirectDecider:
+    """Decides as `Contexts.answered` does, among the arms of a snapshot that all have slots."""
+
+    def __init__(self, snapshot: Snapshot, encode: RowEncoder) -> None:
+        self._snapshot, self._encode, self._live = snapshot, encode, snapshot.live_slots
+        self._is_usable = not snapshot.policy.shares_weights
+        self._actions = given.values(snapshot.arms.slots, snapshot.arms.number_type).tolist()
+        self._slots = {(type(action), action): slot for slot, action in enumerate(self._actions)}
+        self._agents, self._version = snapshot.policy.asked.tolist(), snapshot.version
+        self._shape = 1, len(self._agents), len(self._actions)
+
+    def __call__(
+        self, row: dict[Any, Any], generator: np.random.Generator | None, ids: DecisionIds
+    ) -> dict[Any, Any] | None:
+        if not self._is_usable or (features := self._encode(row)) is None:
+            return None
+        legal = self._live if AVAILABLE not in row else self.legal(row[AVAILABLE])
+        if legal is None:
+            return None
+        policy, inputs = self._snapshot.policy, Inputs(features, legal)
+        if generator is None:
+            found = policy.best(xp, inputs)
+        else:
+            draws = (
+                generator.standard_normal(self._shape, np.float32),
+                generator.random((3, 1), np.float32),
+            )
+            found = policy.decide(xp, inputs, self._snapshot.floor, *draws)
+        return {
+            **row,
+            ACTION: self._actions[found.action.item()],
+            PROPENSITY: rounded(found.propensity.item()),
+            AGENT: self._agents[found.agent.item()],
+            DECISION: ids.one(),
+            VERSION: self._version,
+        }
+
+    def slot(self, action: Any) -> int | None:
+        """That of an arm that is given exactly as a decision has it."""
+        return self._slots.get((type(action), action)) if type(action) in _PLAIN else None
+
+    def legal(self, available: Any) -> np.ndarray | None:
+        """`[1, A]`, for a list of such arms."""
+        slots = list(map(self.slot, available)) if type(available) in (list, tuple) else [None]
+        if not slots or None in slots:
+            return None
+        legal = np.zeros_like(self._live)
+        legal.put(slots, True)  # type: ignore[arg-type]
+        return legal

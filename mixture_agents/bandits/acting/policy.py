@@ -1,0 +1,185 @@
+"""One version of a mixture: it scores candidates and decides among them, and never changes."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.models import blas, scores
+from mixture_agents.bandits.models.reward_model import RewardModel
+from mixture_agents.bandits.models.scores import Inputs, Scores
+from mixture_agents.bandits.models.sub_agents import SubAgent
+from mixture_agents.mixture import arrays, routing
+from mixture_agents.mixture.arrays import Array, Namespace
+from mixture_agents.mixture.routing import Decision
+
+_Part = Callable[[Namespace, Inputs], Scores]  # `[B, k * A]` for k sub-agents in a row.
+
+
+class Policy:
+    """Its methods take an array namespace, so a `Bandit` and the export run the same lines.
+
+    Args:
+      sub_agents: The settings of all.
+      models: What each has learnt. They must not change afterwards.
+      probabilities: The mixer's.
+      may_rest: Which are left out while their probability is 0.
+      slots: The number of arms that have a model of their own.
+      reward_range: The rewards that the models see as 0 and 1.
+
+    Attributes:
+      asked: `[K]`, the sub-agents that take part. Scores have an axis for these.
+      weights: `[K]`, their probabilities.
+      units: The offset and the scale that turn any score into a reward as the models see it.
+      most_trusted: Of those K, the likeliest one that predicts rewards; None if none does.
+      shares_weights: Whether a model scores any candidate, with or without a slot.
+    """
+
+    def __init__(
+        self,
+        sub_agents: Sequence[SubAgent],
+        models: Sequence[RewardModel],
+        probabilities: np.ndarray,
+        may_rest: np.ndarray,
+        slots: int,
+        reward_range: Sequence[float],
+    ) -> None:
+        self.asked = np.flatnonzero((probabilities > 0) | ~may_rest)
+        self.weights, self.slots, self._range = probabilities[self.asked], slots, reward_range
+        self.models = [models[index] for index in self.asked]
+        own = [sub_agents[index] for index in self.asked]
+        by_trust = np.argsort(-self.weights, kind="stable").tolist()
+        self.most_trusted = next((k for k in by_trust if own[k].predicts), None)
+        self._fallback = next((k for k in by_trust if self.models[k].shares_weights), None)
+        self.shares_weights = self._fallback is not None
+        self._proposing = [k for k, settings in enumerate(own) if not settings.is_ours]
+        self._bonus, self._spread = np.array([s.bonus_and_spread for s in own], "f").T[..., None]
+        units = [model.parameters["units"] for model in self.models if model.parameters]
+        self.units = max(units, key=lambda each: each[1] > 0, default=np.array([0.0, 1.0]))
+
+    def scores(self, xp: Namespace, inputs: Inputs) -> Scores:
+        """`[B, K, C]` means and stds. A model with no slot for a candidate takes a shared one's."""
+        count = xp.size(inputs.legal, 1)
+        found = [part(xp, inputs) for _, part in self._parts]
+        if inputs.slot is not None:
+            found = self._among_candidates(xp, inputs, found)
+        mean, std = found[0] if len(found) == 1 else (xp.concat(v, 1) for v in zip(*found))  # noqa: B905
+        shape = [-1, len(self.models), count]
+        return xp.reshape(mean, shape), xp.reshape(std, shape)
+
+    def preferences(self, xp: Namespace, inputs: Inputs, scored: Scores, noise: Array) -> Array:
+        """`[B, K, C]`: by these each sub-agent ranks the candidates; greedily with no `noise`."""
+        found = scored[0]
+        if noise is not None:
+            found = scores.explored(*scored, self._bonus, self._spread, noise)
+        if self._proposing:
+            found = self._with_proposals(xp, inputs, scored[0], found, noise)
+        return xp.where(inputs.legal[:, None], found, -np.inf)
+
+    def decide(
+        self, xp: Namespace, inputs: Inputs, floor: float, noise: Array, draws: Array
+    ) -> Decision:
+        """Explores, with `[B, K, C]` standard normal `noise` and `[3, B]` uniform `draws`."""
+        proposals = xp.argmax(self.preferences(xp, inputs, self.scores(xp, inputs), noise), 2)
+        return routing.decide(xp, proposals, self.weights, inputs.legal, floor, draws)
+
+    def rank(
+        self, xp: Namespace, inputs: Inputs, floor: float, noise: Array, draws: Array, top_k: int
+    ) -> Decision:
+        """`decide` for `[B, P]` places, with `[2 + C, B]` draws."""
+        ranked = xp.largest(self.preferences(xp, inputs, self.scores(xp, inputs), noise), top_k)
+        return routing.decide_ranking(xp, ranked, self.weights, inputs.legal, floor, draws)
+
+    def best(self, xp: Namespace, inputs: Inputs, top_k: int = 1) -> Decision:
+        """`[B, P]`: the ranking of a sub-agent whose first arm has the most weight behind it."""
+        liked = self.preferences(xp, inputs, self.scores(xp, inputs), None)
+        ranked = xp.argmax(liked, 2)[:, :, None] if top_k == 1 else xp.largest(liked, top_k)
+        agent = routing.vote(xp, ranked[:, :, 0], self.weights)
+        action = xp.take_each(ranked, agent)
+        certain = xp.astype(action >= 0, xp.float32)
+        return Decision(action, certain, agent[:, None] + 0 * action, action < 0)
+
+    def predict(self, inputs: Inputs) -> np.ndarray:
+        with blas.one_thread():
+            return self.rewards(self.scores(arrays, inputs)[0])
+
+    def rewards(self, mean: np.ndarray) -> np.ndarray:
+        """`[B, C]` in the user's units, from the most trusted of `[B, K, C]` means; or 0."""
+        if self.most_trusted is None:
+            return np.zeros(mean[:, 0].shape)
+        found = self.units[0] + self.units[1] * mean[:, self.most_trusted].astype(np.float64)
+        found = found.clip(
+            *self.models[self.most_trusted].parameters.get("range", [-np.inf, np.inf])
+        )
+        return self._range[0] + (self._range[1] - self._range[0]) * found
+
+    @functools.cached_property
+    def _parts(self) -> list[tuple[list[int], _Part]]:
+        """Linear models that stand in a row are scored together, by one product."""
+        parts: list[tuple[list[int], _Part]] = []
+        is_linear = [model.formula is scores.linear for model in self.models]
+        for stacks, run in itertools.groupby(range(len(is_linear)), is_linear.__getitem__):
+            if stacks and self.slots:
+                indices = list(run)
+                known = scores.stacked([self._in_units(k) for k in indices], self.slots)
+                parts.append(
+                    (indices, functools.partial(_linear, known, len(indices) * self.slots))
+                )
+            else:
+                parts += [([k], functools.partial(self._scores_of, k)) for k in run]
+        return parts
+
+    def _change_of_units(self, index: int) -> tuple[float, float]:
+        """A model whose rewards have not varied yet predicts the others' offset."""
+        offset, scale = self.models[index].parameters.get("units", (0.0, 1.0))
+        if not (scale and self.units[1]):
+            return 0.0, 1.0
+        return float((offset - self.units[0]) / self.units[1]), float(scale / self.units[1])
+
+    def _in_units(self, index: int) -> dict[str, np.ndarray]:
+        known, (shift, factor) = self.models[index].parameters, self._change_of_units(index)
+        weights = known["weights"] * factor
+        weights[0] += shift
+        return known | {"weights": weights, "roots": known["roots"] * factor}
+
+    def _scores_of(self, index: int, xp: Namespace, inputs: Inputs) -> Any:
+        model, (shift, factor) = self.models[index], self._change_of_units(index)
+        if not (self.slots or model.shares_weights):
+            return None
+        mean, std = model.formula(xp, model.parameters, inputs, self.slots)
+        return mean * factor + shift, std * factor
+
+    def _among_candidates(self, xp: Namespace, inputs: Inputs, found: list[Scores]) -> list[Scores]:
+        """Turns scores for the slots into scores for the candidates."""
+        parts = list(zip(self._parts, found, strict=True))
+        fallback = next((own for (indices, _), own in parts if self._fallback in indices), None)
+        slot = inputs.slot + 0 * xp.astype(inputs.legal, inputs.slot.dtype)
+        listed: list[Any] = []
+        for (indices, _), own in parts:
+            if own is None or self.models[indices[0]].shares_weights:
+                listed.append(own or fallback)
+                continue
+            for place in range(len(indices)):
+                at = xp.maximum(slot, 0) + place * self.slots
+                pairs = zip(own, fallback or (0.0, 0.0), strict=True)
+                listed.append([xp.where(slot < 0, b, xp.take_each(a, at)) for a, b in pairs])
+        return listed
+
+    def _with_proposals(
+        self, xp: Namespace, inputs: Inputs, mean: Array, found: Array, noise: Array
+    ) -> Array:
+        """A TF-Agents sub-agent names one arm. After that come the best predicted rewards."""
+        each = [found[:, k] for k in range(len(self.models))]
+        slot = xp.arange(self.slots) if inputs.slot is None else inputs.slot
+        for k in self._proposing:
+            seed = None if noise is None else noise[0, k, 0]
+            proposal = self.models[k].propose(xp, inputs, seed)  # type: ignore[attr-defined]
+            is_proposed = xp.astype(slot, xp.int32) == proposal[:, None]
+            each[k] = xp.where(is_proposed, np.inf, mean[:, self.most_trusted or 0])
+        return xp.stack(each, 1)
+
+
+def _linear(known: scores.Parameters, arms: int, xp: Namespace, inputs: Inputs) -> Scores:
+    return scores.linear(xp, known, inputs, arms)

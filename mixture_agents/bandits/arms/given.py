@@ -1,0 +1,80 @@
+"""The arms as a caller of `Bandit` gives them, and as that caller gets them back."""
+
+import contextlib
+import dataclasses
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.data.columns import Table
+from mixture_agents.data.logs import items
+from mixture_agents.data.table_format import MAX_ITEMS, TableFormat, composed
+from mixture_agents.data.tables import frames, memory
+from multi_component.errors import UserError
+
+_TYPES = {"int": int, "float": float}
+
+
+def read(given: Any, form: TableFormat, most: int, log: Callable[[str], None]) -> Arms:
+    """From names, a table of items or its file, or None. Over `most` are a catalogue."""
+    if given is None:
+        return Arms(catalogue=Table([], 0))
+    if isinstance(given, str | os.PathLike):
+        listed = items.read_file(Path(given).expanduser(), None, form, ())
+        listed.warn(log)
+        ids, arms = listed.ids, Arms().listing(listed, form, most)
+    elif _is_list_of_names(given):
+        ids, arms = list(given), _named(list(map(memory.arm_name, given)), most)
+    else:
+        frame = frames.as_frame(given)
+        listed = items.read(memory.MemoryReader(frame, "The table of items", form), [])
+        listed.warn(log)
+        ids = list(frame.read(frame.names.index(listed.column)))
+        arms = (_named(listed.ids, most) if len(ids) <= most else Arms()).listing(
+            listed, form, most
+        )
+    if len(arms.names) < 2:
+        raise UserError(
+            f"A bandit needs at least two arms to choose from; got {len(arms.names)}. Give None "
+            "if every request lists its own candidates."
+        )
+    return dataclasses.replace(arms, number_type=number_type(ids))
+
+
+def values(names: Sequence[str] | np.ndarray, kind: str | None) -> np.ndarray:
+    """What the caller knows each arm as: a number, if the arms were given so, or else its name."""
+    if kind:
+        with contextlib.suppress(ValueError, OverflowError):  # A log has added an arm in words.
+            return np.array(list(map(_TYPES[kind], names)))
+    return np.asarray(names, object)
+
+
+def number_type(ids: list[Any]) -> str | None:
+    kinds = set(map(type, ids))
+    if not all(issubclass(kind, numbers.Real) and kind is not bool for kind in kinds):
+        return None
+    return "int" if all(issubclass(kind, numbers.Integral) for kind in kinds) else "float"
+
+
+def _is_list_of_names(given: Any) -> bool:
+    if isinstance(given, Mapping) or hasattr(given, "columns"):
+        return False
+    if not frames.is_sequence(given) and not hasattr(given, "isdisjoint"):
+        raise UserError(f"arms must be a list of names or a table of items; got {given!r:.80}.")
+    if len(given) > MAX_ITEMS:
+        raise UserError(f"Got {len(given):,} arms, and the limit is {MAX_ITEMS:,}.")
+    return not any(isinstance(entry, Mapping) for entry in given)
+
+
+def _named(names: list[str], most: int) -> Arms:
+    seen: set[str] = set()
+    for name in map(composed, names):
+        if name in seen:
+            raise UserError(f"The arm {name!r} is listed twice.")
+        seen.add(name)
+    return Arms(names, slots=names) if len(names) <= most else Arms(names, catalogue=Table([], 0))

@@ -1,0 +1,63 @@
+"""Turns the items' columns into `[A, F]` numbers, centred and with a mean squared length of 1.
+
+Stored runs recompute these when they are opened, so the result must never change.
+"""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.data.formats.records import Record
+
+_QUANTILES = np.linspace(0, 1, 33)
+_MOST_CATEGORIES = 256
+
+
+def encode(names: Sequence[str], items: Mapping[str, Record]) -> np.ndarray:
+    """Ranks, then flags for gaps, then indicators."""
+    columns = {}
+    for key in sorted({key for item in items.values() for key in item}):
+        # A number that an arm's features leave out is 0.
+        cells = [items[arm].get(key, 0.0) if arm in items else None for arm in names]
+        if any(cells):
+            columns[key] = cells
+    if not columns:
+        return np.zeros((len(names), 0), np.float32)
+    texts = [cells for cells in columns.values() if any(isinstance(c, str | list) for c in cells)]
+    numbers = [np.array(cells, np.float32) for cells in columns.values() if cells not in texts]
+    gaps = [2.0 * np.isnan(values) for values in numbers if np.isnan(values).any()]
+    parts = [*map(_ranks, numbers), *gaps, *_indicators(texts)] or [np.zeros(len(names))]
+    features = np.stack(parts, axis=1)
+    scale = math.sqrt(features.var(axis=0).sum()) or 1.0
+    return ((features - features.mean(axis=0)) / scale).astype(np.float32)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """With unit variance, and 0 where missing."""
+    present = np.sort(values[~np.isnan(values)])
+    knots = np.unique(np.quantile(present, _QUANTILES, method="nearest"))
+    below, through = (np.searchsorted(present, knots, side) for side in ("left", "right"))
+    ranks = np.interp(values, knots, (below + through) / (2 * len(present)))
+    return np.where(np.isnan(values), 0.0, (ranks - 0.5) * 12**0.5)
+
+
+def _indicators(columns: list[list[Any]]) -> list[np.ndarray]:
+    """For the commonest values that two arms or more have."""
+    tidied = [list(map(_values, cells)) for cells in columns]
+    shared = [
+        (-count, position, value)
+        for position, cells in enumerate(tidied)
+        for value, count in collections.Counter(v for cell in cells for v in cell).items()
+        if count > 1
+    ]
+    kept = sorted(sorted(shared)[:_MOST_CATEGORIES], key=lambda entry: entry[1])
+    return [2**0.5 * np.array([value in cell for cell in tidied[at]]) for _, at, value in kept]
+
+
+def _values(cell: Any) -> set[str]:
+    return {
+        str(each or "").strip().lower() for each in (cell if isinstance(cell, list) else [cell])
+    }

@@ -1,0 +1,1 @@
+"""Verdicts on a log, and the reports."""

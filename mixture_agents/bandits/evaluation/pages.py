@@ -1,0 +1,60 @@
+"""The overview of a run, and the page of a verdict."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.acting.snapshot import Requests
+from mixture_agents.bandits.evaluation import sections, text
+from mixture_agents.bandits.evaluation.counterfactual import requests_of
+from mixture_agents.bandits.evaluation.evaluation import BASELINE, Evaluation
+from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, History
+from mixture_agents.data.columns import Table
+from multi_component.harness import drawing
+
+SAMPLE_ROWS = 1000
+
+
+def overview(history: History, sample: tuple[Requests, Table] | None) -> str:
+    """The first figures of a run's report. `sample` has recent requests, and their contexts."""
+    figures = []
+    if history.rows:
+        figures = [
+            sections.lift(
+                history, OVER_UNIFORM, "Lift of the logged decisions over uniform choice"
+            ),
+            sections.lift(history, OVER_LOGGED, "What the new policy would have added"),
+            sections.rewards(history),
+            sections.trust(history),
+            sections.arms(history),
+            sections.changes(history),
+        ]
+    return "".join(figures) + (sections.reasons(*sample) if sample else "")
+
+
+def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
+    """`scores` are those of the evaluation."""
+    trial, history, lift = evaluation.trial, evaluation.history(), evaluation.lift
+    headline, *rest = text.conclusion(scores)
+    notes = "".join(f"<p>{html.escape(line)}</p>" for line in rest)
+    warnings = "".join(f"<li>{html.escape(line)}</li>" for line in scores["warnings"])
+    figures = [
+        sections.lift(
+            history,
+            BASELINE,
+            "The lift, with its 95% band",
+            (lift.down, lift.up),
+            scores["verdict"]["lift"].values(),
+        ),
+        drawing.captioned("Estimated reward per decision", drawing.table(*text.estimates(scores))),
+        sections.rewards(history),
+        sections.trust(trial.learner.record.history),
+        sections.arms(history),
+        sections.changes(history),
+    ]
+    if count := len(trial.sample):
+        rows = trial.sample.take(np.random.default_rng(0).permutation(count)[:SAMPLE_ROWS])
+        figures.append(sections.reasons(requests_of(trial.learner, rows)[0], rows.contexts))
+    summary = f'<div class="lead {scores["verdict"]["decision"]}">{notes}<ul>{warnings}</ul></div>'
+    return drawing.page(headline, f"{summary}\n<main>{''.join(figures)}</main>")

@@ -1,0 +1,75 @@
+"""The learner that decides now, and the single rows that wait for it."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from mixture_agents.bandits.acting.direct import DirectDecider, RowEncoder
+from mixture_agents.bandits.learning import log_training, waiting
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.learning.waiting import Row, RowChecker
+from mixture_agents.data.table_format import DECISION, LogColumns
+
+
+class Published:
+    """One assignment puts a new one in an old one's place, so nothing is ever half learnt.
+
+    Args:
+      learner: It must not change any more.
+      before: The one that it replaces, whose way to encode a row may still serve.
+    """
+
+    def __init__(self, learner: Learner, before: "Published | None" = None) -> None:
+        self.learner, self._waiting, self._room = (
+            learner,
+            dict[Any, Row](),
+            waiting.room(learner.steps),
+        )
+        if (
+            before
+            and "_encode" in vars(before)
+            and before._encode.encoder is learner.features.encoder
+        ):
+            self._encode = before._encode
+
+    @functools.cached_property
+    def decide(self) -> DirectDecider:
+        return DirectDecider(self.learner.snapshot, self._encode)
+
+    @property
+    def rows(self) -> int:
+        return self.learner.steps + len(self._waiting)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._waiting) >= self._room > 1
+
+    def admit(self, row: Row) -> bool:
+        """Lets a row wait, if it is sure to be learnt. Otherwise it is for the general way."""
+        if self._room < 2 or not (checked := self._check(row)) or checked[0] in self._waiting:
+            return False
+        self._waiting[checked[0]] = checked[1]
+        return True
+
+    def waiting_rows(self) -> list[Row]:
+        return list(self._waiting.values())
+
+    def wait_again(self, rows: Iterable[Row]) -> None:
+        """Takes back the `waiting_rows` of an equal learner."""
+        for row in rows:
+            self._waiting[self._check.key(row.get(DECISION), row)] = row
+
+    def with_all_rows(self) -> Learner:
+        """A copy of the learner, which has learnt the rows that wait."""
+        learner = self.learner.copy()
+        if rows := self.waiting_rows():
+            log_training.learn(learner, rows, LogColumns(), None)
+        return learner
+
+    @functools.cached_property
+    def _encode(self) -> RowEncoder:
+        return RowEncoder(self.learner.features.encoder, self.learner.settings)
+
+    @functools.cached_property
+    def _check(self) -> RowChecker:
+        return RowChecker(self.learner, self._encode, self.decide)

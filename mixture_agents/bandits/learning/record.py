@@ -1,0 +1,120 @@
+"""What a run keeps of its learning, for its curves and its report."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, History
+from mixture_agents.bandits.learning.logged import LoggedRows
+from mixture_agents.bandits.learning.mixture import MIXTURE
+from mixture_agents.bandits.models.reward_model import Copyable
+from multi_component.errors import UserError
+
+_SAMPLE_ROWS = 1000
+_OVERALL = "mean_reward"
+
+
+class Record(Copyable):
+    """Means are kept since they were last measured, and the reward's over the whole run too.
+
+    Attributes:
+      history: Of all the run's logs.
+      sums: For each metric, a total and a count.
+      updates: How often each component has been trained.
+      curve: The metrics that a `Bandit` has measured, by step.
+    """
+
+    def __init__(self) -> None:
+        self.history = History()
+        self.sums: Mapping[str, tuple[float, float]] = {}
+        self.updates: Mapping[str, int] = {}
+        self.curve: list[tuple[int, dict[str, float]]] = []
+        self._latest: list[LoggedRows] = []
+
+    @property
+    def mean_reward(self) -> dict[str, float]:
+        return {name: mean for name, mean in self._means().items() if name == _OVERALL}
+
+    def add_update(self, loss: float, components: Iterable[str], times: int = 1) -> None:
+        self.updates = {**self.updates, **{c: self.updates.get(c, 0) + times for c in components}}
+        self._add({f"loss/{MIXTURE}": (loss, times)})
+
+    def check_loss(self, steps: int) -> None:
+        if not math.isfinite(loss := self.sums.get(f"loss/{MIXTURE}", (0.0, 0.0))[0]):
+            raise UserError(f"The loss of {MIXTURE} became {loss} by step {steps:,}.")
+
+    def add_rewards(self, total: float, rows: float, shares: Mapping[str, float]) -> None:
+        """`shares` are each sub-agent's, of those rows."""
+        self._add({"reward": (total, rows), _OVERALL: (total, rows)})
+        self._add({f"share/{name}": (share * rows, rows) for name, share in shares.items()})
+
+    def add_log(
+        self,
+        rows: LoggedRows,
+        backing: np.ndarray | None,
+        trust: Mapping[str, float],
+        centre: float,
+        is_shortlisted: bool,
+    ) -> None:
+        """Adds rows that have been learnt.
+
+        Args:
+          rows: Those.
+          backing: The probability that the mixture would have played each row's arm. None if the
+            propensities are only stand-ins.
+          trust: Each sub-agent's probability.
+          centre: A typical reward. Measuring from it steadies the lifts.
+          is_shortlisted: Whether the mixture saw other choices than the log had.
+        """
+        self.add_rewards(float(rows.reward @ rows.count), float(rows.count.sum()), trust)
+        lifts, gain = {}, rows.reward - centre
+        if backing is not None:
+            weight = backing / rows.propensity * rows.count
+            self._add({"estimated_reward": (float(weight @ rows.reward), float(weight.sum()))})
+            lifts[OVER_UNIFORM] = (1 - 1 / (np.maximum(rows.choices, 1) * rows.propensity)) * gain
+            if not is_shortlisted and rows.position.max() <= 0:
+                lifts[OVER_LOGGED] = (backing / rows.propensity - 1) * gain
+        # A request may be spread over many calls, so its places are taken to move together.
+        draws = rows.count / np.maximum(rows.position.max() + (0 in rows.position), 1)
+        self.history.add(rows, {name: np.stack([own, draws]) for name, own in lifts.items()}, trust)
+        rows = rows.uncounted(_SAMPLE_ROWS)
+        self._latest.append(rows.take(np.arange(len(rows))[-_SAMPLE_ROWS:]))
+        while (
+            sum(map(len, self._latest[1:])) >= _SAMPLE_ROWS or len(self._latest) > _SAMPLE_ROWS // 4
+        ):
+            del self._latest[0]
+
+    def measure(self, components: Iterable[str]) -> dict[str, float]:
+        """The means, which then start again, and the updates so far."""
+        means, self.sums = self._means(), {n: s for n, s in self.sums.items() if n == _OVERALL}
+        return means | {f"updates/{name}": self.updates.get(name, 0) for name in components}
+
+    def sample(self, arms: Arms) -> LoggedRows | None:
+        """The latest rows that this process has learnt."""
+        joined = None
+        for rows in self._latest:
+            joined = joined.followed_by(rows, arms) if joined else rows
+        return joined
+
+    def get_state(self) -> dict[str, Any]:
+        return {"history": self.history.get_state(), "sums": self.sums, "updates": self.updates}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.history, self.sums, self.updates = (
+            History(state["history"]),
+            state["sums"],
+            state["updates"],
+        )
+
+    def _means(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self.sums.items() if count}
+
+    def _add(self, more: Mapping[str, tuple[float, float]]) -> None:
+        before = {name: self.sums.get(name, (0.0, 0.0)) for name in more}
+        added = {
+            n: (before[n][0] + total, before[n][1] + count) for n, (total, count) in more.items()
+        }
+        self.sums = {**self.sums, **added}

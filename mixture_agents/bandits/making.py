@@ -1,0 +1,48 @@
+"""Turns the classes and functions that users give for sub-agents and mixers into settings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mixture_agents.bandits.models.sub_agents import DEFAULTS, SubAgent
+from mixture_agents.mixture.mixers import Mixer, PredictiveMixer
+from multi_component import installs
+from multi_component.errors import UserError
+
+Make = Callable[..., Any]
+
+
+def parts(sub_agents: Sequence[Make] | None, mixture: Make | None, seed: int) -> dict[str, Any]:
+    """The fields `sub_agents` and `mixer` of `BanditSettings`. None stands for the default."""
+    given = sub_agents if isinstance(sub_agents, list | tuple) else [sub_agents]
+    if (
+        sub_agents is not None and not (given and given is sub_agents and all(map(callable, given)))
+    ) or not (mixture is None or callable(mixture)):
+        raise UserError(
+            "sub_agents must be a list of classes or functions that make agents, and mixture "
+            "must be one that makes the mixture. For their arguments, use functools.partial."
+        )
+    own = (
+        DEFAULTS
+        if sub_agents is None
+        else [_sub_agent(make, seed, k) for k, make in enumerate(sub_agents)]
+    )
+    return {
+        "sub_agents": own,
+        "mixer": PredictiveMixer() if mixture is None else _mixer(mixture, own),
+    }
+
+
+def _sub_agent(make: Make, seed: int, index: int) -> SubAgent:
+    if not installs.is_full():  # Our gin names then stand for the settings themselves.
+        return make()
+    from mixture_agents.bandits.tf import adapters, factories
+
+    return adapters.sub_agent(factories.Factory(make, None), seed, index)
+
+
+def _mixer(make: Make, sub_agents: Sequence[SubAgent]) -> Mixer:
+    if not installs.is_full():
+        return make()
+    from mixture_agents.bandits.tf import adapters, factories
+
+    return adapters.mixer(factories.Factory(make, None), sub_agents)

@@ -1,0 +1,153 @@
+"""What every reward model offers: it learns from rows, and gives the arrays that acting needs."""
+
+import abc
+import copy
+import itertools
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from multi_component.errors import UserError
+
+_MOST_LOSS = 1e6  # Keeps an outlier's finite in float32.
+
+
+class Batch(NamedTuple):
+    """N decisions of positive weight.
+
+    Attributes:
+      features: `[N, D]` float32, of the context.
+      arm: `[N]`, the played arm's slot; or its key, for a model that shares its weights.
+      reward: `[N]`.
+      weight: `[N]`.
+      arm_features: `[N, F]`, of the played arm, for a model that shares its weights.
+      predicted: `[N]`, the reward that the model expected.
+      legal: `[N, A]`, the slots that could have been played.
+    """
+
+    features: np.ndarray
+    arm: np.ndarray
+    reward: np.ndarray
+    weight: np.ndarray
+    arm_features: Any = None
+    predicted: Any = None
+    legal: Any = None
+
+    def take(self, rows: Any) -> "Batch":
+        return Batch._make(None if values is None else values[rows] for values in self)
+
+
+class Copyable:
+    """Learning changes a copy, so what has been published never changes."""
+
+    def copy(self) -> Self:
+        """Arrays, lists and parts are copied. What a list or a dict holds is never changed."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray | list | Copyable):
+                setattr(twin, name, value.copy())
+        return twin
+
+
+class RewardModel(Copyable, abc.ABC):
+    """Call `resize`, then `learn` and read `parameters` in any order.
+
+    Attributes:
+      formula: The function of `scores` that acts on `parameters`.
+      shares_weights: Whether it scores any candidate, and not only the arms that it has slots for.
+      parameters: The arrays that acting needs, by name. Scores from them are standardised:
+        `parameters["units"]` holds the offset and the scale that turn them into rewards.
+      groups: The group of each feature. Those of a group, such as the indicators of one column's
+        categories, share a prior.
+      width: One more than the last feature that was ever not 0.
+    """
+
+    formula: ClassVar[Any]
+    shares_weights: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        self.parameters: dict[str, np.ndarray] = {}
+        self.groups: np.ndarray = np.zeros(0, np.int64)
+        self.width = 0
+
+    def resize(self, arm_features: np.ndarray) -> None:  # noqa: B027 - some need no room.
+        """Makes a slot for each row of `[A, F]` features. F may be 0."""
+
+    def describe(self, groups: np.ndarray, arm_groups: np.ndarray) -> None:
+        """Says which features belong together. Later calls may append some."""
+        self.groups = groups
+
+    def check_size(self, arms: int, features: int) -> None:  # noqa: B027 - most have no limit.
+        """Raises `UserError` if it cannot hold so many."""
+
+    @abc.abstractmethod
+    def learn(self, batch: Batch) -> None:
+        """Takes in rows. `parameters` may follow only once enough of them have come."""
+
+    def train(self, batch: Batch) -> float:
+        """`learn`, which returns the `loss` from before."""
+        loss = self.loss(batch)
+        self.learn(batch)
+        return loss
+
+    def loss(self, batch: Batch) -> float:
+        """The mean squared error over the rewards' variance; 0 until rewards have varied."""
+        if not (std := self.reward_std):
+            return 0.0
+        squares = np.minimum(((batch.reward - batch.predicted) / std) ** 2, _MOST_LOSS)
+        return float(squares @ batch.weight / batch.weight.sum())
+
+    @property
+    def reward_std(self) -> float:
+        return self.parameters["units"][1]
+
+    def stored_rows(self) -> Batch | None:
+        """The rows that it has kept, oldest first, if it keeps any."""
+        return None
+
+    def restore(self, state: Any, name: str) -> None:
+        """`set_state`, for a state that may be that of another kind of model."""
+        if not isinstance(state, dict) or state.keys() != self.get_state().keys():
+            raise UserError(
+                f"The settings do not fit what {name} has learnt, which is another kind of model: "
+                "set them back or, with --init_from, give the sub-agent a new name."
+            )
+        self.set_state(state)
+
+    def acting_arrays(self) -> Iterable[np.ndarray]:
+        """All that its decisions depend on."""
+        return self.parameters.values()
+
+    def in_use(self, batch: Batch) -> Batch:
+        """The batch without the trailing features that have always been 0."""
+        (new,) = np.nonzero(batch.features[:, self.width :].any(axis=0))
+        self.width += int(new[-1]) + 1 if len(new) else 0
+        return batch._replace(features=batch.features[:, : self.width])
+
+    def feature_groups(self) -> np.ndarray:
+        """`[width]` groups that count from 0. A feature that was not described is alone."""
+        known = self.groups[: self.width]
+        alone = known.max(initial=0) + 1 + np.arange(self.width - len(known))
+        return np.unique(np.concatenate([known, alone]), return_inverse=True)[1]
+
+    def get_state(self) -> Any:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def set_state(self, state: Any) -> None:
+        self.__dict__.update(state)
+
+
+def padded(values: np.ndarray, *shape: int) -> np.ndarray:
+    """`values` with zeros appended, so that its leading axes are at least as long as `shape`."""
+    missing = [max(size - now, 0) for size, now in zip(shape, values.shape, strict=False)]
+    if not any(missing):
+        return values
+    return np.pad(values, [(0, n) for n in missing] + [(0, 0)] * (values.ndim - len(shape)))
+
+
+def rows_by_arm(arm: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each arm that was played, with its rows in order."""
+    order = np.argsort(arm, kind="stable")
+    edges = itertools.pairwise([0, *np.bincount(arm).cumsum().tolist()])
+    return [(index, order[start:stop]) for index, (start, stop) in enumerate(edges) if start < stop]

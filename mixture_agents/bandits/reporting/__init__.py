@@ -1,1 +1,0 @@
-"""What a log or a run shows, for the person who owns the product."""

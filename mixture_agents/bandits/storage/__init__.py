@@ -1,0 +1,1 @@
+"""A bandit as a run directory, and the reverse."""

@@ -1,0 +1,1 @@
+"""Reads what earlier releases stored. Nothing outside this folder knows their formats."""

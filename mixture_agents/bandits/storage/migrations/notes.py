@@ -1,0 +1,154 @@
+"""Turns the JSON that formats 1 to 3 kept beside their TensorFlow checkpoints into format 4's."""
+
+import base64
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.arms.candidate_sets import CandidateSets
+from mixture_agents.bandits.learning.logged import LoggedRows
+from mixture_agents.bandits.learning.outliers import RewardCounts
+from mixture_agents.bandits.learning.positions import Positions
+from mixture_agents.data.columns import DATE, NUMBER, Column, Table
+from mixture_agents.data.features.encoding import (
+    CYCLE,
+    CYCLES,
+    MISSING,
+    RAMP,
+    UNIT_VARIANCE,
+    VALUE,
+    EncodedColumn,
+    Encoding,
+    Feature,
+    covered_range,
+)
+from mixture_agents.data.logs.log import NO_POSITION
+
+Facts = Mapping[str, Any]
+
+
+def arms(facts: Facts) -> tuple[Arms, list[str]]:
+    """The arms, and those that the ledger knows by their index."""
+    kind = facts.get("arm_type")
+    if "catalogue" in facts:
+        names, numbered, rows, columns = _unpacked(facts["catalogue"])
+        table = Table(
+            [_item_column(*column) for column in columns], rows * bool(columns or not numbered)
+        )
+        return Arms(names, catalogue=table, number_type=kind), numbered
+    names, own = facts.get("classes", []), facts.get("arms", {})
+    found = Arms(names, (), names, own.get("items", {}), None, own.get("identities", {}), kind)
+    return found.playing(own.get("live") or names), names
+
+
+def features(facts: Facts) -> dict[str, Any]:
+    own = facts["encoding"]
+    own = _encoding_of_format_1(own).to_json() if own and "features" not in own else own
+    encodings = [each or Encoding().to_json() for each in (own, facts.get("arm_encoding"))]
+    named = {"paths": facts.get("paths", {}), "label": facts.get("label"), "weight": None}
+    return {"encodings": encodings, "is_fitted": bool(own), **named}
+
+
+def ledger(facts: Facts, numbered: list[str]) -> dict[str, Any]:
+    stored = facts.get("ledger") or {"files": [], "ids": {}}
+    foreign = np.frombuffer(base64.b64decode(stored.get("foreign", "")), "<u8")
+    return stored | {"foreign": foreign, "numbered": numbered}
+
+
+def rewards(facts: Facts) -> RewardCounts:
+    """A table's run, and format 1, learnt rewards without counting them."""
+    if facts.get("magnitudes") or not facts["encoding"]:
+        return RewardCounts(facts.get("magnitudes", {}), facts.get("set_aside", []))
+    return RewardCounts.of_labels(facts.get("reward_range") or (0.0, 1.0))
+
+
+def positions(facts: Facts) -> Positions:
+    if not (own := facts.get("positions")):
+        return Positions()
+    return Positions(np.array(_unpacked(own["sums"])), np.array(own["examination"]), own["rows"])
+
+
+def history(facts: Facts) -> Any:
+    return _unpacked(facts["history"]) if facts.get("history") else None
+
+
+def progress(facts: Facts, cursor: int) -> dict[str, Any]:
+    if facts.get("plays_table", "ledger" not in facts):
+        return {"table": facts.get("table"), "cursor": cursor}
+    return facts.get("unfinished") or {}
+
+
+def window(facts: Facts, known: Arms) -> LoggedRows | None:
+    """One that was not provisional kept only its contexts, and no more is asked of it."""
+    if not (stored := facts.get("window")) or not (rows := stored["rows"]):
+        return None
+    outcomes = [[*row, NO_POSITION][:6] for row in stored["outcomes"]]
+    outcomes = outcomes or [[0, np.nan, 1.0, -1, None, NO_POSITION]] * rows
+    arm, reward, propensity, agent, lists, position = zip(*outcomes, strict=True)
+    if own := stored.get("candidates"):
+        ids = np.array(own["columns"][""]["values"], object)
+        counts = lists if stored["outcomes"] else list(map(len, np.array_split(ids, rows)))
+        count, place, table = np.array(counts), np.array(arm), _table(own)
+    else:
+        lists = tuple(range(len(known.names)) if each is None else each for each in lists)
+        ids, count = known.ids[np.concatenate(lists).astype(int)], np.array(list(map(len, lists)))
+        place = np.array(
+            [list(each).index(a) if a in each else -1 for a, each in zip(arm, lists, strict=True)]
+        )
+        table = Table([], 0)
+    sets = CandidateSets(ids, count.cumsum() - count, count, table)
+    action = ids[sets.start + place] if own else known.ids[list(arm)]
+    outcome = map(np.array, (reward, propensity, agent, position, count))
+    return LoggedRows(
+        _table(stored), action, place, np.ones(rows, bool), *outcome, np.ones(rows), sets
+    )  # type: ignore[call-arg]
+
+
+def _table(window: Facts) -> Table:
+    columns = [_column(name, **stored) for name, stored in window["columns"].items() if name]
+    return Table(columns, window["rows"])
+
+
+def _column(
+    name: str, kind: str, order: str, values: list[Any], may_be_text: bool = False
+) -> Column:
+    if kind == NUMBER:
+        return Column(name, kind, np.array(values, np.float64), may_be_text=may_be_text)
+    texts = Column.of_texts(name, [value or "" for value in values])
+    return Column(name, kind, texts.distinct, texts.codes, order)
+
+
+def _item_column(name: str, kind: str, distinct: list[Any], codes: list[int] | None) -> Column:
+    if codes is None:
+        return Column(name, kind, np.array(distinct, np.float64))
+    return Column(name, kind, np.array(distinct, object), np.array(codes, np.int32))
+
+
+def _unpacked(text: str) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(text)))
+
+
+def _encoding_of_format_1(stored: Mapping[str, Any]) -> Encoding:
+    """That format fixed the order: cycles, ranks, flags for gaps, then categories."""
+    old = stored["columns"]
+    numbers, dates = ([n for n in old if old[n]["kind"] == kind] for kind in (NUMBER, DATE))
+    features = [Feature(name, CYCLE, index) for name in dates for index in range(CYCLES)]
+    for name in (*numbers, *dates):
+        levels = [(rank - 0.5) * UNIT_VARIANCE for rank in old[name]["ranks"]]
+        features.append(Feature(name, RAMP, None, old[name]["knots"], levels))
+    features += [Feature(name, MISSING) for name in (*numbers, *dates) if old[name]["gaps"]]
+    features += [Feature(name, VALUE, text) for name in old for text in old[name].get("values", ())]
+    columns = {
+        name: EncodedColumn(
+            column["kind"],
+            column.get("order", "dmy"),
+            covered=covered_range(column["knots"]) if "knots" in column else (),
+            utc=False,
+        )
+        for name, column in old.items()
+    }
+    return Encoding(columns, features, stored["match_case"], stored["centre"], stored["scale"])

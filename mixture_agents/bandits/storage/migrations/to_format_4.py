@@ -1,0 +1,112 @@
+"""Reads a bandit's checkpoint of formats 1 to 3, which is TensorFlow's, as a state of format 4."""
+
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mixture_agents.bandits.arms import slot_features
+from mixture_agents.bandits.learning.mixture import Mixture
+from mixture_agents.bandits.storage import state
+from mixture_agents.bandits.storage.migrations import notes
+from mixture_agents.bandits.tf import adapters
+from mixture_agents.bandits.tf.mixers import OwnMixer
+from mixture_agents.bandits.tf.stock import StockModel
+from mixture_agents.data.features.encoding import Encoding
+from multi_component import plain_state
+from multi_component.harness import checkpoints
+
+_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def state_of(saved: Path) -> state.State:
+    """It is read under the settings that its run was saved with."""
+    settings = adapters.settings_of((saved.parents[1] / "config.gin").read_text("utf-8"))
+    stored, old = checkpoints.notes_of(saved), _Checkpoint(saved)
+    facts = stored["facts"]
+    (arms, numbered), features = notes.arms(facts), notes.features(facts)
+    width = facts.get("width") or Encoding.from_json(features["encodings"][0]).width
+    mixture = Mixture(settings, arms.catalogue is not None, has_slots=arms.catalogue is None)
+    mixture.reward_range = facts.get("reward_range") or [0.0, 1.0]
+    mixture.arm_features = slot_features.encode(arms.slots, arms.items)
+    _read_mixture(mixture, old, stored["learner"][-1], width)
+    sums = old.under("state/recent/_totals/") | old.under("state/overall/_totals/")
+    sums |= {
+        f"loss/{name}": own
+        for name, own in old.under("state/stepper/_losses/_totals/").items()
+        if name == "mixture"
+    }
+    window = facts.get("window")
+    fields = {
+        "arms": arms,
+        "steps": int(old.under("state/stepper/_steps/")["environment_steps"]),
+        "rewards": notes.rewards(facts),
+        "positions": notes.positions(facts),
+        "window": notes.window(facts, arms),
+        "is_provisional": not features["is_fitted"] or bool(window and window["is_provisional"]),
+        "progress": notes.progress(facts, int(old.under("state/").get("cursor", 0))),
+    }
+    return {name: state.packed(value) for name, value in fields.items()} | {
+        "features": features,
+        "mixture": mixture.get_state() | {"parts": stored["learner"]},
+        "ledger": notes.ledger(facts, numbered),
+        "record": {
+            "history": notes.history(facts),
+            "sums": {name: own.tolist() for name, own in sums.items()},
+            "updates": {
+                n: int(v) for n, v in old.under("state/stepper/_scheduler/_updates/").items()
+            },
+        },
+        "settings": state.packed(settings) if settings.is_ours else None,
+        "bandit": {"is_seeded": facts.get("draws") is not None},
+    }
+
+
+def _read_mixture(mixture: Mixture, old: "_Checkpoint", mixer_name: str, width: int) -> None:
+    for name, model in zip(mixture.names, mixture.models, strict=True):
+        if isinstance(model, StockModel):
+            model.arm_features, model.width = mixture.arm_features, width
+            with model.built.holding({}):
+                old.read_into(name, model.built.agent)
+                model.values = model.built.changed()
+        else:
+            model.set_state(plain_state.loads(zlib.decompress(old.python_state(name))))
+    if isinstance(mixer := mixture.settings.mixer, OwnMixer):
+        with mixer.built.holding({}):
+            old.read_into(mixer_name, mixer.built.agent)  # type: ignore[attr-defined]
+            mixture.mixer_state = mixer.state(mixture.roles)
+    else:
+        values = old.under(f"learner/{_escaped(mixer_name)}/", is_deep=True)
+        values = {path.rpartition("/")[2].lstrip("_"): value for path, value in values.items()}
+        mixture.mixer_state = {k: values.get(k, first) for k, first in mixture.mixer_state.items()}
+
+
+class _Checkpoint:
+    def __init__(self, saved: Path) -> None:
+        self._path = str(saved / "state")
+        self._reader = tf.train.load_checkpoint(self._path)
+
+    def under(self, prefix: str, is_deep: bool = False) -> dict[str, np.ndarray]:
+        """The variables directly under a path, or at any depth, by the rest of their paths."""
+        keys = (k for k in self._reader.get_variable_to_shape_map() if k.startswith(prefix))
+        rests = {key: key[len(prefix) : -len(_VALUE)] for key in keys if key.endswith(_VALUE)}
+        return {
+            re.sub(r"\.(.)", lambda m: "/" if m[1] == "S" else m[1], rest): np.asarray(
+                self._reader.get_tensor(key)
+            )
+            for key, rest in rests.items()
+            if is_deep or "/" not in rest
+        }
+
+    def python_state(self, part: str) -> bytes:
+        return self._reader.get_tensor(f"learner/{_escaped(part)}/_estimator/.ATTRIBUTES/py_state")
+
+    def read_into(self, part: str, agent: Any) -> None:
+        tf.train.Checkpoint(learner={part: agent}).read(self._path).expect_partial()
+
+
+def _escaped(name: str) -> str:
+    return name.replace(".", "..").replace("/", ".S")

@@ -1,0 +1,206 @@
+"""A bandit as a run directory, which the commands can go on with, and the reverse."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from mixture_agents.bandits.acting.snapshot import Requests
+from mixture_agents.bandits.learning.features import Say
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.bandits.storage import gin_text, state
+from mixture_agents.data.columns import Table
+from mixture_agents.data.table_format import TableFormat
+from multi_component import installs, quiet
+from multi_component.errors import UserError
+from multi_component.harness import checkpoints, global_state, storage
+from multi_component.harness.experiment import Curves, Experiment, Overview
+from multi_component.harness.run_directory import RunDirectory
+
+EXPERIMENT = "TableExperiment"
+_SHOWN_BY_PERIOD = ("reward", "estimated_reward", "share", "mean_reward")
+
+
+class Opened(NamedTuple):
+    """A run's learner, what a `Bandit` has stored beside it, and the checkpoint's fingerprint."""
+
+    learner: Learner
+    own: dict[str, Any]
+    fingerprint: str
+
+
+class BanditRun(Experiment):
+    """A learner as the harness saves and reports it.
+
+    Attributes:
+      bandit: The learner.
+      published: The learner that decides, if rows that `bandit` has learnt are still waiting there.
+      own: What a `Bandit` stores beside that.
+    """
+
+    figures = (
+        Curves("Reward per decision", "reward"),
+        Curves("The mixture's reward, estimated on rows not yet learnt", "estimated_reward"),
+        Curves("Each sub-agent's share of the decisions", "share", stacked=True),
+        Curves("Mean reward so far", "mean_reward"),
+        Curves("Loss", "loss"),
+    )
+    configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {"form": TableFormat}
+    has_plain_state = True
+
+    def __init__(self, learner: Learner) -> None:
+        self.bandit, self.exports = learner, installs.is_full()
+        self.published: Learner | None = None
+        self.own: dict[str, Any] = {}
+
+    @property
+    def metadata(self) -> dict[str, Any]:  # type: ignore[override]
+        """A run that has no checkpoint starts again from its file, and needs no more than this."""
+        return {"label": self.bandit.features.label, "plays_table": "table" in self.bandit.progress}
+
+    @property
+    def public_metadata(self) -> dict[str, Any]:  # type: ignore[override]
+        return self.metadata
+
+    @property
+    def learner(self) -> dict[str, Any]:  # type: ignore[override]
+        return dict.fromkeys(self.bandit.mixture.parts)
+
+    @property
+    def steps(self) -> int:
+        return self.bandit.steps
+
+    def write_state(self, folder: Path) -> None:
+        state.write(folder, state.of(self.published or self.bandit) | {"bandit": self.own})
+
+    def advance(self, to_step: int) -> None:
+        """It has no rows of its own."""
+
+    def measure(self) -> dict[str, float]:
+        return self.bandit.record.measure(self.bandit.mixture.trained)
+
+    def evaluate(self) -> dict[str, float]:
+        return {}
+
+    def export(self, directory: Path) -> None:
+        with global_state.logging_restored(), quiet.routine_logs_dropped(True):
+            with global_state.environment_restored(), quiet.start_up_muted():
+                from mixture_agents.bandits.tf import export
+            export.write(
+                directory, (self.published or self.bandit).now(), self.bandit.settings.form
+            )
+
+    def results(self) -> dict[str, Any]:
+        record = self.bandit.record
+        return {
+            "updates": {name: record.updates.get(name, 0) for name in self.bandit.mixture.trained},
+            **record.mean_reward,
+            "mixture_probabilities": self.bandit.mixture.trust,
+            "arms": len(self.bandit.arms.playable),
+        }
+
+    def overview(self) -> Overview:
+        from mixture_agents.bandits.evaluation import pages  # Matplotlib is slow to import.
+
+        history, predicts = self.bandit.record.history, any(self.bandit.mixture.roles.predicts)
+        replaced = _SHOWN_BY_PERIOD if history.rows and not self.metadata["plays_table"] else ()
+        return Overview(pages.overview(history, self.sample() if predicts else None), replaced)
+
+    def sample(self) -> tuple[Requests, Table] | None:
+        """Recent requests and their contexts, if there are any, for the report."""
+        from mixture_agents.bandits.evaluation.counterfactual import requests_of
+
+        rows = self.bandit.record.sample(self.bandit.arms)
+        return (requests_of(self.bandit, rows)[0], rows.contexts) if rows else None
+
+    @staticmethod
+    def evaluate_export(*_: Any, **__: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+def newest(run: RunDirectory, say: Say) -> Path:
+    """The newest checkpoint that is sound."""
+    saved = checkpoints.newest_sound(run.checkpoints, say)
+    if saved is None or not run.config.exists():
+        raise UserError(f"{run.root} has no checkpoint yet: finish it with --resume.")
+    return saved
+
+
+def read(
+    saved: Path, say: Say, settings: BanditSettings | None = None, is_whole: bool = True
+) -> Opened:
+    """A checkpoint of any format, under its run's own settings unless others are given."""
+    if (saved / checkpoints.PLAIN_STATE).exists():
+        stored = state.read(saved)
+    else:
+        with global_state.environment_restored(), quiet.start_up_muted():
+            from mixture_agents.bandits.storage.migrations import to_format_4
+        stored = to_format_4.state_of(saved)
+    if settings is None and stored["settings"]:
+        settings = state.unpacked(stored["settings"])
+    elif settings is None:
+        installs.require_full("A run with TF-Agents agents")
+        from mixture_agents.bandits.tf import adapters
+
+        settings = adapters.settings_of((saved.parents[1] / "config.gin").read_text("utf-8"))
+    learner = state.restored(stored, settings, say, is_whole)
+    return Opened(learner, stored.get("bandit", {}), _fingerprint(saved))
+
+
+def config_of(run: RunDirectory) -> str:
+    return gin_text.continued(run.config.read_text(encoding="utf-8"))
+
+
+def save(
+    run: RunDirectory,
+    experiment: BanditRun,
+    config: str,
+    own: set[str],
+    force: bool,
+    is_whole: bool,
+) -> None:
+    """Writes the run.
+
+    Args:
+      run: Where to write.
+      experiment: What to write.
+      config: The text of `config.gin`.
+      own: The fingerprints of the checkpoints that this learner has gone on from. It gains that of
+        the new one, even if the save then fails, so that it can be tried again.
+      force: Whether another run in the directory is replaced.
+      is_whole: Whether to write the report, and any export, besides the checkpoint.
+    """
+    from multi_component.harness import metrics, recorder
+
+    facts, say = {"experiment": EXPERIMENT, **experiment.metadata}, experiment.bandit.say
+    with run.held(reuse=True):
+        latest, notes, since = checkpoints.newest_sound(run.checkpoints, say), {}, -1
+        if latest and _fingerprint(latest) in own:
+            notes, since = checkpoints.notes_of(latest), checkpoints.step_of(latest)
+            opened = run.reopened(say, facts)
+            checkpoints.drop_after(run.checkpoints, min(since, experiment.steps))
+        elif force or not (latest or run.policy.exists()):
+            opened = run.begun(facts)
+        else:
+            raise UserError(
+                f"{run.root} holds another run, or one that has changed since this bandit was "
+                "loaded or saved: choose another folder, or replace it with force=True."
+            )
+        with opened as place:
+            storage.write_text(place.config, config)
+            with contextlib.closing(metrics.MetricsLog(place, notes.get("metrics"))) as curves:
+                for step, row in (p for p in experiment.bandit.record.curve if p[0] > since):
+                    curves.append(step, row)
+                try:
+                    recorder.Recorder(place, experiment, curves).finish(is_whole)
+                finally:
+                    own.update(map(_fingerprint, checkpoints.newest_first(place.checkpoints)[:1]))
+
+
+def _fingerprint(checkpoint: Path) -> str:
+    digest = hashlib.sha256((checkpoint / "notes.json").read_bytes())
+    for path in (checkpoint / name for name in (checkpoints.PLAIN_STATE, "state.index")):
+        digest.update(path.read_bytes() if path.exists() else b"")
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""The agents, the export and the compiled loop: the only folder here that imports TensorFlow."""

@@ -1,0 +1,125 @@
+"""What a user gives to make a sub-agent or a mixture: a class, a function or a partial of one."""
+
+import ast
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
+
+import gin
+
+from mixture_agents.mixture.tf.adaptive import AdaptiveMixtureAgent
+from multi_component.errors import UserError
+from multi_component.harness import config
+
+SPLITTER = "observation_and_action_constraint_splitter"
+_KEPT = 2
+
+
+class Factory:
+    """Calls `make`, with the gin bindings of `text` in force if there is one."""
+
+    def __init__(self, make: Callable[..., Any], text: str | None) -> None:
+        self.make, self.text = make, text
+        self.reference: tuple[str, int | None] | None = None
+        self._built: dict[Hashable, Any] = {}
+
+    def __call__(self, offered: Mapping[str, Any], **required: Any) -> Any:
+        """It gets those of `offered` that it names."""
+        with applied(self.text) if self.text else contextlib.nullcontext():
+            return self.make(
+                **required, **{k: offered[k] for k in offered.keys() & self.parameters}
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What gin has made from a text cannot be pickled, and is found again by its name."""
+        return (of_config, self.reference) if self.reference else (Factory, (self.make, self.text))
+
+    @functools.cached_property
+    def parameters(self) -> set[str]:
+        """Those that it names and leaves open. gin hides a class's behind a metaclass."""
+        is_partial = isinstance(self.make, functools.partial)
+        function: Any = self.make.func if is_partial else self.make  # type: ignore[attr-defined]
+        named = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+        return set(named.parameters) - set(getattr(self.make, "keywords", ()))
+
+    def cached(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        """The latest few that were built are kept: an older snapshot may still be deciding."""
+        if (built := self._built.get(key)) is None:
+            built = build()
+            self._built = dict([*self._built.items(), (key, built)][-_KEPT:])
+        return built
+
+    def in_gin(self, scope: str, lines: list[str]) -> str:
+        """Its reference. The bindings that it needs, every default too, are added to `lines`."""
+        return _expression(self.make, scope, lines)
+
+
+@contextlib.contextmanager
+def applied(text: str) -> Iterator[None]:
+    with config.isolated():
+        config.parse([], ["import mixture_agents.configurables", text], {})
+        yield
+
+
+def of_config(text: str, index: int | None) -> Factory:
+    """The factory of a run's sub-agent, or with no index that of its mixture."""
+    with applied(text):
+        bound = gin.get_bindings("TableExperiment")
+        factory = Factory(
+            bound.get("mixture", AdaptiveMixtureAgent)
+            if index is None
+            else bound["sub_agents"][index],
+            text,
+        )
+    factory.reference = text, index
+    return factory
+
+
+def _expression(value: Any, scope: str, lines: list[str]) -> str:
+    """gin's spelling of a value. The bindings that a factory needs are added to `lines`."""
+    if not callable(value):
+        if not _is_literal(value):
+            raise _unsavable(value, "give it only numbers, text and lists as arguments")
+        return repr(value)
+    is_partial = isinstance(value, functools.partial) and not value.args
+    function, given = (value.func, value.keywords) if is_partial else (value, {})
+    registered = gin.config._inverse_lookup(function)  # gin has no public way to get a name.
+    if registered is None:
+        raise _unsavable(function, "define it in a module, with @gin.configurable above it")
+    module = registered.wrapped.__module__
+    if not module.startswith(("mixture_agents.", "__main__")):
+        lines.insert(0, f"import {module}")
+    name = f"{scope}/" * bool(scope) + registered.selector
+    for key, argument in (_defaults(registered) | gin.get_bindings(function) | given).items():
+        inner = f"{scope or 'mixture'}_{key}"
+        lines.append(f"{name}.{key} = {_expression(argument, inner, lines)}")
+    return f"@{name}"
+
+
+def _defaults(registered: Any) -> dict[str, Any]:
+    made = registered.wrapped
+    parameters = inspect.signature(made.__init__ if inspect.isclass(made) else made).parameters
+    return {
+        name: parameter.default
+        for name, parameter in parameters.items()
+        if parameter.default is not None
+        and _is_literal(parameter.default)
+        and name not in (registered.denylist or ())
+        and name in (registered.allowlist or parameters)
+    }
+
+
+def _is_literal(value: Any) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == value) and not isinstance(value, set)
+    except (ValueError, SyntaxError):
+        return False
+
+
+def _unsavable(value: Any, remedy: str) -> UserError:
+    name = getattr(value, "__qualname__", None) or f"a {type(value).__name__}"
+    return UserError(
+        f"A run stores its agents as gin settings, which cannot name {name}: {remedy}."
+    )

@@ -1,0 +1,1 @@
+"""Turns typed columns into the vectors that models learn from."""

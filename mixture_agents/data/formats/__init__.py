@@ -1,0 +1,1 @@
+"""Loads a file of any format as cells of text."""

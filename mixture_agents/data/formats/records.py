@@ -1,0 +1,132 @@
+"""Files that hold a record for each row: JSON, and what Vowpal Wabbit's formats share."""
+
+import collections
+import csv
+import dataclasses
+import json
+from collections.abc import Container, Iterable, Iterator, Set
+from pathlib import Path
+from typing import Any
+
+from mixture_agents.data import table_format
+from mixture_agents.data.formats import json_file
+from mixture_agents.data.formats.text_file import at
+from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, MAX_COLUMNS, TableFormat, fold
+from multi_component.errors import UserError
+
+# Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.
+Record = dict[str, Any]
+NESTING = "^"
+MAX_PREFIX = 200  # Characters. Each entry's path repeats them, so memory would grow as a square.
+TEXT = ":text"  # Ends a category's path where a number may have the same one.
+
+
+def json_lines(
+    path: Path, form: TableFormat, known: Container[str] = ()
+) -> Iterator[tuple[int, Record]]:
+    """A list of arms is one cell, unless the `known` columns are its entries."""
+    ignored = set(map(fold, form.ignore))
+    for number, value in json_file.objects(path, form):
+        for key in [key for key, item in value.items() if isinstance(item, list)]:
+            is_arms = table_format.is_spelling(key, AVAILABLE) or fold(key) == CANDIDATES
+            if is_arms and not _has_entries(known, key):
+                value[key] = json.dumps(value[key], ensure_ascii=False)
+        try:
+            record = flatten(value, ignored=ignored)
+        except UserError as error:
+            raise at(path, number, str(error).removesuffix(".")) from error
+        yield number, record
+
+
+def _has_entries(known: Container[str], key: str) -> bool:
+    return any(f"{key}_0{inner}" in known for inner in ("", NESTING + table_format.ID))
+
+
+def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozenset()) -> Record:
+    """Nested objects become `outer^inner` columns, and lists `name_0`, `name_1` and so on."""
+    record: Record = {}
+    pending = collections.deque((prefix + key.strip(), item) for key, item in value.items())
+    while pending:
+        name, item = pending.popleft()
+        if not isinstance(item, dict | list):
+            record[name] = str(item).lower() if isinstance(item, bool) else item
+        elif ignored and ignored & _ways_to_name(name):
+            record[name] = None  # `spool` leaves it out, and knows that it was there.
+        elif len(name) > MAX_PREFIX:
+            raise UserError(f"{long_prefix(name)}.")
+        elif isinstance(item, dict):
+            pending.extend((f"{name}{NESTING}{key.strip()}", v) for key, v in item.items())
+        else:
+            pending.extend((f"{name}_{index}", v) for index, v in enumerate(item))
+    return record
+
+
+def long_prefix(name: str) -> str:
+    return (
+        f"{name[:40]!r}... has {len(name):,} characters, and the limit is {MAX_PREFIX} for the "
+        "name of a list, an object or a namespace"
+    )
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(NESTING)[2]
+
+
+@dataclasses.dataclass
+class Layout:
+    """The columns of spooled records, and the positions of those with numbers and with text.
+
+    `left_out` has the folded names in `TableFormat.ignore` that some record had.
+    """
+
+    paths: list[str] = dataclasses.field(default_factory=list)
+    numeric: set[int] = dataclasses.field(default_factory=set)
+    textual: set[int] = dataclasses.field(default_factory=set)
+    first_values: list[Any] = dataclasses.field(default_factory=list)
+    left_out: set[str] = dataclasses.field(default_factory=set)
+
+
+def spool(
+    path: Path, records: Iterable[tuple[int, Record]], target: Path, form: TableFormat
+) -> Layout:
+    """Writes the records as CSV rows, which grow longer as new columns appear."""
+    layout, ignored = Layout(), set(map(fold, form.ignore))
+    positions: dict[str, int] = {}
+    room = MAX_COLUMNS
+    with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for number, record in records:
+            row: list[Any] = [None] * len(positions)
+            for name, value in record.items():
+                if name not in positions:
+                    if ignored and (named := ignored & _ways_to_name(name)):
+                        layout.left_out |= named
+                        continue
+                    if (room := room - (fold(name) not in table_format.BOOKKEEPING)) < 0:
+                        raise _too_wide(path, number, name)
+                    positions[name] = len(positions)
+                    row.append(None)
+                    layout.first_values.append(value)
+                if value is not None:
+                    row[positions[name]] = value
+                    kind = layout.textual if isinstance(value, str) else layout.numeric
+                    kind.add(positions[name])
+            writer.writerow(row)
+    layout.paths = list(positions)
+    return layout
+
+
+def _ways_to_name(path: str) -> set[str]:
+    path = path.removesuffix(TEXT)
+    return {fold(path), *map(fold, path.split(NESTING))}
+
+
+def _too_wide(path: Path, line: int, name: str) -> UserError:
+    name = name.removesuffix(TEXT).lstrip(NESTING)
+    return at(
+        path,
+        line,
+        f"{name!r} passes the limit of {MAX_COLUMNS:,} columns. Leave some features, namespaces or "
+        f"lists out with {table_format.option('ignore=[...]')}; or write each word or id as a "
+        "category's value, which needs no column of its own",
+    )
