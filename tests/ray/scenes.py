@@ -38,8 +38,9 @@ def failures():
             self.size = size
 
         def answer(self, fault=None):
-            if fault == "fork and die" and not os.fork():
+            if fault == "fork and die":
                 Path("child").touch()
+            if fault == "fork and die" and not os.fork():
                 while Path("child").exists():
                     time.sleep(0.1)
             if fault in ("die", "fork and die"):

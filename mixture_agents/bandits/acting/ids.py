@@ -1,5 +1,6 @@
 """The ids that our own decisions get."""
 
+import functools
 import hashlib
 import itertools
 import re
@@ -20,17 +21,25 @@ class DecisionIds:
 
     def __init__(self, entropy: bytes | None = None) -> None:
         self._entropy, self._numbers = entropy or secrets.token_bytes(16), itertools.count()
-        self._group = -1, ""
 
-    def one(self, letter: str = "d") -> str:
-        (group, number), (known, name) = divmod(next(self._numbers), _GROUP_SIZE), self._group
-        if group != known:
-            name = hashlib.sha256(self._entropy + b"%d" % group).hexdigest()[:16]
-            self._group = group, name
-        return f"{letter}{name}-{number}"
+    def one(self) -> str:
+        group, number = divmod(next(self._numbers), _GROUP_SIZE)
+        return f"d{_group_name(self._entropy, group)}-{number}"
 
     def take(self, count: int, is_ranked: bool = False) -> list[str]:
-        return list(map(self.one, "dk"[is_ranked] * count))
+        """Their numbers follow one another, by which a ranking's places are found again."""
+        ids: list[str] = []
+        numbers = list(itertools.islice(self._numbers, count))  # No other thread comes between.
+        while len(ids) < count:
+            group, first = divmod(numbers[len(ids)], _GROUP_SIZE)
+            start = f"{'dk'[is_ranked]}{_group_name(self._entropy, group)}-"
+            ids += [f"{start}{n}" for n in range(first, min(_GROUP_SIZE, first + count - len(ids)))]
+        return ids
+
+
+@functools.lru_cache(1024)
+def _group_name(entropy: bytes, group: int) -> str:
+    return hashlib.sha256(entropy + b"%d" % group).hexdigest()[:16]
 
 
 def is_ranked(decision_id: str) -> bool:

@@ -19,7 +19,7 @@ from multi_component.errors import UserError
 
 MIXTURE = "mixture"  # The component that trains on each batch.
 UNNAMED = -1  # The sub-agent of a logged decision that names none.
-_BATCH_ROWS = 1024
+_BATCH_ROWS, _NEEDED_SHARE = 1024, 0.02
 _STORED = ("is_catalogue", "has_slots", "arm_features", "reward_range", "mixer_state", "parts")
 _SHARED = sub_agents.PooledLinear(name="shared")
 
@@ -216,7 +216,8 @@ class Mixture(Copyable):
         feedback = feedback._replace(rows=(inputs.context, rows.place, rows.agent))
         self.mixer_state, loss = mixer.update(xp, roles, state, feedback), 0.0
         self._changing()
-        for index in policy.asked.tolist():
+        for index, share in zip(policy.asked.tolist(), policy.weights.tolist(), strict=True):
+            self.models[index].set_needed(share > _NEEDED_SHARE)
             batch = Batch(inputs.context, rows.place, reward, rows.weight, None, played[:, index])
             is_own = self._rows_of(index, rows.agent, proposed[:, index] > 0)
             loss += _teach(self.models[index], inputs, batch, is_own)

@@ -8,7 +8,8 @@ from mixture_agents.bandits.models import evidence, hurdle, scores
 from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padded, rows_by_arm
 from mixture_agents.bandits.models.size_limit import check_model_size
 
-_REFIT_GROWTH, _MOST_ROWS_UNFITTED = 1 / 20, 4096
+_REFIT_GROWTH, _IDLE_GROWTH, _MOST_ROWS_UNFITTED = 1 / 20, 1 / 5, 16_384
+_CHEAP_ROWS = 4096  # Past these, a model that is not needed is refitted less often.
 _MOST_STEPS = 6  # Of the evidence, in a fit for which all the rows are new.
 _ROOT_RANK = 8
 _MOST_COMPONENTS = 64  # Of the arms' features.
@@ -55,7 +56,8 @@ class PooledModel(RewardModel):
 
     def learn(self, batch: Batch) -> None:
         self.add(self.prepared(batch))
-        if self.unfitted >= min(self.rows * _REFIT_GROWTH, _MOST_ROWS_UNFITTED):
+        growth = _REFIT_GROWTH if self._is_needed or self.rows < _CHEAP_ROWS else _IDLE_GROWTH
+        if self.unfitted >= min(self.rows * growth, _MOST_ROWS_UNFITTED):
             self.refit()
 
     def prepared(self, batch: Batch) -> Batch:

@@ -65,6 +65,7 @@ class RewardModel(Copyable, abc.ABC):
 
     formula: ClassVar[Any]
     shares_weights: ClassVar[bool] = False
+    _is_needed = True
 
     def __init__(self) -> None:
         self.parameters: dict[str, np.ndarray] = {}
@@ -77,6 +78,10 @@ class RewardModel(Copyable, abc.ABC):
     def describe(self, groups: np.ndarray, arm_groups: np.ndarray) -> None:
         """Says which features belong together. Later calls may append some."""
         self.groups = groups
+
+    def set_needed(self, is_needed: bool) -> None:
+        """Says whether the mixture relies on it now. If not, it may save on costly refits."""
+        self._is_needed = is_needed
 
     def check_size(self, arms: int, features: int) -> None:  # noqa: B027 - most have no limit.
         """Raises `UserError` if it cannot hold so many."""

@@ -14,6 +14,8 @@ from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padde
 from mixture_agents.bandits.models.row_store import RowStore
 
 _FIRST_FIT_ROWS, _REFIT_GROWTH = 64, 0.5
+_CHEAP_ROWS, _IDLE_GROWTH = 4096, 2.0  # Past those rows, trees that are not needed wait longer.
+_MOST_STORES = 8  # However long the run, the rows between refits are at most so many half stores.
 _SAMPLE_ROWS = 12_000
 _SHARED_TREES, _TREES_PER_ARM, _ARMS_WITH_TREES, _LEAST_ARM_ROWS = 4, 3, 10, 8
 _MOST_RULES, _MOST_KEPT_RULES, _MOST_LINEAR_FEATURES = 48, 24, 32
@@ -68,6 +70,7 @@ class TreesModel(RewardModel):
         batch = self.in_use(batch)
         self._store.add(batch)
         self.new_rows += len(batch.arm)
+        self._regression.set_needed(self._is_needed)
         self._regression.learn(self._encoded(batch))
         if not self._regression.unfitted:
             self._publish()
@@ -77,10 +80,12 @@ class TreesModel(RewardModel):
 
     def refit(self) -> None:
         """Grows new trees and starts the regression again on the store, if enough rows are new."""
-        if self.new_rows < max(_FIRST_FIT_ROWS, _REFIT_GROWTH * self.fitted_rows):
+        growth = _REFIT_GROWTH if self._is_needed or self.fitted_rows < _CHEAP_ROWS else _IDLE_GROWTH
+        if self.new_rows < max(_FIRST_FIT_ROWS, growth * self.fitted_rows):
             return
         stored = self._store.rows()
-        self.fitted_rows, self.new_rows, self.fits = len(stored.arm), 0, self.fits + 1
+        seen = min(self.fitted_rows + self.new_rows, _MOST_STORES * len(stored.arm))
+        self.fitted_rows, self.new_rows, self.fits = seen, 0, self.fits + 1
         if not self.width or np.ptp(stored.reward) == 0:
             return
         self.rules = list(dict.fromkeys(self._proven_rules() + self._new_rules(stored)))
