@@ -1,64 +1,21 @@
-"""Packaging. The tests run on the lock in requirements/, and on the lower bounds here."""
+"""Packaging. The tests run on the lock in requirements/, and on the lower bounds here.
+
+light/setup.py makes the distribution without TensorFlow from the same `SHARED`, `LIGHT` and `EXTRAS`.
+"""
 
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
-setup(
-    name="mixture-agents",
-    version="0.1.0",
-    description="TF-Agents agents made of parts: bandit mixtures and scheduled components.",
-    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
-    long_description_content_type="text/markdown",
-    python_requires=">=3.11",
-    packages=find_packages(include=["mixture_agents*", "multi_component*", "gin_configs"]),
-    package_data={"gin_configs": ["*.gin"], "mixture_agents.data": ["example/*"]},
-    install_requires=[
-        "tf-agents==0.19.0",
-        "tensorflow>=2.15.1,<2.22",
-        "tf-keras>=2.15,<2.22",  # Left open, it pulls in an untested TensorFlow.
-        "tensorflow-probability>=0.23,<0.24",
-        "numpy>=1.26,<2.3",  # 2.4 breaks TF-Agents' categorical projection.
-        # The newest releases that accept TF-Agents' typing-extensions pin: spares pip a search.
-        "grpcio>=1.49.1,<=1.74.0",
-        "optree>=0.11,<=0.15.0",
-        "absl-py>=1.4",
-        "duckdb>=1.4.4",
-        "filelock>=3.12",
-        "flatbuffers>=23.5.26",
-        "gin-config>=0.5",
-        "gymnasium>=1.1,<1.4",
-        "lightgbm>=4.4",  # 4.3 fails with NumPy 2.
-        "matplotlib>=3.10",  # Earlier ones drop a legend label that starts with _.
-        "ml-dtypes>=0.3.1,<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
-        "python-calamine>=0.11",
-        "scipy>=1.11.3",
-        "tensorboard>=2.15",
-        "threadpoolctl>=3.5",  # Earlier ones do not find the BLAS of NumPy 2.
-        "tqdm>=4.66",
-    ],
-    extras_require={
-        "mujoco": ["mujoco>=3.1", "imageio>=2.28.1"],
-        "games": ["open-spiel>=1.6", "pettingzoo>=1.27"],
-        "export": ["onnx>=1.15", "onnxruntime>=1.17", "tf2onnx>=1.17"],
-        "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
-        "serve": ["aiohttp>=3.10", "prometheus-client>=0.20"],
-        "video": ["imageio>=2.28.1", "imageio-ffmpeg>=0.5"],
-        "benchmarks": ["vowpalwabbit"],
-        "test": [
-            "hypothesis",
-            "optuna",
-            "pandas",
-            "polars",
-            "pyarrow",
-            "pytest",
-            "pytest-mock",
-            "pytest-xdist",
-            "xlsxwriter",
-            "vowpalwabbit",
-        ],
-    },
-    entry_points={
+ROOT = Path(__file__).parent
+SHARED = {
+    "version": "0.1.0",
+    "long_description": (ROOT / "README.md").read_text(encoding="utf-8"),
+    "long_description_content_type": "text/markdown",
+    "python_requires": ">=3.11",
+    "packages": find_packages(ROOT, include=["mixture_agents*", "multi_component*", "gin_configs"]),
+    "package_data": {"gin_configs": ["*.gin"], "mixture_agents.data": ["example/*"]},
+    "entry_points": {
         "console_scripts": [
             "mixture-train=mixture_agents.bin.train:main",
             "mixture-eval=mixture_agents.bin.evaluate:main",
@@ -69,4 +26,63 @@ setup(
             "mixture-report=mixture_agents.bin.report:main",
         ]
     },
-)
+}
+LIGHT = [
+    "absl-py>=1.4",
+    "cityhash>=0.4.7",  # Its module `farmhash` gives TensorFlow's hashes.
+    "duckdb>=1.4.4",
+    "filelock>=3.12",
+    "gin-config>=0.5",
+    "lightgbm>=4.4",  # 4.3 fails with NumPy 2.
+    "matplotlib>=3.10",  # Earlier ones drop a legend label that starts with _.
+    "numpy>=1.26",
+    "python-calamine>=0.11",
+    "threadpoolctl>=3.5",  # Earlier ones do not find the BLAS of NumPy 2.
+    "tqdm>=4.66",
+]
+EXTRAS = {
+    "serve": ["aiohttp>=3.10", "prometheus-client>=0.20"],
+    "test": [
+        "hypothesis",
+        "pandas",
+        "polars",
+        "pyarrow",
+        "pytest",
+        "pytest-mock",
+        "pytest-xdist",
+        "xlsxwriter",
+    ],
+}
+
+if __name__ == "__main__":
+    setup(
+        name="mixture-agents",
+        description="TF-Agents agents made of parts: bandit mixtures and scheduled components.",
+        install_requires=[
+            *LIGHT,
+            "tf-agents==0.19.0",
+            "tensorflow>=2.15.1,<2.22",
+            "tf-keras>=2.15,<2.22",  # Left open, it pulls in an untested TensorFlow.
+            "tensorflow-probability>=0.23,<0.24",
+            "numpy<2.3",  # 2.4 breaks TF-Agents' categorical projection.
+            # The newest releases that accept TF-Agents' typing-extensions pin: spares pip a search.
+            "grpcio>=1.49.1,<=1.74.0",
+            "optree>=0.11,<=0.15.0",
+            "flatbuffers>=23.5.26",
+            "gymnasium>=1.1,<1.4",
+            "ml-dtypes>=0.3.1,<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
+            "scipy>=1.11.3",
+            "tensorboard>=2.15",
+        ],
+        extras_require={
+            **EXTRAS,
+            "mujoco": ["mujoco>=3.1", "imageio>=2.28.1"],
+            "games": ["open-spiel>=1.6", "pettingzoo>=1.27"],
+            "export": ["onnx>=1.15", "onnxruntime>=1.17", "tf2onnx>=1.17"],
+            "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
+            "video": ["imageio>=2.28.1", "imageio-ffmpeg>=0.5"],
+            "benchmarks": ["vowpalwabbit"],
+            "test": [*EXTRAS["test"], "optuna", "vowpalwabbit"],
+        },
+        **SHARED,
+    )
