@@ -332,7 +332,9 @@ class Bandit:
         rows = Contexts(contexts, learner.snapshot, learner.settings)
         asked, new = rows.requests(learner.snapshot), []
         if asked.sets and adds_arms and (listed := available(rows.reader, {})):
-            names = sorted({name for own in listed.lists for name in own or ()})
+            # Beside a row's candidates, which are the first entries, its list only filters them.
+            codes = set(listed.codes[asked.sets.start >= len(asked.sets.given_ids)].tolist())
+            names = sorted({name for code in codes for name in listed.lists[code] or ()})
             new = remarks.tell_of_new(learner, names, rows.reader.source)
         if (new and learner.arms.catalogue is None) or not learner.snapshot.can_score(asked.sets):
             if not adds_arms and not len(asked.sets.given_ids):  # type: ignore[union-attr]
@@ -379,6 +381,12 @@ def save(bandit: Bandit, root_dir: Any, force: bool, export: bool, is_whole: boo
 def learner_of(bandit: Bandit) -> Learner:
     """As it decides now. It must not be changed."""
     return bandit._now.learner
+
+
+def adopt(bandit: Bandit, learner: Learner) -> None:
+    """It decides and learns on from that one, with its own ids and draws. Waiting rows are lost."""
+    with bandit._learning:
+        bandit._now = Published(learner, bandit._now)
 
 
 def _say(line: str) -> None:
