@@ -17,7 +17,7 @@ from mixture_agents.data.features.encoding import Encoding
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.data.tables import dates
 from mixture_agents.data.tables.labelled import arms_of, classes_of, read_table
-from tests.mixture_agents.data.test_encoding import encode, extend, fit, table
+from tests.mixture_agents.data.features.test_encoding import encode, extend, fit, table
 
 CITIES = ["Besançon", "São Paulo", "Zürich"]
 APART = [unicodedata.normalize("NFD", city) for city in CITIES]

@@ -4,7 +4,7 @@ from mixture_agents.data.features import near_misses
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.data.tables.labelled import classes_of, read_table
 from multi_component.errors import UserError
-from tests.mixture_agents.data.test_encoding import fit, table
+from tests.mixture_agents.data.features.test_encoding import fit, table
 
 
 @pytest.fixture

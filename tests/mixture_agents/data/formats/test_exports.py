@@ -19,7 +19,7 @@ from mixture_agents.data.table_format import LogColumns, TableFormat, split_list
 from mixture_agents.data.tables import source
 from mixture_agents.data.tables.labelled import read_table
 from multi_component.errors import UserError
-from tests.mixture_agents.data.test_table import contents
+from tests.mixture_agents.data.tables.test_table import contents
 
 ROWS = [{"x": 1, "label": "a"}, {"x": 2, "label": "b"}]
 
