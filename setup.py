@@ -32,6 +32,7 @@ LIGHT = [
     "cityhash>=0.4.7",  # Its module `farmhash` gives TensorFlow's hashes.
     "duckdb>=1.4.4",
     "filelock>=3.12",
+    "flatbuffers>=23.5.26",
     "gin-config>=0.5",
     "lightgbm>=4.4",  # 4.3 fails with NumPy 2.
     "matplotlib>=3.10",  # Earlier ones drop a legend label that starts with _.
@@ -68,7 +69,6 @@ if __name__ == "__main__":
             # The newest releases that accept TF-Agents' typing-extensions pin: spares pip a search.
             "grpcio>=1.49.1,<=1.74.0",
             "optree>=0.11,<=0.15.0",
-            "flatbuffers>=23.5.26",
             "gymnasium>=1.1,<1.4",
             "ml-dtypes>=0.3.1,<0.6",  # TensorFlow imports it, and 0.7 takes a second to load.
             "scipy>=1.11.3",

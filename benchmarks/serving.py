@@ -1,15 +1,14 @@
 """mixture-serve on loopback: its speed, kills under load, and drifting traffic through HTTP.
 
-python -m benchmarks.serving TOOLS speed|kills|drift
+python -m benchmarks.serving speed|kills|drift
 """
 
 import argparse
 import asyncio
 import contextlib
-import importlib
 import itertools
 import json
-import sqlite3
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-CLIENTS = 16
+from benchmarks.tools import traffic as simulator
+
+CLIENTS, TURN_SECONDS = 16, 5
 SERVE = [sys.executable, "-m", "mixture_agents.bin.serve", "--port=0"]
 
 
@@ -53,24 +54,30 @@ def started(*command):
 
 
 def bare_server(folder):
-    """The same HTTP library, with one durable write for each request, and no model."""
+    """The same HTTP library and the same store, with a commit for each request, and no model."""
     from aiohttp import web
 
-    database, numbers = (
-        sqlite3.connect(Path(folder, "bare"), isolation_level=None),
-        itertools.count(),
-    )
-    database.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (body TEXT)"
-    )
+    from mixture_agents.bandits.acting.ids import DecisionIds
+    from mixture_agents.serving.store import Request, Store
 
-    async def write(request):
-        database.execute("INSERT INTO rows VALUES (?)", [json.dumps(await request.json())])
-        return web.json_response({"decision_id": str(next(numbers)), "action": "offer_0"})
+    store, ids = Store(Path(folder), 1e9), DecisionIds()
+    fixed = {"action": "offer_0", "propensity": 1, "mixture_agent_id": 0, "policy_version": "v0"}
+
+    async def decide(request):
+        context, decision = (await request.json())["context"], fixed | {"decision_id": ids.one()}
+        with store.transaction():
+            store.add([Request(context, [decision])], time.time(), 600)
+        return web.json_response(decision)
+
+    async def reward(request):
+        given = await request.json()
+        with store.transaction():
+            store.join(given["decision_id"], given["reward"], time.time())
+        return web.json_response(given | {"repeat": False})
 
     async def serve():
         application = web.Application()
-        application.add_routes([web.post("/v1/decide", write), web.post("/v1/reward", write)])
+        application.add_routes([web.post("/v1/decide", decide), web.post("/v1/reward", reward)])
         await (runner := web.AppRunner(application, access_log=None)).setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
@@ -86,7 +93,7 @@ def rows_of(contexts):
 
 async def load(port, traffic, seconds, interrupt=None):
     """Each client decides and rewards in turn. Returns the latencies, and the rewards by id."""
-    rng, latencies, acknowledged = np.random.default_rng(), [], {}
+    rng, latencies, acknowledged, is_over = np.random.default_rng(), [], {}, False
     contexts = traffic.contexts(20_000, rng)
     visitors = itertools.cycle(zip(rows_of(contexts), traffic.means(contexts, 0), strict=True))
 
@@ -98,7 +105,7 @@ async def load(port, traffic, seconds, interrupt=None):
 
     async def visit():
         client = await Client.to(port)
-        for context, means in visitors:
+        for context, means in itertools.takewhile(lambda _: not is_over, visitors):
             decision = await timed(client, "/v1/decide", {"context": context})
             reward = float(rng.random() < means[traffic.arms.index(decision["action"])])
             await timed(
@@ -109,9 +116,10 @@ async def load(port, traffic, seconds, interrupt=None):
     clients = [asyncio.create_task(visit()) for _ in range(CLIENTS)]
     for failed in (await asyncio.wait(clients, timeout=seconds))[0]:
         failed.result()
+    is_over = True  # An open decision would hold up all learning after it.
     if interrupt:
         interrupt()
-        await asyncio.gather(*clients, return_exceptions=True)
+    await asyncio.gather(*clients, return_exceptions=bool(interrupt))
     return latencies, acknowledged
 
 
@@ -119,27 +127,40 @@ async def status_of(port):
     return await (await Client.to(port)).call("/v1/status")
 
 
-def speed(simulator, folder, given):
+def cost_of(server):
+    """Its processor time in seconds, and its peak memory in MB."""
+    folder = Path(f"/proc/{server.pid}")
+    ticks = sum(map(int, (folder / "stat").read_text().rpartition(")")[2].split()[11:13]))
+    peak = int((folder / "status").read_text().partition("VmHWM:")[2].split()[0])
+    return ticks / os.sysconf("SC_CLK_TCK"), peak * 1024 / 1e6
+
+
+def speed(folder, given):
+    """The two take turns of five seconds, so that other work on the machine slows both alike."""
     traffic = type("Wide", (simulator.Clicks,), {"arm_count": 30})(0)
-    bare = [
-        sys.executable,
-        "-c",
-        f"from benchmarks import serving; serving.bare_server({folder!r})",
-    ]
-    ours = [*SERVE, f"--root_dir={folder}/run", f"--arms={','.join(traffic.arms)}"]
-    ours += [f"--store={folder}/store"] * (not given.store_in_run)
-    for name, command, seconds in [("no model", bare, 20), ("ours", ours, given.seconds)]:
-        with started(*command) as (_, port):
-            latencies, _ = asyncio.run(load(port, traffic, seconds))
-            learnt = asyncio.run(status_of(port))["rows_learnt"] if command is ours else 0
-        p50, p99 = 1e3 * np.quantile(latencies, [0.5, 0.99])
-        print(
-            f"{name}: {len(latencies) / seconds:,.0f} requests a second, p50 {p50:.1f} ms, "
-            f"p99 {p99:.1f} ms, {learnt:,} rows learnt meanwhile"
-        )
+    bare = f"from benchmarks import serving; serving.bare_server({folder!r})"
+    commands = {
+        "no model": [sys.executable, "-c", bare],
+        "ours": [*SERVE, f"--root_dir={folder}/run", f"--arms={','.join(traffic.arms)}"],
+    }
+    with contextlib.ExitStack() as stack:
+        servers = {name: stack.enter_context(started(*own)) for name, own in commands.items()}
+        before = {name: cost_of(server)[0] for name, (server, _) in servers.items()}
+        latencies, turns = {name: [] for name in servers}, max(given.seconds // TURN_SECONDS, 1)
+        for _, (name, (_, port)) in itertools.product(range(turns), servers.items()):
+            latencies[name] += asyncio.run(load(port, traffic, TURN_SECONDS))[0]
+        for name, own in latencies.items():
+            (p50, p99), (cpu, peak) = 1e3 * np.quantile(own, [0.5, 0.99]), cost_of(servers[name][0])
+            print(
+                f"{name}: {len(own) / turns / TURN_SECONDS:,.0f} requests a second, "
+                f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, "
+                f"{1e6 * (cpu - before[name]) / len(own):.0f} µs of CPU each, {peak:.0f} MB"
+            )
+        status = asyncio.run(status_of(servers["ours"][1]))
+        print(f"Learnt meanwhile: {status['rows_learnt']:,} of {status['decisions']:,} decisions")
 
 
-def kills(simulator, folder, given):
+def kills(folder, given):
     """The kills fall at random, in the trainer's start, its learning and its saves."""
     traffic, rng, acknowledged = simulator.Clicks(0), np.random.default_rng(0), {}
     command = [*SERVE, f"--root_dir={folder}/run", f"--arms={','.join(traffic.arms)}"]
@@ -199,7 +220,7 @@ class ThroughHttp:
         return [answers[index] for index in range(len(bodies))]
 
 
-def drift(simulator, folder, given):
+def drift(folder, given):
     for seed in map(int, given.seeds.split(",")):
         traffic = simulator.Drift(seed)
         with started(*SERVE, f"--root_dir={folder}/{seed}", f"--arms={','.join(traffic.arms)}") as (
@@ -212,18 +233,14 @@ def drift(simulator, folder, given):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tools", help="The folder that has traffic.py.")
     parser.add_argument("what", choices=["speed", "kills", "drift"])
     parser.add_argument("--seconds", type=int, default=90)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--flood", action="store_true", help="drift: never wait for learning")
-    parser.add_argument("--store_in_run", action="store_true", help="speed: no write-ahead log")
     given = parser.parse_args()
-    sys.path.insert(0, given.tools)
     with tempfile.TemporaryDirectory() as folder:
-        measure = {"speed": speed, "kills": kills, "drift": drift}[given.what]
-        measure(importlib.import_module("traffic"), folder, given)
+        {"speed": speed, "kills": kills, "drift": drift}[given.what](folder, given)
 
 
 if __name__ == "__main__":

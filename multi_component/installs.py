@@ -18,6 +18,11 @@ def remedy(what: str) -> str:
     )
 
 
+def extra(name: str) -> str:
+    """The command that adds an extra to this install."""
+    return f'pip install "mixture-agents{"" if is_full() else "-light"}[{name}]"'
+
+
 def require_full(what: str) -> None:
     if not is_full():
         raise UserError(remedy(what))

@@ -12,7 +12,6 @@ from typing import Any
 from absl import app, flags
 
 from mixture_agents.api import process
-from mixture_agents.api.flags import parse_problem, problem_bindings
 from multi_component import installs
 from multi_component.errors import UserError, cause
 from multi_component.harness import config
@@ -70,7 +69,7 @@ def run(
 
 
 def existing_run() -> RunDirectory:
-    """The run in --root_dir. One that needs an export and has none, or bad --gin_param syntax, is refused."""
+    """The run in --root_dir. One that lacks a needed export, or a bad --gin_param, is refused."""
     run = RunDirectory(ROOT_DIR.value or "")
     if not is_bandit(run):
         installs.require_full("A run in an environment or a game")
@@ -99,6 +98,8 @@ def define_problem_flags(*names: str) -> None:
 
 def problem_flags() -> dict[str, Any]:
     """The gin bindings of the problem's flags. A missing file is refused."""
+    from mixture_agents.api.flags import parse_problem, problem_bindings  # It imports DuckDB.
+
     given = {name: flags.FLAGS[name].value for name in _PROBLEM_HELP if name in flags.FLAGS}
     return problem_bindings(dict.fromkeys(given) | parse_problem(given))
 

@@ -25,14 +25,14 @@ _SETTINGS = [
     flags.DEFINE_float("reward_window", _DEFAULT.reward_window, "Seconds to wait. Default: 600."),
     flags.DEFINE_float("default_reward", 0, "For a decision that gets none in time. Default: 0."),
     flags.DEFINE_bool("learn", True, "With --learn=false, a replica of a service that does."),
-    flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between exports. Default: 60."),
+    flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between saves. Default: 60."),
     flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
     flags.DEFINE_float("stop_within", _DEFAULT.stop_within, "Seconds after SIGTERM. Default: 25."),
 ]
 _ITEMS = flags.DEFINE_string(
     "items", None, "For a new run: a table of the arms and their features."
 )
-_STORE = flags.DEFINE_string("store", None, "A local folder for decisions. Default: in the run.")
+_STORE = flags.DEFINE_string("store", None, "A folder for decisions. Default: in the run.")
 _TOKEN_FILE = flags.DEFINE_string(
     "token_file", None, f"Has a bearer token, as {TOKEN_VARIABLE} may."
 )

@@ -3,17 +3,8 @@
 import collections
 from collections.abc import Collection
 
-from mixture_agents.bandits.arms.arms import Arms
-from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.data.table_format import (
-    ACTION,
-    AVAILABLE,
-    BOOKKEEPING,
-    CANDIDATES,
-    ID,
-    TableFormat,
-    fold,
-)
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.data.table_format import ACTION, AVAILABLE, BOOKKEEPING, CANDIDATES, ID, fold
 from mixture_agents.data.tables import memory
 from mixture_agents.serving import contexts, strings
 from mixture_agents.serving.store import Record
@@ -53,20 +44,20 @@ class Names:
 class Admission:
     """Callers cannot add arms either, but by listing candidates, which cost nothing to keep."""
 
-    def __init__(self, form: TableFormat) -> None:
-        self._form, self._columns, self._features = form, Names(BOOKKEEPING), Names([ID])
+    def __init__(self) -> None:
+        self._columns, self._features = Names(BOOKKEEPING), Names([ID])
 
     def __call__(
-        self, rows: list[Record], run: BanditMetadata, counts: collections.Counter[str]
+        self, rows: list[Record], run: Learner, counts: collections.Counter[str]
     ) -> list[Record]:
         """The rows to learn from. What they leave out or change is added to `counts`."""
-        before, is_first = self._left_out(), run.encoding is None
-        own = self._among_own_arms(rows, run)
+        before, is_first = self._left_out(), not run.features.is_fitted
+        own = _among_own_arms(rows, run)
         counts["rows_not_learnt"] += len(rows) - len(own)
-        rows, counts["values_taken_as_text"] = strings.moved(own, run, self._form)
-        rows = self._columns.admit(rows, run.columns, is_first)
+        rows, counts["values_taken_as_text"] = strings.moved(own, run)
+        rows = self._columns.admit(rows, run.features.encoding.columns, is_first)
         if listed := strings.listed_in(rows):
-            admitted = self._features.admit(listed, run.arm_types(run.arms), is_first)
+            admitted = self._features.admit(listed, run.snapshot.arm_types, is_first)
             rows = strings.with_listed(rows, admitted)
         counts["values_not_learnt"] += self._left_out() - before
         return rows
@@ -74,32 +65,19 @@ class Admission:
     def _left_out(self) -> int:
         return self._columns.left_out + self._features.left_out
 
-    def _among_own_arms(self, rows: list[Record], run: BanditMetadata) -> list[Record]:
-        """The run may have been replaced since they were decided, by one with other arms."""
-        if isinstance(run.arms, Arms):
-            rows = list(map(_without_candidates, rows))
-        offers = {
-            index: [memory.spelt(row.get(ACTION)), *contexts.names_in(row.get(AVAILABLE))]
-            for index, row in enumerate(rows)
-            if not isinstance(row.get(CANDIDATES), list)
-        }
-        names = (name for own in offers.values() for name in own)
-        unknown, kept = set(contexts.unknown_arms(names, run, self._form)), []
-        for index, row in enumerate(rows):
-            played, *available = offers.get(index, [None])
-            if played not in unknown:
-                known = [name for name in available if name not in unknown]
-                kept.append(row | {AVAILABLE: known} if available else row)
-        return kept
 
-
-def _without_candidates(row: Record) -> Record:
-    """Their ids are its available actions."""
-    if not isinstance(row.get(CANDIDATES), list):
-        return row
-    ids = [_id(each) if isinstance(each, dict) else each for each in row[CANDIDATES]]
-    return {k: v for k, v in row.items() if k != CANDIDATES} | {AVAILABLE: ids}
-
-
-def _id(candidate: Record) -> object:
-    return next(value for name, value in candidate.items() if fold(name) == ID)
+def _among_own_arms(rows: list[Record], run: Learner) -> list[Record]:
+    """The run may have been replaced since they were decided, by one with other arms."""
+    offers = {
+        index: [memory.spelt(row.get(ACTION)), *contexts.names_in(row.get(AVAILABLE))]
+        for index, row in enumerate(rows)
+        if not isinstance(row.get(CANDIDATES), list)
+    }
+    names = (name for own in offers.values() for name in own)
+    unknown, kept = set(contexts.unknown_arms(names, run)), []
+    for index, row in enumerate(rows):
+        played, *available = offers.get(index, [None])
+        if played not in unknown:
+            known = [name for name in available if name not in unknown]
+            kept.append(row | {AVAILABLE: known} if available else row)
+    return kept

@@ -47,9 +47,9 @@ class Batcher:
         """Calls a function that uses the policy or the store."""
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
-    async def transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Likewise, in a transaction of the store."""
-        return await self.between_batches(self._transact, function, *arguments)
+    def transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Likewise from another thread, and in a transaction of the store."""
+        return self._thread.submit(self._transact, function, *arguments).result()
 
     async def _answer_all(self) -> None:
         while self._waiting:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 
-from mixture_agents.bandits.arms.arms import Arms
-from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.data.formats.records import TEXT
 from mixture_agents.data.table_format import (
     AVAILABLE,
@@ -13,7 +11,6 @@ from mixture_agents.data.table_format import (
     POSITION,
     REWARD,
     STAND_INS,
-    TableFormat,
     fold,
     is_index,
     split_list,
@@ -29,33 +26,34 @@ _OWN = "context_"  # Before a name that the trainer would take for a ranking's, 
 class ContextChecker:
     """Checks alone what would pass unnoticed among other requests' rows."""
 
-    def __init__(self, run: BanditMetadata, settings: BanditSettings) -> None:
-        self._run, self._form = run, settings.form
-        paths = {fold(path.removesuffix(TEXT)): name for name, path in run.paths.items()}
-        self._spellings = paths | {fold(name): name for name in run.columns}
-        named = {*filter(None, [*vars(settings.log_columns).values(), run.weight])} - {*STAND_INS}
-        self._reserved = {*DECIDED, REWARD, *map(fold, named)}
-        types = run.encoding.types if run.encoding else {}
-        self._required = [name for name, wanted in types.items() if wanted.required]
+    def __init__(self, run: Learner) -> None:
+        features = run.features
+        self._run, self._columns = run, features.encoding.types
+        paths = {fold(path.removesuffix(TEXT)): name for name, path in features.paths.items()}
+        self._spellings = paths | {fold(name): name for name in self._columns}
+        named = {*filter(None, [*vars(run.settings.log_columns).values(), features.weight])}
+        self._reserved = {*DECIDED, REWARD, *map(fold, named - {*STAND_INS})}
+        self._required = [name for name, wanted in self._columns.items() if wanted.required]
 
     def __call__(self, given: Record) -> Record:
         context, seen = {}, dict[str, str]()
         for key, cell in given.items():
             name = self._name(key)
-            other = seen.setdefault(name if name in self._run.columns else fold(name), key)
+            other = seen.setdefault(name if name in self._columns else fold(name), key)
             if other != key:
                 raise UserError(f"The context's {other!r} and {key!r} are one column: rename one.")
             context[name] = cell
         for name in (name for name in self._required if name not in context):
             raise UserError(f"The context has no column {name!r}; give null if it is unknown.")
-        if context.get(CANDIDATES) is not None and CANDIDATES not in self._run.columns:
-            self._check_candidates(context[CANDIDATES])
-        elif AVAILABLE not in self._run.columns:
-            self._check_arms(names_in(context.get(AVAILABLE)))
+        if context.get(CANDIDATES) is not None and CANDIDATES not in self._columns:
+            if not isinstance(context[CANDIDATES], list):
+                raise UserError(f'{CANDIDATES} must be a list, as in ["hat", {{"id": "cap"}}].')
+        elif AVAILABLE in context and AVAILABLE not in self._columns:
+            self._check_arms(names_in(context[AVAILABLE]))
         return context
 
     def _name(self, key: str) -> str:
-        if key in self._run.columns:
+        if key in self._columns:
             return key
         if known := self._spellings.get(fold(key)):
             return known
@@ -68,18 +66,8 @@ class ContextChecker:
             return self._spellings.get(_OWN + usual, _OWN + usual)
         return usual if usual in (AVAILABLE, CANDIDATES) else key
 
-    def _check_candidates(self, listed: object) -> None:
-        if not isinstance(listed, list):
-            raise UserError(f'{CANDIDATES} must be a list, as in ["hat", {{"id": "cap"}}].')
-        if isinstance(self._run.arms, Arms):
-            raise UserError(
-                f"The run has a model for each arm, which {CANDIDATES} would delete. To limit a "
-                f"request's arms, give {AVAILABLE}; to list arms with features, start a new run "
-                "with --candidates."
-            )
-
     def _check_arms(self, names: list[str]) -> None:
-        for name in unknown_arms(names, self._run, self._form) if names else ():
+        for name in unknown_arms(names, self._run) if names else ():
             raise UserError(
                 f"{AVAILABLE} has {name!r:.80}, which is not an arm of the run. A request cannot "
                 "add one: use mixture-train --resume --items."
@@ -93,7 +81,8 @@ def names_in(available: object) -> list[str]:
     return split_list(memory.spelt(available))
 
 
-def unknown_arms(names: Iterable[str], run: BanditMetadata, form: TableFormat) -> list[str]:
+def unknown_arms(names: Iterable[str], run: Learner) -> list[str]:
     """Those that name no arm of the run, live or retired."""
     names = list(dict.fromkeys(names))
-    return [name for name, arm in zip(names, run.arms.indices(names, form), strict=True) if arm < 0]
+    found = run.arms.indices(names, run.settings.form)
+    return [name for name, arm in zip(names, found, strict=True) if arm < 0]

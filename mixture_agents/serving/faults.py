@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from multi_component.errors import UserError, cause, located
 
-TRAINER, SAVING, STORE, EXPORT, INBOX = PARTS = ("trainer", "saving", "store", "export", "inbox")
+TRAINER, SAVING, STORE, POLICY, INBOX = PARTS = ("trainer", "saving", "store", "policy", "inbox")
 _LOGGER = logging.getLogger("mixture_agents")
 
 
@@ -28,9 +28,7 @@ class Faults:
         self._faults[part] = fault
 
     def note_error(self, part: str, error: Exception) -> None:
-        is_expected = isinstance(error, UserError | OSError | sqlite3.Error)
-        reason = cause(error) if is_expected else located(error)
-        self.note(part, f"The {part} has a fault: {reason.rstrip('.')}.")
+        self.note(part, f"The {part} has a fault: {reason(error)}.")
 
     @contextlib.contextmanager
     def noting(self, part: str) -> Iterator[None]:
@@ -41,3 +39,9 @@ class Faults:
             self.note_error(part, error)
         else:
             self.note(part, "")
+
+
+def reason(error: Exception) -> str:
+    """A bug is told with its place."""
+    is_expected = isinstance(error, UserError | OSError | sqlite3.Error)
+    return (cause(error) if is_expected else located(error)).rstrip(".")

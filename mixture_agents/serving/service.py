@@ -1,12 +1,13 @@
-"""The running service: it answers requests, closes reward windows, and follows the trainer."""
+"""The running service: it answers requests, closes reward windows, and keeps its policy new."""
 
 import asyncio
-import itertools
+import contextlib
+import functools
+import gc
 import logging
-import multiprocessing
 import os
 import signal
-import sys
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
@@ -14,24 +15,24 @@ from typing import Any
 
 from aiohttp import web
 
-from mixture_agents.bandits.tf import export
+from mixture_agents.bandits import bandit as bandits
 from mixture_agents.serving import logs
 from mixture_agents.serving.batcher import Batcher
-from mixture_agents.serving.faults import EXPORT, INBOX, SAVING, STORE, TRAINER, Faults
-from mixture_agents.serving.policy import ServedPolicy, Version, Weights, shape_of
+from mixture_agents.serving.faults import INBOX, POLICY, SAVING, STORE, TRAINER, Faults
+from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.routes import Routes
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import Joined, Store
-from mixture_agents.serving.supervisor import Supervisor, is_set_within
-from mixture_agents.serving.trainer_process import TrainerProcess, make_trainer
+from mixture_agents.serving.supervisor import supervise
+from mixture_agents.serving.trainer import Trainer, stamp_of
 from multi_component.errors import UserError
 
 _LOGGER = logging.getLogger("mixture_agents")
-_TICK_SECONDS, _REPLICA_SECONDS = 0.25, 5.0
+_TICK_SECONDS, REPLICA_SECONDS = 0.25, 5.0
 _EXIT_SECONDS = 0.5  # That the system takes to end the process.
-# Of the time to stop in: by when requests are answered, and by when the last batch has begun.
-_DRAIN_SHARE, _LEARNING_SHARE = 0.2, 0.5
+_DRAIN_SHARE = 0.2  # Of the time to stop in.
 _NOTHING_LOST = "What was acknowledged is stored, for the next start."
+_NO_REPORT = "the run is saved, but its report and any export were not ready"
 _COUNTS = (
     "decisions",
     *(joined.value for joined in Joined),
@@ -49,43 +50,43 @@ _COUNTS = (
 
 
 class Service:
-    """With no `trainer` it is a replica."""
+    """One thread speaks HTTP, one has the policy and the store, and one learns."""
 
-    def __init__(
-        self, settings: ServiceSettings, store: Store, trainer: TrainerProcess | None
-    ) -> None:
+    def __init__(self, settings: ServiceSettings, store: Store) -> None:
         self._settings, self._store, self._faults = settings, store, Faults()
-        self._policy = ServedPolicy(settings.run)
+        self._stamp = stamp_of(settings.run)
+        self._policy = ServedPolicy(bandits.learner_of(bandits.load(settings.run)))
         self._batcher = Batcher(self._policy, store, self._faults, settings.reward_window)
-        self._stopping, self._drained = asyncio.Event(), asyncio.Event()
-        later = (TrainerProcess(settings, make_trainer) for _ in itertools.count())
-        trainers = itertools.chain([trainer] if trainer else [], later).__next__
-        parts = settings, store, self._batcher.transact, self._faults, trainers, self._adopt
-        self._supervisor = Supervisor(*parts) if trainer else None
+        self._stopping, self._drained, self._is_saved = asyncio.Event(), threading.Event(), False
 
     async def serve(self, announce: Callable[[str], None]) -> None:
         """Until SIGTERM or Ctrl-C. Then it answers what is waiting, and has the trainer save."""
+        stop = functools.partial(
+            asyncio.get_running_loop().call_soon_threadsafe, self._stopping.set
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+            signal.signal(number, lambda *_: self._stopping.is_set() or stop())
         with self._faults.noting(STORE), self._store.transaction():
             self._store.reopen_windows(time.time() + self._settings.reward_window)
         runner = await self._listen(announce)
-        follow = self._supervisor.run if self._supervisor else self._follow_exports
+        follow = self._learn if self._settings.learn else self._follow_checkpoints
         tasks = [asyncio.create_task(each()) for each in (self._keep_house, follow)]
         await asyncio.wait(
             [*tasks, asyncio.create_task(self._stopping.wait())], return_when="FIRST_COMPLETED"
         )
         self._stopping.set()
-        started, seconds = time.monotonic(), self._settings.stop_within
-        _exit_within(seconds)
+        self._exit_within(self._settings.stop_within)
         await runner.cleanup()
         await self._batcher.between_batches(self._tidy)
         self._drained.set()
-        if self._supervisor:
-            self._supervisor.stop(started + _LEARNING_SHARE * seconds)
-        await asyncio.gather(*tasks)
+        _, trainer = await asyncio.gather(*tasks)
         for fault in filter(None, map(self._faults.by_part.get, (TRAINER, SAVING, INBOX))):
             raise UserError(f"{fault} {_NOTHING_LOST}")
+        self._is_saved = True
+        if trainer:
+            gc.disable()  # The export's import makes millions of objects, which last to the end.
+            trainer.report()
+            gc.freeze()
 
     async def _listen(self, announce: Callable[[str], None]) -> web.AppRunner:
         settings = self._settings
@@ -103,12 +104,13 @@ class Service:
     def _status(self) -> dict[str, Any]:
         counts = self._store.counts
         return {name: counts.get(name, 0) for name in _COUNTS} | {
-            "policy_version": self._policy.current.policy.version,
+            "policy_version": self._policy.learner.snapshot.version,
             "learns": self._settings.learn,
         }
 
     async def _keep_house(self) -> None:
-        while not await is_set_within(self._stopping, _TICK_SECONDS):
+        while not self._stopping.is_set():
+            await asyncio.sleep(_TICK_SECONDS)
             await self._batcher.between_batches(self._tidy)
 
     def _tidy(self) -> None:
@@ -121,35 +123,36 @@ class Service:
                 store.close_windows(time.time(), self._settings.default_reward)
                 # A service that is not ready gets no request that could show the disk to work.
                 store.count({"probes": STORE in self._faults.by_part})
+            store.admit_readers()
             store.check_room()
-        if self._supervisor and STORE not in self._faults.by_part:
+        if self._settings.learn and STORE not in self._faults.by_part:
             with self._faults.noting(INBOX):
                 for path in logs.waiting(self._settings.inbox)[:1]:
                     logs.take_in(store, path, time.time())
 
-    async def _adopt(self, weights: Weights) -> None:
-        version = self._policy.current
-        if shape_of(version.policy) != weights.shape or not export.takes_weights(version.policy):
-            version = await asyncio.to_thread(self._newest_export)
-        if shape_of(version.policy) == weights.shape:
-            version = await asyncio.to_thread(version.with_weights, weights)
-        await self._batcher.between_batches(self._policy.adopt, version)
+    async def _learn(self) -> Trainer:
+        store, transact = self._store, self._batcher.transact
 
-    async def _follow_exports(self) -> None:
+        async def count_failure() -> None:
+            with contextlib.suppress(sqlite3.Error):  # It shows as the store's fault.
+                await asyncio.to_thread(transact, store.count, {"trainer_failures": 1})
+
+        parts = self._settings, store, transact, self._policy, self._faults, self._drained
+        return await supervise(lambda: Trainer(*parts), self._faults, count_failure)
+
+    async def _follow_checkpoints(self) -> None:
         settings, store, between_batches = (
             self._settings,
             self._store,
             self._batcher.between_batches,
         )
         room = settings.max_disk_mb * 1e6
-        while not await is_set_within(self._drained, _REPLICA_SECONDS):
+        while not await asyncio.to_thread(self._drained.wait, REPLICA_SECONDS):
             with self._faults.noting(INBOX):
                 while await between_batches(logs.hand_over, store, settings.inbox, room):
                     pass
-            with self._faults.noting(EXPORT):
-                if export.version_in(settings.run.policy) != self._policy.current.policy.version:
-                    version = await asyncio.to_thread(self._newest_export)
-                    await between_batches(self._policy.adopt, version)
+            with self._faults.noting(POLICY):
+                await asyncio.to_thread(self._adopt_any_new_checkpoint)
         with self._faults.noting(INBOX):
             await between_batches(logs.hand_over_the_rest, store, settings.inbox)
         if left := await between_batches(store.open_decisions):
@@ -160,22 +163,24 @@ class Service:
                 settings.store_folder,
             )
 
-    def _newest_export(self) -> Version:
-        return Version.of(export.read(self._settings.run.exported()))
+    def _adopt_any_new_checkpoint(self) -> None:
+        if (stamp := stamp_of(self._settings.run)) != self._stamp:
+            self._policy.adopt(bandits.learner_of(bandits.load(self._settings.run)))
+            self._stamp = stamp
 
+    def _exit_within(self, seconds: float) -> None:
+        """Ends the process as a kill would, which is safe, whatever it is stuck in."""
+        errors = os.dup(2)  # The export mutes the usual one.
 
-def _exit_within(seconds: float) -> None:
-    """Ends the process as a kill would, which is safe at any moment, whatever it is stuck in."""
+        def give_up() -> None:
+            late, is_saved = f"in the {seconds:g} seconds of --stop_within", self._is_saved
+            line = f"Warning: {_NO_REPORT} {late}: write them with mixture-train --resume."
+            line = line if is_saved else f"Error: It had not saved {late}. {_NOTHING_LOST}"
+            try:
+                os.write(errors, f"{line}\n".encode())
+            finally:
+                os._exit(int(not is_saved))
 
-    def give_up() -> None:
-        late = f"It had not saved in the {seconds:g} seconds of --stop_within. {_NOTHING_LOST}"
-        try:
-            print(f"Error: {late}", file=sys.stderr, flush=True)
-        finally:
-            for trainer in multiprocessing.active_children():
-                trainer.kill()
-            os._exit(1)
-
-    timer = threading.Timer(max(seconds - _EXIT_SECONDS, seconds / 2), give_up)
-    timer.daemon = True
-    timer.start()
+        timer = threading.Timer(max(seconds - _EXIT_SECONDS, seconds / 2), give_up)
+        timer.daemon = True
+        timer.start()

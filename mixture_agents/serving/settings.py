@@ -1,4 +1,4 @@
-"""The flags of `mixture-serve`. They are checked before TensorFlow is waited for."""
+"""The flags of `mixture-serve`."""
 
 import dataclasses
 import ipaddress
@@ -42,11 +42,6 @@ class ServiceSettings:
         return self.store or self.run.serving / ("own" if self.learn else f"replica_{self.port}")
 
     @property
-    def has_local_store(self) -> bool:
-        """`--store` is on a local disk. The run may be on a shared one, as replicas need."""
-        return not self.store_folder.resolve().is_relative_to(self.run.root.resolve())
-
-    @property
     def inbox(self) -> Path:
         """Where replicas leave their logs."""
         return self.run.serving / "inbox"
@@ -79,8 +74,6 @@ class ServiceSettings:
             raise UserError(
                 f"{run.root} holds no bandit: serve its export with TensorFlow Serving."
             )
-        if not self.learn:
-            run.exported()
 
 
 def is_loopback(host: str) -> bool:

@@ -1,75 +1,64 @@
-"""Starts a service. What can be refused is refused before TensorFlow is waited for."""
+"""Starts a service. What can be refused is refused before anything is written."""
 
 import asyncio
 import contextlib
-import functools
 import importlib.util
+import logging
 import socket
+import sys
 from collections.abc import Callable, Iterator
 
 import filelock
 
-from mixture_agents.api import process
+from mixture_agents.bandits import bandit as bandits
+from mixture_agents.bandits.models import blas
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import Store
-from mixture_agents.serving.trainer_process import TrainerProcess, make_trainer, show_warnings
+from multi_component import installs
 from multi_component.errors import UserError
-from multi_component.harness import storage
+from multi_component.harness import devices
+
+_SWITCH_SECONDS = 0.0005  # How long a request's thread may wait for the trainer's, each time.
 
 
 def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     """Takes over the process, and returns once it has been asked to stop and has saved."""
     settings.check()
     if not all(map(importlib.util.find_spec, ("aiohttp", "prometheus_client"))):
-        raise UserError('mixture-serve needs an extra: pip install "mixture-agents[serve]"')
+        raise UserError(f"mixture-serve needs an extra: {installs.extra('serve')}")
+    from mixture_agents.serving.service import Service  # It imports those.
+
     _check_port(settings)
-
-    @functools.cache
-    def start_tensorflow() -> None:
-        process.start_tensorflow(False, settings.verbose)
-        show_warnings(settings.verbose)
-
-    is_new = settings.learn and not any(settings.run.checkpoints.glob("step_*"))
-    if is_new:
-        start_tensorflow()
+    _show_warnings(settings.verbose)
+    devices.hide_gpus()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    if settings.learn and not any(settings.run.checkpoints.glob("step_*")):
         _save_empty_bandit(settings)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_held(settings))
-        store = Store(settings.store_folder, settings.max_disk_mb * 1e6, settings.has_local_store)
-        stack.callback(store.close)
-        if settings.learn and not settings.run.policy.is_dir():  # A kill came before the first.
-            start_tensorflow()
-            _export(settings)
-        if trainer := TrainerProcess(settings, make_trainer) if settings.learn else None:
-            stack.callback(trainer.kill)
-        start_tensorflow()
-        if not is_new:
-            _say_what_is_unused(settings, announce)
-        from mixture_agents.serving.service import Service  # It imports TensorFlow.
-
-        asyncio.run(Service(settings, store, trainer).serve(announce))
-
-
-def _export(settings: ServiceSettings) -> None:
-    from mixture_agents.bandits import bandit
-
-    bandit.load(settings.run).save(settings.root_dir)
-
-
-def _save_empty_bandit(settings: ServiceSettings) -> None:
-    from mixture_agents.bandits.bandit import Bandit
-
-    if settings.arms is None and not settings.items and not settings.candidates:
-        raise UserError(f"{settings.run.root} has no checkpoint yet: finish it with --resume.")
-    Bandit(settings.items or settings.arms).save(settings.root_dir)
-
-
-def _say_what_is_unused(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
-    if settings.arms is not None or settings.items:
+    elif settings.arms is not None or settings.items:
         announce(
             f"{settings.run.root} holds a run, which keeps its own arms. To change them, use "
             "mixture-train --resume --items."
         )
+    with _held(settings), blas.one_thread():
+        store = Store(settings.store_folder, settings.max_disk_mb * 1e6)
+        with contextlib.closing(store):
+            asyncio.run(Service(settings, store).serve(announce))
+
+
+def _show_warnings(verbose: bool) -> None:
+    """Prints what a `Bandit` distrusts or cannot learn, and if `verbose`, what is new to it."""
+    logger, handler = logging.getLogger("mixture_agents"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s: %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if verbose else logging.WARNING)
+    logger.propagate = False
+
+
+def _save_empty_bandit(settings: ServiceSettings) -> None:
+    if settings.arms is None and not settings.items and not settings.candidates:
+        raise UserError(f"{settings.run.root} has no checkpoint yet: finish it with --resume.")
+    bandit = bandits.Bandit(settings.items or settings.arms)
+    bandits.save(bandit, settings.root_dir, force=False, export=False, is_whole=False)
 
 
 def _check_port(settings: ServiceSettings) -> None:
@@ -95,5 +84,4 @@ def _held(settings: ServiceSettings) -> Iterator[None]:
                 stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
             except filelock.Timeout:
                 raise UserError(f"{folder} is in use by {other}.") from None
-        storage.recover(settings.run.policy)
         yield

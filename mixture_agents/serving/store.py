@@ -3,6 +3,9 @@
 A decision is open until its reward comes or its window closes. It is settled once every decision
 before it, and every one made at about the same time, is no longer open. Only settled decisions are
 learnt from, in order, so a reward gains nothing by being quick.
+
+The service keeps the file to itself, so its write-ahead log needs no shared memory, and is safe on
+a network's disk. While a reader holds the lock `.reading`, both use a plain journal instead.
 """
 
 import contextlib
@@ -15,7 +18,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
+
 from mixture_agents.data.table_format import DECISION, REWARD
+from mixture_agents.serving.suspects import Suspects
 from multi_component.errors import UserError
 
 Record = dict[str, Any]
@@ -42,6 +48,9 @@ _MIGRATIONS = (
     CREATE TABLE checkpoints (policy_version TEXT NOT NULL UNIQUE, consumed INTEGER NOT NULL);
     INSERT INTO counts SELECT '{COUNTED}', value FROM counts WHERE name = '{CONSUMED}';""",
 )
+_ALONE = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL"
+# A lock is given up at the next read.
+_SHARED = "PRAGMA journal_mode = TRUNCATE; PRAGMA locking_mode = NORMAL; PRAGMA user_version"
 _READING_VERSION_1 = """CREATE TEMP VIEW decisions AS
     SELECT *, 0 AS request, 0 AS is_set_aside FROM main.decisions"""
 
@@ -86,14 +95,13 @@ class StoreReader:
     """May be opened in any process, while the service runs."""
 
     def __init__(self, folder: Path) -> None:
-        path = folder / "decisions.sqlite"
+        path, self._reading = folder / "decisions.sqlite", filelock.FileLock(folder / ".reading")
         try:
             self._database = sqlite3.connect(
                 path, 10, isolation_level=None, check_same_thread=False
             )
-            if (version := self._one("PRAGMA user_version")) > len(_MIGRATIONS):
-                raise UserError(f"{path} is from a later release: upgrade mixture-agents.")
-            self._open(version)
+            self._database.execute("PRAGMA locking_mode = EXCLUSIVE")  # Before the first read.
+            self._open(path)
         except sqlite3.DatabaseError as error:
             raise UserError(f"Cannot open {path}: {error}.") from error
 
@@ -120,10 +128,18 @@ class StoreReader:
 
     def close(self) -> None:
         self._database.close()
+        self._reading.release()
 
-    def _open(self, version: int) -> None:
-        if version == 1:
+    def _open(self, path: Path) -> None:
+        self._reading.acquire()
+        self._database.executescript(_SHARED)
+        if self._version(path) == 1:
             self._database.execute(_READING_VERSION_1)
+
+    def _version(self, path: Path) -> int:
+        if (version := self._one("PRAGMA user_version")) > len(_MIGRATIONS):
+            raise UserError(f"{path} is from a later release: upgrade mixture-agents.")
+        return version
 
     def _context(self, request: int) -> str:
         query = "SELECT context FROM requests WHERE number = ?"
@@ -139,16 +155,14 @@ class Store(StoreReader):
     Args:
       folder: Where it is, or is made.
       most_bytes: The limit on its size.
-      is_local: Whether the disk is this machine's alone. A write-ahead log is faster, but its
-        readers share memory, which a network's file system cannot do.
 
     Attributes:
       counts: As of the last transaction. Any thread may read them.
       is_crowded: Whether it would delete more decisions, if they were consumed.
     """
 
-    def __init__(self, folder: Path, most_bytes: float, is_local: bool = False) -> None:
-        self._most_bytes, self._journal = most_bytes, "WAL" if is_local else "TRUNCATE"
+    def __init__(self, folder: Path, most_bytes: float) -> None:
+        self._most_bytes, self._mode = most_bytes, ""
         super().__init__(folder)
         self._pages = max(32, most_bytes // self._one("PRAGMA page_size"))
         self.counts, self.is_crowded, self._has_refused = self.read_counts(), False, False
@@ -161,6 +175,18 @@ class Store(StoreReader):
             yield
             counts = self.read_counts()
         self.counts = counts
+
+    def admit_readers(self) -> None:
+        """Call it every second or so, outside a transaction. A reader waits for that."""
+        with contextlib.ExitStack() as stack:
+            mode = _SHARED
+            with contextlib.suppress(filelock.Timeout):
+                stack.enter_context(self._reading.acquire(timeout=0))
+                mode = _ALONE
+            if mode != self._mode:
+                self._mode = ""  # It may fail halfway.
+                self._database.executescript(f"{mode}; PRAGMA synchronous = FULL")
+                self._mode = mode
 
     def add(self, requests: Iterable[Request], now: float, window: float) -> None:
         self.count({"decisions": self._insert(requests, now, now + window)})
@@ -217,17 +243,25 @@ class Store(StoreReader):
     def open_decisions(self) -> int:
         return self._one("SELECT count(*) FROM decisions WHERE reward IS NULL")
 
-    def numbers(self, after: int, until: int) -> list[int]:
-        """Those of the decisions in that span that are not set aside."""
-        query = """SELECT number FROM decisions
-            WHERE number > ? AND number <= ? AND NOT is_set_aside ORDER BY number"""
-        return [number for (number,) in self._database.execute(query, (after, until))]
+    @property
+    def suspects(self) -> Suspects:
+        return Suspects(*(self.counts.get(f"suspects_{name}", 0) for name in Suspects._fields))
+
+    def note_suspects(self, suspects: Suspects) -> None:
+        for name, value in suspects._asdict().items():
+            self.set_count(f"suspects_{name}", value)
 
     def set_aside(self, number: int) -> str:
         """Marks a decision as never to be learnt, and returns its id."""
         self._database.execute("UPDATE decisions SET is_set_aside = 1 WHERE number = ?", [number])
         self.count({"rows_set_aside": 1})
+        self.note_suspects(Suspects())
         return self._one("SELECT id FROM decisions WHERE number = ?", number)
+
+    def note_learnt(self, last: int, counts: Mapping[str, int]) -> None:
+        """The decisions up to that one are learnt, and add those counts."""
+        self.count(counts)
+        self.set_count(COUNTED, last)
 
     def note_checkpoint(self, policy_version: str, consumed: int) -> None:
         """The run's newest checkpoint has that policy, and the decisions up to that one."""
@@ -269,9 +303,9 @@ class Store(StoreReader):
     def set_count(self, name: str, value: int) -> None:
         self._database.execute("REPLACE INTO counts VALUES (?, ?)", (name, value))
 
-    def _open(self, version: int) -> None:
-        script = f"""PRAGMA journal_mode = {self._journal}; PRAGMA synchronous = FULL;
-            PRAGMA journal_size_limit = 8000000;"""
+    def _open(self, path: Path) -> None:
+        self.admit_readers()
+        version, script = self._version(path), "PRAGMA journal_size_limit = 8000000;"
         if steps := "".join(_MIGRATIONS[version:]):
             script += f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {len(_MIGRATIONS)}; COMMIT;"
         self._database.executescript(script)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.data.columns import DATE, NUMBER, ColumnType, text_part
 from mixture_agents.data.logs import candidates
 from mixture_agents.data.table_format import BOOKKEEPING, CANDIDATES, ID, TableFormat, fold
@@ -18,18 +18,16 @@ from mixture_agents.data.tables.memory import MemoryReader
 from mixture_agents.serving.store import Record
 
 
-def moved(
-    rows: list[Record], run: BanditMetadata, form: TableFormat, known_only: bool = False
-) -> tuple[list[Record], int]:
+def moved(rows: list[Record], run: Learner, known_only: bool = False) -> tuple[list[Record], int]:
     """The rows with such strings moved, in their candidates too; and how many there were.
 
     With `known_only`, columns that the run does not have are left as they are.
     """
-    own = run.encoding.types if run.encoding else {}
+    own, form = run.features.encoding.types, run.settings.form
     kept = {name: ColumnType() for name in BOOKKEEPING}
     rows, count = _moved(rows, kept | own, form, known_only)
     if listed := listed_in(rows):
-        features = run.arm_types(run.arms) | {ID: ColumnType()}
+        features = {**run.snapshot.arm_types, ID: ColumnType()}
         listed, more = _moved(listed, features, form, known_only)
         rows, count = with_listed(rows, listed), count + more
     return rows, count
