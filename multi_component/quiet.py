@@ -58,7 +58,6 @@ def start_up_muted() -> Iterator[None]:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with stderr_muted(), warnings.catch_warnings(action="ignore"):
         importlib.import_module("tf_agents")
-        importlib.import_module("tensorflow").constant(
-            0
-        )  # Its first op looks for GPUs, and says so.
+        # Its first op looks for GPUs, and says so.
+        importlib.import_module("tensorflow").constant(0)
         yield

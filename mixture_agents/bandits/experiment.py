@@ -14,9 +14,11 @@ from mixture_agents.bandits.evaluation import pages
 from mixture_agents.bandits.evaluation.evaluation import Evaluation
 from mixture_agents.bandits.evaluation.trial import Trial
 from mixture_agents.bandits.learning import intake, labelled, log_training, opening
+from mixture_agents.bandits.learning.features import Say
+from mixture_agents.bandits.learning.labelled import TableTraining
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.settings import BanditSettings
-from mixture_agents.bandits.storage import runs
+from mixture_agents.bandits.storage import runs, state
 from mixture_agents.data.columns import Table
 from mixture_agents.data.logs import items
 from mixture_agents.data.table_format import LogColumns, TableFormat
@@ -81,7 +83,7 @@ class TableExperiment(runs.BanditRun):
             serving_floor=serving_floor,
         )
         super().__init__(_starting_point(setup, settings))
-        self._table: labelled.TableTraining | None = None
+        self._table: TableTraining | None = None
         self._log: log_training.LogTraining | None = None
         played_a_table = facts.get("plays_table", "ledger" not in facts)
         has_no_table = setup.resumed and not (problem.data or problem.env or played_a_table)
@@ -89,15 +91,14 @@ class TableExperiment(runs.BanditRun):
             if problem.log or problem.items or has_no_table:
                 self._open_log(problem, stack)
             else:
-                self._table = labelled.TableTraining(
-                    self.bandit, problem, train_every_steps, shuffle
-                )
+                self._table = TableTraining(self.bandit, problem, train_every_steps, shuffle)
             self._opened, self._advance = stack.pop_all(), super().advance
 
     def last_step(self, requested: int | None) -> int:
-        end = (
-            self._begin_table(self._table, requested) if self._table else self._begin_log(requested)
-        )
+        if self._table:
+            end = self._begin_table(self._table, requested)
+        else:
+            end = self._begin_log(requested)
         if self.exports:
             from mixture_agents.bandits.tf import export
 
@@ -128,7 +129,7 @@ class TableExperiment(runs.BanditRun):
         return run.exported(best=True) if is_best else run.root
 
     @staticmethod
-    def evaluate_export(  # type: ignore[override]
+    def evaluate_export(
         directory: Path,
         setup: Setup,
         episodes: int | None,
@@ -138,11 +139,8 @@ class TableExperiment(runs.BanditRun):
     ) -> dict[str, Any]:
         """`baseline` is another run, and `report` the page to write. Both need a log."""
         problem = setup.problem
-        learners = [
-            opened(RunDirectory(each), problem, form, setup.log)
-            for each in (directory, baseline)
-            if each
-        ]
+        roots = map(RunDirectory, filter(None, [directory, baseline]))
+        learners = [opened(run, problem, form, setup.log, with_waiting=True) for run in roots]
         if not problem.log:
             if not problem.data and "table" not in learners[0].progress:
                 raise UserError("This run has no table or log of its own: give --log or --data.")
@@ -182,14 +180,11 @@ class TableExperiment(runs.BanditRun):
             learner.set_arms(arms)
             return
         self._log = log_training.LogTraining(learner, log, arms)
-        if (
-            self._log.found.pending == log.source.rows
-            and not learner.arms.names
-            and learner.arms.catalogue is None
-        ):
+        is_new = not learner.arms.names and learner.arms.catalogue is None
+        if is_new and self._log.found.pending == log.source.rows:
             raise UserError(f"No row of {log.name} has a reward yet.")
 
-    def _begin_table(self, table: labelled.TableTraining, requested: int | None) -> int:
+    def _begin_table(self, table: TableTraining, requested: int | None) -> int:
         if requested is None:
             raise UserError("These settings are for a log: give --log, or --steps for a table.")
         table.begin()
@@ -221,30 +216,32 @@ def log_columns(problem: Problem) -> LogColumns:
 
 
 def opened(
-    run: RunDirectory, problem: Problem, form: TableFormat, say: Callable[[str], None]
+    run: RunDirectory, problem: Problem, form: TableFormat, say: Say, with_waiting: bool = False
 ) -> Learner:
-    """A run's learner as it decides, for a command that reads files in its own way."""
-    learner = runs.read(runs.newest(run, say), say).learner
-    learner.settings = dataclasses.replace(
-        learner.settings, form=form, log_columns=log_columns(problem)
-    )
+    """A run's learner, for a command that reads files in its own way.
+
+    It is the one that decides, unless it is also to have the rows that were waiting for a batch.
+    """
+    stored = runs.read(runs.newest(run, say), say)
+    learner = stored.with_all_rows() if with_waiting else stored.learner
+    names = log_columns(problem)
+    learner.settings = dataclasses.replace(learner.settings, form=form, log_columns=names)
     return learner
 
 
 def _starting_point(setup: Setup, settings: BanditSettings) -> Learner:
-    """A `Bandit` may have been saved with rows that were waiting for a batch."""
     if setup.checkpoint is None:
         learner = Learner(settings, setup.log)
         learner.features.label = (setup.metadata or {}).get("label")
         return learner
-    learner, own, _ = runs.read(setup.checkpoint, setup.log, settings, setup.resumed)
+    stored = runs.read(setup.checkpoint, setup.log, settings, setup.resumed)
     if not setup.resumed:
         root, saved = setup.checkpoint.parents[1], checkpoints.notes_of(setup.checkpoint)["learner"]
-        if len(new := [name for name in learner.mixture.parts if name not in saved]) == len(
-            learner.mixture.parts
-        ):
+        parts = stored.learner.mixture.parts
+        if (new := [name for name in parts if name not in saved]) == parts:
             raise UserError(f"{root} has the parts {saved}, and this run has none of them.")
         setup.log(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))
-    if own.get("waiting"):
-        log_training.learn(learner, own["waiting"], LogColumns(), None)
+    learner = stored.with_all_rows()
+    if not setup.resumed:
+        state.start_counting(learner)
     return learner

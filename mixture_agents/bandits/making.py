@@ -13,23 +13,16 @@ Make = Callable[..., Any]
 
 def parts(sub_agents: Sequence[Make] | None, mixture: Make | None, seed: int) -> dict[str, Any]:
     """The fields `sub_agents` and `mixer` of `BanditSettings`. None stands for the default."""
-    given = sub_agents if isinstance(sub_agents, list | tuple) else [sub_agents]
-    if (
-        sub_agents is not None and not (given and given is sub_agents and all(map(callable, given)))
-    ) or not (mixture is None or callable(mixture)):
+    is_list = isinstance(sub_agents, list | tuple) and len(sub_agents) > 0
+    is_sound = sub_agents is None or (is_list and all(map(callable, sub_agents)))
+    if not is_sound or not (mixture is None or callable(mixture)):
         raise UserError(
             "sub_agents must be a list of classes or functions that make agents, and mixture "
             "must be one that makes the mixture. For their arguments, use functools.partial."
         )
-    own = (
-        DEFAULTS
-        if sub_agents is None
-        else [_sub_agent(make, seed, k) for k, make in enumerate(sub_agents)]
-    )
-    return {
-        "sub_agents": own,
-        "mixer": PredictiveMixer() if mixture is None else _mixer(mixture, own),
-    }
+    own = [_sub_agent(make, seed, index) for index, make in enumerate(sub_agents or ())] or DEFAULTS
+    mixer = PredictiveMixer() if mixture is None else _mixer(mixture, own)
+    return {"sub_agents": own, "mixer": mixer}
 
 
 def _sub_agent(make: Make, seed: int, index: int) -> SubAgent:
@@ -37,7 +30,7 @@ def _sub_agent(make: Make, seed: int, index: int) -> SubAgent:
         return make()
     from mixture_agents.bandits.tf import adapters, factories
 
-    return adapters.sub_agent(factories.Factory(make, None), seed, index)
+    return adapters.sub_agent(factories.Factory(make), seed, index)
 
 
 def _mixer(make: Make, sub_agents: Sequence[SubAgent]) -> Mixer:
@@ -45,4 +38,4 @@ def _mixer(make: Make, sub_agents: Sequence[SubAgent]) -> Mixer:
         return make()
     from mixture_agents.bandits.tf import adapters, factories
 
-    return adapters.mixer(factories.Factory(make, None), sub_agents)
+    return adapters.mixer(factories.Factory(make), sub_agents)

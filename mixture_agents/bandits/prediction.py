@@ -66,11 +66,11 @@ def predict(learner: Learner, request: Request) -> int:
             raise UserError(f"{request.data} has no rows.")
         types = contexts.fixed_types(source.sample.table(known), known)
         source.sample.check_still_text(known)
-        snapshot = _for_the_arms(learner, source)
+        learner = _for_the_arms(learner, source)
         kept = _kept_columns(source, types, names, request, log)
         for warning in source.sample.row_warnings:
             log(f"Warning: {warning}")
-        write = functools.partial(_write, source, snapshot, request, types, kept)
+        write = functools.partial(_write, source, learner, request, types, kept)
         try:
             return write(form.encoding)
         except UnicodeEncodeError as error:
@@ -83,7 +83,7 @@ def predict(learner: Learner, request: Request) -> int:
     return rows
 
 
-def _for_the_arms(learner: Learner, source: FileSource) -> Snapshot:
+def _for_the_arms(learner: Learner, source: FileSource) -> Learner:
     """One that can play the file's candidates and new arms. The run itself is not changed."""
     reader, offers, columns = source.sample, source.offers or {}, learner.features.encoding.columns
     aliases, at = learner.arms.name_offers(offers), reader.optional(AVAILABLE)
@@ -94,23 +94,23 @@ def _for_the_arms(learner: Learner, source: FileSource) -> Snapshot:
         learner.set_arms(learner.arms.describing(offers, aliases))
     if candidates.position(reader, columns) is not None and not learner.mixture.shares_weights:
         now = learner.now()
-        if not all(
-            source.map(lambda part, _: now.can_score(requests.offered(part, now, aliases)), 1)
-        ):
+        offered = source.map(lambda part, _: requests.offered(part, now, aliases), 1)
+        if not all(map(now.can_score, offered)):
             learner.share_weights()
-    return learner.now()
+    return learner
 
 
 def _write(
     source: FileSource,
-    snapshot: Snapshot,
+    learner: Learner,
     request: Request,
     types: Mapping[str, ColumnType],
     kept: list[int],
     encoding: str,
 ) -> int:
+    snapshot, form, is_far = learner.now(), source.sample.form, bool(learner.rewards.origin)
     width = max(snapshot.encoder.encoding.width, min(len(snapshot.arms.names), MAX_ARMS))
-    maker = (_Scores if request.scores else _Decisions)(snapshot, request, source.sample.form)
+    maker = _Scores(form, is_far) if request.scores else _Decisions(snapshot, request, form)
     chunks, rows = source.map(functools.partial(_read, source, snapshot, types, kept), width), 0
     opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
     request.output.parent.mkdir(parents=True, exist_ok=True)
@@ -144,10 +144,8 @@ def _kept_columns(
     if stale and source.offers is None:
         log(f"Left out, as an earlier decision's: {', '.join(header[i] for i in sorted(stale))}")
     if request.scores:  # The lists would be repeated for each of their own entries.
-        stale |= {
-            candidates.position(source.sample, features),
-            source.sample.optional(AVAILABLE),
-        } - {None}  # type: ignore[arg-type]
+        lists = candidates.position(source.sample, features), source.sample.optional(AVAILABLE)
+        stale |= {index for index in lists if index is not None}
         stale |= {index for name in _Scores.names for index in source.sample.find(name)}
     return [index for index in range(len(header)) if index not in stale]
 
@@ -161,13 +159,7 @@ class _Decisions:
         self._floor = floor = snapshot.floor if request.floor is None else request.floor
         seed = secrets.randbits(128) if request.seed is None else request.seed
         self._generator = None if request.greedy else np.random.default_rng([seed, DECIDING])
-        settings = [
-            seed,
-            snapshot.version,
-            floor,
-            request.greedy,
-            *[request.top_k] * (request.top_k > 1),
-        ]
+        settings = [seed, snapshot.version, floor, request.greedy, request.top_k]
         digest = hashlib.sha256(repr(settings).encode())
         for part in parquet.files_of(request.data):
             digest.update(bytes(part).removeprefix(bytes(request.data)))  # Its partitions.
@@ -195,22 +187,15 @@ class _Scores:
 
     names = ("request", ACTION, "expected_reward")
 
-    def __init__(self, snapshot: Snapshot, request: Request, form: TableFormat) -> None:
-        self._form, self._requests = form, 0
-        self._digits = 15 if snapshot.metadata.reward_origin else 6
+    def __init__(self, form: TableFormat, are_far_from_zero: bool) -> None:
+        self._form, self._requests, self._digits = form, 0, 15 if are_far_from_zero else 6
 
     def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
         for row, entry, rewards in scoring.predictions(asked):
             order = np.lexsort([-rewards, row])
             row, actions = row[order], map(as_text, asked.ids[entry[order]])
-            yield (
-                row,
-                [
-                    (self._requests + row + 1).tolist(),
-                    actions,
-                    _numbers(rewards[order], self._form, self._digits),
-                ],
-            )
+            expected = _numbers(rewards[order], self._form, self._digits)
+            yield row, [(self._requests + row + 1).tolist(), actions, expected]
         self._requests += len(asked.features)
 
 

@@ -45,7 +45,8 @@ class Feedback(NamedTuple):
       proposed: `[N, K]`, 1 for each sub-agent that proposed the played action.
       probabilities: `[N, K]`, the mixture when the decision was made.
       propensity: `[N]`, the probability of the played action.
-      rows: For a mixer of the user's own: the contexts, the actions and the sub-agents drawn.
+      rows: For a mixer of the user's own: the contexts, the actions, the sub-agents drawn, and
+        where the floor decided, which is None for a log.
     """
 
     reward: Array

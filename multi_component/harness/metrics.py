@@ -29,8 +29,9 @@ class MetricsLog:
         self._file.truncate(self._last_offset)
         storage.remove(run.tensorboard)
         self._events = _Events(run.tensorboard) if installs.is_full() else None
-        for row in read_rows(run) if self._events else ():
-            self._events.add(row.pop(STEP), row)  # type: ignore[union-attr]
+        if self._events:
+            for row in read_rows(run):
+                self._events.add(row.pop(STEP), row)
         if mark and mark["row"]:
             row = dict(mark["row"])
             self.append(row.pop(STEP), row)
@@ -67,16 +68,14 @@ class _Events:
 
         folder.mkdir()
         self._event = event_pb2.Event
-        self.writer = RecordWriter(
-            (folder / f"events.out.tfevents.{int(time.time())}.run").open("wb")
-        )
+        path = folder / f"events.out.tfevents.{int(time.time())}.run"
+        self.writer = RecordWriter(path.open("wb"))
         self.writer.write(self._event(file_version="brain.Event:2").SerializeToString())
 
     def add(self, step: int, metrics: dict[str, float]) -> None:
         summary = {"value": [{"tag": name, "simple_value": v} for name, v in metrics.items()]}
-        self.writer.write(
-            self._event(wall_time=time.time(), step=step, summary=summary).SerializeToString()
-        )
+        event = self._event(wall_time=time.time(), step=step, summary=summary)
+        self.writer.write(event.SerializeToString())
         self.writer.flush()
 
 

@@ -50,11 +50,8 @@ class PolicyEvaluator:
         """By the policies' names. There must be some rows."""
         parts, learner = collections.defaultdict(list), self._learner
         asked, played = requests_of(learner, log)
-        place, origin = (
-            np.maximum(log.position.astype(int) - self._first, 0),
-            learner.rewards.origin,
-        )
-        examination = learner.positions.of(log.position)[:, None]
+        place = np.maximum(log.position.astype(int) - self._first, 0)
+        origin, examination = learner.rewards.origin, learner.positions.of(log.position)[:, None]
         merits = {
             name: -np.array([ranks.get(arm, len(ranks)) for arm in asked.ids.tolist()], np.float32)
             for name, ranks in self._ranks.items()
@@ -85,10 +82,8 @@ class PolicyEvaluator:
                 return liked.argmax(2)
             return xp.largest(liked, place.max() + 1)[np.arange(len(place)), :, place]
 
-        scored, noise = (
-            policy.scores(xp, inputs),
-            snapshot.noise_for(policy, inputs, self._generator),
-        )
+        scored = policy.scores(xp, inputs)
+        noise = snapshot.noise_for(policy, inputs, self._generator)
         greedy, exploring = (policy.preferences(xp, inputs, scored, each) for each in (None, noise))
         leader = routing.vote(xp, greedy.argmax(2), policy.weights)
         each, floor = in_place(greedy)[:, :, None] == arms, self._snapshot.floor

@@ -62,16 +62,14 @@ class Trial:
         first = int(0 not in found.positions.seen and 0 not in self.sample.position)
         self.sums: dict[str, RunningSums] = collections.defaultdict(RunningSums)
         self.rewarded: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
-        evaluator = PolicyEvaluator(
-            learner, (low, high), first, orders, np.random.default_rng([seed, EVALUATING])
-        )
+        generator = np.random.default_rng([seed, EVALUATING])
+        evaluator = PolicyEvaluator(learner, (low, high), first, orders, generator)
         self.policies = _joined(self._add(*part) for part in self._whole_requests(evaluator))
 
     def used(self) -> Iterator[tuple[np.ndarray, LoggedRows]]:
         """The rows that are used, a chunk at a time, with their places."""
-        for decisions, keys in self.log.map(
-            lambda *chunk: chunk, self.learner.features.encoding.width
-        ):
+        width = self.learner.features.encoding.width
+        for decisions, keys in self.log.map(lambda *chunk: chunk, width):
             (rows,) = np.nonzero(keys.rewarded & ~self.found.survey.repeated(keys.places))
             if len(rows):
                 yield keys.places[rows], decisions.take(rows)
@@ -107,9 +105,8 @@ class Trial:
     ) -> Iterator[tuple[slice, dict[str, PolicyRows]]]:
         """The policies on runs of rows, each of which is held back until it cuts no request."""
         clusters, held, start, stop = self.clusters, [], 0, 0
-        reach = np.maximum.accumulate(
-            clusters.greatest(np.arange(len(self.places)))[clusters.index]
-        )
+        last_of_request = clusters.greatest(np.arange(len(self.places)))[clusters.index]
+        reach = np.maximum.accumulate(last_of_request)
         for places, rows in self.used():
             held.append(evaluator(rows))
             stop += len(places)

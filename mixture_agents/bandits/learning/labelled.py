@@ -47,7 +47,7 @@ class TableTraining:
             raise UserError("TableExperiment.train_every_steps must be at least batch_size.")
         if learner.mixture.shares_weights:
             raise UserError("A run with a catalogue learns from logs, not from a table's labels.")
-        self.batch_size = interval + -interval % settings.batch_size
+        self.batch_size = interval
         self._table = table = _read(problem, learner)
         if not learner.arms.names:
             classes = classes_of(table.labels, settings.form)

@@ -213,7 +213,7 @@ class Mixture(Copyable):
             odds = np.maximum(mixer.probabilities(xp, state), mixers.LEAST_PROBABILITY)
             feedback = feedback._replace(chosen=chosen, probabilities=odds + 0 * chosen)
             proposed = np.where(roles.off_policy, 1.0, chosen)
-        feedback = feedback._replace(rows=(inputs.context, rows.place, rows.agent))
+        feedback = feedback._replace(rows=(inputs.context, rows.place, rows.agent, explored))
         self.mixer_state, loss = mixer.update(xp, roles, state, feedback), 0.0
         self._changing()
         for index, share in zip(policy.asked.tolist(), policy.weights.tolist(), strict=True):
@@ -232,7 +232,7 @@ class Mixture(Copyable):
         """Trains the components whose own clocks have struck between two step counts."""
         due = [c for c in self.components() if before // c.interval < steps // c.interval]
         for component in due:
-            getattr(self._changing()[component.model], component.method)()
+            self._changing()[component.model].train_component(component.method)
         return [component.name for component in due]
 
     @property

@@ -72,7 +72,7 @@ class RewardModel(Copyable, abc.ABC):
         self.groups: np.ndarray = np.zeros(0, np.int64)
         self.width = 0
 
-    def resize(self, arm_features: np.ndarray) -> None:  # noqa: B027 - some need no room.
+    def resize(self, arm_features: np.ndarray) -> None:
         """Makes a slot for each row of `[A, F]` features. F may be 0."""
 
     def describe(self, groups: np.ndarray, arm_groups: np.ndarray) -> None:
@@ -83,7 +83,7 @@ class RewardModel(Copyable, abc.ABC):
         """Says whether the mixture relies on it now. If not, it may save on costly refits."""
         self._is_needed = is_needed
 
-    def check_size(self, arms: int, features: int) -> None:  # noqa: B027 - most have no limit.
+    def check_size(self, arms: int, features: int) -> None:
         """Raises `UserError` if it cannot hold so many."""
 
     @abc.abstractmethod
@@ -95,6 +95,10 @@ class RewardModel(Copyable, abc.ABC):
         loss = self.loss(batch)
         self.learn(batch)
         return loss
+
+    def train_component(self, name: str) -> None:
+        """Trains one of those that its settings' `intervals` name."""
+        getattr(self, name)()
 
     def loss(self, batch: Batch) -> float:
         """The mean squared error over the rewards' variance; 0 until rewards have varied."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from mixture_agents.bandits.acting.snapshot import Requests
 from mixture_agents.bandits.learning.features import Say
 from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.learning.published import Published
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.bandits.storage import gin_text, state
 from mixture_agents.data.columns import Table
@@ -29,6 +30,12 @@ class Opened(NamedTuple):
     learner: Learner
     own: dict[str, Any]
     fingerprint: str
+
+    def with_all_rows(self) -> Learner:
+        """A `Bandit` may have been saved with rows that were waiting for a batch."""
+        published = Published(self.learner)
+        published.wait_again(self.own.get("waiting", ()))
+        return published.with_all_rows()
 
 
 class BanditRun(Experiment):
@@ -88,9 +95,8 @@ class BanditRun(Experiment):
         with global_state.logging_restored(), quiet.routine_logs_dropped(True):
             with global_state.environment_restored(), quiet.start_up_muted():
                 from mixture_agents.bandits.tf import export
-            export.write(
-                directory, (self.published or self.bandit).now(), self.bandit.settings.form
-            )
+            deciding = self.published or self.bandit
+            export.write(directory, deciding.now(), deciding.settings.form)
 
     def results(self) -> dict[str, Any]:
         record = self.bandit.record

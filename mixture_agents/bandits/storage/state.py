@@ -33,21 +33,19 @@ _VALUES = (Arms, CandidateSets, Column, LoggedRows, Positions, RewardCounts, Tab
 _SETTINGS = (BanditSettings, LogColumns, TableFormat, *sub_agents.KINDS, *mixers.MIXERS)
 _CLASSES = {kind.__name__: kind for kind in (*_VALUES, *_SETTINGS)}
 _FIELDS = ("arms", "steps", "rewards", "positions", "window", "is_provisional", "progress")
+_PARTS = ("features", "mixture", "ledger", "record")
 
 
 def of(learner: Learner) -> State:
     """It has the settings too, unless only gin can name them."""
-    parts = {
-        n: getattr(learner, n).get_state() for n in ("features", "mixture", "ledger", "record")
-    }
+    fields = {name: packed(getattr(learner, name)) for name in _FIELDS}
+    parts = {name: getattr(learner, name).get_state() for name in _PARTS}
     settings = packed(learner.settings) if learner.settings.is_ours else None
-    return (
-        {name: packed(getattr(learner, name)) for name in _FIELDS} | parts | {"settings": settings}
-    )
+    return fields | parts | {"settings": settings}
 
 
 def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = True) -> Learner:
-    """Unless it `is_whole`, the settings may have other sub-agents, and the steps start again."""
+    """Unless it `is_whole`, the settings may have other sub-agents."""
     learner = Learner(settings, say)
     vars(learner).update({name: unpacked(state[name]) for name in _FIELDS})
     learner.features.set_state(state["features"])
@@ -60,10 +58,13 @@ def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = 
             f"The run was saved with the parts {saved} and the settings now give "
             f"{learner.mixture.parts}: start a new run from it with --init_from."
         )
-    if not is_whole:
-        learner.steps, learner.record.sums, learner.record.updates = 0, {}, {}
-        learner.progress = {key: v for key, v in learner.progress.items() if key != "cursor"}
     return learner
+
+
+def start_counting(learner: Learner) -> None:
+    """For a new run that starts from what another has learnt."""
+    learner.steps, learner.record.sums, learner.record.updates, learner.record.curve = 0, {}, {}, []
+    learner.progress = {key: v for key, v in learner.progress.items() if key != "cursor"}
 
 
 def write(folder: Path, state: State) -> None:

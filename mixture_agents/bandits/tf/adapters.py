@@ -8,7 +8,7 @@ import numpy as np
 from mixture_agents.bandits.models.sub_agents import SubAgent
 from mixture_agents.bandits.settings import BUILDING, BanditSettings, derived_key
 from mixture_agents.bandits.storage.gin_text import OWN
-from mixture_agents.bandits.tf import agents, factories, mixers, stock
+from mixture_agents.bandits.tf import agents, factories, mixers, stock, stock_graphs
 from mixture_agents.bandits.tf.factories import Factory
 from mixture_agents.data.table_format import LogColumns, TableFormat
 from mixture_agents.mixture.mixers import Mixer, Roles, distinct_names
@@ -17,7 +17,6 @@ from mixture_agents.mixture.tf.adaptive import AdaptiveMixtureAgent
 from mixture_agents.mixture.tf.agent import StaticMixtureAgent
 from mixture_agents.mixture.tf.exp3 import Exp3MixtureAgent
 from mixture_agents.mixture.tf.predictive import PredictiveMixtureAgent
-from multi_component.errors import UserError
 from multi_component.harness.settings import Problem, RunSettings
 
 _OUR_MIXTURES = (StaticMixtureAgent, Exp3MixtureAgent, AdaptiveMixtureAgent, PredictiveMixtureAgent)
@@ -34,28 +33,33 @@ def settings_of(text: str) -> BanditSettings:
     with factories.applied(text):
         bound, seed, problem = gin.get_bindings("TableExperiment"), RunSettings().seed, Problem()
         form, names = TableFormat(), LogColumns(problem.action, problem.reward, problem.propensity)
-    own = [
-        sub_agent(factories.of_config(text, k), seed, k) for k in range(len(bound["sub_agents"]))
-    ]
+    indices = range(len(bound["sub_agents"]))
+    own = [sub_agent(factories.of_config(text, index), seed, index) for index in indices]
+    mixing = mixer(factories.of_config(text, None), own)
     rest = {name: bound[name] for name in OWN if name in bound}
-    return BanditSettings(
-        seed, form, own, mixer(factories.of_config(text, None), own), names, **rest
-    )
+    return BanditSettings(seed, form, own, mixing, names, **rest)
 
 
 def sub_agent(factory: Factory, seed: int, index: int) -> SubAgent:
-    """Builds a small one to see what it is. Ours then run in NumPy; a subclass may differ."""
-    agent = stock.build(factory, derived_key(seed, BUILDING, index), np.zeros((2, 0)), 1, False)
-    if type(agent) in _OUR_AGENTS:
+    """Builds a small one to see what it is.
+
+    Ours then run in NumPy, unless they are of a subclass or have `arm_features` of their own.
+    """
+    features = factory.arm_features
+    arms = np.zeros((2 if features is None else len(features), 0))
+    agent = stock_graphs.build(factory, derived_key(seed, BUILDING, index), arms, width=1)
+    if type(agent) in _OUR_AGENTS and features is None:
         return agent.settings
-    if capabilities.is_episodic(agent):
-        raise UserError(
-            f"{agent.name} learns from episodes, and this mixture hands out single decisions: "
-            "use PortfolioAgent."
-        )
+    capabilities.refuse_episodic(agent, agent.name)
     [off_policy], [predicts], [costly] = capabilities.roles([agent])
+    scheduled = capabilities.scheduled(agent).items()
     return stock.StockSubAgent(
-        name=agent.name, factory=factory, off_policy=off_policy, predicts=predicts, costly=costly
+        name=agent.name,
+        factory=factory,
+        off_policy=off_policy,
+        predicts=predicts,
+        costly=costly,
+        scheduled={name: agent.components[own].interval or 1 for name, own in scheduled},
     )
 
 

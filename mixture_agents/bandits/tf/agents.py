@@ -9,6 +9,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep
 
 from mixture_agents.bandits.models import sub_agents
+from mixture_agents.bandits.models.reward_model import Batch
 from mixture_agents.bandits.tf.reward_model_agent import RewardModelAgent
 from multi_component.agent import Component, MultiComponentAgent
 from multi_component.feeds import Consume
@@ -183,6 +184,10 @@ class BoostedTreesBanditAgent(RewardModelAgent, MultiComponentAgent):  # type: i
             },
         )
 
+    def stored_rows(self) -> Batch | None:
+        """Its rows, oldest first and with their features rounded; None if it has none."""
+        return self.model.stored_rows()
+
     def _train(self, experience: Any, weights: Any = None, component_id: Any = None) -> LossInfo:
         return MultiComponentAgent._train(self, experience, weights, component_id)
 
@@ -191,7 +196,7 @@ class BoostedTreesBanditAgent(RewardModelAgent, MultiComponentAgent):  # type: i
     ) -> LossInfo:
         if component is TreesComponent.STORE:
             return self._on_rows(experience, weights, learns=True)[0]
-        self._run(self.model.refit)  # type: ignore[attr-defined]
+        self._run(lambda: self.model.train_component("refit"))
         return LossInfo(None, ())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.trajectories import restart, trajectory
+from tf_agents.trajectories import trajectory
 
 from mixture_agents.bandits.learning.labelled import TableTraining
 from mixture_agents.bandits.settings import TRAINING
@@ -24,9 +24,8 @@ class CompiledPlay:
         self._models: Any = table.learner.mixture.models
         self._variables = getattr(getattr(mixture, "mixer_state", None), "variables", {})
         # Variables, so that the program takes the table as an argument, and not as a constant.
-        self._rows = [
-            tf.Variable(v, trainable=False) for v in (table.features, np.int32(table.right))
-        ]
+        self._features = tf.Variable(table.features, trainable=False)
+        self._right = tf.Variable(table.right.astype(np.int32), trainable=False)
         self._play = own_function(self._batches, jit_compile=True)
 
     @classmethod
@@ -35,8 +34,9 @@ class CompiledPlay:
         models = [model for model in learner.mixture.models if isinstance(model, StockModel)]
         if len(models) < len(learner.mixture.models) or not learner.settings.mixer.is_ours:
             return None
-        agents = [model.built.agent for model in models]
-        if not all(map(is_compilable, agents)) or len({model.width for model in models}) > 1:
+        agents = [model.graphs.agent for model in models]
+        specs = {repr(agent.time_step_spec) for agent in agents}
+        if not all(map(is_compilable, agents)) or len(specs) > 1:
             return None
         return cls(table, make(agents=agents))
 
@@ -45,13 +45,13 @@ class CompiledPlay:
         batches = max(-(-(to_step - learner.steps) // table.batch_size), 0)
         with contextlib.ExitStack() as stack:
             for model in self._models:
-                stack.enter_context(model.built.holding(model.values))
+                stack.enter_context(model.graphs.holding(model.values))
             for name, variable in self._variables.items():
                 variable.assign(learner.mixture.mixer_state[name])
             start = np.array([learner.progress["cursor"], learner.steps, batches], np.int64)
             reward, drawn, loss = (total.numpy() for total in self._play(tf.constant(start)))
             for model in self._models:
-                model.values = model.built.changed()
+                model.values = model.graphs.changed()
         state = {name: np.asarray(variable) for name, variable in self._variables.items()}
         learner.mixture.take_mixer_state(state or learner.mixture.mixer_state)
         if batches:
@@ -59,16 +59,16 @@ class CompiledPlay:
 
     def _batches(self, start: tf.Tensor) -> Any:
         size, agent, learner = self._table.batch_size, self._agent, self._table.learner
-        (cursor, step, count), (features, right) = tf.unstack(start), self._rows
+        (cursor, step, count), features, right = tf.unstack(start), self._features, self._right
         legal = tf.constant(np.repeat(learner.now().live_slots, size, 0))
 
         def play(done: tf.Tensor, earned: tf.Tensor, drawn: tf.Tensor, loss: tf.Tensor) -> Any:
             rows = (cursor + done * size + np.arange(size)) % right.shape[0]
-            seen = self._models[0].built.observation(tf.gather(features, rows), legal)
+            seen = self._models[0].graphs.first_step(tf.gather(features, rows), legal)
             seed = tf.cast(tf.stack([learner.settings.key(TRAINING), step + done * size]), tf.int32)
-            action, _, info = agent.collect_policy.action(restart(seen, size), seed=seed)
+            action, _, info = agent.collect_policy.action(seen, seed=seed)
             reward = tf.cast(action == tf.gather(right, rows), tf.float32)
-            steps = trajectory.single_step(seen, action, info, reward, 0 * reward)
+            steps = trajectory.single_step(seen.observation, action, info, reward, 0 * reward)
             loss += agent.train(tf.nest.map_structure(lambda leaf: leaf[:, None], steps)).loss
             drawn += tf.reduce_sum(tf.one_hot(info[MIXTURE_AGENT_ID], len(self._models)), 0)
             return done + 1, earned + tf.reduce_sum(reward), drawn, loss

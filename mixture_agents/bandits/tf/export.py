@@ -27,17 +27,14 @@ def write(directory: Path, snapshot: Snapshot, form: TableFormat) -> None:
     context = tf.TensorSpec([None, snapshot.encoder.encoding.width])
     with contextlib.ExitStack() as stack:
         for model in (model for model in snapshot.policy.models if isinstance(model, StockModel)):
-            stack.enter_context(model.built.holding(model.values))
-            agent = model.built.agent
+            stack.enter_context(model.graphs.holding(model.values))
+            agent = model.graphs.agent
             weights += [*agent.policy.variables(), *agent.collect_policy.variables()]
         voting = _VotingPolicy(served, context, len(snapshot.arms.names), weights)
-        seeded = tf.function(
-            served.seeded, [context, tf.TensorSpec([2], tf.int32)], autograph=False
-        )
+        seeded = tf.function(served.seeded, [context, signatures.SEED], autograph=False)
         others = served.all()
-        export.export_policy(
-            directory, voting, *others.pop("serving_default"), others, {"seeded": seeded}
-        )
+        default = others.pop("serving_default")
+        export.export_policy(directory, voting, *default, others, {"seeded": seeded})
     (directory / "assets.extra").mkdir(exist_ok=True)
     facts = {"format_version": FORMAT_VERSION, "steps": snapshot.steps, VERSION: snapshot.version}
     storage.write_json(directory / "assets.extra" / "facts.json", facts)

@@ -18,31 +18,38 @@ _KEPT = 2
 
 
 class Factory:
-    """Calls `make`, with the gin bindings of `text` in force if there is one."""
+    """Calls `make`. One from `of_config` does so with its run's gin bindings in force."""
 
-    def __init__(self, make: Callable[..., Any], text: str | None) -> None:
-        self.make, self.text = make, text
-        self.reference: tuple[str, int | None] | None = None
+    def __init__(
+        self, make: Callable[..., Any], config_and_index: tuple[str, int | None] | None = None
+    ) -> None:
+        self._make, self._origin = make, config_and_index
         self._built: dict[Hashable, Any] = {}
 
     def __call__(self, offered: Mapping[str, Any], **required: Any) -> Any:
         """It gets those of `offered` that it names."""
-        with applied(self.text) if self.text else contextlib.nullcontext():
-            return self.make(
-                **required, **{k: offered[k] for k in offered.keys() & self.parameters}
-            )
+        named = {key: value for key, value in offered.items() if key in self.parameters}
+        with self._bindings():
+            return self._make(**required, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What gin has made from a text cannot be pickled, and is found again by its name."""
-        return (of_config, self.reference) if self.reference else (Factory, (self.make, self.text))
+        return (of_config, self._origin) if self._origin else (Factory, (self._make,))
 
     @functools.cached_property
     def parameters(self) -> set[str]:
         """Those that it names and leaves open. gin hides a class's behind a metaclass."""
-        is_partial = isinstance(self.make, functools.partial)
-        function: Any = self.make.func if is_partial else self.make  # type: ignore[attr-defined]
+        function = self._make.func if isinstance(self._make, functools.partial) else self._make
         named = inspect.signature(function.__init__ if inspect.isclass(function) else function)
-        return set(named.parameters) - set(getattr(self.make, "keywords", ()))
+        return set(named.parameters) - set(getattr(self._make, "keywords", ()))
+
+    @property
+    def arm_features(self) -> Any:
+        """Those that a partial gives it, or that gin gives any agent; or None."""
+        with self._bindings():
+            keys = [key.rpartition(".") for key in config.bindings(gin.config_str())]
+            bound = (gin.get_bindings(of)[name] for of, _, name in keys if name == "arm_features")
+            return getattr(self._make, "keywords", {}).get("arm_features", next(bound, None))
 
     def cached(self, key: Hashable, build: Callable[[], Any]) -> Any:
         """The latest few that were built are kept: an older snapshot may still be deciding."""
@@ -53,7 +60,10 @@ class Factory:
 
     def in_gin(self, scope: str, lines: list[str]) -> str:
         """Its reference. The bindings that it needs, every default too, are added to `lines`."""
-        return _expression(self.make, scope, lines)
+        return _expression(self._make, scope, lines)
+
+    def _bindings(self) -> contextlib.AbstractContextManager[None]:
+        return applied(self._origin[0]) if self._origin else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -67,14 +77,8 @@ def of_config(text: str, index: int | None) -> Factory:
     """The factory of a run's sub-agent, or with no index that of its mixture."""
     with applied(text):
         bound = gin.get_bindings("TableExperiment")
-        factory = Factory(
-            bound.get("mixture", AdaptiveMixtureAgent)
-            if index is None
-            else bound["sub_agents"][index],
-            text,
-        )
-    factory.reference = text, index
-    return factory
+        make = bound.get("mixture", AdaptiveMixtureAgent)
+        return Factory(make if index is None else bound["sub_agents"][index], (text, index))
 
 
 def _expression(value: Any, scope: str, lines: list[str]) -> str:

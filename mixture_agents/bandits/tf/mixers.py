@@ -1,9 +1,8 @@
 """Lets a `Bandit` hold a `MixtureAgent` of the user's own, for its mixer alone."""
 
+import contextlib
 import dataclasses
-import functools
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.policies import random_tf_policy
 from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import time_step_spec, trajectory
+from tf_agents.trajectories import Trajectory, time_step_spec, trajectory
 
 from mixture_agents.bandits.tf import variables
 from mixture_agents.bandits.tf.factories import Factory
@@ -40,54 +39,43 @@ class OwnMixer(Mixer):
     def title(self) -> str:
         return self.class_name
 
-    @property
-    def built(self) -> variables.Holder:
-        def build() -> variables.Holder:
-            agent = mixture_of_stand_ins(self.factory, self.names, self.roles)
-            holder = variables.Holder(agent, threading.RLock())
-            holder.agent = agent  # type: ignore[attr-defined]
-            return holder
-
-        return self.factory.cached(None, build)
-
     def initial(self, roles: Roles) -> dict[str, np.ndarray]:
-        with self.built.holding({}):
-            return self.state(roles)
+        with self.holding({}) as holder:
+            return state_of(holder, roles)
 
     def compare(self, xp: Namespace, roles: Roles, state: State, *arrays: Array) -> State:
-        agent, count = self.built.agent, sum(self.roles.predicts)  # type: ignore[attr-defined]
-        if not hasattr(agent, "mixer_state") or count < 2:
-            return state
-        tensors = [tf.constant(v[:, :count] if v.ndim > 1 else v) for v in arrays]
-        with self.built.holding(_values(state)):
-            agent.mixer_state.step(agent.mixer.compare, *tensors)
-            return self.state(roles)
+        """A subclass of one of our mixtures goes on comparing as that does."""
+        models = sum(self.roles.predicts)
+        with self.holding(state) as holder:
+            if models < 2 or not hasattr(holder.agent, "mixer_state"):
+                return state
+            tensors = (tf.constant(v[:, :models] if v.ndim > 1 else v) for v in arrays)
+            holder.agent.mixer_state.step(holder.agent.mixer.compare, *tensors)
+            return state_of(holder, roles)
 
     def update(self, xp: Namespace, roles: Roles, state: State, batch: Feedback) -> State:
-        (context, action, agent), count = batch.rows, len(self.names)
-        info = {
-            policy.MIXTURE_AGENT_ID: np.int32(agent),
-            policy.PROPENSITY: np.float32(batch.propensity),
-            policy.MIXTURE_PROBABILITIES: np.float32(batch.probabilities[:, :count]),
-            policy.PROPOSED: batch.proposed[:, :count] > 0,
-            policy.CHOSEN: np.float32(batch.chosen[:, :count]),
-            rows.ROW_WEIGHT: np.float32(batch.weight),
-        }
-        parts = context, np.int32(action), info, np.float32(batch.reward), 0 * np.float32(action)
-        steps = trajectory.single_step(
-            *tf.nest.map_structure(lambda v: tf.constant(v[None]), parts)
-        )
-        steps.policy_info[policy.SUBPOLICY_INFO] = ((),) * count
-        with self.built.holding(_values(state)):
-            self.built.agent._update_mixture_distribution(steps)  # type: ignore[attr-defined]
-            self.built.agent.train_step_counter.assign_add(1)  # type: ignore[attr-defined]
-            return self.state(roles)
+        with self.holding(state) as holder:
+            holder.agent._update_mixture_distribution(_experience(batch, len(self.names)))
+            holder.agent.train_step_counter.assign_add(1)
+            return state_of(holder, roles)
 
-    def state(self, roles: Roles) -> dict[str, np.ndarray]:
-        """That of the agent, as it is now."""
-        own = self.built.agent.mixture_probabilities().numpy()  # type: ignore[attr-defined]
-        probabilities = np.pad(own, (0, max(len(roles.costly) - len(own), 0)))
-        return variables.as_arrays(self.built.changed()) | {"probabilities": probabilities}
+    @contextlib.contextmanager
+    def holding(self, state: State) -> Iterator[variables.Holder]:
+        holder = self.factory.cached(None, self._build)
+        values = {path: value for path, value in state.items() if path != "probabilities"}
+        holder.check_fit(values, self.title)
+        with holder.holding(values):
+            yield holder
+
+    def _build(self) -> variables.Holder:
+        return variables.Holder(mixture_of_stand_ins(self.factory, self.names, self.roles))
+
+
+def state_of(holder: variables.Holder, roles: Roles) -> dict[str, np.ndarray]:
+    """That of an `OwnMixer`'s agent, as it is now."""
+    own = holder.agent.mixture_probabilities().numpy()
+    probabilities = np.pad(own, (0, max(len(roles.costly) - len(own), 0)))
+    return variables.as_arrays(holder.changed()) | {"probabilities": probabilities}
 
 
 def mixture_of_stand_ins(factory: Factory, names: Sequence[str], roles: Roles) -> MixtureAgent:
@@ -110,11 +98,29 @@ class _StandIn(TFAgent):
         super().__init__(*specs, own, own, None, train_step_counter=counter)
         self.off_policy, self.costly = off_policy, costly
         if predicts:
-            self.predicted_rewards = functools.partial(tf.zeros_like, dtype=tf.float64)
+            self.predicted_rewards = self._train
 
-    def _train(self, experience: Any, weights: Any) -> Any:
-        raise NotImplementedError
+    def _train(self, *_: Any, **__: Any) -> Any:
+        raise UserError(
+            f"In a bandit, a mixer learns from its experience alone, and cannot call {self.name}."
+        )
 
 
-def _values(state: State) -> variables.Values:
-    return {path: value for path, value in state.items() if path.startswith("/")}
+def _experience(batch: Feedback, count: int) -> Trajectory:
+    """`[1, N]`, with the info of `MixturePolicy.action`; or for a log, that of its `replay`."""
+    context, action, agent, explored = batch.rows
+    info = {
+        policy.MIXTURE_AGENT_ID: agent.astype(np.int32),
+        policy.SUBPOLICY_INFO: ((),) * count,
+        policy.PROPENSITY: batch.propensity.astype(np.float32),
+        policy.PROPOSED: batch.proposed[:, :count] > 0,
+        rows.ROW_WEIGHT: batch.weight.astype(np.float32),
+    }
+    if explored is None:
+        info[policy.REPLAYED] = np.ones(len(agent), bool)
+    else:
+        info[policy.MIXTURE_PROBABILITIES] = batch.probabilities[:, :count].astype(np.float32)
+        info[policy.EXPLORED] = explored
+    reward = batch.reward.astype(np.float32)
+    parts = context, action.astype(np.int32), info, reward, 0 * reward
+    return trajectory.single_step(*tf.nest.map_structure(lambda v: tf.constant(v[None]), parts))

@@ -1,8 +1,7 @@
 """The export's signatures, for callers with TensorFlow alone: raw columns in, an arm's name out."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -34,6 +33,12 @@ Choose = Callable[[scores.Inputs, tf.Tensor], Decision]  # With a seed.
 Tensors = Mapping[str, tf.Tensor]
 _LIST = tf.TensorSpec([None, None], tf.string)
 _IDS = f"{CANDIDATES}.{ID}"
+_OF_CANDIDATES = [  # The last three of `scores.Inputs`.
+    tf.TensorSpec([None, None], tf.int32),
+    tf.TensorSpec([None, None, None]),
+    tf.TensorSpec([None, None], tf.int64),
+]
+SEED = tf.TensorSpec([2], tf.int32)
 
 
 class Offers:
@@ -46,25 +51,19 @@ class Offers:
 
     def __init__(self, snapshot: Snapshot, match_case: bool | None) -> None:
         arms, self._snapshot = snapshot.arms, snapshot
-        held, folded = (
-            functools.partial(tf.Variable, trainable=False),
-            {n.lower() for n in arms.names},
-        )
-        self._match_case = bool(match_case) or len(folded) < len(arms.names)
-        self._ids = held(np.append(arms.ids, ""), dtype=tf.string)
-        self._live = held(arms.rows_of(arms.playable).astype(np.int32))
-        tidied = [encoder.tidy(name, self._match_case) for name in arms.names]
-        self._known = {
-            n: [held(part) for part in _sorted(own)]
-            for n, own in {"names": arms.names, "typed": tidied, "slots": arms.slots}.items()
-        }
+        differ_in_case = len({name.lower() for name in arms.names}) < len(arms.names)
+        self._match_case = bool(match_case) or differ_in_case
+        self._ids = _held(np.append(arms.ids, ""), tf.string)
+        self._live = _held(arms.rows_of(arms.playable).astype(np.int32))
+        typed = [encoder.tidy(name, self._match_case) for name in arms.names]
+        self._names, self._typed, self._slots = map(_Index.of, (arms.names, typed, arms.slots))
         self._encoder = GraphEncoder(snapshot.arm_encoder.encoding)
         used = {n: s for n, s in self._encoder.inputs.items() if n in snapshot.arm_encoder.features}
+        # Each of the items' columns ends in a missing value, for a candidate that is no item.
         table = candidate_sets.of_items(arms, np.arange(len(arms.names) + 1)).by_name()
-        self._columns = {
-            n: held(table[n].values, dtype=s.dtype) for n, s in used.items() if n in table
-        }
-        self.variables = tf.nest.flatten([self._ids, self._live, self._known, self._columns])
+        self._columns = {n: _held(table[n].values, s.dtype) for n, s in used.items() if n in table}
+        indices = self._names, self._typed, self._slots
+        self.variables = tf.nest.flatten([self._ids, self._live, indices, self._columns])
         self._features = {n: f"{CANDIDATES}.{own}" for n, own in _apart(used, [ID]).items()}
         own = {self._features[n]: tf.TensorSpec([None, None], s.dtype) for n, s in used.items()}
         self.lists: dict[str, Inputs] = {"available": {AVAILABLE: _LIST}}
@@ -85,7 +84,7 @@ class Offers:
         rows, count = tf.shape(context)[0], len(self._snapshot.arms.slots)
         if AVAILABLE not in raw:
             return tf.tile(self._snapshot.live_slots, [rows, 1])
-        listed = _find(self._known["typed"], tidy(raw[AVAILABLE], self._match_case))
+        listed = self._typed.find(tidy(raw[AVAILABLE], self._match_case))
         cells = tf.where(listed < 0, -1, listed + count * tf.range(rows)[:, None])
         counts = tf.math.unsorted_segment_sum(tf.ones_like(listed), cells, rows * count)
         return _with_some(tf.reshape(counts, [rows, count]) > 0)
@@ -96,12 +95,10 @@ class Offers:
         ids = tf.strings.strip(raw.get(_IDS, raw.get(AVAILABLE)))
         fault = f"A request has over {MAX_CANDIDATES:,} candidates, which is the limit."
         ids = _checked(ids, tf.shape(ids)[1] <= MAX_CANDIDATES, fault)
-        items = _find(self._known["names"], ids)
+        items = self._names.find(ids)
         if _IDS not in raw:
-            items = tf.where(
-                items < 0, _find(self._known["typed"], tidy(ids, self._match_case)), items
-            )
-            ids = tf.where(items < 0, ids, tf.gather(self._ids, tf.maximum(items, 0)))
+            items = self._available(ids, items)
+            ids = tf.gather(self._ids, tf.where(items < 0, tf.size(self._ids) - 1, items))
         legal = _with_some(ids != "")
         in_order = tf.sort(tf.where(legal, _keys(ids), -1), axis=1)
         repeats = (in_order[:, 1:] == in_order[:, :-1]) & (in_order[:, 1:] >= 0)
@@ -109,23 +106,28 @@ class Offers:
         found = choose(scores.Inputs(context, legal, *self._encode(ids, items, raw)), seed)
         return tf.gather(ids, found.action, batch_dims=1), found
 
+    def _available(self, ids: tf.Tensor, exact: tf.Tensor) -> tf.Tensor:
+        """The index of each name; -1 if it is no arm, or is an item that has left a catalogue."""
+        items = tf.where(exact < 0, self._typed.find(tidy(ids, self._match_case)), exact)
+        if self._snapshot.arms.catalogue is None:
+            return items
+        live = tf.concat([self._live, [tf.int32.max]], 0)
+        return tf.where(tf.gather(live, xp.searchsorted(live, items)) == items, items, -1)
+
     def _among_all(self, choose: Choose, context: Any, seed: Any) -> Decision:
         """A row at a time, since each has the whole catalogue for its candidates."""
         fault = "The run has no table of items: use a signature that takes candidates."
         items = _checked(self._live.value(), bool(self._snapshot.arms.playable), fault)
         items = tf.raw_ops.PlaceholderWithDefault(input=items, shape=[None])[None]
         encoded = self._encode(tf.gather(self._ids, items), items, {})
+        legal = tf.ones_like(items, tf.bool)
 
         def one(row: tf.Tensor) -> Decision:
-            inputs = scores.Inputs(
-                tf.gather(context, [row]), tf.ones_like(items, tf.bool), *encoded
-            )
+            inputs = scores.Inputs(tf.gather(context, [row]), legal, *encoded)
             return Decision(*(part[0] for part in choose(inputs, seeding.derive(seed, row))))
 
-        rows, dtypes = (
-            tf.range(tf.shape(context)[0]),
-            Decision(tf.int32, tf.float32, tf.int32, tf.bool),
-        )
+        rows = tf.range(tf.shape(context)[0])
+        dtypes = Decision(tf.int32, tf.float32, tf.int32, tf.bool)
         found = tf.map_fn(one, rows, parallel_iterations=1, fn_output_signature=dtypes)
         return found._replace(action=tf.gather(items[0], found.action))
 
@@ -139,11 +141,8 @@ class Offers:
             columns[name] = tf.where(is_gap, columns.get(name, given), given)
         shape, width = tf.shape(ids), self._encoder.encoding.width
         features = tf.broadcast_to(self._encoder(columns), [tf.size(at), width])
-        return (
-            _find(self._known["slots"], ids),
-            tf.reshape(features, [shape[0], shape[1], width]),
-            _keys(ids),
-        )
+        features = tf.reshape(features, [shape[0], shape[1], width])
+        return self._slots.find(ids), features, _keys(ids)
 
 
 class Signatures:
@@ -152,38 +151,30 @@ class Signatures:
     def __init__(self, snapshot: Snapshot, arms: Offers) -> None:
         self._snapshot, self._arms, self._version = snapshot, arms, snapshot.version
         self._encoder = GraphEncoder(snapshot.encoder.encoding)
-        specs = [
-            tf.TensorSpec([None, snapshot.encoder.encoding.width]),
-            tf.TensorSpec([None, None], tf.bool),
-        ]
-        if snapshot.policy.shares_weights:
-            specs += [
-                tf.TensorSpec([None] * n, t)
-                for n, t in [(2, tf.int32), (3, tf.float32), (2, tf.int64)]
-            ]
-        self._specs = specs
+        context = tf.TensorSpec([None, snapshot.encoder.encoding.width])
+        self._specs = [context, tf.TensorSpec([None, None], tf.bool)]
+        self._specs += _OF_CANDIDATES if snapshot.policy.shares_weights else []
         self._greedy, self._exploring = map(self._traced, (self._best, self._drawn))
 
     def _traced(self, choose: Choose) -> Choose:
         """One graph, and so one copy of the weights, serves all signatures."""
-        flat = traced(
-            lambda seed, *parts: tuple(choose(scores.Inputs(*parts), seed)),
-            tf.TensorSpec([2], tf.int32),
-            *self._specs,
-        )
-        return lambda inputs, seed: Decision(*flat(seed, *inputs[: len(self._specs)]))
+
+        def flat(seed: tf.Tensor, *inputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            return tuple(choose(scores.Inputs(*inputs), seed))
+
+        graph = traced(flat, SEED, *self._specs)
+        return lambda inputs, seed: Decision(*graph(seed, *inputs[: len(self._specs)]))
 
     def _best(self, inputs: scores.Inputs, _: tf.Tensor) -> Decision:
         return Decision(*(values[:, 0] for values in self._snapshot.policy.best(xp, inputs)))
 
     def _drawn(self, inputs: scores.Inputs, seed: tf.Tensor) -> Decision:
         policy, (rows, count) = self._snapshot.policy, tf.unstack(tf.shape(inputs.legal))
-        noise = tf.random.stateless_normal(
-            [rows, len(policy.models), count], seeding.derive(seed, -1)
-        )
-        found = policy.decide(
-            xp, inputs, self._snapshot.floor, noise, tf.random.stateless_uniform([3, rows], seed)
-        )
+        # Each sub-agent's noise, and the draws, are those that a `MixturePolicy` takes from a seed.
+        seeds = (seeding.derive(seed, index) for index in policy.asked.tolist())
+        noise = tf.stack([tf.random.stateless_normal([rows, count], own) for own in seeds], 1)
+        draws = tf.random.stateless_uniform([3, rows], seed)
+        found = policy.decide(xp, inputs, self._snapshot.floor, noise, draws)
         return found._replace(agent=tf.gather(np.int32(policy.asked), found.agent))
 
     def seeded(self, context: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -259,18 +250,27 @@ def _keys(ids: tf.Tensor) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(ids, 2**62)
 
 
-def _sorted(names: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The names' keys in order, with a last one that is larger than any; and whose each is."""
-    keys = named.keys(names)
-    order = np.argsort(keys)
-    return np.append(keys[order], np.iinfo(np.int64).max), np.append(order, -1).astype(np.int32)
+def _held(values: np.ndarray, dtype: tf.DType | None = None) -> tf.Variable:
+    """As a constant, it would be stored again for each signature."""
+    return tf.Variable(values, dtype=dtype, trainable=False)
 
 
-def _find(known: Any, names: tf.Tensor) -> tf.Tensor:
-    """The index of each name, or -1. `known` is what `_sorted` gives."""
-    (keys, order), wanted = known, _keys(names)
-    places = tf.reshape(tf.searchsorted(keys, tf.reshape(wanted, [-1])), tf.shape(wanted))
-    return tf.where(tf.gather(keys, places) == wanted, tf.gather(order, places), -1)
+class _Index(NamedTuple):
+    """Names' keys in order, with a last one that is larger than any; and whose each is."""
+
+    keys: tf.Variable
+    order: tf.Variable
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "_Index":
+        order = np.argsort(keys := named.keys(names))
+        in_order = np.append(keys[order], np.iinfo(np.int64).max)
+        return cls(_held(in_order), _held(np.append(order, -1).astype(np.int32)))
+
+    def find(self, names: tf.Tensor) -> tf.Tensor:
+        """The index of each name, or -1."""
+        places = xp.searchsorted(self.keys, wanted := _keys(names))
+        return tf.where(tf.gather(self.keys, places) == wanted, tf.gather(self.order, places), -1)
 
 
 def _with_some(legal: tf.Tensor) -> tf.Tensor:

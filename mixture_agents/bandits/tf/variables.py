@@ -1,6 +1,7 @@
 """An agent's state as values by path, which can be kept, stored and moved into a larger agent."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,25 +15,26 @@ _PythonState = tf.train.experimental.PythonState
 
 
 class Holder:
-    """Lets many sets of values take turns with the variables under `root`.
+    """Lets many sets of values take turns with the variables of one agent.
 
-    Attributes:
-      initial: The values that it was built with, for which an empty set stands.
+    An empty set stands for the values that the agent was built with.
     """
 
-    def __init__(self, root: Any, lock: Any) -> None:
-        self._parts, self._lock = dict(_leaves(root)), lock
-        self.initial = self.changed()
+    def __init__(self, agent: Any) -> None:
+        self.agent, self._parts, self._lock = agent, dict(_leaves(agent)), threading.RLock()
+        self._held: Values | None = None
+        self._initial = self.changed()
 
     @contextlib.contextmanager
     def holding(self, values: Values) -> Iterator[None]:
+        values = values or self._initial
         with self._lock:
-            held, self._held = self._held, None
-            if (values := values or self.initial) is not held:
-                for path, part in self._parts.items():
-                    _assign(part, values[path])
-            self._held = values
             try:
+                if values is not self._held:
+                    self._held = None
+                    for path, part in self._parts.items():
+                        _assign(part, values[path])
+                    self._held = values
                 yield
             except BaseException:  # It may have changed some of them.
                 self._held = None
@@ -40,42 +42,45 @@ class Holder:
 
     def changed(self) -> Values:
         """The values as they are now. Call it within `holding`, after changing any."""
-        self._held: Values | None = {path: _read(part) for path, part in self._parts.items()}
+        self._held = {path: _read(part) for path, part in self._parts.items()}
         return self._held
+
+    def check_fit(self, values: Values, name: str) -> None:
+        """Refuses stored values that an agent with other settings has learnt."""
+        for path in sorted(values.keys() | self._parts.keys()) if values else ():
+            if not (path in values and path in self._parts and self._fits(path, values[path])):
+                raise UserError(
+                    f"The settings do not fit what {name} has learnt: a model cannot change its "
+                    f"size or its parts ({path})."
+                )
+
+    def grown(self, values: Values, widths: tuple[int, int]) -> Values:
+        """The values of an agent with fewer arms or features, filled up with the initial ones.
+
+        `widths` are the features of that agent and of this one.
+        """
+        found = dict(self._initial)
+        for path in found.keys() & values.keys():
+            old = values[path]
+            found[path] = old if self._fits(path, old) else _merged(old, found[path], *widths)
+        return found
+
+    def _fits(self, path: str, value: Any) -> bool:
+        part = self._parts[path]
+        return not isinstance(part, tf.Variable) or part.shape.is_compatible_with(value.shape)
 
 
 def as_arrays(values: Values) -> dict[str, np.ndarray]:
     return {path: np.asarray(value) for path, value in values.items()}
 
 
-def check_fit(values: Values, initial: Values, name: str) -> None:
-    """Refuses stored values that an agent with other settings cannot take."""
-    for path in values.keys() | initial.keys() if values else ():
-        own, wanted = values.get(path), initial.get(path)
-        is_state = isinstance(wanted, np.ndarray) or "/_scores/" in path
-        if own is None or wanted is None or not (is_state or own.shape == tuple(wanted.shape)):
-            raise UserError(
-                f"The settings do not fit what {name} has learnt: a model cannot change its size "
-                f"or its parts ({path})."
-            )
-
-
-def merged(old: Values, new: Values, widths: tuple[int, int]) -> Values:
-    """`new`, of an agent with more arms or features, with all that `old` has at the same paths.
-
-    `widths` are the features of each. An axis that has grown by as much holds the features and
-    then, say, a bias, so its new entries come after the old features.
-    """
-    return {p: _merged(old[p], value, widths, p) if p in old else value for p, value in new.items()}
-
-
-def _merged(old: Any, new: Any, widths: tuple[int, int], path: str) -> Any:
-    if tuple(old.shape) == tuple(new.shape) or isinstance(new, np.ndarray) or "/_scores/" in path:
-        return old
-    (before, after), sources, targets = widths, [], []
+def _merged(old: Any, new: Any, before: int, after: int) -> np.ndarray:
+    """An axis that has grown as the features have holds those, and after them perhaps a bias."""
+    sources, targets = [], []
     for had, has in zip(old.shape, new.shape, strict=True):
-        sources.append(places := np.arange(min(had, has)))
+        places = np.arange(min(had, has))
         is_features = has - had == after - before and had >= before
+        sources.append(places)
         targets.append(places + (places >= before) * (after - before) * is_features)
     values = np.array(new)
     values[np.ix_(*targets)] = np.asarray(old)[np.ix_(*sources)]

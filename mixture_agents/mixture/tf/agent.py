@@ -19,7 +19,10 @@ from mixture_agents.mixture.tf import arrays as xp
 from mixture_agents.mixture.tf.policy import (
     EXPLORED,
     MIXTURE_AGENT_ID,
+    PROPOSED,
+    REPLAYED,
     SUBPOLICY_INFO,
+    UNNAMED,
     MixturePolicy,
 )
 from mixture_agents.mixture.tf.rows import FlatExperience
@@ -162,11 +165,8 @@ class MixtureAgent(TFAgent):
         return self._learn(experience, weights, lambda agent, *args: agent.train(*args))
 
     def _learn(self, experience: Any, weights: Any, train: Callable[..., LossInfo]) -> LossInfo:
-        for name in (n for n, agent in self.sub_agents.items() if capabilities.is_episodic(agent)):
-            raise UserError(
-                f"{name} learns from episodes, and this mixture hands out single decisions: "
-                "use PortfolioAgent."
-            )
+        for name, agent in self.sub_agents.items():
+            capabilities.refuse_episodic(agent, name)
         experience = rows.as_trajectory(experience)
         data, refusal = rows.screen(rows.flatten(experience, weights), len(self._agents))
         self._before_learning(data)
@@ -193,7 +193,7 @@ class MixtureAgent(TFAgent):
         self, data: FlatExperience, weighted: bool, call: Callable[..., LossInfo]
     ) -> LossInfo:
         """Runs `call(agent, experience, weights)` for each sub-agent on its rows."""
-        parts, shared = {}, self.collect_policy.shares_info_spec
+        parts, shared = {}, self.collect_policy.shares_info_spec and REPLAYED not in data.info
         for index, (name, agent) in enumerate(self.sub_agents.items()):
             info = data.info[SUBPOLICY_INFO]
             own = data._replace(info=info if shared else info[index])
@@ -203,9 +203,11 @@ class MixtureAgent(TFAgent):
         return LossInfo(tf.add_n([part.loss for part in parts.values()]), parts)
 
     def _rows_of(self, index: int, data: FlatExperience) -> tf.Tensor:
-        mask = data.weight > 0
+        mask, ids = data.weight > 0, data.info[MIXTURE_AGENT_ID]
         if not (self.share_rows and self._is_off_policy[index]):
-            mask &= data.info[MIXTURE_AGENT_ID] == index
+            mask &= (ids == index) | (ids == UNNAMED)
+        if REPLAYED in data.info and not self._is_off_policy[index]:
+            mask &= data.info[PROPOSED][:, index]
         if EXPLORED in data.info and not self._is_off_policy[index]:
             mask &= ~data.info[EXPLORED]
         return mask

@@ -5,10 +5,13 @@ from typing import Any, Protocol, runtime_checkable
 
 import tensorflow as tf
 from tf_agents.agents import PPOAgent, ReinforceAgent, TFAgent
+from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.bandits import agents as stock
 
 from mixture_agents.mixture.mixers import Roles
 from multi_component.agent import is_compilable
+from multi_component.errors import UserError
+from multi_component.schedule import component_name
 from multi_component.trainer import reads_episodes, stated_components
 
 # These fit a model of the reward, so they can learn from an action that another agent chose.
@@ -82,9 +85,28 @@ def is_costly(agent: Any) -> bool:
     return isinstance(agent, Costly) and agent.costly is True
 
 
-def is_episodic(agent: Any) -> bool:
-    """Whether it learns from the step after a decision, which a mixture does not hand on."""
+def scheduled(agent: Any) -> dict[str, Any]:
+    """By name, its components that have a clock of their own."""
+    own = agent.scheduled_components if isinstance(agent, OwnClock) else ()
+    return {component_name(component): component for component in own}
+
+
+def train_unscheduled(agent: Any, experience: Any, weights: Any) -> LossInfo:
+    """Trains all of an agent but those components."""
+    if not isinstance(agent, OwnClock):
+        return agent.train(experience, weights)
+    others = [own for own in agent.components if own not in agent.scheduled_components]
+    losses = [agent.train(experience, weights, component_id=own).loss for own in others]
+    return LossInfo(sum((loss for loss in losses if loss is not None), tf.zeros([])), ())
+
+
+def refuse_episodic(agent: Any, name: str) -> None:
+    """Such an agent learns from the step after a decision, which a mixture does not hand on."""
     components = stated_components(agent) if issubclass(type(agent), TFAgent) else {}
-    return isinstance(agent, PPOAgent | ReinforceAgent) or any(
+    if isinstance(agent, PPOAgent | ReinforceAgent) or any(
         map(reads_episodes, components.values())
-    )
+    ):
+        raise UserError(
+            f"{name} learns from episodes, and this mixture hands out single decisions: "
+            "use PortfolioAgent."
+        )

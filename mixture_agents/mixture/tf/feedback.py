@@ -35,11 +35,10 @@ def read(experience: Trajectory, current: tf.Tensor, scalarize: Scalarize | None
     drawn = tf.one_hot(data.info[policy.MIXTURE_AGENT_ID], current.shape[0], dtype=tf.float64)
     probabilities = probability(logged(policy.MIXTURE_PROBABILITIES, current) + 0 * drawn)
     reward = tf.cast((scalarize or total_reward)(data.reward), tf.float64)
-    return Feedback(
-        reward=tf.where(data.weight > 0, reward, tf.zeros_like(reward)),
-        weight=tf.cast(data.weight, tf.float64),
-        chosen=logged(policy.CHOSEN, drawn * (1 - logged(policy.EXPLORED, False))[..., None]),
-        proposed=logged(policy.PROPOSED, drawn),
-        probabilities=probabilities,
-        propensity=probability(logged(policy.PROPENSITY, tf.reduce_sum(drawn * probabilities, 1))),
-    )
+    reward = tf.where(data.weight > 0, reward, tf.zeros_like(reward))
+    weight, proposed = tf.cast(data.weight, tf.float64), logged(policy.PROPOSED, drawn)
+    propensity = probability(logged(policy.PROPENSITY, tf.reduce_sum(drawn * probabilities, 1)))
+    if policy.REPLAYED in data.info:
+        return Feedback.of_log(reward, weight, proposed, propensity)
+    chosen = drawn * (1 - logged(policy.EXPLORED, False))[..., None]
+    return Feedback(reward, weight, chosen, proposed, probabilities, propensity)

@@ -27,7 +27,8 @@ PROPENSITY = "propensity"
 MIXTURE_PROBABILITIES = "mixture_probabilities"
 PROPOSED = "proposed"
 EXPLORED = "explored"
-CHOSEN = "chosen"  # `Feedback.chosen`, for decisions that come from a log.
+REPLAYED = "replayed"  # Its presence marks decisions that were made elsewhere.
+UNNAMED = -1  # The sub-agent of such a decision, if it names none.
 
 
 @gin.configurable("RoutedMixturePolicy", module="mixture_agents")
@@ -119,6 +120,31 @@ class MixturePolicy(TFPolicy):
 
     def _get_initial_state(self, batch_size: Any) -> Any:
         return self._join_states([p.get_initial_state(batch_size) for p in self._policies])
+
+    def proposals(self, time_step: TimeStep, seed: tf.Tensor) -> list[PolicyStep]:
+        """What each sub-policy would do, from its initial state. `seed` is a stateless one."""
+        return self._steps(time_step, self.get_initial_state(self._rows(time_step)), seed, seed)
+
+    def replay(
+        self,
+        time_step: TimeStep,
+        action: Any,
+        propensity: tf.Tensor,
+        agent_id: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> dict[str, Any]:
+        """The info with which a mixture trains on `[B]` decisions that were made elsewhere.
+
+        Each sub-policy is asked what it would have done. `SUBPOLICY_INFO` is always a tuple.
+        """
+        steps = self.proposals(time_step, seed)
+        return {
+            MIXTURE_AGENT_ID: agent_id,
+            SUBPOLICY_INFO: tuple(for_played_arm(s.info, time_step, action) for s in steps),
+            PROPENSITY: propensity,
+            PROPOSED: _agreeing(action, [step.action for step in steps]),
+            REPLAYED: tf.ones_like(agent_id, tf.bool),
+        }
 
     def _steps(
         self, time_step: TimeStep, policy_state: Any, seed: Any, stateless: tf.Tensor

@@ -1,6 +1,5 @@
 """The default mixer: it judges sub-agents by their predictions as well as by their rewards."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +10,12 @@ from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.specs import BoundedTensorSpec
 
 from mixture_agents.mixture import mixers
-from mixture_agents.mixture.tf import feedback
+from mixture_agents.mixture.tf import capabilities, feedback
 from mixture_agents.mixture.tf.adaptive import AdaptiveMixtureAgent
-from mixture_agents.mixture.tf.capabilities import OwnClock
 from mixture_agents.mixture.tf.rows import FlatExperience
 from multi_component.agent import TRAIN_ARGSPEC_COMPONENT_ID, Component
 from multi_component.errors import UserError
 from multi_component.feeds import Consume
-from multi_component.schedule import component_name
 
 MIXTURE = "mixture"
 
@@ -72,10 +69,9 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
 
     def _scheduled(self) -> dict[str, tuple[Any, Any]]:
         return {
-            f"{name}/{component_name(component)}": (agent, component)
+            f"{name}/{own}": (agent, component)
             for name, agent in self.sub_agents.items()
-            if isinstance(agent, OwnClock)
-            for component in agent.scheduled_components
+            for own, component in capabilities.scheduled(agent).items()
         }
 
     def _train(self, experience: Any, weights: Any = None, component_id: Any = None) -> LossInfo:
@@ -88,7 +84,7 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
         if not isinstance(component_id, str) or component_id not in keys:
             raise UserError(f"No component {component_id!r}: give one of {keys}, or its position.")
         if component_id == MIXTURE:
-            return self._learn(experience, weights, _train_unscheduled)
+            return self._learn(experience, weights, capabilities.train_unscheduled)
         agent, component = self._scheduled()[component_id]
         return agent.train(None, component_id=component)
 
@@ -121,13 +117,3 @@ class PredictiveMixtureAgent(AdaptiveMixtureAgent):
             return tf.zeros([rows, int(self.action_spec.maximum) + 1], tf.float64)
 
         return tf.cond(awake[index], predict, skip) if index in self._skippable() else predict()
-
-
-def _train_unscheduled(agent: Any, experience: Any, weights: Any) -> LossInfo:
-    """Trains all of a sub-agent but the components that have their own clock."""
-    scheduled = agent.scheduled_components if isinstance(agent, OwnClock) else None
-    train = functools.partial(agent.train, experience, weights)
-    if scheduled is None:
-        return train()
-    losses = [train(component_id=own).loss for own in agent.components if own not in scheduled]
-    return LossInfo(sum((loss for loss in losses if loss is not None), tf.zeros([])), ())

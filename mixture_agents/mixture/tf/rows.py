@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory, Transition, trajectory
 
-from mixture_agents.mixture.tf.policy import MIXTURE_AGENT_ID, SUBPOLICY_INFO
+from mixture_agents.mixture.tf.policy import MIXTURE_AGENT_ID, REPLAYED, SUBPOLICY_INFO, UNNAMED
 from multi_component.errors import UserError
 
 # Carries `train(weights=...)` to the mixer, whose hook is given only the experience.
@@ -97,7 +97,8 @@ def screen(
     if agents is not None:
         if not isinstance(rows.info, dict) or {MIXTURE_AGENT_ID, SUBPOLICY_INFO} - {*rows.info}:
             raise UserError(f"policy_info needs the keys {MIXTURE_AGENT_ID} and {SUBPOLICY_INFO}.")
-        known = (rows.info[MIXTURE_AGENT_ID] >= 0) & (rows.info[MIXTURE_AGENT_ID] < agents)
+        ids, least = rows.info[MIXTURE_AGENT_ID], UNNAMED if REPLAYED in rows.info else 0
+        known = (ids >= least) & (ids < agents)
         checks[f"a {MIXTURE_AGENT_ID} is out of range"] = ignored | known
     if arms is not None:
         checks["an action is out of range"] = ignored | ((rows.action >= 0) & (rows.action < arms))

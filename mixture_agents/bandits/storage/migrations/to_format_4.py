@@ -12,8 +12,7 @@ from mixture_agents.bandits.arms import slot_features
 from mixture_agents.bandits.learning.mixture import Mixture
 from mixture_agents.bandits.storage import state
 from mixture_agents.bandits.storage.migrations import notes
-from mixture_agents.bandits.tf import adapters
-from mixture_agents.bandits.tf.mixers import OwnMixer
+from mixture_agents.bandits.tf import adapters, mixers
 from mixture_agents.bandits.tf.stock import StockModel
 from mixture_agents.data.features.encoding import Encoding
 from multi_component import plain_state
@@ -69,15 +68,15 @@ def _read_mixture(mixture: Mixture, old: "_Checkpoint", mixer_name: str, width: 
     for name, model in zip(mixture.names, mixture.models, strict=True):
         if isinstance(model, StockModel):
             model.arm_features, model.width = mixture.arm_features, width
-            with model.built.holding({}):
-                old.read_into(name, model.built.agent)
-                model.values = model.built.changed()
+            with model.graphs.holding({}):
+                old.read_into(name, model.graphs.agent)
+                model.values = model.graphs.changed()
         else:
             model.set_state(plain_state.loads(zlib.decompress(old.python_state(name))))
-    if isinstance(mixer := mixture.settings.mixer, OwnMixer):
-        with mixer.built.holding({}):
-            old.read_into(mixer_name, mixer.built.agent)  # type: ignore[attr-defined]
-            mixture.mixer_state = mixer.state(mixture.roles)
+    if isinstance(mixer := mixture.settings.mixer, mixers.OwnMixer):
+        with mixer.holding({}) as holder:
+            old.read_into(mixer_name, holder.agent)
+            mixture.mixer_state = mixers.state_of(holder, mixture.roles)
     else:
         values = old.under(f"learner/{_escaped(mixer_name)}/", is_deep=True)
         values = {path.rpartition("/")[2].lstrip("_"): value for path, value in values.items()}
