@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from mixture_agents.bandits.acting.snapshot import Requests
+from mixture_agents.bandits.learning import log_training
 from mixture_agents.bandits.learning.features import Say
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.bandits.learning.published import Published
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.bandits.storage import gin_text, state
 from mixture_agents.data.columns import Table
-from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.table_format import LogColumns, TableFormat
 from multi_component import installs, quiet
 from multi_component.errors import UserError
 from multi_component.harness import checkpoints, global_state, storage
@@ -33,9 +33,10 @@ class Opened(NamedTuple):
 
     def with_all_rows(self) -> Learner:
         """A `Bandit` may have been saved with rows that were waiting for a batch."""
-        published = Published(self.learner)
-        published.wait_again(self.own.get("waiting", ()))
-        return published.with_all_rows()
+        learner = self.learner.copy()
+        if waiting := self.own.get("waiting"):
+            log_training.learn(learner, waiting, LogColumns(), None)
+        return learner
 
 
 class BanditRun(Experiment):

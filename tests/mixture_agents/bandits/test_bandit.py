@@ -152,7 +152,7 @@ def test_a_bad_log_is_named_and_changes_nothing(bandit, change, message):
         (None, "has no column 'need'"),
         ({"need": 5, "age": 1}, "column 'need', row 1: '5' is a number"),
         ({"need": ["hat"], "age": [1, 2]}, "'age' has 2 rows, and 'need' has 1"),
-        ({"need": "hat", "age": 1, "available_actions": []}, "knows none of the arms"),
+        ({"need": "hat", "age": 1, "available_actions": []}, "may play none of the arms"),
         (np.zeros((2, 2)), "got ndarray"),
         ([1, 2], "row 1 is of type int"),
     ],

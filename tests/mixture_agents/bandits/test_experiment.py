@@ -8,9 +8,11 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tf_agents.policies import SavedModelPyTFEagerPolicy
 from tf_agents.trajectories import restart
 
-import mixture_agents.configurables  # noqa: F401
+import mixture_agents.configurables
+from mixture_agents import RidgeBanditAgent
+from mixture_agents.bandits.bandit import learner_of
 from mixture_agents.bandits.experiment import TableExperiment
-from mixture_agents.bandits.models.ridge_agent import RidgeBanditAgent
+from mixture_agents.bandits.tf import compiled
 from mixture_agents.data.table_format import TableFormat
 from multi_component.errors import UserError
 from multi_component.harness import commands, config
@@ -71,13 +73,12 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, data, tmp_path):
         assert (tmp_path / name).read_text() == (run / name).read_text()
 
 
-def test_another_seed_and_period_give_another_run(run, data, tmp_path, uncompiled):
+def test_another_seed_and_period_give_another_run(run, data, tmp_path):
     other = train(tmp_path, data, 1280, "TableExperiment.train_every_steps = 80", seed=2)
     assert other["mixture_probabilities"] != summary(run)["mixture_probabilities"]
     assert other["updates"] == {"mixture": 16}
-    saved = tf.train.load_checkpoint(str(next((tmp_path / "checkpoints").iterdir()) / "state"))
-    [key] = [key for key in saved.get_variable_to_shape_map() if "_decisions" in key]
-    assert saved.get_tensor(key) == 1280  # Each row was learnt from once.
+    state = learner_of(mixture_agents.load(tmp_path)).mixture.mixer_state
+    assert state["decisions"] == 1280  # Each row was learnt from once.
 
 
 @pytest.mark.slow
@@ -129,14 +130,15 @@ def test_judging_another_file(run, tmp_path):
     }
 
 
-def test_a_chunk_is_one_xla_program_whatever_the_state(data):
+def test_a_chunk_is_one_xla_program_whatever_the_state(data, mocker):
+    made = mocker.spy(compiled, "own_function")
     config.parse(["mixture.gin"], [TWO.replace(", @linear_thompson/RidgeBanditAgent", "")], {})
     experiment = TableExperiment(Setup(Problem(str(data), "answer"), 0, 64), form=TableFormat())
     experiment.last_step(64)
-    chunk = experiment._source.stepper._run_chunk
+    chunk = made.spy_return
 
     def constants():
-        text = chunk.experimental_get_compiler_ir(tf.constant(64, tf.int64))("hlo")
+        text = chunk.experimental_get_compiler_ir(tf.constant([0, 0, 2], tf.int64))("hlo")
         return sorted(
             line.split(" = ")[1].split(", metadata")[0]
             for line in text.splitlines()

@@ -14,10 +14,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import mixture_agents
 from mixture_agents.bandits import prediction
-from mixture_agents.bandits.learning.log_training import LogTrainer
-from mixture_agents.bandits.tf import export
-from mixture_agents.data.table_format import LogColumns, TableFormat
-from mixture_agents.data.tables import source
+from mixture_agents.bandits.bandit import learner_of
+from mixture_agents.bandits.learning.log_training import LogTraining
+from mixture_agents.data.tables import file_source
 from multi_component.errors import UserError
 from multi_component.harness import commands
 from multi_component.harness.run_directory import RunDirectory
@@ -71,16 +70,14 @@ def evaluate(root, log):
 
 def decide(root, folder, rows, **options):
     request = prediction.Request(write(folder / "in.csv", rows), folder / "out.csv", **options)
-    prediction.predict(
-        export.read(root / "policy"), request, TableFormat(), LogColumns(), print, None
-    )
+    prediction.predict(learner_of(mixture_agents.load(root)), request)
     return read(request.output)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _several_chunks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(source, "_CHUNK_ROWS", 700)
+        patch.setattr(file_source, "_CHUNK_ROWS", 700)
         yield
 
 
@@ -110,13 +107,13 @@ def test_late_rows_are_counted_and_the_better_proposer_is_trusted(run):
 
 @pytest.mark.slow
 def test_a_crash_mid_file_resumes_to_the_same_run(run, monday, tmp_path, monkeypatch):
-    def crash(trainer, to_step):
-        advance(trainer, to_step)
-        assert trainer.stepper.steps < 900, "crash"
+    def crash(training, to_step):
+        advance(training, to_step)
+        assert training.left > 500, "crash"
 
-    advance = LogTrainer.advance
+    advance = LogTraining.advance
     with monkeypatch.context() as patch, pytest.raises(AssertionError, match="crash"):
-        patch.setattr(LogTrainer, "advance", crash)
+        patch.setattr(LogTraining, "advance", crash)
         train(tmp_path, FILES, TWO, log=monday)
     assert 500 <= train(tmp_path)["rows_already_learnt"] < 600
     assert (tmp_path / "metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()

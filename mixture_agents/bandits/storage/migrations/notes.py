@@ -46,11 +46,19 @@ def arms(facts: Facts) -> tuple[Arms, list[str]]:
 
 
 def features(facts: Facts) -> dict[str, Any]:
-    own = facts["encoding"]
-    own = _encoding_of_format_1(own).to_json() if own and "features" not in own else own
-    encodings = [each or Encoding().to_json() for each in (own, facts.get("arm_encoding"))]
-    named = {"paths": facts.get("paths", {}), "label": facts.get("label"), "weight": None}
-    return {"encodings": encodings, "is_fitted": bool(own), **named}
+    return {
+        "encodings": [encoding(facts.get(key)).to_json() for key in ("encoding", "arm_encoding")],
+        "is_fitted": bool(facts["encoding"]),
+        "paths": facts.get("paths", {}),
+        "label": facts.get("label"),
+        "weight": facts.get("weight"),
+    }
+
+
+def encoding(stored: Facts | None) -> Encoding:
+    if not stored:
+        return Encoding()
+    return Encoding.from_json(stored) if "features" in stored else _encoding_of_format_1(stored)
 
 
 def ledger(facts: Facts, numbered: list[str]) -> dict[str, Any]:

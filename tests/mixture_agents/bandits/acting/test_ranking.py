@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import pandas
 import pytest
-import tensorflow as tf
 
 from mixture_agents import Bandit, PooledLinearBanditAgent
+from mixture_agents.bandits.bandit import learner_of
 from mixture_agents.bandits.learning.positions import Positions
-from mixture_agents.mixture import routing
+from mixture_agents.mixture import arrays, routing
 
 QUALITY, EXAMINATION = np.array([0.9, 0.7, 0.5, 0.1]), np.array([1, 0.5, 0.2])
 
@@ -36,10 +36,10 @@ def taught(with_positions=True):
 
 def test_propensities_are_the_frequencies_of_each_arm_in_each_place():
     rows, legal = 40_000, [True, True, False, True, True]
-    rankings = tf.tile([[[0, 1, 3], [1, 0, 3], [4, 1, 0]]], [rows, 1, 1])
-    weights, mask = tf.constant([0.5, 0.3, 0.2]), tf.tile([legal], [rows, 1])
-    found = routing.decide_ranking(rankings, weights, mask, 0.2, tf.constant([1, 2]))
-    action, propensity = found.action.numpy(), found.propensity.numpy()
+    rankings = np.tile([[[0, 1, 3], [1, 0, 3], [4, 1, 0]]], [rows, 1, 1])
+    weights, mask = np.array([0.5, 0.3, 0.2]), np.tile([legal], [rows, 1])
+    draws = np.random.default_rng(0).random((2 + len(legal), rows))
+    action, propensity, *_ = routing.decide_ranking(arrays, rankings, weights, mask, 0.2, draws)
     assert (np.diff(np.sort(action), axis=1) > 0).all()
     assert 2 not in action
     assert propensity[action[:, 1] == 1, 1] == pytest.approx(0.8 * 0.7 + 0.2 / 4)
@@ -75,7 +75,7 @@ def test_positions_from_zero_and_from_one_are_aligned():
     bandit = Bandit(range(4), seed=0, sub_agents=[PooledLinearBanditAgent])
     bandit.learn(from_zero)
     bandit.learn([row | {"reward": 1} for row in bandit.decide(top_k=3)])
-    assert bandit._learner.metadata.positions.seen == [0, 1, 2]
+    assert learner_of(bandit).positions.seen == [0, 1, 2]
 
 
 def test_a_row_with_few_arms_gets_few_places():

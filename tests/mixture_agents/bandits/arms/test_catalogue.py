@@ -13,9 +13,8 @@ from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
 import mixture_agents
 from mixture_agents import Bandit
 from mixture_agents.bandits import prediction
+from mixture_agents.bandits.bandit import learner_of
 from mixture_agents.bandits.models import effects
-from mixture_agents.bandits.tf import export
-from mixture_agents.data.table_format import LogColumns, TableFormat
 
 KINDS = ["hat", "cap", "scarf"]
 ITEMS = {"id": [f"i{n}" for n in range(3000)], "kind": KINDS * 1000}
@@ -74,20 +73,15 @@ def signatures(run):
     return tf.saved_model.load(str(run / "policy")).signatures
 
 
-@pytest.fixture(scope="module")
-def exported(run):
-    return export.read(run / "policy")
-
-
 def call(signature, **columns):
     found = signature(**{name: tf.constant(value) for name, value in columns.items()})
     return {name: value.numpy().tolist() for name, value in found.items()}
 
 
-def predict(policy, rows, folder, **flags):
+def predict(run, rows, folder, **flags):
     (folder / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     request = prediction.Request(folder / "in.jsonl", folder / "out.csv", **flags)
-    prediction.predict(policy, request, TableFormat(), LogColumns(), print, None)
+    prediction.predict(learner_of(mixture_agents.load(run)), request)
     with request.output.open(newline="") as file:
         return list(csv.DictReader(file))
 
@@ -220,22 +214,22 @@ def test_the_export_refuses_a_bad_list(signatures, listed, message):
         call(signatures["serving_available"], need=["hat"], available_actions=[listed])
 
 
-def test_mixture_predict_decides_ranks_and_scores_as_the_bandit_does(bandit, exported, tmp_path):
+def test_mixture_predict_decides_ranks_and_scores_as_the_bandit_does(bandit, run, tmp_path):
     rows = requests(10, 3)
     for top_k in (1, 3):
-        written = predict(exported, rows, tmp_path, greedy=True, top_k=top_k)
+        written = predict(run, rows, tmp_path, greedy=True, top_k=top_k)
         expected = bandit.decide(rows, greedy=True, top_k=top_k)
         assert [row["action"] for row in written] == [row["action"] for row in expected]
     assert bandit.evaluate([row | {"reward": 1} for row in written])["rows"] == 28
     scores = {}
-    for row in predict(exported, rows, tmp_path, scores=True):
+    for row in predict(run, rows, tmp_path, scores=True):
         scores.setdefault(int(row["request"]), {})[row["action"]] = float(row["expected_reward"])
     assert list(scores.values()) == [pytest.approx(own, 1e-5) for own in bandit.scores(rows)]
 
 
 @pytest.mark.slow
 def test_a_saved_catalogue_goes_on_with_a_log_and_other_items(bandit, tmp_path):
-    bandit.save(tmp_path / "run")
+    bandit.save(tmp_path / "run", export=False)
     pandas.DataFrame(uniform_log(100, 4)).to_parquet(tmp_path / "log.parquet")
     (tmp_path / "items.csv").write_text("id,kind\ni0,hat\ni1,cap\nlatest,scarf\n")
     files = {"log": tmp_path / "log.parquet", "items": tmp_path / "items.csv"}
@@ -248,7 +242,6 @@ def test_a_saved_catalogue_goes_on_with_a_log_and_other_items(bandit, tmp_path):
     assert (loaded.learn(late)["rows_learnt"], loaded.arms) == (1, ["i0", "i1", "latest"])
 
 
-@pytest.mark.slow
 def test_a_bandit_that_outgrows_a_model_for_each_arm_keeps_what_it_knew(caplog):
     bandit = Bandit(KINDS, seed=0)
     log = {"need": KINDS * 400, "action": np.repeat(KINDS * 134, 3)[:1200], "propensity": 1 / 3}
@@ -259,12 +252,14 @@ def test_a_bandit_that_outgrows_a_model_for_each_arm_keeps_what_it_knew(caplog):
         )
     decided = bandit.decide({"need": KINDS, "candidates": [KINDS] * 3}, greedy=True)
     assert decided["action"] == KINDS
-    assert "Left out, since they need a model for each arm: BoostedTrees" in caplog.text
-    assert "from the latest 1,200 rows" in caplog.text
+    assert (len(bandit.arms), "a new sub-agent, 'shared'" in caplog.text) == (1003, True)
+    assert {"trees", "kernel"} < set(learner_of(bandit).mixture.trust)
 
 
 def test_a_term_with_no_features_adds_nothing_whatever_lies_next_to_it_in_memory():
     class Empty:
+        ndim = 2
+
         def __matmul__(self, coefficients):
             return np.lib.stride_tricks.as_strided(np.full(1, np.nan, "f"), (3, 0), (0, 0))
 

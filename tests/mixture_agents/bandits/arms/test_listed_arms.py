@@ -1,4 +1,4 @@
-"""Requests that list arms which the bandit does not have, or candidates that it cannot take."""
+"""Requests that list arms which the bandit does not have."""
 
 import csv
 import json
@@ -66,22 +66,13 @@ def test_a_request_that_is_refused_adds_no_arm(default):
     assert default.arms == ARMS
 
 
-def test_candidates_that_would_delete_sub_agents_are_refused(default):
-    before, request = default.scores({"x": [0, 1]}), {"x": 1, "candidates": ARMS}
-    outcome = {"action": "coupon", "reward": 1, "propensity": 0.5}
-    for call in (default.decide, default.scores, lambda row: default.learn(row | outcome)):
-        with pytest.raises(ValueError, match=r"^Candidates would delete .*Trees[^\n]*$"):
-            call(request)
-    assert default.scores({"x": [0, 1]}) == before
-
-
 def test_candidates_are_taken_before_anything_is_learnt():
     assert Bandit(ARMS).decide({"candidates": ["other"]})["action"] == "other"
 
 
 @pytest.mark.slow
-def test_mixture_predict_plays_a_new_name_and_refuses_such_candidates(default, tmp_path):
-    default.save(tmp_path / "run")
+def test_mixture_predict_plays_a_new_name_and_takes_candidates(default, tmp_path):
+    default.save(tmp_path / "run", export=False)
     flags = "--root_dir=run", "--data=in.jsonl", "--output=out.csv", "--seed=0"
 
     def predict(rows):
@@ -89,10 +80,13 @@ def test_mixture_predict_plays_a_new_name_and_refuses_such_candidates(default, t
         command = [sys.executable, "-m", "mixture_agents.bin.predict", *flags]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    refused = predict([{"x": 1, "candidates": ARMS}])
-    assert (refused.returncode, (tmp_path / "out.csv").exists()) == (1, False)
-    assert refused.stderr.splitlines()[-1].startswith("Error: Candidates would delete")
-    done = predict([{"x": 1, "available_actions": ["coupon", "shiping"]}] * 500)
+    def actions():
+        with (tmp_path / "out.csv").open(newline="") as file:
+            return [row["action"] for row in csv.DictReader(file)]
+
+    listed = [{"x": 1, "available_actions": ["coupon", "shiping"]}] * 500
+    done = predict(listed + [{"x": 1, "candidates": ["coupon", "other"]}] * 500)
     assert "'shiping' is almost 'shipping'" in done.stderr
-    with (tmp_path / "out.csv").open(newline="") as file:
-        assert {row["action"] for row in csv.DictReader(file)} == {"coupon", "shiping"}
+    assert set(actions()[:500]) == {"coupon", "shiping"}
+    assert set(actions()[500:]) == {"coupon", "other"}
+    assert actions().count("coupon") > 800

@@ -74,7 +74,7 @@ def test_requests_are_recognised(form):
 
 
 def test_requests_are_recognised_across_the_chunks_of_a_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("mixture_agents.data.source._CHUNK_ROWS", 700)
+    monkeypatch.setattr("mixture_agents.data.tables.file_source._CHUNK_ROWS", 700)
     shuffled(ranked_log()).drop(columns="visit").to_csv(tmp_path / "log.csv", index=False)
     assert widths(tmp_path / "log.csv") == pytest.approx(widths(ranked_log()))
 

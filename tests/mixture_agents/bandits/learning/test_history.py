@@ -1,18 +1,14 @@
 """Logs that come from elsewhere: with no propensities, or with outcomes among their columns."""
 
-import functools
-
 import numpy as np
 import pandas
 import pytest
 
 import mixture_agents
-from mixture_agents import Bandit, RidgeBanditAgent
+from mixture_agents import Bandit
 from mixture_agents.bandits.learning import leakage
-from mixture_agents.bandits.learning.logged import Decisions
+from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.data.columns import NUMBER, Column, Table
-
-LINEAR = [functools.partial(RidgeBanditAgent, add_bias=True)]
 
 
 def ab_test(rows=6000, seed=0):
@@ -31,7 +27,7 @@ def ab_test(rows=6000, seed=0):
 
 @pytest.fixture(scope="module")
 def bandit():
-    bandit = Bandit(["mail", "none sent"], seed=0, sub_agents=LINEAR)
+    bandit = Bandit(["mail", "none sent"], seed=0)
     bandit.learn(ab_test().drop(columns=["visit", "spend"]), propensity="none")
     return bandit
 
@@ -60,7 +56,7 @@ def test_shares_stand_in_for_propensities_however_an_arm_is_spelt(bandit):
 
 
 def test_outcomes_are_named_in_training_and_in_evaluation(caplog):
-    bandit = Bandit(["mail", "none sent"], seed=0, sub_agents=LINEAR)
+    bandit = Bandit(["mail", "none sent"], seed=0)
     bandit.learn(ab_test(), propensity="shares")
     judged = " ".join(bandit.evaluate(ab_test(seed=1), propensity="shares")["warnings"])
     for text in (caplog.text, judged):
@@ -77,7 +73,10 @@ def test_a_context_that_the_logging_policy_follows_is_no_outcome(floor, seed):
     arm = np.where(generator.random(rows) < floor, generator.integers(10, size=rows), x)
     propensity, reward = floor / 10 + (1 - floor) * (arm == x), 1.0 * (arm == x)
     contexts = Table([Column("x", NUMBER, 1.0 * x)], rows)
-    log = Decisions(contexts, arm, reward, propensity, np.ones((rows, 10), bool), *[0 * x] * 5)
+    action, ones = arm.astype(str).astype(object), np.ones(rows, int)
+    log = LoggedRows(
+        contexts, action, arm, ones > 0, reward, propensity, -ones, -ones, 10 * ones, ones
+    )
     assert list(leakage.warnings(log)) == []
 
 
@@ -97,6 +96,6 @@ def test_the_command_ignores_columns_and_knows_a_file_that_has_grown(tmp_path, c
 
 
 def test_a_step_towards_the_reward_is_named_with_no_propensities(caplog):
-    Bandit(["mail", "none sent"], seed=0, sub_agents=LINEAR).learn(ab_test(), propensity="none")
+    Bandit(["mail", "none sent"], seed=0).learn(ab_test(), propensity="none")
     assert "'visit' rules out any reward" in caplog.text
     assert "'age'" not in caplog.text

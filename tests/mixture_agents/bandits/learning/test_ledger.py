@@ -1,13 +1,13 @@
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mixture_agents.bandits.acting.ids import DecisionIds
 from mixture_agents.bandits.learning.bitset import Bitset
-from mixture_agents.bandits.learning.keys import DecisionIds, Keys
+from mixture_agents.bandits.learning.keys import Keys
 from mixture_agents.bandits.learning.ledger import Ledger, Survey
+from multi_component import plain_state
 
 MONDAY, TUESDAY = np.random.default_rng(0).integers(1, 2**23, (2, 1000))
 IDS = np.array(DecisionIds(b"a").take(600) + DecisionIds(b"b").take(400), object)
@@ -16,19 +16,17 @@ LATE = np.arange(1000) % 4 == 0
 
 
 def feed(stored, rows, pending=False, ids=None, most=None, is_file=True):
-    """Learns up to `most` new rows; returns the ledger as JSON, and how many rows were new."""
+    """Learns up to `most` new rows; returns the ledger as stored, and how many rows were new."""
     ledger, places, ones = Ledger(stored), np.arange(len(rows)), np.ones(len(rows))
-    keys, survey = (
-        Keys.of(places, [rows], np.where(pending, np.nan, ones), ones, ids),
-        Survey(ledger, is_file),
-    )
+    keys = Keys.of(places, [rows], np.where(pending, np.nan, ones), ones, ids)
+    survey = Survey(ledger, is_file)
     for start in range(0, len(rows), 300):
         survey.add(keys.take(slice(start, start + 300)))
     survey.finish()
     fresh = keys.take(keys.rewarded & ~survey.learnt(places) & ~survey.repeated(places))
     ledger.begin(survey)
     ledger.add(fresh.take(slice(most)))
-    return json.loads(json.dumps(ledger.to_json())), len(fresh.places)
+    return plain_state.loads(plain_state.dumps(ledger.get_state())), len(fresh.places)
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,16 @@ import gin
 import numpy as np
 import pytest
 
+from mixture_agents.bandits.arms import slot_features
 from mixture_agents.bandits.arms.arms import Arms
-from mixture_agents.bandits.learning import intake, logged
-from mixture_agents.bandits.metadata import BanditMetadata
+from mixture_agents.bandits.learning import intake, opening
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.data.features.encoder import Encoder
 from mixture_agents.data.features.encoding import EncodedColumn, Encoding, Feature
 from mixture_agents.data.logs import items as item_files
-from mixture_agents.data.table_format import LogColumns, TableFormat
-from mixture_agents.data.tables import source
+from mixture_agents.data.table_format import MAX_ARMS, LogColumns, TableFormat
+from mixture_agents.data.tables import file_source
 from multi_component.errors import UserError
 
 ROWS = [(1.5, "red", 2, 1, 0.25), (0, "blue", 1, None, 0.5), (-3, "red", 1, -0.5, 0.75)]
@@ -37,31 +40,44 @@ KNOWN = Encoding(
 )
 
 
+def run_with(arms=None, encoding=None, **flags):
+    """A learner that has those, and has learnt nothing."""
+    learner = Learner(BanditSettings(0, TableFormat(), log_columns=LogColumns(**flags)), print)
+    learner.arms = arms or Arms()
+    if encoding:
+        learner.features.encoder, learner.features.is_fitted = Encoder(encoding), True
+    return learner
+
+
+@contextlib.contextmanager
+def opened(path, learner):
+    """The log, and the arms that the run would have with it."""
+    with opening.opened(learner, path) as file:
+        log = opening.as_log(learner, file, learner.settings.log_columns, None)
+        yield log, intake.arms_after(learner.arms, log, retires=True, most=MAX_ARMS)
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="log.csv", columns=None, arms=None, items=None, **flags):
-        path, names, form = tmp_path / name, LogColumns(**flags), TableFormat()
-        stored = BanditMetadata(arms or Arms(), columns)
+        path, learner = tmp_path / name, run_with(arms, columns, **flags)
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with contextlib.closing(logged.open_file(path, names, stored, form)) as file:
-            log = logged.read(file, names, stored)
-            arms = intake.arms_after(stored.arms, log, retires=True)
+        with opened(path, learner) as (log, arms):
             if items:
-                (tmp_path / "items.csv").write_text(items)
-                listed = item_files.read_file(
-                    tmp_path / "items.csv", None, form, arms.text_features
-                )
-                arms = arms.with_items(listed, form)
-            chunks = logged.LoggedDecisions(log, arms, stored)
+                (path := tmp_path / "items.csv").write_text(items)
+                listed = item_files.read_file(path, None, log.form, arms.text_features)
+                arms = arms.with_items(listed, log.form, MAX_ARMS)
+            chunks = opening.for_run(learner, log, arms)
             return arms, [SimpleNamespace(**vars(rows), keys=keys) for rows, keys in chunks]
 
     return read
 
 
 def rewarded_rows(arms, chunks):
+    assert set(arms.names) >= {name for log in chunks for name in log.action if name}
     return [
-        (*(c.values[i] for c in log.contexts.columns), arms.names[log.arm[i]], r, log.propensity[i])
+        (*(c.values[i] for c in log.contexts.columns), log.action[i], r, log.propensity[i])
         for log in chunks
         for i, r in enumerate(log.reward)
         if not np.isnan(r)
@@ -108,7 +124,7 @@ def test_parquet_with_other_names_in_another_order_and_in_chunks(read, tmp_path,
     (tmp_path / "a.csv").write_text(CLEAN)
     columns = "propensity p, reward click, size, action::DOUBLE item, colour"
     duckdb.read_csv(str(tmp_path / "a.csv")).select(columns).write_parquet(f"{tmp_path}/a.parquet")
-    monkeypatch.setattr(source, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(file_source, "_CHUNK_ROWS", 2)
     flags = {"action": "item", "reward": "click", "propensity": "P"}
     assert rewarded_rows(*read(None, "a.parquet", **flags)) == EXPECTED
     with pytest.raises(UserError, match="'propensity', row 3: the propensity 75 is outside"):
@@ -164,8 +180,11 @@ def test_available_actions_limit_a_row_and_say_which_arms_are_live(read):
         "x,available_actions,action,reward,propensity\n1,b | c,B,1,0.5\n2,,c,0,0.5\n3,b,b,0,1\n"
     )
     arms, [log] = read(content, arms=Arms(["a", "b"]))
-    assert (arms.names, arms.live) == (["a", "b", "c"], ["b", "c"])
-    assert log.legal.astype(int).tolist() == [[0, 1, 1], [0, 1, 1], [0, 1, 0]]
+    assert (arms.names, arms.playable) == (["a", "b", "c"], ["b", "c"])
+    entries, legal = log.candidates.entries()
+    assert np.where(legal, log.candidates.ids[entries], "").tolist() == [["b", "c"]] * 2 + [
+        ["b", ""]
+    ]
     with pytest.raises(UserError, match="row 3: 'c' is not an available action"):
         read(content.replace("3,b,b", "3,b,c"), arms=arms)
 
@@ -175,21 +194,21 @@ def test_available_actions_limit_a_row_and_say_which_arms_are_live(read):
 )
 def test_vowpal_wabbit_s_second_action_in_a_run_that_began_otherwise(read, names, played):
     arms, [log] = read("2:0:0.5 | size:1\n1:0:0.5 | size:1\n", "a.vw", KNOWN, Arms(names))
-    assert (arms.names, names[log.arm[0]]) == (names, played)
+    assert (arms.names, log.action[0]) == (names, played)
 
 
 def test_described_arms_keep_their_names_from_day_to_day(read):
     monday, _ = read("shared | x\n0:0:0.5 | id=a\n| id=b\n", "a.vw")
     tuesday, [log] = read("shared | x\n| id=c\n0:0:0.5 | id=a\n", "a.vw", arms=monday)
-    assert (tuesday.names, tuesday.live, log.arm.tolist()) == (["1", "2", "c"], ["1", "c"], [0])
+    assert (tuesday.names, tuesday.playable, log.action[0]) == (["1", "2", "c"], ["1", "c"], "1")
 
 
 def test_items_say_which_arms_are_live_and_retired_ones_keep_their_features(read):
     first, _ = read(CLEAN, items="Stock\n,id,price,kind\n0,1,5,hat\n1,2,,hat\n")
     second, _ = read(CLEAN, arms=first, items="kind;action;price\nhat;2;7\ncap;9;1\n")
-    assert (second.names, second.live) == (["1", "2", "9"], ["2", "9"])
+    assert (second.names, second.playable) == (["1", "2", "9"], ["2", "9"])
     assert first.items["2"] == {"price": None, "kind": "hat"}
-    assert second.features[:, 0].argsort().tolist() == [2, 0, 1]
+    assert slot_features.encode(second.slots, second.items)[:, 0].argsort().tolist() == [2, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -227,9 +246,6 @@ def test_a_run_that_has_such_a_column_as_a_feature_keeps_it(read):
 
 def test_a_name_to_ignore_that_no_record_has_is_refused(tmp_path):
     (path := tmp_path / "log.jsonl").write_text(JSON_LINES)
-    form, stored = TableFormat(ignore=["Size", "color"]), BanditMetadata()
-    with (
-        contextlib.closing(logged.open_file(path, LogColumns(), stored, form)) as file,
-        pytest.raises(UserError, match="has no column 'color'"),
-    ):
-        logged.read(file, LogColumns(), stored)
+    gin.bind_parameter("TableFormat.ignore", ["Size", "color"])
+    with pytest.raises(UserError, match="has no column 'color'"), opened(path, run_with()):
+        pass

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import mixture_agents
 from mixture_agents import Bandit, ContextFreeBanditAgent, PooledLinearBanditAgent, RidgeBanditAgent
-from mixture_agents.bandits import transfer
 from mixture_agents.bandits.learning import outliers
 from tests.stored import archives
 
@@ -121,7 +120,7 @@ def test_a_first_row_does_not_settle_what_its_columns_can_hold(caplog):
 
 def wild_among(rewards):
     levels = outliers.levels(np.array(rewards, float))
-    limit = outliers.lowest_wild_level(outliers.counted({}, levels))
+    limit = outliers.RewardCounts().counting(levels).lowest_outlier
     return np.array(rewards)[levels >= limit].tolist()
 
 
@@ -147,12 +146,6 @@ def test_what_is_wild(rewards, wild):
 @given(st.integers(0, 10**6), st.sampled_from([1e-6, 1, 1e6]), st.sampled_from([20, 5000]))
 def test_an_honest_heavy_tail_is_not_wild(seed, unit, rows):
     assert wild_among(unit * np.random.default_rng(seed).lognormal(0, 2, rows)) == []
-
-
-def test_new_features_go_before_a_bias():
-    old, new = (tf.train.Checkpoint(v=tf.Variable(v)) for v in ([[1.0, 2.0, 9.0]], [[-1.0] * 5]))
-    transfer.copy(old, new, (2, 4))
-    assert new.v.numpy().tolist() == [[1, 2, -1, -1, 9]]
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The sub-agents as TF-Agents agents, and the default mixture of them."""
 
+import functools
 import subprocess
 import sys
 
@@ -13,13 +14,21 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import restart, time_step_spec, trajectory
 
 import mixture_agents
-from mixture_agents.bandits import transfer
-from mixture_agents.bandits.models import defaults
-from mixture_agents.bandits.models.capabilities import RewardModel, SelfScaling
+from mixture_agents.bandits.models import scores, sub_agents
+from mixture_agents.bandits.tf import adapters
+from mixture_agents.bandits.tf.variables import Holder
+from mixture_agents.mixture import arrays, mixers
+from mixture_agents.mixture.tf.capabilities import RewardModel
 from multi_component.harness import config
 from tests.mixture_agents.fakes import played, values
 
-MEMBERS = {make.keywords["name"]: make for make in defaults.SUB_AGENTS}
+MEMBERS = {
+    each.name: functools.partial(
+        getattr(mixture_agents, each.gin_name),
+        **{key: value for key, value in vars(each).items() if value is not None},
+    )
+    for each in sub_agents.DEFAULTS
+}
 every_member = pytest.mark.parametrize("name", MEMBERS)
 
 
@@ -57,13 +66,13 @@ def experience(x, arm, reward):
 @every_member
 def test_it_learns_in_a_graph_and_acts_on_what_numpy_learnt(name):
     agent = MEMBERS[name](*specs())
-    assert isinstance(agent, RewardModel) and isinstance(agent, SelfScaling)
+    assert isinstance(agent, RewardModel)
     rewards = player(agent)(*range(12))
     assert np.mean(rewards[-4:]) > (0.6 if name == "context_free" else 0.88)
-    x, estimator = contexts(99).observation, agent._estimator
-    offset, scale = estimator.parameters["units"]
-    expected = estimator.predict(x.numpy()[:, : estimator.width], np.ones(64, int))
-    assert_allclose(agent.predicted_rewards(x)[:, 1], offset + scale * expected, atol=1e-2)
+    x, model = contexts(99).observation, agent.model
+    offset, scale = model.parameters["units"]
+    expected, _ = model.formula(arrays, model.parameters, scores.Inputs(x.numpy()), 3)
+    assert_allclose(agent.predicted_rewards(x), offset + scale * expected, atol=1e-2)
     assert_array_equal(
         agent.policy.action(contexts(99)).action, np.argmax(agent.predicted_rewards(x), 1)
     )
@@ -101,7 +110,7 @@ def test_a_bad_batch_is_refused_whole(x, arm, reward, weight, fault):
     agent = MEMBERS["linear"](*specs())
     with pytest.raises(ValueError, match=fault):
         agent.train(experience([[1] * 4, [x] * 4], [0, arm], [1, reward]), weights=[1, weight])
-    assert agent._estimator.rows == 0
+    assert agent.model.rows == 0
 
 
 @pytest.mark.parametrize(
@@ -135,12 +144,24 @@ def test_a_larger_agent_takes_over_all_that_was_learnt(name):
     small, large, x = MEMBERS[name](*specs()), MEMBERS[name](*specs(5, 8)), contexts(0, 300)
     arm = np.arange(300) % 3
     small.train(experience(x.observation.numpy(), arm, arm * x.observation.numpy()[:, 0] + arm))
-    transfer.copy(small, large)
-    large.initialize()
+    with (holder := Holder(large)).holding(holder.grown(Holder(small).changed(), (4, 8))):
+        large.initialize()
     wide = contexts(0, 300, width=8)
     known = large.predicted_rewards(wide.observation)[:, :3]
     assert_allclose(known, small.predicted_rewards(x.observation), atol=0.05)
     assert large.collect_policy.action(wide, seed=0).action.shape == [300]
+
+
+def test_new_features_go_before_a_bias():
+    old, new = (tf.train.Checkpoint(v=tf.Variable(v)) for v in ([[1.0, 2.0, 9.0]], [[-1.0] * 5]))
+    assert Holder(new).grown(Holder(old).changed(), (2, 4))["/v"].tolist() == [[1, 2, -1, -1, 9]]
+
+
+def test_the_trees_give_the_rows_that_they_have_stored():
+    agent = MEMBERS["trees"](*specs())
+    assert agent.stored_rows() is None
+    agent.train(experience(np.eye(4), [0, 1, 2, 1], [0, 1, 2, 1]))
+    assert agent.stored_rows().arm.tolist() == [0, 1, 2, 1]
 
 
 def test_the_seed_fixes_a_ridges_random_features():
@@ -151,7 +172,7 @@ def test_the_seed_fixes_a_ridges_random_features():
 
 
 def default_mixture():
-    return defaults.MIXTURE([make(*specs()) for make in defaults.SUB_AGENTS])
+    return mixture_agents.PredictiveMixtureAgent([make(*specs()) for make in MEMBERS.values()])
 
 
 def test_the_default_mixture_learns_and_resumes_bit_for_bit(tmp_path):
@@ -187,9 +208,8 @@ assert not {{"lightgbm", "mixture_agents"}} & set(sys.modules)
 
 def test_the_gin_file_states_the_defaults():
     config.parse(["mixture.gin"], [], {})
-    assert gin.query_parameter("TableExperiment.mixture").configurable.wrapped is defaults.MIXTURE
-    stated = [
-        (each.configurable.wrapped, gin.get_bindings(each.scoped_selector))
-        for each in gin.query_parameter("TableExperiment.sub_agents")
-    ]
-    assert stated == [(make.func, make.keywords) for make in defaults.SUB_AGENTS]
+    stated = adapters.settings_of(gin.config_str())
+    assert stated.mixer == mixers.PredictiveMixer()
+    for own, default in zip(stated.sub_agents, sub_agents.DEFAULTS, strict=True):
+        assert type(own) is type(default)
+        assert vars(own) | {"seed": None} == vars(default) | {"seed": None}

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mixture_agents.data import sealing
+from mixture_agents.bandits.storage.migrations import notes
+from mixture_agents.bandits.tf.encoder import GraphEncoder
 from mixture_agents.data.features import fitting
 from mixture_agents.data.features.encoder import Encoder
 from mixture_agents.data.features.encoding import EncodedColumn, Encoding, Feature
@@ -46,7 +47,7 @@ def test_numbers_become_ranks_so_outliers_do_not_matter():
     np.testing.assert_allclose(
         encode(encoding, a=[1.5, 2.5, 1e30])[:, 0], [-top, 0, top], atol=1e-6
     )
-    served = Encoder(encoding)({"a": tf.constant([-np.inf, 2.0, np.nan])})
+    served = GraphEncoder(encoding)({"a": tf.constant([-np.inf, 2.0, np.nan])})
     np.testing.assert_allclose(served[:, 0], [-top, -top / 2, 0], atol=1e-6)
 
 
@@ -61,7 +62,7 @@ def test_a_missing_cell_differs_from_the_median():
 
 def test_categories_ignore_case_and_spaces_and_unseen_ones_are_fine():
     encoding = fit(a=["Red", "red", "É", "é"])
-    served = Encoder(encoding)({"a": tf.constant([" RED ", "é", "mauve"])}).numpy()
+    served = GraphEncoder(encoding)({"a": tf.constant([" RED ", "é", "mauve"])}).numpy()
     np.testing.assert_allclose(served, [[2**0.5, 0], [0, 2**0.5], [0, 0]])
 
 
@@ -85,7 +86,9 @@ def test_dates_tell_the_weekday_in_any_spelling():
     encoding = fit(day=days)
     features = encode(encoding, day=days)
     assert features[:, 1:8].argmax(axis=1).tolist() == [4, 5, 6, 0, 1, 2, 3] * 4
-    served = Encoder(encoding)({"day": tf.constant(["2024-01-02", "02/01/2024", "2 Jan 2024"])})
+    served = GraphEncoder(encoding)(
+        {"day": tf.constant(["2024-01-02", "02/01/2024", "2 Jan 2024"])}
+    )
     np.testing.assert_allclose(served, features[[1, 1, 1]], atol=1e-6)
 
 
@@ -101,8 +104,8 @@ def test_dates_tell_the_weekday_in_any_spelling():
 def test_each_id_and_each_of_few_whole_numbers_is_a_category(values, dtype):
     encoding = fit(a=values * 10)
     given = tf.constant([str(v) for v in values] if dtype == tf.string else np.array(values), dtype)
-    indicators = Encoder(encoding)({"a": given}).numpy()[:, -len(values) :] > 0
-    assert (Encoder(encoding).inputs["a"].dtype, indicators.tolist()) == (
+    indicators = GraphEncoder(encoding)({"a": given}).numpy()[:, -len(values) :] > 0
+    assert (GraphEncoder(encoding).inputs["a"].dtype, indicators.tolist()) == (
         dtype,
         np.eye(len(values), dtype=bool).tolist(),
     )
@@ -115,7 +118,7 @@ def test_timestamps_keep_their_precision(unit):
 
 
 def test_amounts_that_float32_tells_apart_stay_float32():
-    assert Encoder(fit(a=[2e7 + 1001 * n for n in range(100)])).inputs["a"].dtype == tf.float32
+    assert GraphEncoder(fit(a=[2e7 + 1001 * n for n in range(100)])).inputs["a"].dtype == tf.float32
 
 
 def test_free_text_gives_its_words():
@@ -181,11 +184,20 @@ def test_an_encoding_of_format_1_keeps_its_order():
         "n": {"kind": "number", "knots": [0, 2], "ranks": [0.25, 0.75], "gaps": True},
     }
     stored = {"columns": columns, "match_case": False, "centre": [0, 1, 0], "scale": 2}
-    rows = encode(Encoding.from_json(stored), c=["red", "blue"], n=[2, None])
+    rows = encode(notes.encoding(stored), c=["red", "blue"], n=[2, None])
     np.testing.assert_allclose(rows, [[3**0.5 / 4, -0.5, 0.5**0.5], [0, 0.5, 0]], atol=1e-6)
 
 
-def test_a_sealed_encoding_gives_the_same_features_and_types_from_no_value():
+def in_the_export(encoding):
+    """The text of the encoder's graph, and the numbers that it holds."""
+    encoder = GraphEncoder(encoding)
+    graph = tf.function(encoder.__call__).get_concrete_function(encoder.inputs).graph.as_graph_def()
+    nodes = [*graph.node, *(node for own in graph.library.function for node in own.node_def)]
+    held = [tf.make_ndarray(node.attr["value"].tensor) for node in nodes if node.op == "Const"]
+    return str(graph).lower(), np.concatenate([v.ravel() for v in held if v.dtype != object])
+
+
+def test_the_exports_encoder_gives_the_same_features_from_no_value():
     columns = {
         "city": ["Tromsø", "O'Fallon", ""] * 20,
         "note": [f"Order {n} of café" for n in range(60)],
@@ -194,13 +206,13 @@ def test_a_sealed_encoding_gives_the_same_features_and_types_from_no_value():
         "same": [7654.25] * 60,
     }
     encoding = fit(**columns)
-    text = json.dumps(sealing.sealed(encoding).to_json()).lower()
-    stored = Encoding.from_json(json.loads(json.dumps(sealing.sealed(encoding).to_json())))
-    assert not any(part in text for part in ("troms", "fallon", "caf", "900000017", "8341", "7654"))
-    np.testing.assert_array_equal(encode(stored, **columns), encode(encoding, **columns))
-    assert stored.types == encoding.types
-    typical = sealing.typical(stored, "city")
-    assert ("tromsø" in typical, "oslo" in typical) == (True, False)
+    text, numbers = in_the_export(encoding)
+    assert not any(part in text for part in ("troms", "fallon", "caf"))
+    for value in (900_000_017, 83_412.57, 7654.25):
+        assert not (np.abs(numbers - value) < 0.01).any()
+    encoder = GraphEncoder(encoding)
+    served = encoder({n: tf.constant(columns[n], s.dtype) for n, s in encoder.inputs.items()})
+    np.testing.assert_allclose(served, encode(encoding, **columns), atol=1e-6)
 
 
 def test_no_knot_is_a_rows_value():
@@ -214,7 +226,7 @@ def test_an_earlier_releases_knots_are_rounded_for_the_export_and_hardly_move():
     knots = [4_155_550_123, 4_861_230_977, 6_465_550_199]
     ramp = Feature("a", "ramp", None, knots, [-1, 0, 1])
     encoding = Encoding({"a": EncodedColumn("number", precise=True)}, [ramp])
-    stored = sealing.sealed(encoding)
-    [own] = stored.features
-    assert np.abs(np.ldexp(own.knots, own.exponent) - knots).min() > 1000
-    np.testing.assert_allclose(encode(stored, a=knots)[:, 0], [-1, 0, 1], atol=1e-3)
+    held = np.ldexp(in_the_export(encoding)[1], 33)  # The export has them as fractions.
+    assert 1000 < np.abs(np.subtract.outer(held, knots[:2])).min(axis=0).min() < 1e7
+    served = GraphEncoder(encoding)({"a": tf.constant(knots, tf.float64)})
+    np.testing.assert_allclose(served[:, 0], [-1, 0, 1], atol=1e-3)

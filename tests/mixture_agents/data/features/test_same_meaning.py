@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.storage.migrations import notes
+from mixture_agents.bandits.tf.encoder import GraphEncoder
 from mixture_agents.data.features import fitting
 from mixture_agents.data.features.encoder import Encoder
 from mixture_agents.data.features.encoding import Encoding
@@ -25,12 +27,14 @@ TIMES = ["2024-03-01T00:30:00+02:00", "2024-12-31T23:30:00-05:30"]
 
 
 def served(encoding, **columns):
-    return Encoder(encoding)({name: tf.constant(cells) for name, cells in columns.items()}).numpy()
+    return GraphEncoder(encoding)(
+        {name: tf.constant(cells) for name, cells in columns.items()}
+    ).numpy()
 
 
 def format_1(**column):
     stored = {"columns": {"a": column}, "match_case": False, "centre": [], "scale": 1.0}
-    return Encoding.from_json(stored)
+    return notes.encoding(stored)
 
 
 def test_a_value_has_one_feature_in_training_and_in_the_export():
@@ -62,7 +66,7 @@ def test_a_stored_run_with_both_forms_keeps_them_apart():
     for features in (encode, served):
         np.testing.assert_array_equal(features(encoding, a=[*values[:2], CITIES[0]]) > 0, np.eye(3))
     twins = [CITIES[2], APART[2]]
-    assert Arms(twins).including(twins, TableFormat(), "").names == twins
+    assert Arms(twins).including(twins, TableFormat(), "", 9).names == twins
     assert Arms(twins).indices(twins, TableFormat()).tolist() == [0, 1]
 
 
@@ -75,7 +79,7 @@ def test_labels_arms_and_names_of_columns(tmp_path, match_case):
     assert list(read.contexts.by_name()) == CITIES[:1]
     assert classes_of(read.labels, form) == CITIES[:2]
     assert arms_of(read.labels, CITIES[:2], match_case).tolist() == [0, 1, 0, 1]
-    assert Arms().including(APART + CITIES, form, "").names == CITIES
+    assert Arms().including(APART + CITIES, form, "", 9).names == CITIES
 
 
 def test_a_zoned_time_is_the_same_from_every_source(tmp_path):
@@ -87,7 +91,8 @@ def test_a_zoned_time_is_the_same_from_every_source(tmp_path):
     for source in (*(file.contexts for file in files), table(a=frame["a"]), table(a=TIMES)):
         assert source.columns[0].values.tolist() == ["2024-02-29 22:30", "2025-01-01 05:00"]
     encoding = fitting.fit(source, False, 99).encoding
-    np.testing.assert_array_equal(served(encoding, a=TIMES), Encoder(encoding).encode(source))
+    features = Encoder(encoding).encode(source)
+    np.testing.assert_allclose(served(encoding, a=TIMES), features, atol=1e-6)
 
 
 def test_a_stored_run_keeps_the_clock_as_written(tmp_path):

@@ -16,7 +16,7 @@ from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.logs import items
 from mixture_agents.data.logs.log import Log
 from mixture_agents.data.table_format import LogColumns, TableFormat, split_list
-from mixture_agents.data.tables import source
+from mixture_agents.data.tables import file_source
 from mixture_agents.data.tables.labelled import read_table
 from multi_component.errors import UserError
 from tests.mixture_agents.data.tables.test_table import contents
@@ -44,10 +44,12 @@ def test_a_word_for_a_gap_is_missing_among_numbers_and_dates_alone(tmp_path, gap
 
 
 def test_a_log_s_gaps_are_counted_in_every_row_and_not_in_its_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_SAMPLE_ROWS", 10)
+    monkeypatch.setattr(file_source, "_SAMPLE_ROWS", 10)
     path = tmp_path / "log.csv"
     path.write_text("x,action,reward,propensity\n" + "1,a,NULL,NULL\nNA,b,1,0.5\n" * 50)
-    with contextlib.closing(source.FileSource(path, [], KnownColumns(), TableFormat())) as rows:
+    with contextlib.closing(
+        file_source.FileSource(path, [], KnownColumns(), TableFormat())
+    ) as rows:
         [chunk] = Log(rows, LogColumns(), None, {}).map(lambda chunk: chunk, 1)
         assert list(map(str, chunk.reward)) == ["nan", "1.0"] * 50
         assert "50 in 'x', 50 in 'reward', 50 in 'propensity'" in rows.sample.row_warnings[0]
@@ -93,7 +95,7 @@ def test_lists_are_the_same_from_each_of_pandas_files(tmp_path, suffix):
     frame["candidates"] = [[{"id": "a", "new": True}]] * 3
     getattr(frame, f"to_{suffix}")(path, **{"orient": "records"} if suffix == "json" else {})
     form = TableFormat()
-    with contextlib.closing(source.FileSource(path, ["action"], KnownColumns(), form)) as rows:
+    with contextlib.closing(file_source.FileSource(path, ["action"], KnownColumns(), form)) as rows:
         log = Log(rows, LogColumns(), None, {})
         lists, codes = log.read_sample().available
         assert [lists[code] for code in codes] == [["a", "b|c"], None, []]

@@ -1,7 +1,7 @@
 import datetime
 
+import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,10 +28,10 @@ from mixture_agents.data.tables import dates
     ],
 )
 def test_spellings(text, order, expected):
-    assert dates.parse(tf.constant([text]), order).iso().numpy()[0].decode() == expected
+    assert dates.to_iso(np.array([text], object), order).tolist() == [expected]
 
 
 @given(st.lists(st.dates(), min_size=1))
 def test_days_agree_with_the_calendar(days):
-    parsed = dates.parse(tf.constant([day.isoformat() for day in days]), "dmy")
-    assert parsed.days.numpy().tolist() == [(d - datetime.date(1970, 1, 1)).days for d in days]
+    parsed = [dates.minutes(day.isoformat(), "dmy") / dates.DAY for day in days]
+    assert parsed == [(day - datetime.date(1970, 1, 1)).days for day in days]

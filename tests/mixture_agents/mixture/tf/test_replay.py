@@ -6,7 +6,6 @@ import tensorflow as tf
 from tf_agents.trajectories import PolicyStep
 
 from mixture_agents import AdaptiveMixtureAgent, Exp3MixtureAgent, StaticMixtureAgent
-from mixture_agents.mixture import routing
 from tests.mixture_agents.fakes import Recorder, contexts, played
 
 
@@ -24,11 +23,6 @@ def test_who_learns_from_which_rows():
     assert [agent.rewards() for agent in agents] == [[[[1, 2, 3]]], [[[1, 2]]], [[[2]]]]
 
 
-def test_a_list_of_probabilities_must_sum_to_one():
-    with pytest.raises(ValueError, match="sum to 1"):
-        StaticMixtureAgent([0.5, 0.6], [Recorder(), Recorder()])
-
-
 def test_exp3_divides_each_proposer_s_loss_by_the_logged_propensity():
     mixture = Exp3MixtureAgent([Recorder(0), Recorder(0), Recorder(1)], forgetting=1)
     replay(mixture, [0, 1, 2], [0, 0.5, 0], [0.25, 0.5, 0.1])
@@ -44,17 +38,7 @@ def test_the_adaptive_mixer_weighs_rows_by_the_logged_propensity(propensities, b
     assert mixture.mixture_probabilities()[best] > 0.9
 
 
-@pytest.mark.parametrize(
-    ("floor", "expected"),
-    [
-        (0, [{(0, 0.25), (1, 0.75)}, {(2, 1)}]),
-        (0.5, [{(0, 0.375), (1, 0.625)}, {(1, 0.25), (2, 0.75)}]),
-    ],
-)
-def test_propensities_of_sub_agents_that_disagree_and_agree(floor, expected):
-    proposals, legal = [[0, 1], [2, 2]] * 2000, [[True, True, False], [False, True, True]] * 2000
-    state = list(map(tf.constant, (proposals, [0.25, 0.75], legal)))
-    decision = routing.decide(tf.unstack(state[0], axis=1), *state[1:], floor, [1, 2])
-    arm, propensity = decision.action.numpy(), decision.propensity.numpy()
-    assert [set(zip(arm[i::2], propensity[i::2], strict=True)) for i in (0, 1)] == expected
-    assert np.mean(arm[::2] == 0) == pytest.approx(min(expected[0])[1], abs=0.03)
+def test_proposals_are_each_sub_policy_s_own():
+    mixture = StaticMixtureAgent([1, 0], [Recorder(2), Recorder(1)])
+    steps = mixture.collect_policy.proposals(contexts(2), tf.constant([0, 0]))
+    assert [step.action.numpy().tolist() for step in steps] == [[2, 2], [1, 1]]

@@ -1,7 +1,7 @@
 """Vowpal Wabbit's files meet a run: its arms from day to day, and its decisions."""
 
-import contextlib
 import csv
+import dataclasses
 import json
 import random
 
@@ -10,18 +10,16 @@ import pytest
 
 import mixture_agents
 from mixture_agents.bandits import prediction
+from mixture_agents.bandits.arms import slot_features
 from mixture_agents.bandits.arms.arms import Arms
-from mixture_agents.bandits.learning import intake, logged
-from mixture_agents.bandits.metadata import BanditMetadata
-from mixture_agents.bandits.tf import export
-from mixture_agents.data.table_format import LogColumns, TableFormat
+from mixture_agents.bandits.bandit import learner_of
+from tests.mixture_agents.bandits.learning.test_logged import opened, run_with
 
 
 def arms_after(path, content, arms):
     path.write_text(content if isinstance(content, str) else json.dumps({"c": {"_multi": content}}))
-    stored = BanditMetadata(arms)
-    with contextlib.closing(logged.open_file(path, LogColumns(), stored, TableFormat())) as source:
-        return intake.arms_after(arms, logged.read(source, LogColumns(), stored), retires=True)
+    with opened(path, run_with(arms)) as (_, after):
+        return after
 
 
 @pytest.mark.parametrize(
@@ -44,11 +42,13 @@ def arms_after(path, content, arms):
 )
 def test_arms_that_were_stored_by_all_their_features_are_known(tmp_path, stored, content):
     identities = {json.dumps(item, sort_keys=True): str(n) for n, item in enumerate(stored, 1)}
-    arms = Arms(["1", "2"], ["1", "2"], dict(zip("12", stored, strict=True)), identities)
+    arms = Arms(["1", "2"], items=dict(zip("12", stored, strict=True)), identities=identities)
     once = arms_after(tmp_path / "log", content, arms)
-    assert (once.names, once.live) == (["1", "2"], ["1", "2"])
+    assert (once.names, once.playable) == (["1", "2"], ["1", "2"])
     assert [name for key, name in once.identities.items() if key not in identities] == ["2", "1"]
-    assert arms_after(tmp_path / "log", content, once) == once
+    assert dataclasses.asdict(arms_after(tmp_path / "log", content, once)) == dataclasses.asdict(
+        once
+    )
 
 
 def test_arms_that_were_stored_by_position_take_their_words(tmp_path):
@@ -60,14 +60,14 @@ def test_arms_that_were_stored_by_position_take_their_words(tmp_path):
 
 def test_arms_share_the_values_of_a_repeated_category(tmp_path):
     arms = arms_after(tmp_path / "log", "shared |\n| t=a t=b\n| t=b\n| t=c\n", Arms())
-    [shared] = arms.features.T
+    [shared] = slot_features.encode(arms.slots, arms.items).T
     assert shared[0] == shared[1] > shared[2]
 
 
 def test_a_line_that_lists_no_actions_keeps_every_arm_live(tmp_path):
     arms = Arms(["1", "2", "3"])
-    assert arms_after(tmp_path / "log", "1:0:0.5 | x\n2 | x\n", arms).legal.all()
-    assert arms_after(tmp_path / "log", "1:0:0.5 2 | x\n2 | x\n", arms).live == ["1", "2"]
+    assert arms_after(tmp_path / "log", "1:0:0.5 | x\n2 | x\n", arms).playable == arms.names
+    assert arms_after(tmp_path / "log", "1:0:0.5 2 | x\n2 | x\n", arms).playable == ["1", "2"]
 
 
 @pytest.mark.slow
@@ -86,15 +86,15 @@ def test_train_resume_and_predict(tmp_path):
     def decide(content):
         request = prediction.Request(tmp_path / "in.csv", tmp_path / "out.csv", greedy=True)
         request.data.write_text(content)
-        prediction.predict(policy, request, TableFormat(), LogColumns(), print, pytest.fail)
+        prediction.predict(learner.copy(), request)
         with request.output.open() as file:
             return list(csv.DictReader(file))
 
     rng = random.Random(0)
     train("monday.csv", lambda: f"|user age:{rng.randint(20, 40)}")
     train("tuesday.csv", lambda: f"|car age:{rng.randint(0, 9)}")
-    policy = export.read(tmp_path / "run" / "policy")
-    assert policy.encoder.encoding.columns.keys() == {"likes", "age", "car^age"}
+    learner = learner_of(mixture_agents.load(tmp_path / "run"))
+    assert learner.features.encoding.columns.keys() == {"likes", "age", "car^age"}
     unseen = decide("|u likes=tea likes=fig\n|u likes=jam likes=ham likes=pie\n")
     assert [row["action"] for row in unseen] == ["2", "1"]
     assert [row["action"] for row in decide("2 |u likes=jam\n1 |u likes=tea\n")] == ["2", "1"]
