@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mixture_agents.data.columns import NUMBER, ColumnType
-from mixture_agents.data.features.encoding import Encoding
 from mixture_agents.data.formats import table_file
 from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.table_format import (
@@ -19,11 +18,10 @@ from mixture_agents.data.table_format import (
     LogColumns,
     MissingColumnError,
     TableFormat,
-    fold,
     no_such_column,
 )
 from multi_component.errors import UserError
-from multi_component.harness import config, storage
+from multi_component.harness import checkpoints, config
 from multi_component.harness.run_directory import RunDirectory
 
 _FIRST_ROWS = 1000
@@ -60,10 +58,6 @@ def check_columns(
         return
     names = {**(_stored_problem(run) if run else {}), **{k: v for k, v in problem.items() if v}}
     known = _stored_columns(run) if run else {}
-    for name in (name for name in known if fold(name) in map(fold, ignored)):
-        raise UserError(
-            f"The run has learnt from the column {name!r}: start a new one, with --force."
-        )
     ignored = () if run else ignored
     if log := problem.get("log"):
         columns = LogColumns(*map(names.get, ("action", "reward", "propensity")))
@@ -120,7 +114,8 @@ def _stored_problem(run: RunDirectory) -> dict[str, str]:
 
 
 def _stored_columns(run: RunDirectory) -> Mapping[str, ColumnType]:
-    """Those of the export. A column that it requires stays required."""
-    path = run.policy / "assets.extra" / "facts.json"
-    encoding = storage.read_json(path)["encoding"] if path.is_file() else None
-    return Encoding.from_json(encoding).types if encoding else {}
+    """Those that its newest checkpoint lists. A column that it requires stays required."""
+    with contextlib.suppress(IndexError, KeyError, OSError, ValueError):
+        notes = checkpoints.notes_of(checkpoints.newest_first(run.checkpoints)[0])
+        return {name: ColumnType(**own) for name, own in notes["facts"]["columns"].items()}
+    return {}

@@ -357,10 +357,10 @@ def load(run: Any) -> Bandit:
     """The bandit in a `RunDirectory`."""
     from mixture_agents.bandits.storage import runs
 
-    bandit, (learner, own, fingerprint) = (
-        Bandit.__new__(Bandit),
-        runs.read(runs.newest(run, _say), _say),
-    )
+    learner, own, fingerprint = runs.read(runs.newest(run, _say), _say)
+    if "table" in learner.progress:  # Its settings are saved again as those of a run on logs.
+        learner.progress = {}
+    bandit = Bandit.__new__(Bandit)
     bandit._start(learner, own, runs.config_of(run), {fingerprint})
     return bandit
 

@@ -21,7 +21,7 @@ from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.bandits.storage import runs, state
 from mixture_agents.data.columns import Table
 from mixture_agents.data.logs import items
-from mixture_agents.data.table_format import LogColumns, TableFormat
+from mixture_agents.data.table_format import LogColumns, TableFormat, fold
 from multi_component import installs
 from multi_component.errors import UserError
 from multi_component.harness import checkpoints, storage
@@ -69,7 +69,7 @@ class TableExperiment(runs.BanditRun):
         *,
         form: TableFormat,
     ) -> None:
-        problem, facts = setup.problem, setup.metadata or {}
+        problem = setup.problem
         if problem.items and (problem.data or problem.env):
             raise UserError("--items lists the arms of a log, and has no use with --data or --env.")
         self._mixture = mixture or gin.get_configurable("AdaptiveMixtureAgent")
@@ -85,8 +85,9 @@ class TableExperiment(runs.BanditRun):
         super().__init__(_starting_point(setup, settings))
         self._table: TableTraining | None = None
         self._log: log_training.LogTraining | None = None
-        played_a_table = facts.get("plays_table", "ledger" not in facts)
-        has_no_table = setup.resumed and not (problem.data or problem.env or played_a_table)
+        _check_not_ignored(self.bandit)
+        played_no_table = setup.resumed and setup.checkpoint and "table" not in self.bandit.progress
+        has_no_table = played_no_table and not (problem.data or problem.env)
         with contextlib.ExitStack() as stack:
             if problem.log or problem.items or has_no_table:
                 self._open_log(problem, stack)
@@ -227,6 +228,14 @@ def opened(
     names = log_columns(problem)
     learner.settings = dataclasses.replace(learner.settings, form=form, log_columns=names)
     return learner
+
+
+def _check_not_ignored(learner: Learner) -> None:
+    ignored = set(map(fold, learner.settings.form.ignore))
+    for name in (name for name in learner.features.encoding.columns if fold(name) in ignored):
+        raise UserError(
+            f"The run has learnt from the column {name!r}: start a new one, with --force."
+        )
 
 
 def _starting_point(setup: Setup, settings: BanditSettings) -> Learner:

@@ -65,12 +65,15 @@ class BanditRun(Experiment):
 
     @property
     def metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        """A run that has no checkpoint starts again from its file, and needs no more than this."""
-        return {"label": self.bandit.features.label, "plays_table": "table" in self.bandit.progress}
+        """With the columns, by which a command checks a file's header before it reads the run."""
+        types = self.bandit.features.encoding.types.items()
+        columns = {name: {"kind": own.kind, "required": own.required} for name, own in types}
+        return self.public_metadata | {"columns": columns}
 
     @property
     def public_metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        return self.metadata
+        """A run that has no checkpoint starts again from its file, and needs no more than this."""
+        return {"label": self.bandit.features.label}
 
     @property
     def learner(self) -> dict[str, Any]:  # type: ignore[override]
@@ -112,7 +115,7 @@ class BanditRun(Experiment):
         from mixture_agents.bandits.evaluation import pages  # Matplotlib is slow to import.
 
         history, predicts = self.bandit.record.history, any(self.bandit.mixture.roles.predicts)
-        replaced = _SHOWN_BY_PERIOD if history.rows and not self.metadata["plays_table"] else ()
+        replaced = _SHOWN_BY_PERIOD if history.rows and "table" not in self.bandit.progress else ()
         return Overview(pages.overview(history, self.sample() if predicts else None), replaced)
 
     def sample(self) -> tuple[Requests, Table] | None:

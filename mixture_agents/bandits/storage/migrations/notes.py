@@ -36,9 +36,8 @@ def arms(facts: Facts) -> tuple[Arms, list[str]]:
     kind = facts.get("arm_type")
     if "catalogue" in facts:
         names, numbered, rows, columns = _unpacked(facts["catalogue"])
-        table = Table(
-            [_item_column(*column) for column in columns], rows * bool(columns or not numbered)
-        )
+        listed = rows if columns or not numbered else 0
+        table = Table([_item_column(*column) for column in columns], listed)
         return Arms(names, catalogue=table, number_type=kind), numbered
     names, own = facts.get("classes", []), facts.get("arms", {})
     found = Arms(names, (), names, own.get("items", {}), None, own.get("identities", {}), kind)
@@ -70,8 +69,14 @@ def ledger(facts: Facts, numbered: list[str]) -> dict[str, Any]:
 def rewards(facts: Facts) -> RewardCounts:
     """A table's run, and format 1, learnt rewards without counting them."""
     if facts.get("magnitudes") or not facts["encoding"]:
-        return RewardCounts(facts.get("magnitudes", {}), facts.get("set_aside", []))
-    return RewardCounts.of_labels(facts.get("reward_range") or (0.0, 1.0))
+        counted = facts.get("magnitudes", {}), facts.get("set_aside", [])
+        return RewardCounts(*counted, facts.get("reward_origin", 0.0))
+    return RewardCounts.of_labels(reward_range(facts))
+
+
+def reward_range(facts: Facts) -> list[float]:
+    origin = facts.get("reward_origin", 0.0)
+    return facts.get("reward_range") or [origin, origin + 1]
 
 
 def positions(facts: Facts) -> Positions:
@@ -94,26 +99,33 @@ def window(facts: Facts, known: Arms) -> LoggedRows | None:
     """One that was not provisional kept only its contexts, and no more is asked of it."""
     if not (stored := facts.get("window")) or not (rows := stored["rows"]):
         return None
-    outcomes = [[*row, NO_POSITION][:6] for row in stored["outcomes"]]
-    outcomes = outcomes or [[0, np.nan, 1.0, -1, None, NO_POSITION]] * rows
-    arm, reward, propensity, agent, lists, position = zip(*outcomes, strict=True)
+    outcomes = stored["outcomes"] or [[0, np.nan, 1.0, -1, None]] * rows
+    outcomes = [[*row, *[NO_POSITION, 1.0][len(row) - 5 :]] for row in outcomes]
+    arm, reward, propensity, agent, lists, position, count = zip(*outcomes, strict=True)
     if own := stored.get("candidates"):
-        ids = np.array(own["columns"][""]["values"], object)
-        counts = lists if stored["outcomes"] else list(map(len, np.array_split(ids, rows)))
-        count, place, table = np.array(counts), np.array(arm), _table(own)
+        ids, features = np.array(own["columns"][""]["values"], object), _table(own)
+        sizes = np.array(lists if stored["outcomes"] else list(map(len, np.array_split(ids, rows))))
+        place = np.array(arm)
+        action = ids[sizes.cumsum() - sizes + place]
     else:
-        lists = tuple(range(len(known.names)) if each is None else each for each in lists)
-        ids, count = known.ids[np.concatenate(lists).astype(int)], np.array(list(map(len, lists)))
-        place = np.array(
-            [list(each).index(a) if a in each else -1 for a, each in zip(arm, lists, strict=True)]
-        )
-        table = Table([], 0)
-    sets = CandidateSets(ids, count.cumsum() - count, count, table)
-    action = ids[sets.start + place] if own else known.ids[list(arm)]
-    outcome = map(np.array, (reward, propensity, agent, position, count))
+        legal = [list(range(len(known.names))) if each is None else each for each in lists]
+        ids, features = known.ids[np.concatenate(legal).astype(int)], Table([], 0)
+        sizes, action = np.array(list(map(len, legal))), known.ids[list(arm)]
+        pairs = zip(arm, legal, strict=True)
+        place = np.array([each.index(played) if played in each else -1 for played, each in pairs])
     return LoggedRows(
-        _table(stored), action, place, np.ones(rows, bool), *outcome, np.ones(rows), sets
-    )  # type: ignore[call-arg]
+        contexts=_table(stored),
+        action=action,
+        place=place,
+        is_known=np.ones(rows, bool),
+        reward=np.array(reward),
+        propensity=np.array(propensity),
+        agent=np.array(agent),
+        position=np.array(position),
+        choices=sizes,
+        count=np.array(count),
+        candidates=CandidateSets(ids, sizes.cumsum() - sizes, sizes, features),
+    )
 
 
 def _table(window: Facts) -> Table:

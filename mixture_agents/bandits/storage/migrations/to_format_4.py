@@ -9,12 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.bandits.arms import slot_features
-from mixture_agents.bandits.learning.mixture import Mixture
+from mixture_agents.bandits.learning.mixture import MIXTURE, Mixture
 from mixture_agents.bandits.storage import state
 from mixture_agents.bandits.storage.migrations import notes
 from mixture_agents.bandits.tf import adapters, mixers
 from mixture_agents.bandits.tf.stock import StockModel
-from mixture_agents.data.features.encoding import Encoding
 from multi_component import plain_state
 from multi_component.harness import checkpoints
 
@@ -27,17 +26,11 @@ def state_of(saved: Path) -> state.State:
     stored, old = checkpoints.notes_of(saved), _Checkpoint(saved)
     facts = stored["facts"]
     (arms, numbered), features = notes.arms(facts), notes.features(facts)
-    width = facts.get("width") or Encoding.from_json(features["encodings"][0]).width
     mixture = Mixture(settings, arms.catalogue is not None, has_slots=arms.catalogue is None)
-    mixture.reward_range = facts.get("reward_range") or [0.0, 1.0]
+    mixture.reward_range = notes.reward_range(facts)
     mixture.arm_features = slot_features.encode(arms.slots, arms.items)
+    width = facts.get("width") or notes.encoding(facts["encoding"]).width
     _read_mixture(mixture, old, stored["learner"][-1], width)
-    sums = old.under("state/recent/_totals/") | old.under("state/overall/_totals/")
-    sums |= {
-        f"loss/{name}": own
-        for name, own in old.under("state/stepper/_losses/_totals/").items()
-        if name == "mixture"
-    }
     window = facts.get("window")
     fields = {
         "arms": arms,
@@ -52,15 +45,20 @@ def state_of(saved: Path) -> state.State:
         "features": features,
         "mixture": mixture.get_state() | {"parts": stored["learner"]},
         "ledger": notes.ledger(facts, numbered),
-        "record": {
-            "history": notes.history(facts),
-            "sums": {name: own.tolist() for name, own in sums.items()},
-            "updates": {
-                n: int(v) for n, v in old.under("state/stepper/_scheduler/_updates/").items()
-            },
-        },
+        "record": _record(old) | {"history": notes.history(facts)},
         "settings": state.packed(settings) if settings.is_ours else None,
         "bandit": {"is_seeded": facts.get("draws") is not None},
+    }
+
+
+def _record(old: "_Checkpoint") -> dict[str, Any]:
+    sums = old.under("state/recent/_totals/") | old.under("state/overall/_totals/")
+    if (loss := old.under("state/stepper/_losses/_totals/").get(MIXTURE)) is not None:
+        sums[f"loss/{MIXTURE}"] = loss
+    updates = old.under("state/stepper/_scheduler/_updates/")
+    return {
+        "sums": {name: own.tolist() for name, own in sums.items()},
+        "updates": {name: int(count) for name, count in updates.items()},
     }
 
 
@@ -93,9 +91,7 @@ class _Checkpoint:
         keys = (k for k in self._reader.get_variable_to_shape_map() if k.startswith(prefix))
         rests = {key: key[len(prefix) : -len(_VALUE)] for key in keys if key.endswith(_VALUE)}
         return {
-            re.sub(r"\.(.)", lambda m: "/" if m[1] == "S" else m[1], rest): np.asarray(
-                self._reader.get_tensor(key)
-            )
+            _unescaped(rest): np.asarray(self._reader.get_tensor(key))
             for key, rest in rests.items()
             if is_deep or "/" not in rest
         }
@@ -109,3 +105,7 @@ class _Checkpoint:
 
 def _escaped(name: str) -> str:
     return name.replace(".", "..").replace("/", ".S")
+
+
+def _unescaped(key: str) -> str:
+    return re.sub(r"\.(.)", lambda match: "/" if match[1] == "S" else match[1], key)
