@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 
 import filelock
 
+from mixture_agents.api import process
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.models import blas
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import Store
 from multi_component import installs
 from multi_component.errors import UserError
-from multi_component.harness import devices
 
 _SWITCH_SECONDS = 0.0005  # How long a request's thread may wait for the trainer's, each time.
 
@@ -29,8 +29,8 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     from mixture_agents.serving.service import Service  # It imports those.
 
     _check_port(settings)
+    process.prepare(gpu=False, verbose=settings.verbose)
     _show_warnings(settings.verbose)
-    devices.hide_gpus()
     sys.setswitchinterval(_SWITCH_SECONDS)
     if settings.learn and not any(settings.run.checkpoints.glob("step_*")):
         _save_empty_bandit(settings)

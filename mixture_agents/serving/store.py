@@ -305,6 +305,7 @@ class Store(StoreReader):
 
     def _open(self, path: Path) -> None:
         self.admit_readers()
+        Path(f"{path}-shm").unlink(missing_ok=True)  # An earlier release's, after a crash.
         version, script = self._version(path), "PRAGMA journal_size_limit = 8000000;"
         if steps := "".join(_MIGRATIONS[version:]):
             script += f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {len(_MIGRATIONS)}; COMMIT;"

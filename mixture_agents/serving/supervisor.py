@@ -42,7 +42,8 @@ class _Thread(threading.Thread):
         if hasattr(time, "pthread_getcpuclockid"):  # Linux has it.
             self._clock = time.pthread_getcpuclockid(threading.get_ident())
         try:
-            self._trainer.run()
+            with contextlib.suppress(SystemExit):  # From `_end`.
+                self._trainer.run()
         except Exception as error:
             logging.getLogger("mixture_agents").info("The trainer has failed.", exc_info=error)
             self._fault.set_result(f"The trainer has failed: {reason(error):.1000}.")

@@ -149,7 +149,10 @@ class Trainer:
         if not isinstance(error, UserError):
             self._stamp = stamp_of(self._run)
         if error is None:
-            self._saved, self._save_at = self._position, time.monotonic() + self._settings.save_every
+            self._saved, self._save_at = (
+                self._position,
+                time.monotonic() + self._settings.save_every,
+            )
             self._stored(self._store.note_checkpoint, self._version, self._saved)
         elif stamp_of(self._run) != self._stamp:
             self._start()  # Another has trained the run, and these rows are added to that.

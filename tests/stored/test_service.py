@@ -31,7 +31,7 @@ def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(tmp_
             rewards[name] = 1
         status = server.wait_until_learnt()
         assert (status["rows_learnt"], status["rows_without_context"]) == (122, 0)
-        assert (list(run.rglob("*-wal")), server.stop()) == ([], 0)
+        assert (list(run.rglob("*-shm")), server.stop()) == ([], 0)
     summary, rows = summary_of(run), written_log(run, log)
     assert summary["environment_steps"] == len(rewards) == 122
     assert summary["mean_reward"] * 122 == pytest.approx(sum(rewards.values()))

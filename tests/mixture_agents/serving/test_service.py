@@ -1,9 +1,9 @@
 """`mixture-serve` in processes of its own, on loopback."""
 
 import contextlib
+import http.client
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -14,17 +14,20 @@ from pathlib import Path
 import pytest
 
 import mixture_agents
+from multi_component import installs
+from tests.mixture_agents.serving import faulty
 
 pytestmark = pytest.mark.slow
 
 ARMS = ["hat", "cap"]
 SERVE = [sys.executable, "-m", "mixture_agents.bin.serve"]
+FAULTY = [sys.executable, "-m", faulty.__name__]
 PATIENT = "--port=0", "--stop_within=300"  # So that a busy machine fails no test.
 
 
 class Server:
-    def __init__(self, stack, *flags):
-        self.process = subprocess.Popen([*SERVE, *flags], stdout=subprocess.PIPE, text=True)
+    def __init__(self, stack, *flags, command=SERVE):
+        self.process = subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True)
         stack.enter_context(self.process)
         stack.callback(self.process.kill)
         self.url = self.status_code = None
@@ -67,21 +70,13 @@ class Server:
     def wait_until_learnt(self):
         return self.wait_for(lambda s: s["rows_learnt"] + s["rows_not_learnt"] == s["decisions"])
 
-    def signal_trainer(self, number):
-        pid = self.process.pid
-        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes():
-                os.kill(int(child), number)
-
     def stop(self):
         self.process.terminate()
         return self.process.wait()
 
 
 def save_bandit(run, arms, **more):
-    sub_agents = [mixture_agents.PooledLinearBanditAgent]
-    bandit = mixture_agents.Bandit(arms, seed=0, sub_agents=sub_agents, exploration_floor=0.2)
-    bandit.save(run, **more)
+    mixture_agents.Bandit(arms, seed=0, exploration_floor=0.2).save(run, export=False, **more)
 
 
 def summary_of(run):
@@ -99,27 +94,34 @@ def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_
         assert sum(later.values()) > 70  # It is 90 on average, and 50 with no learning.
         assert "mixture_rewards_total 300.0" in first.call("/metrics")
         ranking = first.call("/v1/decide", context={"position": "left"}, top_k=2)["decisions"]
+        if sys.platform == "linux":
+            assert "tensorflow" not in Path(f"/proc/{first.process.pid}/maps").read_text()
         first.process.kill()
         first.process.wait()
-        os.truncate(next(max(run.glob("checkpoints/step_*")).glob("state.data*")), 100)
+        os.truncate(max(run.glob("checkpoints/step_*")) / "state.npz", 100)
 
-        second, replica = Server(stack, *flags), Server(stack, *flags, "--learn=false")
+        second = Server(stack, *flags, "--save_every=1")
+        replica = Server(stack, *flags, "--learn=false")
         assert second.call("/v1/reward", decision_id=min(later), reward=9)["repeat"] is True
         for shown in ranking:
             assert (
                 second.call("/v1/reward", decision_id=shown["decision_id"], reward=0)["reward"] == 0
             )
             rewards[shown["decision_id"]] = 0
+        version = second.wait_until_learnt()["policy_version"]
+        replica.wait_for(lambda status: status["policy_version"] == version)
         replica.call("/v1/decide", context={})  # It stays open, ahead of the others.
         rewards |= later | replica.visits(20)
-        assert (list(run.rglob("*-wal")), replica.stop()) == ([], 0)
+        assert (list(run.rglob("*-shm")), replica.stop()) == ([], 0)
         assert second.wait_for(lambda status: status["rows_from_replicas"] == 20)["faults"] == []
+        second.wait_for(lambda _: summary_of(run)["environment_steps"] == 322)
+        subprocess.run([*SERVE, *flags, f"--write_log={tmp_path}/log.jsonl"], check=True)
         assert second.stop() == 0
 
     summary = summary_of(run)
     assert summary["environment_steps"] == 322
     assert summary["mean_reward"] * 322 == pytest.approx(sum(rewards.values()))
-    subprocess.run([*SERVE, *flags, f"--write_log={tmp_path}/log.jsonl"], check=True)
+    assert ((run / "report.html").exists(), (run / "policy").exists()) == (True, installs.is_full())
     rows = list(map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines()))
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards
     assert [row["position"] for row in rows if row.get("context_position") == "left"] == [1, 2]
@@ -134,7 +136,7 @@ def test_a_replaced_run_learns_the_open_decisions_of_its_own_arms_only(tmp_path)
         server.process.kill()
         server.process.wait()
         save_bandit(run, ["cap", "scarf"], force=True)
-        server = Server(stack, f"--root_dir={run}", *PATIENT)
+        server = Server(stack, f"--root_dir={run}", *PATIENT, command=FAULTY)
         for each in shown:
             server.call("/v1/reward", decision_id=each["decision_id"], reward=1)
         status = server.wait_until_learnt()
@@ -147,9 +149,9 @@ def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up
     listed = [{"id": f"item{n}", "size": str(n), "self": n} for n in range(100)]
     context = {"candidates.id": 7, "candidates": listed}
     with contextlib.ExitStack() as stack:
-        server = Server(stack, f"--root_dir={tmp_path}/run", "--candidates", "--port=0", *flags)
-        server.call("/healthz")
-        server.signal_trainer(signal.SIGSTOP)
+        flags += f"--root_dir={tmp_path}/run", "--candidates", "--port=0"
+        (server := Server(stack, *flags, command=FAULTY)).call("/healthz")
+        (freeze := tmp_path / "run" / "freeze").touch()
         while "error" not in (answer := server.call("/v1/decide", context=context, top_k=5)):
             pass
         assert (server.status_code, "0.3 MB are full" in answer["error"]) == (503, True)
@@ -158,16 +160,37 @@ def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up
         assert ("are full" in server.call("/readyz")["error"], server.status_code) == (True, 503)
         assert 'mixture_fault{part="store"} 1.0' in server.call("/metrics")
 
-        server.signal_trainer(signal.SIGCONT)
+        freeze.unlink()
         server.wait_for(lambda now: now["rows_learnt"] == now["decisions"] and not now["faults"])
         assert server.call("/readyz") == {"status": "ready"}
+        freeze.touch()
         large = [{"id": "coat", "size": "XL"}]
         assert server.call("/v1/decide", context={"candidates": large})["action"] == "coat"
 
-        server.signal_trainer(signal.SIGSTOP)
+        server.wait_for(lambda now: now["default_rewards"] == now["decisions"])
         server.process.terminate()
         assert server.process.wait(timeout=15) == 1
-    assert summary_of(tmp_path / "run")["environment_steps"] == status["decisions"]
+        freeze.unlink()
+        again = Server(stack, *flags, "--stop_within=300", command=FAULTY)
+        assert (again.wait_until_learnt()["rows_not_learnt"], again.stop()) == (0, 0)
+    assert summary_of(tmp_path / "run")["environment_steps"] == status["decisions"] + 1
+
+
+def test_a_row_that_kills_the_process_is_set_aside_at_the_third_restart(tmp_path):
+    flags = f"--root_dir={tmp_path}", "--arms=hat,cap", *PATIENT
+    with contextlib.ExitStack() as stack:
+        server = Server(stack, *flags, command=FAULTY)
+        server.visits(10)
+        server.wait_until_learnt()
+        name = server.call("/v1/decide", context={})["decision_id"]
+        with contextlib.suppress(OSError, http.client.HTTPException):  # It may die as it answers.
+            server.call("/v1/reward", decision_id=name, reward=faulty.FATAL_REWARD)
+        for _ in range(3):
+            assert server.process.wait(timeout=300) == -9
+            server = Server(stack, *flags, command=FAULTY)
+        server.visits(10)
+        status = server.wait_until_learnt()
+    assert [status[f"rows_{n}"] for n in ("learnt", "not_learnt", "set_aside")] == [20, 1, 1]
 
 
 class TestOneServer:
@@ -180,12 +203,14 @@ class TestOneServer:
         save_bandit(run := folder / "run", [*ARMS, "fez"])
         counted = {"action": "hat", "reward": 0.5, "propensity": 0.5, "views": 2}
         (bandit := mixture_agents.load(run)).learn(counted, weight="views")
-        bandit.save(run)
+        bandit.save(run, export=False)
         steps = summary_of(run)["environment_steps"]
         (folder / "items.csv").write_text("id\nhat\ncap\n")
         mixture_agents.train(run, resume=True, items=folder / "items.csv")
         with contextlib.ExitStack() as stack:
-            yield (server := Server(stack, f"--root_dir={run}", *PATIENT))
+            server = Server(stack, f"--root_dir={run}", *PATIENT, command=FAULTY)
+            server.run = run
+            yield server
             status = server.wait_until_learnt()
             assert (status["rows_without_context"], server.stop()) == (0, 0)
         assert summary_of(run)["environment_steps"] == steps + status["decisions"]
@@ -196,7 +221,7 @@ class TestOneServer:
             ({"available_actions": ["hat", "NEW"]}, "'NEW', which is not an arm"),
             ({"availableActions": "hat|cpa"}, "'cpa', which is not an arm"),
             ({"available_actions": []}, "none of the arms"),
-            ({"candidates": ARMS}, "would delete"),
+            ({"candidates": []}, "the list is empty"),
             ({"candidates": "hat|cap"}, "must be a list"),
             ({"action": "browse"}, "the key 'action'"),
             ({"Reward": 3}, "the key 'Reward'"),
@@ -242,7 +267,15 @@ class TestOneServer:
         assert status["values_taken_as_text"] == 4 * 400
         assert sum(server.teach(contexts, paying).values()) > 140  # 180 on average; 100 by chance.
 
-    def test_a_dead_trainer_shows_and_is_replaced_and_no_counter_falls(self, server):
+    def test_candidates_are_served_and_become_no_arms(self, server):
+        listed = {"candidates": [{"id": "NEW", "price": 3}, "hat"], "available_actions": ["NEW"]}
+        assert all(server.teach([listed] * 20, lambda _: "NEW").values())
+        assert server.wait_until_learnt()["rows_not_learnt"] == 0
+        assert (
+            "not an arm" in server.call("/v1/decide", context={"available_actions": "NEW"})["error"]
+        )
+
+    def test_a_failing_trainer_shows_and_is_replaced_and_no_counter_falls(self, server):
         def counters():
             lines = (line.split() for line in server.call("/metrics").splitlines())
             return {line[0]: float(line[1]) for line in lines if line[0].endswith("_total")}
@@ -254,10 +287,11 @@ class TestOneServer:
         server.visits(10)
         server.wait_until_learnt()
         seen = [counters()]
-        server.signal_trainer(signal.SIGKILL)
-        assert "died of signal 9" in server.wait_for(lambda status: status["faults"])["faults"][0]
-        assert ("died" in server.call("/readyz")["error"], server.status_code) == (True, 503)
+        (server.run / "raise").touch()
         server.visits(10)
-        assert server.wait_for(is_learnt)["trainer_failures"] == 1
+        assert "as told" in server.wait_for(lambda status: status["faults"])["faults"][0]
+        assert ("as told" in server.call("/readyz")["error"], server.status_code) == (True, 503)
+        (server.run / "raise").unlink()
+        assert server.wait_for(is_learnt)["trainer_failures"] > 0
         for name in seen[0]:
             assert (values := [each[name] for each in seen]) == sorted(values), name

@@ -2,13 +2,16 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
+import time
+from concurrent import futures
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mixture_agents.serving import logs
-from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import (
     CONSUMED,
     Joined,
@@ -81,6 +84,7 @@ def test_rewards_join_in_any_order(tmp_path_factory, order):
 
 def test_a_restart_gives_open_decisions_their_time_again(store, tmp_path):
     decide(store, 0, "a")
+    store.close()
     again = Store(tmp_path, 1e6)
     again.reopen_windows(1000 + WINDOW)
     assert reward(again, 1001, "a", 1) == (Joined.NEW, 1)
@@ -108,6 +112,7 @@ def test_a_full_store_refuses_whole_closes_its_windows_and_recovers(text, tmp_pa
     decide(store, WINDOW, "next", text=text)
     store.check_room()
     assert rows // 2 <= len(settled(store)) == rows - store.counts["rows_pruned"] < rows
+    store.close()
     assert (tmp_path / "decisions.sqlite").stat().st_size <= 3e5
 
 
@@ -134,13 +139,44 @@ def test_a_rankings_request_is_stored_once_and_pruned_with_its_last_position(sto
     assert records(learner) == kept
 
 
-@pytest.mark.parametrize(("store_flag", "has_log"), [("", 0), ("run/here", 0), ("local", 1)])
-def test_no_write_ahead_log_is_in_the_run(store_flag, has_log, tmp_path):
-    settings = ServiceSettings(tmp_path / "run", store=store_flag and tmp_path / store_flag)
-    settings.store_folder.mkdir(parents=True)
-    store = Store(settings.store_folder, 1e6, settings.has_local_store)
-    decide(store, 0, "a")
-    assert len(list(tmp_path.rglob("*-wal"))) == has_log
+def files_in(folder):
+    return {path.name.removeprefix("decisions.sqlite") for path in folder.glob("decisions.*")}
+
+
+def test_the_write_ahead_log_shares_no_memory_and_makes_way_for_a_reader(store, tmp_path):
+    """A network's disk has no shared memory."""
+    decide(store, 0, "a", "b")
+    assert files_in(tmp_path) == {"", "-wal"}
+    with futures.ThreadPoolExecutor(1) as other:
+        opening = other.submit(StoreReader, tmp_path)
+        while not opening.done():
+            store.admit_readers()
+            time.sleep(0.01)
+        reader = opening.result()
+        reward(store, 1, "a", 1)
+        reward(store, 1, "b", 2)
+        store.admit_readers()
+        assert (settled(reader), files_in(tmp_path)) == ({"a": 1, "b": 2}, {"", "-journal"})
+        other.submit(reader.close).result()
+    store.admit_readers()
+    decide(store, 2, "c")
+    assert files_in(tmp_path) == {"", "-wal"}
+
+
+@pytest.mark.parametrize("opened", [StoreReader, lambda folder: Store(folder, 1e6)])
+def test_what_a_crash_leaves_in_the_write_ahead_log_is_read(opened, tmp_path):
+    program = """
+import os, pathlib, sys
+from mixture_agents.serving.store import Request, Store
+store = Store(pathlib.Path(sys.argv[1]), 1e6)
+with store.transaction():
+    store.add_settled([Request({}, [{"decision_id": "a", "reward": 1}])], 0)
+os._exit(0)"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    assert files_in(tmp_path) == {"", "-wal"}
+    again = opened(tmp_path)
+    assert (settled(again), "-shm" in files_in(tmp_path)) == ({"a": 1}, False)
+    again.close()
 
 
 def test_a_replicas_rewards_reach_the_trainer_once_though_one_decision_is_open(store, tmp_path):
@@ -163,6 +199,7 @@ def test_a_replicas_rewards_reach_the_trainer_once_though_one_decision_is_open(s
     reward(replica, 4, "b", 2)  # As after a restart.
     logs.hand_over(replica, inbox, 1e6)
     assert (take_in(), store.counts["rows_from_replicas"]) == ({"a": 1, "c": 3, "b": 2}, 3)
+    store.close()
     assert (logs.write(tmp_path, tmp_path / "log.jsonl"), logs.waiting(inbox)) == ((3, 0, 0), [])
     first = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[0])
     assert first == {"decision_id": "a", "city": "Oslo", "reward": 1}
@@ -188,6 +225,7 @@ def test_a_written_log_keeps_within_the_limit_on_columns(store, tmp_path):
         ]
         store.add(rows, 0, WINDOW)
         store.close_windows(2 * WINDOW, 0)
+    store.close()
     assert logs.write(tmp_path, tmp_path / "log.jsonl") == (1100, 0, 103)
     last = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])
     assert last == {"decision_id": "1099", "city": "Oslo", "reward": 0}
