@@ -13,6 +13,7 @@ from typing import Any
 import gin
 from gin import config_parser
 
+from multi_component import installs
 from multi_component.errors import UserError, cause
 
 SHIPPED = Path(str(importlib.resources.files("gin_configs")))
@@ -20,6 +21,7 @@ gin.add_config_file_search_path(str(SHIPPED))
 
 # gin has no public way to set its state aside: `config_str` loses values that are not literals.
 _GIN_STATE = ("_CONFIG", "_OPERATIVE_CONFIG", "_IMPORTS", "_SINGLETONS")
+_UNKNOWN_NAME = r"No (?:configurable matching(?: reference)?|module named) ('.*?')"
 _GIN_LOCK = threading.RLock()
 
 
@@ -52,6 +54,8 @@ def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any
     except Exception as error:  # gin passes on whatever the tokenizer or an import raises.
         if _failed_in_a_module(error):
             raise
+        if unknown := re.match(_UNKNOWN_NAME, cause(error)):
+            installs.require_full(f"Unless it is misspelt, {unknown[1]} in the gin settings")
         raise UserError(f"Bad gin configuration: {cause(error)}") from error
     for key, value in flags.items():
         if value is not None:

@@ -8,7 +8,8 @@ from multi_component.harness.run_directory import RunDirectory
 
 def describe(run: RunDirectory, summary: dict[str, Any]) -> str:
     """The short result that a command prints when a run ends."""
-    lines = [*entries(summary), ("report", run.report), ("policy", run.policy)]
+    lines = [*entries(summary), ("report", run.report)]
+    lines += [("policy", run.policy)] * run.policy.exists()  # The light install writes none.
     return "\n".join(f"{name:<22} {value}" for name, value in lines)
 
 
