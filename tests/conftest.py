@@ -6,11 +6,11 @@ import gin
 import hypothesis
 import pytest
 
-import multi_component  # noqa: F401 - selects Keras 2 before any test imports tf_agents.
+from multi_component import installs  # The package selects Keras 2, before any test imports it.
 
 # Tests spend far longer compiling programs than running them.
 _XLA_FLAGS = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
-if not version("tensorflow").startswith("2.15."):  # It has no such emitters.
+if installs.is_full() and not version("tensorflow").startswith("2.15."):  # It has no such emitters.
     _XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
 gc.set_threshold(100_000)  # As the commands do: it makes tracing faster.
@@ -20,7 +20,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=installs.is_full(), scope="session")
 def _cheap_graphs():
     """No optimiser, and no traceback for each op. The commands' processes have both."""
     import tensorflow as tf
@@ -33,10 +33,11 @@ def _cheap_graphs():
 
 @pytest.fixture(autouse=True)
 def _fresh_settings_and_seeds():
-    from multi_component import seeding
-
     gin.clear_config()
-    seeding.seed_everything(0)
+    if installs.is_full():
+        from multi_component import seeding
+
+        seeding.seed_everything(0)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from typing import Any
 
 from mixture_agents.api import preflight
 from mixture_agents.data.formats import parquet
+from multi_component import installs
 from multi_component.errors import UserError, check_count
 from multi_component.harness import config, settings
 from multi_component.harness.run_directory import RunDirectory
@@ -76,6 +77,9 @@ class TrainFlags:
         }
 
     def _check_combination(self) -> None:
+        given = {**vars(self), **self.problem}
+        for name in filter(given.get, ("env", "seeds", "workers", "gpu")):
+            installs.require_full(f"--{name}")
         if self.resume and self.force:
             raise UserError("--resume keeps a run and --force replaces it: give one of them.")
         if self.ray_address and not (self.workers or self.seeds):

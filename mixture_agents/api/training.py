@@ -1,7 +1,7 @@
 """Trains one run, or one for each seed. `train` and `mixture-train` share this code."""
 
-import functools
 import contextlib
+import functools
 import importlib
 import os
 import signal
@@ -10,8 +10,7 @@ from typing import Any
 
 from mixture_agents.api import process
 from mixture_agents.api.flags import TrainFlags
-from multi_component import quiet
-from multi_component import installs
+from multi_component import installs, quiet
 from multi_component.errors import UserError
 from multi_component.harness import cluster, config, devices, global_state
 from multi_component.harness.interrupts import StopRequest

@@ -26,16 +26,23 @@ def parts(sub_agents: Sequence[Make] | None, mixture: Make | None, seed: int) ->
 
 
 def _sub_agent(make: Make, seed: int, index: int) -> SubAgent:
-    if not installs.is_full():  # Our gin names then stand for the settings themselves.
-        return make()
+    if not installs.is_full():
+        return _in_light_install(make)
     from mixture_agents.bandits.tf import adapters, factories
 
     return adapters.sub_agent(factories.Factory(make), seed, index)
 
 
+def _in_light_install(make: Make) -> Any:
+    """There, our gin names stand for the settings themselves."""
+    if getattr(make, "__module__", None) != "mixture_agents.bandits.light":
+        installs.require_full("A sub-agent or a mixture that is a TF-Agents agent")
+    return make()
+
+
 def _mixer(make: Make, sub_agents: Sequence[SubAgent]) -> Mixer:
     if not installs.is_full():
-        return make()
+        return _in_light_install(make)
     from mixture_agents.bandits.tf import adapters, factories
 
     return adapters.mixer(factories.Factory(make), sub_agents)

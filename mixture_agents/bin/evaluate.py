@@ -1,4 +1,4 @@
-"""mixture-eval: scores a run's exported policy and prints one JSON object.
+"""mixture-eval: scores a run's policy and prints one JSON object.
 
   mixture-eval --root_dir=runs/mine --log=tuesday.csv --report=verdict.html
 

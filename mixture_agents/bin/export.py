@@ -11,6 +11,7 @@ from pathlib import Path
 from absl import flags
 
 from mixture_agents.bin import launch, level_flags
+from multi_component import installs
 from multi_component.errors import UserError
 
 _OUTPUT = flags.DEFINE_string("output", None, "The file to write, ending in .onnx or .tflite.")
@@ -19,6 +20,7 @@ _BEST = flags.DEFINE_bool("best", False, "Export best_policy/, and not the last 
 
 
 def _export() -> int:
+    installs.require_full("mixture-export")
     run, path = launch.existing_run(), Path(_OUTPUT.value or "").expanduser()
     if path.suffix.lower() not in (".onnx", ".tflite") or path.is_dir():
         raise UserError("--output must be a file whose name ends in .onnx or .tflite.")

@@ -105,7 +105,7 @@ def problem_flags() -> dict[str, Any]:
 
 
 def load_commands() -> ModuleType:
-    """Imports TensorFlow and the harness. Check all that can be checked before calling it."""
+    """Imports the harness, and any TensorFlow. Check all that can be checked before calling it."""
     process.start_tensorflow(GPU.value, _verbose())
     return importlib.import_module("multi_component.harness.commands")
 

@@ -10,6 +10,7 @@ import importlib
 from absl import flags
 
 from mixture_agents.bin import launch, level_flags
+from multi_component import installs
 from multi_component.errors import UserError
 
 _SIDE = flags.DEFINE_integer("side", 0, "Your side in the first game. Default: 0.", lower_bound=0)
@@ -22,6 +23,7 @@ _SEED = flags.DEFINE_integer(
 
 
 def _play() -> int:
+    installs.require_full("mixture-play")
     if launch.GIN_PARAMS.value:
         raise UserError("mixture-play takes no --gin_param: the run's game and bot are fixed.")
     run = launch.existing_run()

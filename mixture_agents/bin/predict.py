@@ -46,7 +46,7 @@ def _predict() -> int:
             raise UserError(f"--{flag.name} has no use with --scores, which decides nothing.")
     preflight.check_contexts(data, run, launch.GIN_PARAMS.value)
     commands = launch.load_commands()
-    from mixture_agents.bandits import experiment, prediction  # They are slow.
+    from mixture_agents.bandits import experiment, prediction  # A refusal does not wait for them.
 
     config.parse([str(run.config)], launch.GIN_PARAMS.value, {})
     request = prediction.Request(

@@ -21,7 +21,6 @@ gin.add_config_file_search_path(str(SHIPPED))
 
 # gin has no public way to set its state aside: `config_str` loses values that are not literals.
 _GIN_STATE = ("_CONFIG", "_OPERATIVE_CONFIG", "_IMPORTS", "_SINGLETONS")
-_UNKNOWN_NAME = r"No (?:configurable matching(?: reference)?|module named) ('.*?')"
 _GIN_LOCK = threading.RLock()
 
 
@@ -54,8 +53,10 @@ def parse(files: Sequence[str], bindings: Sequence[str], flags: Mapping[str, Any
     except Exception as error:  # gin passes on whatever the tokenizer or an import raises.
         if _failed_in_a_module(error):
             raise
-        if unknown := re.match(_UNKNOWN_NAME, cause(error)):
-            installs.require_full(f"Unless it is misspelt, {unknown[1]} in the gin settings")
+        if unknown := re.match(r"No configurable matching (?:reference )?('.*?')", cause(error)):
+            installs.require_full(f"The gin name {unknown[1]}, unless it is misspelt,")
+        if re.match(r"No module named '(tensorflow|tf_agents|gymnasium)", cause(error)):
+            installs.require_full("What the gin settings import")
         raise UserError(f"Bad gin configuration: {cause(error)}") from error
     for key, value in flags.items():
         if value is not None:

@@ -112,7 +112,7 @@ def decide(
     effective_rows = min(effective(each.weight, clusters) for each in (new, baseline))
     rewarded = effective(new.weight * reward, clusters)
     shortfalls = [LEAST_EFFECTIVE_ROWS / max(effective_rows, 1)]
-    shortfalls += [LEAST_REWARDED_ROWS / max(rewarded, 1)] * (value > 0 and reward.min() >= 0)
+    shortfalls += [LEAST_REWARDED_ROWS / max(rewarded, 1)] * bool(value > 0 and reward.min() >= 0)
     decision = UNDECIDED
     if doubts:
         reason = doubts[0]
