@@ -5,12 +5,12 @@ It raises only what it is sure of. Every other fault is left to the reading of t
 
 import ast
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mixture_agents.data.columns import NUMBER, ColumnType
 from mixture_agents.data.formats import table_file
+from mixture_agents.data.formats.cells import Cells
 from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.table_format import (
     ACTION,
@@ -25,19 +25,6 @@ from multi_component.harness import checkpoints, config
 from multi_component.harness.run_directory import RunDirectory
 
 _FIRST_ROWS = 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class _Header:
-    source: Path
-    cells: table_file.Cells
-
-    @property
-    def names(self) -> Sequence[str]:
-        return self.cells.names
-
-    def find(self, name: str) -> list[int]:
-        return self.cells.find(name)
 
 
 def check_columns(
@@ -62,8 +49,8 @@ def check_columns(
     if log := problem.get("log"):
         columns = LogColumns(*map(names.get, ("action", "reward", "propensity")))
         for header in _header(Path(log), [columns.action or ACTION, DECISION], known, True):
-            columns.locate(header, or_usual=header.cells.offers is not None)
-            _require(header, () if header.cells.paths else ignored)  # It may be a namespace.
+            columns.locate(header, or_usual=header.offers is not None)
+            _require(header, () if header.paths else ignored)  # It may be a namespace.
     elif (data := problem.get("data")) and (label := names.get("label")):
         for header in _header(Path(data), [label], known, False):
             _require(header, [label, *ignored])
@@ -78,25 +65,25 @@ def check_contexts(path: Path, run: RunDirectory, gin: Sequence[str]) -> None:
 
 def _header(
     path: Path, anchors: Sequence[str], known: Mapping[str, ColumnType], fills_gaps: bool
-) -> Iterator[_Header]:
+) -> Iterator[Cells]:
     """Yields it, if it can be read and is certain: later records might bring more columns."""
     numbers = {name: column.kind == NUMBER for name, column in known.items() if fills_gaps}
     try:
         cells = table_file.load(
             path, anchors, TableFormat.plain(), known=KnownColumns(numbers), first_rows=_FIRST_ROWS
         )
-    except UserError as error:
-        if isinstance(error, MissingColumnError) and error.is_certain:
-            raise
+    except MissingColumnError:
+        raise
+    except UserError:
         return
-    with contextlib.closing(cells.database):
-        is_certain = not cells.paths or len(cells.database.table("cells")) < _FIRST_ROWS // 2
+    cells.close()
+    is_certain = not cells.paths or cells.rows < _FIRST_ROWS // 2
     if is_certain and (fills_gaps or cells.offers is None):
-        yield (header := _Header(path, cells))
-        _require(header, [name for name, column in known.items() if column.required])
+        yield cells
+        _require(cells, [name for name, column in known.items() if column.required])
 
 
-def _require(header: _Header, names: Sequence[str]) -> None:
+def _require(header: Cells, names: Sequence[str]) -> None:
     for name in (name for name in names if not header.find(name)):
         raise no_such_column(header.source, name, header.names)
 

@@ -1,6 +1,8 @@
 """Typed columns, and a table of them."""
 
+import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,9 +35,9 @@ class Column:
 
     @classmethod
     def of_texts(cls, name: str, texts: Sequence[str], kind: str = CATEGORY) -> "Column":
-        seen = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        seen: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         codes = np.fromiter(map(seen.__getitem__, texts), np.int32, len(texts))
-        return cls(name, kind, np.array(list(seen), object), codes)
+        return cls(name, kind, np.fromiter(seen, object, len(seen)), codes)
 
     @property
     def values(self) -> np.ndarray:

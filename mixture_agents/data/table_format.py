@@ -1,12 +1,13 @@
 """The options and limits that every reader of a user's file shares."""
 
+import collections
 import dataclasses
 import functools
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import gin
 import numpy as np
@@ -30,11 +31,10 @@ CANDIDATES, ID, POSITION = "candidates", "id", "position"
 BOOKKEEPING = (*DECIDED, REWARD, AVAILABLE, CANDIDATES, POSITION)
 _USUAL_NAMES = {name.replace("_", ""): name for name in (DECISION, AVAILABLE, AGENT)}
 LIST_SEPARATOR = "|"  # Between the values of a category that has several in one row.
+NESTING = "^"  # Joins a nested column's path, as in Vowpal Wabbit: `user^age`.
 
 # Text that a spreadsheet would run. A CSV keeps it as text by putting one more quote before it.
 FORMULA = "'*[-=+@]"
-# How NumPy, pandas, R, databases and spreadsheets write a missing number or date.
-GAP = r"(?i)-?nan|nat|#?n/?a|<na>|null|\(null\)|none|\\n"
 
 
 @gin.configurable(module="mixture_agents")
@@ -99,21 +99,48 @@ class TableFormat:
 
 
 class MissingColumnError(UserError):
-    """A column is not there. It `is_certain` unless more rows of the file might have it."""
-
-    is_certain = True
+    """A column is not there."""
 
 
-class Header(Protocol):
-    """The names of a source's columns."""
+class Header:
+    """The columns of a `source`, which is what messages call it. Nested ones have `paths` too."""
 
-    @property
-    def source(self) -> object: ...
+    source: object
+    names: Sequence[str]
+    paths: Sequence[str] = ()
 
-    @property
-    def names(self) -> Sequence[str]: ...
+    def find(self, name: str) -> list[int]:
+        """The positions of the columns that go by `name`; of those spelt exactly so, if any are."""
+        exact, alike = self._positions
+        return list(exact.get(name) or alike.get(fold(name), []))
 
-    def find(self, name: str) -> list[int]: ...
+    def position(self, name: str) -> int:
+        if (index := self.optional(name)) is None:
+            raise no_such_column(self.source, name, self.names)
+        return index
+
+    def optional(self, name: str) -> int | None:
+        """The column's position, if there is one of that name."""
+        if (found := self.find(name))[1:]:
+            raise UserError(f"{self.source} has {len(found)} columns named {name!r}.")
+        return found[0] if found else None
+
+    @functools.cached_property
+    def _positions(self) -> tuple[dict[str, list[int]], ...]:
+        return _positions(tuple(self.names), tuple(self.paths))
+
+
+@functools.lru_cache(16)
+def _positions(names: tuple[str, ...], paths: tuple[str, ...]) -> tuple[dict[str, list[int]], ...]:
+    """By spelling, and by folded spelling. A name goes before a path, and that before its end."""
+    found: tuple[dict[str, list[int]], ...] = {}, {}
+    for spellings in (list(map(short_name, paths)), paths, names):
+        for known, keys in zip(found, (spellings, map(fold, spellings)), strict=True):
+            own = collections.defaultdict(list)
+            for index, key in enumerate(keys):
+                own[key].append(index)
+            known |= own
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,14 +160,12 @@ class LogColumns:
         positions: dict[str, int] = {}
         for role, given in vars(self).items():
             name, stands_in = given or role, role == PROPENSITY and given in STAND_INS
-            found = header.find(name) or (header.find(role) if or_usual or stands_in else [])
-            if not found and not stands_in:
+            if header.find(name) or (header.find(role) and (or_usual or stands_in)):
+                positions[role] = header.position(name if header.find(name) else role)
+            elif not stands_in:
                 error = no_such_column(header.source, name, header.names)
                 is_file = isinstance(header.source, os.PathLike)
                 raise MissingColumnError(f"{error}{_column_remedy(role, is_file)}")
-            if found[1:]:
-                raise UserError(f"{header.source} has {len(found)} columns named {name!r}.")
-            positions.update(zip([role], found, strict=False))
         if len(set(positions.values())) < len(positions):
             raise UserError("--action, --reward and --propensity must be different columns.")
         return positions
@@ -194,14 +219,18 @@ def fold(name: str) -> str:
     return composed(name.strip()).casefold()
 
 
-def is_spelling(name: str, usual: str) -> bool:
-    """Whether it is `usual` in other style, as `Decision ID` and `decisionId` are `decision_id`."""
-    return re.fullmatch(usual.replace("_", "[-_ ]?"), fold(name)) is not None
+def short_name(path: str) -> str:
+    return path.rpartition(NESTING)[2]
+
+
+def lists_arms(name: str) -> bool:
+    """Whether a list in that column of a file stays one cell, as JSON."""
+    return fold(usual_name(name)) in (AVAILABLE, CANDIDATES)
 
 
 @functools.lru_cache(4 * MAX_COLUMNS)
 def usual_name(name: str) -> str:
-    """The name itself, unless it is that of a decision's column in another style."""
+    """The name itself, unless it is one of a decision's in another style, as `Decision ID` is."""
     return _USUAL_NAMES.get(re.sub("[-_ ]", "", fold(name)), name)
 
 

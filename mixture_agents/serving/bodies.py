@@ -71,7 +71,7 @@ def _object(body: bytes, keys: list[str]) -> dict[str, Any]:
     return given
 
 
-def _flat(value: dict[str, Any]) -> records.Record:
+def _flat(value: dict[str, Any]) -> records.FlatRecord:
     """Nested objects and lists become columns, as they do in a file."""
     flat = records.flatten(value)
     if len(flat) > MAX_COLUMNS:

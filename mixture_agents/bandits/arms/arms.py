@@ -13,7 +13,7 @@ import farmhash
 import numpy as np
 
 from mixture_agents.data.columns import CATEGORY, NUMBER, Column, Table
-from mixture_agents.data.formats.records import TEXT, Record, short_name
+from mixture_agents.data.formats.records import TEXT, FlatRecord
 from mixture_agents.data.formats.vowpal.arm_names import name_offers
 from mixture_agents.data.formats.vowpal.offers import Offer
 from mixture_agents.data.logs.items import Items
@@ -26,6 +26,7 @@ from mixture_agents.data.table_format import (
     composed,
     fold,
     option,
+    short_name,
     too_many_arms,
     without_point,
 )
@@ -51,7 +52,7 @@ class Arms:
     names: Sequence[str] = ()
     retired: Collection[str] = ()
     slots: Sequence[str] = ()
-    items: Mapping[str, Record] = dataclasses.field(default_factory=dict)
+    items: Mapping[str, FlatRecord] = dataclasses.field(default_factory=dict)
     catalogue: Table | None = None
     identities: Mapping[str, str] = dataclasses.field(default_factory=dict)
     number_type: str | None = None

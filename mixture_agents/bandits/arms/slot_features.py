@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 
 _QUANTILES = np.linspace(0, 1, 33)
 _MOST_CATEGORIES = 256
 
 
-def encode(names: Sequence[str], items: Mapping[str, Record]) -> np.ndarray:
+def encode(names: Sequence[str], items: Mapping[str, FlatRecord]) -> np.ndarray:
     """Ranks, then flags for gaps, then indicators."""
     columns = {}
     for key in sorted({key for item in items.values() for key in item}):

@@ -29,7 +29,10 @@ class Features(Copyable):
       paths: For each column that came from nested records, its path, such as `user^age`.
       label: The column of labels, if the run has learnt from a table.
       weight: The column that last said how many decisions each row stands for.
+      earlier_names: In a run that began in an earlier format, what opens a file by its rules.
     """
+
+    earlier_names: Callable[..., Any] | None = None
 
     def __init__(self, form: TableFormat) -> None:
         self._form, self._told = form, frozenset[Any]()
@@ -93,7 +96,8 @@ class Features(Copyable):
 
     def get_state(self) -> dict[str, Any]:
         encodings = [each.encoding.to_json() for each in (self.encoder, self.arm_encoder)]
-        return {"encodings": encodings} | {name: getattr(self, name) for name in _STORED}
+        state = {"encodings": encodings, "has_earlier_names": self.earlier_names is not None}
+        return state | {name: getattr(self, name) for name in _STORED}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.encoder, self.arm_encoder = (

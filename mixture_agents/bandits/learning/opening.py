@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,19 +13,18 @@ from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.logged import RunLog
 from mixture_agents.data.columns import NUMBER
-from mixture_agents.data.features.encoding import VALUE
 from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.logs.log import Log
 from mixture_agents.data.table_format import ACTION, DECISION, REWARD, STAND_INS, LogColumns
 from mixture_agents.data.tables import frames
-from mixture_agents.data.tables.memory import MemorySource
+from mixture_agents.data.tables.memory import MemoryReader
 from mixture_agents.data.tables.source import Source
 
 
 @contextlib.contextmanager
 def opened(learner: Learner, given: Any) -> Iterator[Source]:
     """`given` is a path, or any table in memory."""
-    names, source = learner.settings.log_columns, Any
+    names = learner.settings.log_columns
     if isinstance(given, str | os.PathLike):
         path = Path(os.path.abspath(Path(given).expanduser()))
         source = open_file(learner, path, [names.action or ACTION, DECISION])
@@ -35,7 +35,8 @@ def opened(learner: Learner, given: Any) -> Iterator[Source]:
             *filter(None, vars(names).values()),
             *learner.features.encoding.columns,
         ]
-        source = MemorySource(frames.as_frame(given, known), "The log", learner.settings.form)
+        frame = frames.as_frame(given, known)
+        source = Source(MemoryReader(frame, "The log", learner.settings.form))
     with contextlib.closing(source):
         yield source
 
@@ -43,7 +44,11 @@ def opened(learner: Learner, given: Any) -> Iterator[Source]:
 def open_file(learner: Learner, path: Path, anchors: Sequence[str]) -> Any:
     from mixture_agents.data.tables.file_source import FileSource  # DuckDB is slow to import.
 
-    return FileSource(path, anchors, _known_columns(learner), learner.settings.form)
+    open_for = functools.partial(FileSource, path, anchors, form=learner.settings.form)
+    known, features = _known_columns(learner), learner.features
+    if features.earlier_names:
+        return features.earlier_names(open_for, known, features.encoding, learner.arms)
+    return open_for(known)
 
 
 def columns_for(learner: Learner, propensity: str | None) -> LogColumns:
@@ -79,14 +84,10 @@ def keyed_columns(learner: Learner) -> list[str]:
 
 def _known_columns(learner: Learner) -> KnownColumns:
     features, arms, encoding = learner.features, learner.arms, learner.features.encoding
-    typical = {
-        name: column.covered or [f.value for f in encoding.by_column[name] if f.kind == VALUE]
-        for name, column in encoding.columns.items()
-    }
     numbers = {name: column.kind == NUMBER for name, column in encoding.columns.items()}
     if not learner.mixture.shares_weights:
-        return KnownColumns(numbers, features.paths, typical, bool(arms.identities))
+        return KnownColumns(numbers, features.paths, bool(arms.identities))
     own = [
         name for name, kind in arm_types(arms, features.arm_encoder).items() if kind.kind == NUMBER
     ]
-    return KnownColumns(numbers, features.paths, typical, True, own)
+    return KnownColumns(numbers, features.paths, True, own)

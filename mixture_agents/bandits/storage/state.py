@@ -21,6 +21,7 @@ from mixture_agents.bandits.learning.outliers import RewardCounts
 from mixture_agents.bandits.learning.positions import Positions
 from mixture_agents.bandits.models import sub_agents
 from mixture_agents.bandits.settings import BanditSettings
+from mixture_agents.bandits.storage.migrations import earlier_names
 from mixture_agents.data.columns import Column, Table
 from mixture_agents.data.table_format import LogColumns, TableFormat
 from mixture_agents.mixture import mixers
@@ -49,6 +50,8 @@ def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = 
     learner = Learner(settings, say)
     vars(learner).update({name: unpacked(state[name]) for name in _FIELDS})
     learner.features.set_state(state["features"])
+    if state["features"].get("has_earlier_names"):
+        learner.features.earlier_names = earlier_names.opened
     learner.record.set_state(state["record"])
     groups = learner.features.encoding.groups, learner.features.arm_encoder.encoding.groups
     learner.ledger, saved = Ledger(state["ledger"]), state["mixture"]["parts"]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from mixture_agents.data.columns import CATEGORY, NUMBER, Column, Table
 from mixture_agents.data.features import spellings
 from mixture_agents.data.features.encoding import Encoding
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.table_format import TableFormat, fold, if_missing, if_text
 from mixture_agents.data.tables import identifiers, units
 
@@ -37,7 +37,7 @@ def of_arms(
 
 
 def of_descriptions(
-    source: object, features: Mapping[str, Record], new: Collection[str]
+    source: object, features: Mapping[str, FlatRecord], new: Collection[str]
 ) -> list[str]:
     """A line for each `new` arm whose `features`, which identify it, are almost another's."""
     first: dict[str, str] = {}

@@ -3,157 +3,143 @@
 import collections
 import contextlib
 import csv
-import dataclasses
+import io
 import itertools
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import math
+import re
+from collections.abc import Iterable, Iterator
 
+import numpy as np
+
+from mixture_agents.data import cell_text
 from mixture_agents.data.formats import header, text_file
-from mixture_agents.data.formats.header import Row
-from mixture_agents.data.formats.store import Store, literal
+from mixture_agents.data.formats.cells import Cells
+from mixture_agents.data.formats.header import SplitLine
+from mixture_agents.data.formats.parts import Dialect, Part
 from mixture_agents.data.table_format import MAX_COLUMNS, MAX_LINE_BYTES, fold
 from multi_component.errors import UserError
 
 _HEAD_LINES = header.WITHIN_LINES + 4 * MAX_COLUMNS  # Each name may be wrapped over a few lines.
 _SURELY_SWALLOWED = 10  # Rows. A few lines of one text may happen to look like rows.
-_COLUMNS_COMPARED, _UNNAMED_KEPT = 8, 100
+_UNNAMED_KEPT = 100
 _QUOTING = 'Delete it; or put the cell in quotes, and write each quote inside as ""'
 
 
-def load(store: Store, anchors: Sequence[str], spool: Path) -> tuple[list[str], list[str]]:
-    """Returns the columns' names, and warnings."""
-    head, warnings = header.in_text(store.path, _head(store), anchors)
-    store.check_width(head.names)
+def load(cells: Cells) -> None:
+    head, cells.warnings = header.in_text(cells.source, list(_head(cells)), cells.anchors)
+    swallowed = [
+        found
+        for part in load_body(cells, head, _body(cells, head))
+        for found in _swallowed_rows(cells, part, head.separator)
+    ]
+    for count, row, name in sorted(swallowed, key=lambda found: (-found[0], found[1]))[:1]:
+        where = f"{cells.source}, column {name!r}, row {row}"
+        if count >= _SURELY_SWALLOWED and cells.names[1:]:
+            fault = f"a stray quote swallows the next {count:,} rows"
+            raise UserError(f"{where}: {fault}. {_QUOTING}.")
+        cells.warnings.append(
+            f"{where}: the cell has {count + 1:,} lines that look like rows. Is its quote stray?"
+        )
+
+
+def load_body(cells: Cells, head: SplitLine, blocks: Iterable[str]) -> Iterator[Part]:
+    """Loads the rows under the header, and yields each part that has a quote."""
+    cells.check_width(head.names)
     # A spreadsheet may save thousands of empty columns. DuckDB passes over those, if they are.
     last = max(index for index, name in enumerate(head.names) if name)
-    head = dataclasses.replace(head, names=head.names[: last + _UNNAMED_KEPT])
-    lines, has_quotes = _write_body(store, head, spool)
-    warnings += load_body(store, head, spool)
-    if has_quotes and len(store.database.table("cells")) < lines:
-        warnings += _swallowed_rows(store, head)
-    return head.names, warnings
-
-
-def load_body(store: Store, head: Row, spool: Path) -> list[str]:
-    """Loads the rows under the header, which are in `spool`, and returns warnings."""
-    width, options = len(head.names), f"delim = {literal(head.separator)}, store_rejects = true"
+    cells.names, lines, repeats = head.names[: last + _UNNAMED_KEPT], head.stop, []
     # Not `parallel = false`, with which DuckDB drops what follows an open quote without a word.
-    source = store.read_spool(spool, width, options)
-    store.fill(source, [f"#{index + 1}" for index in range(width)], escaped=True)
-    rejects = store.database.execute(
-        "SELECT line, error_type, error_message FROM reject_errors "
-        "WHERE error_type NOT LIKE '% COLUMNS' OR trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
-        [f" \t\r\n{head.separator}"],
-    ).fetchall()
-    for row, kind, message in rejects:
-        line, following = (_first_line_of(spool, head.separator, n) for n in (row, row + 1))
-        raise text_file.at(store.path, head.stop + line, _fault(kind, message, following - line))
-    return _drop_repeated_headers(store, head.names)
+    dialect = Dialect(len(cells.names), cells.form, head.separator, "store_rejects = true", True)
+    for text, part in cells.filling(blocks, dialect):
+        _refuse_rejects(cells, text, head.separator, lines)
+        rows = _repeated_headers(cells, part)
+        part.leave_out(rows)
+        repeats += [cells.rows + row + 1 for row in rows]
+        lines += text.count("\n")
+        yield from [part] * ('"' in text)
+    if repeats:
+        cells.warnings.append(
+            f"{cells.source}: {len(repeats):,} of its rows repeat the header, and are skipped. The "
+            f"first is row {repeats[0]}."
+        )
 
 
-def _head(store: Store) -> list[str]:
-    lines, room = [], MAX_LINE_BYTES
-    for number, line in itertools.islice(text_file.lines(store.path, store.form), _HEAD_LINES):
-        room -= len(line) * (number > header.WITHIN_LINES)
-        if room < 0:
-            break
-        lines.append(line)
-    return lines
+def _head(cells: Cells) -> Iterator[str]:
+    size = 0
+    for number, line in itertools.islice(text_file.lines(cells.source, cells.form), _HEAD_LINES):
+        if (size := size + len(line) * (number > header.WITHIN_LINES)) > MAX_LINE_BYTES:
+            return
+        yield line
 
 
-def _write_body(store: Store, head: Row, spool: Path) -> tuple[int, bool]:
-    """Copies what follows the header. Returns its number of lines, and whether it has a quote."""
-    lines, has_quotes, text = 0, False, ""
-    with spool.open("w", encoding="utf-8", newline="") as file:
-        for text in _first_rows(store, head) if store.first_rows else _body(store, head):
-            file.write(text)
-            lines, has_quotes = lines + text.count("\n"), has_quotes or '"' in text
-    return lines + (not text.endswith("\n")), has_quotes
-
-
-def _body(store: Store, head: Row) -> Iterator[str]:
-    for number, block in text_file.blocks(store.path, store.form):
+def _body(cells: Cells, head: SplitLine) -> Iterator[str]:
+    for number, block in text_file.blocks(cells.source, cells.form):
         skipped = max(0, head.stop + 1 - number)
         yield from block.split("\n", skipped)[skipped:]
 
 
-def _first_rows(store: Store, head: Row) -> Iterator[str]:
-    """Whole rows, though a cell has several lines. The loading reports any fault in them."""
-    lines = (line for number, line in text_file.lines(store.path, store.form) if number > head.stop)
-    parsed, copied = itertools.tee(lines)
-    rows, room = header.csv_rows(parsed, head.separator), 5 * MAX_LINE_BYTES
-    with contextlib.suppress(csv.Error):
-        for cells in itertools.islice(rows, store.first_rows):
-            if (room := room - sum(map(len, cells)) - 10 * len(cells)) < 0:
-                break
-    return itertools.islice(copied, rows.line_num)  # type: ignore[attr-defined]
+def _refuse_rejects(cells: Cells, text: str, separator: str, lines_above: int) -> None:
+    rejects = cells.scratch.database.execute(
+        "SELECT line, error_type, error_message FROM reject_errors "
+        "WHERE error_type NOT LIKE '% COLUMNS' OR trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
+        [f" \t\r\n{separator}"],
+    )
+    for row, kind, message in rejects.fetchall():
+        line, following = (_first_line_of(text, separator, n) for n in (row, row + 1))
+        if "UNQUOTED" in kind:
+            fault = f"a quote opens a cell, and none closes it at the cell's end. {_QUOTING}"
+        elif "LINE SIZE" in kind:
+            fault = text_file.too_long("the row, which may start with a stray quote,")
+        elif following - line > _SURELY_SWALLOWED:
+            fault = f"a stray quote swallows the next {following - line - 1:,} lines. {_QUOTING}"
+        else:
+            fault = (
+                f"{message.rstrip('.')}. Give the row a cell for each column, with quotes around "
+                "any that holds the separator; or delete the line, if it is a note"
+            )
+        raise text_file.at(cells.source, lines_above + line, fault)
 
 
-def _first_line_of(spool: Path, separator: str, row: int) -> int:
+def _first_line_of(text: str, separator: str, row: int) -> int:
     """DuckDB counts rows, empty ones too, and a row may have several lines."""
-    with spool.open(encoding="utf-8", newline="\n") as file, contextlib.suppress(csv.Error):
-        rows = header.csv_rows(file, separator)
+    with contextlib.suppress(csv.Error):
+        rows = header.csv_rows(io.StringIO(text), separator)
         collections.deque(itertools.islice(rows, row - 1), maxlen=0)
         return rows.line_num + 1  # type: ignore[attr-defined]
     return row
 
 
-def _fault(kind: str, message: str, lines: int) -> str:
-    if "UNQUOTED" in kind:
-        return f"a quote opens a cell, and none closes it at the cell's end. {_QUOTING}"
-    if "LINE SIZE" in kind:
-        return text_file.too_long("the row, which may start with a stray quote,")
-    if lines > _SURELY_SWALLOWED:
-        return f"a stray quote swallows the next {lines - 1:,} lines. {_QUOTING}"
-    return (
-        f"{message.rstrip('.')}. Give the row a cell for each column, with quotes around any that "
-        "holds the separator; or delete the line, if it is a note"
-    )
-
-
-def _swallowed_rows(store: Store, head: Row) -> list[str]:
+def _swallowed_rows(cells: Cells, part: Part, separator: str) -> Iterator[tuple[int, int, str]]:
     """Two stray quotes make one cell of the rows between them, with all their separators."""
-    width, cell = len(head.names), "COLUMNS(*)"
-    separators = f"strlen({cell}) - strlen(replace({cell}, {literal(head.separator)}, ''))"
-    rows = f"len(regexp_extract_all({cell}, '\\n+'))"
-    swallowed = f"if({separators} = {width - 1} * {rows}, {rows}, 0)"
-    found = store.database.execute(
-        f"SELECT max(if(contains({cell}, chr(10)), [{swallowed}, -rowid], NULL)) FROM cells"
-    ).fetchall()[0]
-    (count, row), name = max(zip([f or [0, 0] for f in found], head.names, strict=True))
-    where = f"{store.path}, column {name!r}, row {1 - row}"
-    if count >= _SURELY_SWALLOWED and width > 1:
-        raise UserError(f"{where}: a stray quote swallows the next {count:,} rows. {_QUOTING}.")
-    doubt = f"{where}: the cell has {count + 1:,} lines that look like rows. Is its quote stray?"
-    return [doubt] if count else []
+    for index in sorted(part.worded):
+        column = part.text(index)
+        for code, cell in enumerate(column.distinct.tolist()):
+            count = "\n" in cell and len(re.findall("\n+", cell))
+            if count and cell.count(separator) == (len(cells.names) - 1) * count:
+                row = cells.rows + int(np.argmax(column.codes == code)) + 1
+                yield count, row, cells.names[index]
 
 
-def _drop_repeated_headers(store: Store, names: list[str]) -> list[str]:
+def _repeated_headers(cells: Cells, part: Part) -> list[int]:
     """Files that were joined keep their headers. One of numbers alone might be a row."""
-    named = {index: fold(name) for index, name in enumerate(names) if name}
-    if len(named) < 2 or not any(letter.isalpha() for name in names for letter in name):
+    named = {index: fold(name) for index, name in enumerate(cells.names) if name}
+    names = list(named.values())
+    words = sum(math.isinf(cell_text.number(name, ())) for name in names)
+    if len(named) < 2 or len(part.worded) < words or not any(map(str.isalpha, "".join(names))):
         return []
-    listed = ", ".join(str(literal(name.lower())) for name in names if name)
-    plain = [index for index in named if names[index].isascii()] or list(named)
-    is_name = " AND ".join(
-        f"(contains(c{index}, chr(10)) OR lower(c{index}) IN ({listed}))"
-        for index in plain[-_COLUMNS_COMPARED:]
-    )
-    columns, repeats = ", ".join(f"c{index}" for index in named), []
-    found = store.database.execute(f"SELECT rowid, {columns} FROM cells WHERE {is_name}")
-    for row, *cells in iter(found.fetchone, None):
-        spelt = [fold(header.as_name(cell or "")) for cell in cells]
-        if spelt == list(named.values()):
-            repeats.append(row)
-        elif sorted(spelt) == sorted(named.values()):
-            raise UserError(
-                f"{store.path}, row {row + 1}: the header is repeated, with its columns in another "
-                "order. Put the joined files' columns in one order."
-            )
-    if not repeats:
-        return []
-    store.remove(repeats)
-    return [
-        f"{store.path}: {len(repeats):,} of its rows repeat the header, and are skipped. The first "
-        f"is row {repeats[0] + 1}."
-    ]
+    rows = np.flatnonzero(np.isinf(part.numbers()[list(named)]).sum(axis=0) >= words)
+    spelt: list[np.ndarray] = []
+    for index in named:
+        if not len(rows):
+            return []
+        column = part.text(index, rows)
+        own = np.array([fold(header.as_name(cell)) for cell in column.distinct], object)
+        is_name = np.isin(own, names)[column.codes]
+        rows, spelt = rows[is_name], [each[is_name] for each in (*spelt, own[column.codes])]
+    found = dict(zip(rows.tolist(), map(list, zip(*spelt, strict=True)), strict=True))
+    for row in (row for row, own in found.items() if own != names and sorted(own) == sorted(names)):
+        raise UserError(
+            f"{cells.source}, row {cells.rows + row + 1}: the header is repeated, with its columns "
+            "in another order. Put the joined files' columns in one order."
+        )
+    return [row for row, own in found.items() if own == names]

@@ -16,7 +16,7 @@ _SEPARATORS = ",;\t|"
 
 
 @dataclasses.dataclass(frozen=True)
-class Row:
+class SplitLine:
     """The cells of `lines[start:stop]`, tidied as names are. A sheet's row is one line."""
 
     start: int
@@ -25,7 +25,7 @@ class Row:
     names: list[str]
 
     @classmethod
-    def of(cls, start: int, stop: int, separator: str, cells: Iterable[str]) -> "Row":
+    def of(cls, start: int, stop: int, separator: str, cells: Iterable[str]) -> "SplitLine":
         return cls(start, stop, separator, list(map(as_name, cells)))
 
     @property
@@ -44,7 +44,7 @@ def csv_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iter
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def in_text(path: Path, lines: list[str], anchors: Sequence[str]) -> tuple[Row, list[str]]:
+def in_text(path: Path, lines: list[str], anchors: Sequence[str]) -> tuple[SplitLine, list[str]]:
     """As `among`, for a CSV's first lines."""
     splits = [
         list(itertools.takewhile(lambda row: row.start < WITHIN_LINES, _split(lines, separator)))
@@ -57,18 +57,18 @@ def in_text(path: Path, lines: list[str], anchors: Sequence[str]) -> tuple[Row, 
 
 
 def among(
-    path: Path, first: list[Row], later: Iterable[Row], anchors: Sequence[str]
-) -> tuple[Row, list[str]]:
+    path: Path, first: list[SplitLine], later: Iterable[SplitLine], anchors: Sequence[str]
+) -> tuple[SplitLine, list[str]]:
     """The first of the fullest rows that name an anchor, and a warning of any row above it.
 
     `later` rows only serve to say that the header comes too late.
     """
     wanted = set(map(fold, anchors))
 
-    def is_header(row: Row) -> bool:
+    def is_header(row: SplitLine) -> bool:
         return not wanted.isdisjoint(map(fold, row.names)) if wanted else any(row.names)
 
-    def fullest(rows: list[Row]) -> Row:
+    def fullest(rows: list[SplitLine]) -> SplitLine:
         return max(rows, key=lambda row: (row.fullness, -row.start))
 
     if headers := list(filter(is_header, first)):
@@ -85,7 +85,7 @@ def among(
     raise no_such_column(path, anchors[0], fullest(filled).names)
 
 
-def _split(lines: list[str], separator: str) -> Iterator[Row]:
+def _split(lines: list[str], separator: str) -> Iterator[SplitLine]:
     """A title may have any quotes, so only a well-formed row goes on over several lines."""
     start = 0
     while start < len(lines):
@@ -94,17 +94,17 @@ def _split(lines: list[str], separator: str) -> Iterator[Row]:
             cells, stop = next(rows), start + rows.line_num  # type: ignore[attr-defined]
         except csv.Error:
             cells, stop = next(csv_rows(lines[start : start + 1], separator)), start + 1
-        yield Row.of(start, stop, separator, cells)
+        yield SplitLine.of(start, stop, separator, cells)
         start = stop
 
 
-def _regularity(rows: list[Row]) -> tuple[int, int]:
+def _regularity(rows: list[SplitLine]) -> tuple[int, int]:
     """How many rows a separator cuts into the same number of cells, and that number."""
     widths = collections.Counter(len(row.names) for row in rows if any(row.names))
     return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
 
 
-def _rows_above(path: Path, header: Row, rows: list[Row]) -> list[str]:
+def _rows_above(path: Path, header: SplitLine, rows: list[SplitLine]) -> list[str]:
     above = [
         row.start + 1
         for row in rows

@@ -12,8 +12,9 @@ import flatbuffers
 from duckdb.sqltypes import DuckDBPyType
 
 from mixture_agents.data.formats import binary
-from mixture_agents.data.formats.store import Store, literal
-from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, fold, is_spelling, option
+from mixture_agents.data.formats.cells import Cells
+from mixture_agents.data.formats.parts import Dialect, literal
+from mixture_agents.data.table_format import fold, lists_arms, option
 from multi_component.errors import UserError
 
 _NESTED = ("list", "array", "struct", "map")
@@ -56,51 +57,52 @@ def _parts(folder: Path) -> list[Path]:
     return found
 
 
-def load(store: Store) -> tuple[list[str], frozenset[int], frozenset[int]]:
-    """Returns the columns' names, and the positions of those declared as numbers and categories."""
-    files = files_of(store.path)
+def load(cells: Cells, spool: Path) -> None:
+    files = files_of(cells.source)
     listed = f"[{', '.join(str(literal(glob.escape(str(file)))) for file in files)}]"
-    source = store.database.sql(
+    source = cells.scratch.database.sql(
         f"FROM read_parquet({listed}, hive_partitioning = false, union_by_name = true, "
         f"filename = {literal(_PART)})"
     )
     names, kinds = source.columns[:-1], source.types[:-1]
-    ticks, categories = _arrow_types(store, listed)
+    ticks, categories = _arrow_types(cells, listed)
     texts = [
         f"(#{number} / {ticks[name]})::VARCHAR"
         if name in ticks
-        else _text(store, number, name, kind)
+        else _text(cells, number, name, kind)
         for number, (name, kind) in enumerate(zip(names, kinds, strict=True), 1)
     ]
-    numbers = frozenset(i for i, kind in enumerate(kinds) if kind.id in _REAL or names[i] in ticks)
+    cells.typed = {i for i, kind in enumerate(kinds) if kind.id in _REAL or names[i] in ticks}
     # DuckDB's own partitioning would take columns from the folders above this one too.
-    within = f"substr(#{len(names) + 1}, {len(str(store.path)) + 1})"
-    folders = (name for file in files for name in file.relative_to(store.path).parts[:-1])
+    within = f"substr(#{len(names) + 1}, {len(str(cells.source)) + 1})"
+    folders = (name for file in files for name in file.relative_to(cells.source).parts[:-1])
     for key in dict.fromkeys(name.partition("=")[0] for name in folders if "=" in name[1:]):
         if fold(key) not in map(fold, names):
             value = f"split_part(split_part({within}, {literal(f'/{key}=')}, 2), '/', 1)"
             names.append(key)
             texts.append(f"nullif(url_decode({value}), '{_NO_PARTITION}')")
-    store.check_width(names)
-    store.fill(source, texts)
-    return names, numbers, frozenset(i for i, name in enumerate(names) if name in categories)
+    cells.check_width(names)
+    cells.names, cells.categories = names, {i for i, n in enumerate(names) if n in categories}
+    rows = source.select(", ".join(f"{text} AS c{index}" for index, text in enumerate(texts)))
+    (rows.limit(cells.first_rows) if cells.first_rows else rows).write_csv(str(spool), header=False)
+    cells.fill(spool, Dialect(len(names), cells.form, typed=cells.typed))
 
 
 def _in_order(path: Path) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name), path.name]
 
 
-def _text(store: Store, number: int, name: str, kind: DuckDBPyType) -> str:
+def _text(cells: Cells, number: int, name: str, kind: DuckDBPyType) -> str:
     """SQL for a column's cells."""
-    if kind.id in ("list", "array") and (is_spelling(name, AVAILABLE) or fold(name) == CANDIDATES):
+    if kind.id in ("list", "array") and lists_arms(name):
         return f"to_json(#{number})::VARCHAR"
-    if kind.id in _NESTED and fold(name) not in map(fold, store.form.ignore):
+    if kind.id in _NESTED and fold(name) not in map(fold, cells.form.ignore):
         remedy = option(f"ignore={[name]}")
-        raise UserError(f"{store.path}: column {name!r} holds {kind}; use {remedy}.")
+        raise UserError(f"{cells.source}: column {name!r} holds {kind}; use {remedy}.")
     return f"epoch(#{number})::VARCHAR" if kind.id == "interval" else f"#{number}::VARCHAR"
 
 
-def _arrow_types(store: Store, files: str) -> tuple[dict[str, int], set[str]]:
+def _arrow_types(cells: Cells, files: str) -> tuple[dict[str, int], set[str]]:
     """By name, each duration's ticks in a second; and the names of the categories.
 
     Parquet has neither type, so pandas and Polars store an Arrow schema, which DuckDB passes over.
@@ -108,16 +110,18 @@ def _arrow_types(store: Store, files: str) -> tuple[dict[str, int], set[str]]:
     ticks: dict[str, int] = {}
     categories = set()
     query = f"SELECT DISTINCT value FROM parquet_kv_metadata({files}) WHERE key = 'ARROW:schema'"
-    for (stored,) in store.database.execute(query).fetchall():
+    for (stored,) in cells.scratch.database.execute(query).fetchall():
         try:
             fields = list(_arrow_fields(base64.b64decode(stored)))
         except (ValueError, TypeError, struct.error) as error:
-            raise UserError(f"{store.path} has a damaged Arrow schema: write it again.") from error
+            raise UserError(
+                f"{cells.source} has a damaged Arrow schema: write it again."
+            ) from error
         for name, per_second, is_category in fields:
             if is_category:
                 categories.add(name)
             elif per_second and ticks.setdefault(name, per_second) != per_second:
-                raise UserError(f"{store.path}: its parts give {name!r} in different units.")
+                raise UserError(f"{cells.source}: its parts give {name!r} in different units.")
     return ticks, categories
 
 

@@ -9,27 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from mixture_agents.data import table_format
-from mixture_agents.data.formats import json_file
+from mixture_agents.data.formats import hiding, json_file
 from mixture_agents.data.formats.text_file import at
-from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, MAX_COLUMNS, TableFormat, fold
+from mixture_agents.data.table_format import MAX_COLUMNS, NESTING, TableFormat, fold
 from multi_component.errors import UserError
 
-# Values by column. A nested column's name is its path, joined as Vowpal Wabbit does: `user^age`.
-Record = dict[str, Any]
-NESTING = "^"
+FlatRecord = dict[str, Any]  # Values by column. A nested column's name is its path.
 MAX_PREFIX = 200  # Characters. Each entry's path repeats them, so memory would grow as a square.
 TEXT = ":text"  # Ends a category's path where a number may have the same one.
 
 
 def json_lines(
     path: Path, form: TableFormat, known: Container[str] = ()
-) -> Iterator[tuple[int, Record]]:
+) -> Iterator[tuple[int, FlatRecord]]:
     """A list of arms is one cell, unless the `known` columns are its entries."""
     ignored = set(map(fold, form.ignore))
     for number, value in json_file.objects(path, form):
         for key in [key for key, item in value.items() if isinstance(item, list)]:
-            is_arms = table_format.is_spelling(key, AVAILABLE) or fold(key) == CANDIDATES
-            if is_arms and not _has_entries(known, key):
+            if table_format.lists_arms(key) and not _has_entries(known, key):
                 value[key] = json.dumps(value[key], ensure_ascii=False)
         try:
             record = flatten(value, ignored=ignored)
@@ -42,9 +39,9 @@ def _has_entries(known: Container[str], key: str) -> bool:
     return any(f"{key}_0{inner}" in known for inner in ("", NESTING + table_format.ID))
 
 
-def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozenset()) -> Record:
+def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozenset()) -> FlatRecord:
     """Nested objects become `outer^inner` columns, and lists `name_0`, `name_1` and so on."""
-    record: Record = {}
+    record: FlatRecord = {}
     pending = collections.deque((prefix + key.strip(), item) for key, item in value.items())
     while pending:
         name, item = pending.popleft()
@@ -68,31 +65,29 @@ def long_prefix(name: str) -> str:
     )
 
 
-def short_name(name: str) -> str:
-    return name.rpartition(NESTING)[2]
-
-
 @dataclasses.dataclass
-class Layout:
+class Schema:
     """The columns of spooled records, and the positions of those with numbers and with text.
 
-    `left_out` has the folded names in `TableFormat.ignore` that some record had.
+    `varied` has those with a value that no bare word has. `left_out` has the folded names
+    in `TableFormat.ignore` that some record had.
     """
 
     paths: list[str] = dataclasses.field(default_factory=list)
     numeric: set[int] = dataclasses.field(default_factory=set)
     textual: set[int] = dataclasses.field(default_factory=set)
+    varied: set[int] = dataclasses.field(default_factory=set)
     first_values: list[Any] = dataclasses.field(default_factory=list)
     left_out: set[str] = dataclasses.field(default_factory=set)
 
 
 def spool(
-    path: Path, records: Iterable[tuple[int, Record]], target: Path, form: TableFormat
-) -> Layout:
+    path: Path, records: Iterable[tuple[int, FlatRecord]], target: Path, form: TableFormat
+) -> Schema:
     """Writes the records as CSV rows, which grow longer as new columns appear."""
-    layout, ignored = Layout(), set(map(fold, form.ignore))
+    schema, ignored = Schema(), set(map(fold, form.ignore))
     positions: dict[str, int] = {}
-    room = MAX_COLUMNS
+    budget = MAX_COLUMNS
     with target.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
         for number, record in records:
@@ -100,20 +95,21 @@ def spool(
             for name, value in record.items():
                 if name not in positions:
                     if ignored and (named := ignored & _ways_to_name(name)):
-                        layout.left_out |= named
+                        schema.left_out |= named
                         continue
-                    if (room := room - (fold(name) not in table_format.BOOKKEEPING)) < 0:
+                    if (budget := budget - (fold(name) not in table_format.BOOKKEEPING)) < 0:
                         raise _too_wide(path, number, name)
                     positions[name] = len(positions)
                     row.append(None)
-                    layout.first_values.append(value)
+                    schema.first_values.append(value)
                 if value is not None:
-                    row[positions[name]] = value
-                    kind = layout.textual if isinstance(value, str) else layout.numeric
-                    kind.add(positions[name])
+                    row[index := positions[name]] = value
+                    (schema.textual if isinstance(value, str) else schema.numeric).add(index)
+                    if value not in (0, 1):
+                        schema.varied.add(index)
             writer.writerow(row)
-    layout.paths = list(positions)
-    return layout
+    schema.paths = list(positions)
+    return schema
 
 
 def _ways_to_name(path: str) -> set[str]:
@@ -122,7 +118,7 @@ def _ways_to_name(path: str) -> set[str]:
 
 
 def _too_wide(path: Path, line: int, name: str) -> UserError:
-    name = name.removesuffix(TEXT).lstrip(NESTING)
+    name = hiding.masked(name.removesuffix(TEXT).lstrip(NESTING))
     return at(
         path,
         line,

@@ -1,4 +1,4 @@
-"""Loads a user's file into DuckDB, every cell as trimmed text."""
+"""Loads a user's file, whatever its format."""
 
 import contextlib
 import dataclasses
@@ -6,12 +6,11 @@ import errno
 import itertools
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import duckdb
 
-from mixture_agents.data import table_format
 from mixture_agents.data.formats import (
     binary,
     csv_file,
@@ -23,60 +22,14 @@ from mixture_agents.data.formats import (
     text_file,
     workbook,
 )
+from mixture_agents.data.formats.cells import Cells
 from mixture_agents.data.formats.naming import KnownColumns
-from mixture_agents.data.formats.store import Store
+from mixture_agents.data.formats.parts import Dialect
 from mixture_agents.data.formats.vowpal import detection
-from mixture_agents.data.formats.vowpal.offers import Offer, Offers, TooManyActionsError
+from mixture_agents.data.formats.vowpal.offers import OfferKeys, TooManyActionsError
 from mixture_agents.data.formats.vowpal.reading import Reading
-from mixture_agents.data.table_format import (
-    TableFormat,
-    fold,
-)
+from mixture_agents.data.table_format import PROPENSITY, REWARD, TableFormat
 from multi_component.errors import UserError
-
-_NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-# Rows are loaded by one thread. To keep their order, a second's would pile up when the first lags.
-_ON_DISK = {"force_compression": "uncompressed", "threads": 1}
-
-
-@dataclasses.dataclass(frozen=True)
-class Cells:
-    """A file's rows, in order and without empty ones, as the table `cells(c0, c1, ...)`.
-
-    Attributes:
-      database: Holds the table; the caller closes it.
-      names: The header.
-      typed: The positions of columns that the file itself declares to be numbers.
-      categories: Likewise, to be categories.
-      paths: The full names of nested columns, or else nothing.
-      offers: In Vowpal Wabbit's formats, what each key in the columns of actions stands for.
-      new_paths: By name, the paths that the run does not know yet.
-      warnings: Of what the file holds that is not among the rows, or is in doubt.
-      left_out: The folded names in `TableFormat.ignore` that were found, and were not loaded.
-      parsed: As in `Reader`, for all the readers of these cells.
-    """
-
-    database: duckdb.DuckDBPyConnection
-    names: list[str]
-    typed: frozenset[int] = frozenset()
-    categories: frozenset[int] = frozenset()
-    paths: Sequence[str] = ()
-    offers: Mapping[str, Offer] | None = None
-    new_paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    warnings: Sequence[str] = ()
-    left_out: Collection[str] = ()
-    parsed: set[int] = dataclasses.field(default_factory=set)
-
-    def find(self, name: str) -> list[int]:
-        """The columns that go by `name`; those spelt exactly so, if there are any."""
-        spellings = [self.names, self.paths, list(map(records.short_name, self.paths))]
-        for wanted, names in [
-            *((name, names) for names in spellings),
-            *((fold(name), map(fold, names)) for names in spellings),
-        ]:
-            if found := [i for i, other in enumerate(names) if other == wanted]:
-                return found
-        return []
 
 
 def load(
@@ -84,9 +37,9 @@ def load(
     anchors: Sequence[str],
     form: TableFormat,
     *,
-    on_disk: bool = False,
     known: KnownColumns | None = None,
     first_rows: int | None = None,
+    is_bounded: bool = True,
 ) -> Cells:
     """Reads the file.
 
@@ -95,28 +48,46 @@ def load(
         Wabbit's.
       anchors: A CSV's or a sheet's header is the line that names one of these, past any titles.
       form: The user's options.
-      on_disk: Whether the rows go to a temporary file, so that there may be any number.
       known: The columns of the run that will read it. Vowpal Wabbit's formats leave out what is
         zero, so they are given those that they lack.
-      first_rows: Where to stop, for a quick look in memory.
+      first_rows: Where to stop, for a quick look.
+      is_bounded: Whether the caller will hold every row at once, so that there is a limit.
     """
     if not path.is_file() and not path.is_dir():
         raise UserError(f"No such file: {path}.")
-    # The folder goes as soon as the rows are in: DuckDB keeps its file open, and a run that is
-    # killed later leaves nothing behind.
     with tempfile.TemporaryDirectory(prefix="mixture-") as folder, contextlib.ExitStack() as stack:
-        config = {**_NO_DOWNLOADS, "temp_directory": "", **(_ON_DISK if on_disk else {})}
-        database = duckdb.connect(Path(folder, "rows") if on_disk else ":memory:", config=config)
-        stack.callback(database.close)
-        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        loader = _Loader(database, path, form, on_disk, first_rows)
+        stack.callback((cells := Cells(path, anchors, form, first_rows, is_bounded)).close)
         try:
-            cells = loader.load(anchors, known or KnownColumns(), Path(folder, "spool.csv"))
-            database.execute("CHECKPOINT; SET threads = 2" if on_disk else "CHECKPOINT")
+            _load(cells, known or KnownColumns(), Path(folder, "spool.csv"))
         except (duckdb.Error, OSError, UnicodeError) as error:
-            raise _unreadable(path, str(error).splitlines()[0]) from error
+            cause = str(error).splitlines()[0]
+            # DuckDB's errors have no errno, only the system's message for it.
+            if any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT)):
+                cause = f"its rows do not fit in {Path(folder).parent}. Make room, or set TMPDIR."
+            raise UserError(f"Cannot read {path}: {cause}") from error
         stack.pop_all()
     return cells
+
+
+def _load(cells: Cells, known: KnownColumns, spool: Path) -> None:
+    path, form = cells.source, cells.form
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    kind = binary.PARQUET if path.is_dir() else binary.kind(path)
+    if kind in (binary.ZIP, binary.OFFICE):
+        return workbook.load(cells, spool.with_suffix(".xlsx"))
+    if kind == binary.PARQUET or suffix in (".parquet", ".pq"):
+        return parquet.load(cells, spool)
+    head, reading = (
+        _head(path, form),
+        Reading(path, form, known, OfferKeys(known.candidate_numbers)),
+    )
+    if examples := detection.examples(reading, head):
+        with contextlib.suppress(TooManyActionsError):
+            return _load_records(cells, examples, known, spool, reading)
+        return _load(cells, dataclasses.replace(known, candidate_numbers=()), spool)
+    if json_file.is_json(head[0]) or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
+        return _load_records(cells, records.json_lines(path, form, known.numbers), known, spool)
+    return csv_file.load(cells)
 
 
 def _head(path: Path, form: TableFormat) -> list[str]:
@@ -130,67 +101,28 @@ def _head(path: Path, form: TableFormat) -> list[str]:
     return list(itertools.islice(filled, header.WITHIN_LINES))
 
 
-def _unreadable(path: Path, cause: str) -> UserError:
-    # DuckDB's errors have no errno, only the system's message for it.
-    if any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT)):
-        cause = f"its rows do not fit in {tempfile.gettempdir()}. Make room, or set TMPDIR."
-    return UserError(f"Cannot read {path}: {cause}")
-
-
-class _Loader(Store):
-    def load(self, anchors: Sequence[str], known: KnownColumns, spool: Path) -> Cells:
-        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        kind = binary.PARQUET if self.path.is_dir() else binary.kind(self.path)
-        if kind in (binary.ZIP, binary.OFFICE):
-            names, warnings = workbook.load(self, anchors, spool)
-            return Cells(self.database, names, warnings=warnings)
-        if kind == binary.PARQUET or suffix in (".parquet", ".pq"):
-            return Cells(self.database, *parquet.load(self))
-        head = _head(self.path, self.form)
-        if cells := self._vowpal(head, spool, known):
-            return cells
-        if json_file.is_json(head[0]) or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):
-            rows = records.json_lines(self.path, self.form, known.numbers)
-            return self._records(rows, spool, known)
-        names, warnings = csv_file.load(self, anchors, spool)
-        return Cells(self.database, names, warnings=warnings)
-
-    def _vowpal(self, head: list[str], spool: Path, known: KnownColumns) -> Cells | None:
-        """A file with too many different actions is read again, with them as candidates."""
-        reading = Reading(self.path, self.form, known, Offers(known.candidate_numbers))
-        if (examples := detection.examples(reading, head)) is None:
-            return None
-        try:
-            return self._records(examples, spool, known, reading)
-        except TooManyActionsError:
-            return self._vowpal(head, spool, dataclasses.replace(known, candidate_numbers=()))
-
-    def _records(
-        self,
-        rows: Iterator[tuple[int, records.Record]],
-        spool: Path,
-        known: KnownColumns,
-        vowpal: Reading | None = None,
-    ) -> Cells:
-        layout = records.spool(self.path, itertools.islice(rows, self.first_rows), spool, self.form)
-        if not layout.paths:
-            raise UserError(f"{self.path} is empty.")
-        named = naming.name_columns(layout, known, is_vowpal=bool(vowpal))
-        absent, offers = named.absent if vowpal else [], vowpal.offers.by_key if vowpal else None
-        names, paths = [*named.names, *absent], [*named.paths, *absent]
-        typed = layout.numeric - layout.textual
-        typed |= {i for i, name in enumerate(absent, len(named.names)) if known.numbers[name]}
-        outcomes = (table_format.REWARD, table_format.PROPENSITY)
-        zeros = {i for i in typed if offers is not None and paths[i] not in outcomes}
-        options = "delim = ',', null_padding = true, parallel = false"
-        texts = [
-            f"coalesce(#{i + 1}, '0')" if i in zeros else f"#{i + 1}" for i in range(len(names))
-        ]
-        self.fill(self.read_spool(spool, len(names), options), texts, keeps_empty=bool(vowpal))
-        categories = frozenset(layout.textual - layout.numeric if offers is not None else ())
-        cells = Cells(self.database, names, frozenset(typed), categories, paths, offers)
-        doubts = [f"{self.path}: {doubt}." for doubt in named.warnings]
-        warnings = [*(vowpal.warnings if vowpal else ()), *doubts]
-        return dataclasses.replace(
-            cells, new_paths=named.new_paths, warnings=warnings, left_out=layout.left_out
-        )
+def _load_records(
+    cells: Cells,
+    rows: Iterator[tuple[int, records.FlatRecord]],
+    known: KnownColumns,
+    spool: Path,
+    vowpal: Reading | None = None,
+) -> None:
+    schema = records.spool(
+        cells.source, itertools.islice(rows, cells.first_rows), spool, cells.form
+    )
+    if not schema.paths:
+        raise UserError(f"{cells.source} is empty.")
+    named = naming.Naming(cells.source, schema, known, is_vowpal=bool(vowpal))
+    absent = named.absent if vowpal else []
+    cells.names, cells.paths = [*named.names.values(), *absent], [*named.paths, *absent]
+    cells.new_paths, cells.left_out = named.new_paths, schema.left_out
+    cells.typed = schema.numeric - schema.textual
+    cells.typed |= {i for i, name in enumerate(absent, len(named.names)) if known.numbers[name]}
+    cells.warnings = [*(vowpal.warnings if vowpal else ()), *named.warnings]
+    if vowpal:
+        cells.offers, cells.categories = vowpal.offers.by_key, schema.textual - schema.numeric
+    zeros = {i for i in cells.typed if vowpal and cells.paths[i] not in (REWARD, PROPENSITY)}
+    ragged = "null_padding = true, parallel = false"
+    dialect = Dialect(len(cells.names), cells.form, ",", ragged, typed=cells.typed, zeros=zeros)
+    cells.fill(spool, dataclasses.replace(dialect, keeps_empty=bool(vowpal)))

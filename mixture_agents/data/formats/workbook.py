@@ -1,6 +1,5 @@
 """Loads one sheet of a workbook, as the CSV that holds the same values would be."""
 
-import csv
 import datetime
 import itertools
 import re
@@ -14,8 +13,8 @@ from typing import IO, Any
 import python_calamine as calamine
 
 from mixture_agents.data.formats import binary, csv_file, header
-from mixture_agents.data.formats.header import Row
-from mixture_agents.data.formats.store import Store
+from mixture_agents.data.formats.cells import Cells
+from mixture_agents.data.formats.header import SplitLine
 from mixture_agents.data.table_format import fold, option
 from multi_component.errors import UserError
 
@@ -27,31 +26,26 @@ _BLOCK_BYTES = 1 << 20
 _DAMAGE = (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
-def load(store: Store, anchors: Sequence[str], spool: Path) -> tuple[list[str], list[str]]:
-    """Returns the columns' names, and warnings."""
-    sheet, warnings = _open_sheet(store, anchors, spool.with_suffix(".xlsx"))
-    point = store.form.decimal_separator
+def load(cells: Cells, copy: Path) -> None:
+    sheet, warnings = _open_sheet(cells, copy)
+    point = cells.form.decimal_separator
     rows = ([_spelt(cell, point) for cell in row] for row in sheet.iter_rows())
     top = list(itertools.islice(rows, 20 * header.WITHIN_LINES))
-    first = [Row.of(n, n + 1, ",", cells) for n, cells in enumerate(top[: header.WITHIN_LINES])]
-    later = (Row.of(n, n + 1, ",", cells) for n, cells in enumerate(top))
-    head, above = header.among(store.path, first, later, anchors)
-    store.check_width(head.names)
+    lines = (SplitLine.of(number, number + 1, ",", row) for number, row in enumerate(top))
+    first = list(itertools.islice(lines, header.WITHIN_LINES))
+    head, above = header.among(cells.source, first, lines, cells.anchors)
+    cells.warnings = warnings + above
     body = _unmerged(itertools.chain(top[head.stop :], rows), sheet, head.stop)
-    with spool.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        writer.writerows(itertools.islice(body, store.first_rows))
-    return head.names, [*warnings, *above, *csv_file.load_body(store, head, spool)]
+    quoted = ('","'.join(cell.replace('"', '""') for cell in row) for row in body)
+    list(csv_file.load_body(cells, head, (f'"{row}"\n' for row in quoted)))
 
 
-def _open_sheet(
-    store: Store, anchors: Sequence[str], copy: Path
-) -> tuple[calamine.CalamineSheet, list[str]]:
-    path = store.path
+def _open_sheet(cells: Cells, copy: Path) -> tuple[calamine.CalamineSheet, list[str]]:
+    path = cells.source
     try:
-        readable = _prepared(path, copy, store.first_rows is not None)
+        readable = _prepared(path, copy, cells.first_rows is not None)
         with readable.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
-            return _choose(path, book, store.form.sheet, anchors)
+            return _choose(path, book, cells.form.sheet, cells.anchors)
     except calamine.PasswordError as error:
         raise UserError(f"{path} is locked by a password: save a copy without one.") from error
     except _DAMAGE as error:

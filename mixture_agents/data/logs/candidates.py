@@ -18,7 +18,7 @@ from mixture_agents.data.table_format import (
     MAX_COLUMNS,
     fold,
 )
-from mixture_agents.data.tables import frames, memory
+from mixture_agents.data.tables import arrays, frames, memory
 from mixture_agents.data.tables.reader import Reader
 from multi_component.errors import UserError
 
@@ -59,7 +59,12 @@ def position(reader: Reader, features: Collection[str]) -> int | None:
 
 def read(reader: Reader, index: int, types: Mapping[str, ColumnType], with_new: bool) -> Listed:
     """Checks the lists, and reads the features in `types`; `with_new`, any others too."""
-    listed = [_as_list(reader, index, row, cell) for row, cell in enumerate(reader.cells(index))]
+    listed = [
+        cell
+        if type(cell) is list and 0 < len(cell) <= MAX_CANDIDATES
+        else _as_list(reader, index, row, cell)
+        for row, cell in enumerate(reader.cells(index).tolist())
+    ]
     count = np.fromiter(map(len, listed), np.int64, len(listed))
     flat = list(itertools.chain.from_iterable(listed))
     if set(map(type, flat)) - {dict}:
@@ -76,7 +81,7 @@ def read(reader: Reader, index: int, types: Mapping[str, ColumnType], with_new: 
         features, unused = inner.with_new_columns(types, {at})
     else:
         features, unused = inner.table(types), {}
-    return Listed(count, np.array(ids, object), inner.cells(at), features, unused)
+    return Listed(count, arrays.objects(ids), inner.cells(at), features, unused)
 
 
 class _CandidateReader(memory.MemoryReader):
@@ -98,19 +103,20 @@ class _CandidateReader(memory.MemoryReader):
         """The position of their column, and each as text."""
         at = self.optional(ID)
         cells: list[Any] = [None] * self.rows if at is None else self.cells(at).tolist()
-        ids = list(
-            map(str.strip, cells if set(map(type, cells)) <= {str} else map(memory.spelt, cells))
-        )
+        try:
+            ids = list(map(str.strip, cells))
+        except TypeError:
+            ids = [memory.spelt(cell).strip() for cell in cells]
         if not all(ids):
             row = int(self._request[ids.index("")])
             raise _fault(self._outer, self._index, row, f"a candidate has no id; give {_EXAMPLE}")
-        if not "".join(ids).isascii():  # Half an emoji, which JSON allows, is no UTF-8.
-            ids = [each.encode(errors="replace").decode() for each in ids]
-        return at or 0, ids
+        return at or 0, memory.encodable(ids)
 
 
 def _columns(source: object, flat: list[dict]) -> dict[Any, list[Any]]:
-    keys = dict.fromkeys(itertools.chain.from_iterable(flat))
+    keys = dict.fromkeys(flat[0] if flat else ())
+    if set().union(*flat) - keys.keys():  # It is quicker than to find their order.
+        keys = dict.fromkeys(itertools.chain.from_iterable(flat))
     if len(keys) > MAX_COLUMNS:
         raise UserError(
             f"{source}: the candidates have {len(keys):,} features; the limit is {MAX_COLUMNS:,}."
@@ -118,7 +124,7 @@ def _columns(source: object, flat: list[dict]) -> dict[Any, list[Any]]:
     return {key: list(map(dict.get, flat, itertools.repeat(key))) for key in keys}
 
 
-def flattened(candidate: dict) -> records.Record:
+def flattened(candidate: dict) -> records.FlatRecord:
     """A list of texts, such as tags, is one category. Other nests get a column for each entry."""
     plain = {}
     for key, value in candidate.items():

@@ -12,8 +12,8 @@ import numpy as np
 
 from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType, Table
 from mixture_agents.data.features import encoder, near_misses
-from mixture_agents.data.formats.records import NESTING, Record
-from mixture_agents.data.table_format import ACTION, MAX_ITEMS, TableFormat, composed
+from mixture_agents.data.formats.records import FlatRecord
+from mixture_agents.data.table_format import ACTION, MAX_ITEMS, NESTING, TableFormat, composed
 from mixture_agents.data.tables import dates
 from mixture_agents.data.tables.reader import Reader
 from multi_component.errors import UserError
@@ -29,7 +29,7 @@ class Items:
     table: Table
     warnings: Sequence[str] = ()
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[FlatRecord]:
         """Each one's features, as JSON values."""
         values = {column.name: _plain(column) for column in self.table.columns}
         return [{key: cells[row] for key, cells in values.items()} for row in range(len(self.ids))]
@@ -53,12 +53,10 @@ def read_file(path: Path, action: str | None, form: TableFormat, texts: Collecti
     from mixture_agents.data.tables.file_reader import FileReader
 
     form = dataclasses.replace(form, sheet=form.items_sheet or form.sheet)
-    cells = table_file.load(path, [], form)
-    with contextlib.closing(cells.database):
-        is_nested = any(NESTING in each for each in cells.paths[:1])
-        if is_nested and len(cells.database.table("cells")) == 1:
+    with contextlib.closing(table_file.load(path, [], form)) as cells:
+        if cells.rows == 1 and any(NESTING in each for each in cells.paths[:1]):
             raise UserError(f"{path} is one object: give an array, with an object for each item.")
-        return read(FileReader(path, cells, form), [action or ACTION, ACTION], texts)
+        return read(FileReader(cells), [action or ACTION, ACTION], texts)
 
 
 def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> Items:

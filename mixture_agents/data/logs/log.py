@@ -131,7 +131,7 @@ class Log:
         self._candidates_at = candidates.position(reader, known or {})
         taken |= {self._position_at, self._candidates_at}
         if known is None and source.is_file:
-            reader.check_options()
+            reader.check_options()  # type: ignore[attr-defined]
             self.sample, self.unused = reader.table(reader.others(taken)), dict[str, str]()
         else:
             outcomes = (ACTION, REWARD, PROPENSITY, *never_features)
@@ -320,7 +320,7 @@ def _find_positions(
         return index
     if ids is not None and all(map(_UNRANKED_ID.fullmatch, reader.text(ids).distinct)):
         return None
-    is_number = reader.is_numeric(index) and reader.declared_kind(index) is None
+    is_number = reader.is_numeric(index) and index not in reader.categories
     return index if is_number and _are_positions(reader.numbers([index])[0]).all() else None
 
 

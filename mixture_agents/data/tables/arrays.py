@@ -15,8 +15,12 @@ def is_from(library: str, value: Any, *classes: str) -> bool:
 
 def cells(column: Any) -> np.ndarray:
     """In one dimension. Whole numbers with gaps stay objects, since floats would round an id."""
+    if type(column) is np.ndarray and column.ndim == 1:
+        return column
     if isinstance(column, Sequence):
         return objects(column)
+    if is_from("pandas", column, "Series") and isinstance(column.dtype, np.dtype):
+        return column.to_numpy()
     if is_from("pandas", getattr(column, "dtype", None), "ArrowDtype"):
         column = getattr(column, "array", column).__arrow_array__()
     if is_from("pyarrow", column, "Array", "ChunkedArray"):
@@ -30,7 +34,7 @@ def cells(column: Any) -> np.ndarray:
         is_plain = is_whole or column.dtype.is_float() or kind == "Duration"
         return column.to_numpy() if is_plain else objects(column.to_list())
     if _is_pandas(column) and not isinstance(column.dtype, np.dtype):
-        values = np.array(column.astype(object))
+        values = np.array((column := getattr(column, "array", column)).astype(object))
         values[np.asarray(column.isna())] = None
         return values
     array = np.asanyarray(column)

@@ -1,10 +1,14 @@
-"""Reads dates from text. The export does so in TensorFlow, with these patterns and this calendar."""
+"""Reads dates from text. The export does so too, with these patterns and this calendar."""
 
+import contextlib
 import functools
 import re
 from typing import Any
 
 import numpy as np
+
+from mixture_agents.data import cell_text
+from mixture_agents.data.columns import Column
 
 ORDERS = ("dmy", "mdy")
 _MONTHS = (
@@ -18,6 +22,9 @@ _ZONE = r"(?:z|utc|gmt)?(?:([+-])(\d\d??):?(\d\d)?(?::\d\d)?)?(?: utc|\[[\w/+-]+
 ISO = rf"^(\d{{4}}|\d\d)-(\d\d?)-(\d\d?)(?:{_CLOCK}{_ZONE})?$"
 # Day and month in either order, as in 01/02/2024.
 NUMERIC = r"^(\d\d?)[-/.](\d\d?)[-/.]" + _YEAR
+_SECONDS = re.compile(r":(?<=\d:\d\d:)\d\d(?:[.,]\d+)?(?![:\d])", re.ASCII)
+_is_plain = re.compile(r"(\d{4}-\d\d-\d\d([ T]\d\d:\d\d(Z|\+00(:00)?)?)?)?", re.ASCII).fullmatch
+_match_iso = re.compile(ISO, re.ASCII).fullmatch
 
 
 def may_be_date(text: str) -> bool:
@@ -25,9 +32,35 @@ def may_be_date(text: str) -> bool:
     return re.search(r"\d\D+\d\d", text) is not None
 
 
+def are_most(text: Column) -> bool:
+    """Whether most cells are dates. A spread is tried first, to spare long texts the parse."""
+    spread = set(text.take(slice(None, None, 1 + len(text.filled) // 200)).values)
+    spread.update(text.distinct[:: 1 + len(text.distinct) // 200])
+    if not _are_dates(np.array(list(filter(may_be_date, spread)), object)).any():
+        return False
+    text = shortened(text)
+    return 2 * _are_dates(text.distinct)[text.codes].sum() > text.filled.sum()
+
+
+def _are_dates(texts: np.ndarray) -> np.ndarray:
+    return np.any([to_iso(texts, order) != "" for order in ORDERS if len(texts)], axis=0)
+
+
+def shortened(text: Column) -> Column:
+    """Less gaps, and seconds, which are not used. Without them far fewer cells differ."""
+    texts = _SECONDS.sub("", "\0".join(text.distinct)).split("\0")
+    texts = texts if len(texts) == len(text.distinct) else text.distinct.tolist()
+    return cell_text.without_gaps(cell_text.respelt(text, texts))
+
+
 def to_iso(texts: np.ndarray, order: str, utc: bool = True) -> np.ndarray:
     """`YYYY-MM-DD HH:MM` for each text, or "" for one that is no date."""
-    times = np.array([minutes(text, order, utc) for text in texts.tolist()], "datetime64[m]")
+    if all(map(_is_plain, cells := texts.tolist())):
+        spelt = [text and f"{text[:10]} {text[11:16] or '00:00'}" for text in cells]
+        with contextlib.suppress(ValueError):
+            np.array(spelt, "datetime64[m]")  # It refuses a day or an hour that there is not.
+            return np.array(spelt, object)
+    times = np.array([minutes(text, order, utc) for text in cells], "datetime64[m]")
     spelt = np.datetime_as_string(times).tolist()
     return np.array(["" if text == "NaT" else text.replace("T", " ") for text in spelt], object)
 
@@ -85,6 +118,3 @@ def month_length(year: Any, month: Any) -> Any:
 @functools.cache
 def _compiled(order: str) -> list[tuple[re.Pattern[str], str]]:
     return [(re.compile(pattern, re.ASCII), rewrite) for pattern, rewrite in rewrites(order)]
-
-
-_match_iso = re.compile(ISO, re.ASCII).fullmatch

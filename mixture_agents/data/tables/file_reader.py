@@ -1,121 +1,60 @@
-"""Reads the columns of a file that `table_file` has loaded, in SQL."""
+"""Reads some rows of a file that `table_file` has loaded."""
 
 import functools
-import itertools
 import re
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from mixture_agents.data.columns import CATEGORY, Column
-from mixture_agents.data.formats.table_file import Cells
-from mixture_agents.data.table_format import (
-    GAP,
-    TableFormat,
-    fold,
-    if_missing,
-    if_text,
-    option,
-    split_list,
-)
+from mixture_agents.data import cell_text
+from mixture_agents.data.columns import Column
+from mixture_agents.data.formats.cells import Cells
+from mixture_agents.data.table_format import fold, if_missing, if_text, option
 from mixture_agents.data.tables import units
 from mixture_agents.data.tables.reader import Reader
 
-_LOOKS_LIKE_A_NUMBER = r"[-+−(]?[$€£]? ?[-+]?[\d.,'’ \x{a0}\x{202f}]*\d ?[%$€£)-]?"  # noqa: RUF001
-_SECONDS = r"(\d:\d\d):\d\d(?:[.,]\d+)?"
+_NUMBER = r"[-+]?(inf(inity)?|[\d.]+e[-+]?\d+|\d+)"
+_LOOKALIKE = rf"(?ai){_NUMBER}|\d+\.|[-+−(]?[$€£]? ?[-+]?[\d.,'’ \xa0\u202f]*\d ?[%$€£)-]?"  # noqa: RUF001
 
 
 class FileReader(Reader):
-    """Reads from `query`: SQL for some of the cells' rows, with their `rowid`."""
+    """Has the rows at `places`, which are in order; by default, all."""
 
-    def __init__(self, path: Path, cells: Cells, form: TableFormat, query: str = "cells") -> None:
-        self.source, self.names, self.form = path, cells.names, form
-        self._cells, self._query, self.load_warnings = cells, query, cells.warnings
-        self.parsed = cells.parsed
-
-    @functools.cached_property
-    def rows(self) -> int:  # type: ignore[override]
-        return self._cells.database.execute(f"SELECT count(*) FROM {self._query}").fetchall()[0][0]
-
-    def find(self, name: str) -> list[int]:
-        return self._cells.find(name)
-
-    def declared_kind(self, index: int) -> str | None:
-        return CATEGORY if index in self._cells.categories else None
+    def __init__(self, cells: Cells, places: np.ndarray | None = None) -> None:
+        self._cells, self._places = cells, np.arange(cells.rows) if places is None else places
+        super().__init__(cells.source, cells.names, len(self._places), cells.form)
+        self.paths, self.categories = cells.paths, cells.categories
+        self.load_warnings, self.parsed = cells.warnings, cells.parsed
 
     def check_options(self) -> None:
+        """Refuses an option that names no column, which would otherwise pass unnoticed."""
         ignored = [name for name in self.form.ignore if fold(name) not in self._cells.left_out]
         for name in (*ignored, *self.form.categories):
             self.position(name)
 
-    def filled(self, indices: Sequence[int]) -> list[int]:
-        if not indices:
-            return []
-        query = f"SELECT {', '.join(f'count(c{index})' for index in indices)} FROM cells"
-        return list(itertools.compress(indices, self._cells.database.execute(query).fetchall()[0]))
-
-    def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
-        self.parsed.update(indices)
-        parsed = ", ".join(
-            f"{self._number(i)} AS n{i}, {_is_missing(i)} AS e{i}" for i in set(indices)
-        )
-        values = ", ".join(
-            f"CASE WHEN e{i} THEN 'nan'::DOUBLE WHEN abs(n{i}) < 3.4e38 THEN n{i} "
-            "ELSE 'inf'::DOUBLE END"
-            for i in indices
-        )
-        query = f"SELECT {values} FROM (SELECT {parsed} FROM {self._query})"
-        return list(self._cells.database.sql(query).fetchnumpy().values()) if indices else []
-
-    def text(self, index: int, name: str = "") -> Column:
-        return self._text(f"c{index}", name)
-
     def cells(self, index: int) -> np.ndarray:
-        rows = self._cells.database.execute(f"SELECT c{index} FROM {self._query}").fetchall()
-        return np.array([cell for (cell,) in rows], object)
-
-    def lists(self, index: int) -> tuple[list[list[str] | None], np.ndarray]:
-        text = self.text(index)
-        assert text.codes is not None
-        return [split_list(cell) if cell else None for cell in text.distinct], text.codes
+        return self.text(index).values
 
     def cell(self, index: int, offset: int) -> tuple[int, str]:
-        query = f"SELECT rowid, c{index} FROM {self._query} ORDER BY 1 LIMIT 1 OFFSET {offset}"
-        row, text = self._cells.database.execute(query).fetchall()[0]
-        return row + 1, text or ""
+        return self._places[offset] + 1, self.cells(index)[offset]
 
-    def is_numeric(self, index: int) -> bool:
-        return bool(self.numeric([index]))
+    def count_gaps(self, index: int) -> int:
+        return sum(part.gaps[index] for part in self._cells.parts)
 
-    def numeric(self, indices: Sequence[int]) -> list[int]:
-        if not indices:
-            return []
-        tests = (
-            f"bool_and(if({_is_missing(i)}, NULL, {self._number(i)} IS NOT NULL))" for i in indices
-        )
-        query = f"SELECT {', '.join(tests)} FROM {self._query}"
-        return list(itertools.compress(indices, self._cells.database.execute(query).fetchall()[0]))
+    def has_values(self, index: int) -> bool:
+        return any(part.has_values[index] for part in self._cells.parts)
 
-    def count_gaps(self, indices: Sequence[int]) -> list[int]:
-        if not indices:
-            return []
-        counts = (f"count(if({_is_missing(i)}, c{i}, NULL))" for i in indices)
-        return list(
-            self._cells.database.execute(f"SELECT {', '.join(counts)} FROM cells").fetchall()[0]
-        )
-
-    def looks_numeric(self, index: int, text: Column) -> bool:
-        if units.are_too_varied(text) and units.example(text):
+    def looks_numeric(self, index: int) -> bool:
+        if units.are_too_varied(text := self.text(index)) and units.example(text):
             return True
-        filled, lookalikes = self._census(index, self._query)
-        if lookalikes and 2 * lookalikes <= filled:  # One word for "no value" may fill most cells.
-            distinct = f"(SELECT DISTINCT c{index} FROM {self._query})"
-            filled, lookalikes = self._census(index, distinct)
-        return 2 * lookalikes > filled
+        text, look = cell_text.without_gaps(text), re.compile(_LOOKALIKE).fullmatch
+        is_alike = np.array([bool(look(cell)) for cell in text.distinct], bool)[text.codes]
+        is_alike |= np.isfinite(self._numbers(index))
+        _, firsts = np.unique(np.asarray(text.codes), return_index=True)
+        # Among the rows, or among the different cells: one word for "no value" may fill most rows.
+        return any(2 * is_alike[at].sum() > text.filled[at].sum() for at in (slice(None), firsts))
 
     def number_fault(self, name: str, text: str, may_be_text: bool = True) -> str:
-        is_number = re.fullmatch(r"[-+]?(inf(inity)?|[\d.]+e\+?\d+|\d+)", text.lower())
+        is_number = re.fullmatch(_NUMBER, text.lower())
         fault = f"{text!r} is not finite in float32" if is_number else f"{text!r} is not a number"
         otherwise = f", or give {if_text(name)}" if may_be_text else ""
         if not re.fullmatch(r"[-+]?[\d.,]*\d", text, re.ASCII) or is_number:
@@ -129,40 +68,15 @@ class FileReader(Reader):
         mark = option("thousands_separator='.'")
         return f"{fault}. Give {mark} if the point groups thousands{otherwise}"
 
-    def _date_text(self, index: int, name: str) -> Column:
-        """Seconds are not used, and without them far fewer cells differ."""
-        return self._text(rf"regexp_replace(c{index}, '{_SECONDS}', '\1')", name)
+    def remedy(self, advice: str) -> str:
+        return f". Give {advice}"
 
-    def _text(self, cell: str, name: str) -> Column:
-        cell, sql = f"coalesce({cell}, '')", self._cells.database.sql
-        distinct = sql(f"SELECT DISTINCT {cell} v FROM {self._query} ORDER BY v").fetchnumpy()
-        rank = f"(dense_rank() OVER (ORDER BY {cell}) - 1)::INTEGER"
-        codes = sql(f"SELECT {rank} AS v FROM {self._query} ORDER BY rowid").fetchnumpy()
-        return Column(name, CATEGORY, np.asarray(distinct["v"], object), np.asarray(codes["v"]))
+    def _numbers(self, index: int) -> np.ndarray:
+        return self._all_numbers[index]
 
-    def _census(self, index: int, query: str) -> tuple[int, int]:
-        """How many cells are filled, and how many are numbers or look so."""
-        filled, lookalikes = self._cells.database.execute(
-            f"SELECT count(c{index}), count_if({self._number(index)} IS NOT NULL OR "
-            f"regexp_full_match(c{index}, $1)) FROM {query} WHERE NOT {_is_missing(index)}",
-            [_LOOKS_LIKE_A_NUMBER],
-        ).fetchall()[0]
-        return filled, lookalikes or 0
+    def _text(self, index: int) -> Column:
+        return self._cells.text(index, self._places)
 
-    def _number(self, index: int) -> str:
-        """SQL for the cell as a number, or NULL. Thousands must come in whole groups."""
-        cell, point = f"c{index}", self.form.decimal_separator
-        if index not in self._cells.typed:
-            if mark := self.form.thousands_separator[:1]:
-                group = rf"[-+]?\d{{1,3}}(\x{{{ord(mark):x}}}\d{{3}})+([{point}]\d*)?"
-                bare = f"replace({cell}, chr({ord(mark)}), '')"
-                cell = f"if(regexp_full_match({cell}, '{group}'), {bare}, {cell})"
-            if point == ",":
-                cell = f"translate({cell}, ',.', '.?')"
-        return f"try_cast(if(contains({cell}, '_'), NULL, {cell}) AS DOUBLE)"
-
-
-def _is_missing(index: int) -> str:
-    """SQL for whether the cell is empty or a `GAP`. One that starts with a digit is passed over."""
-    is_gap = f"coalesce(regexp_full_match(c{index}, '{GAP}'), true)"
-    return f"if(c{index} BETWEEN '0' AND ':', false, {is_gap})"
+    @functools.cached_property
+    def _all_numbers(self) -> np.ndarray:
+        return self._cells.numbers(self._places)

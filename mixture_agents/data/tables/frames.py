@@ -62,6 +62,8 @@ def as_frame(table: Any, known: Collection[str] = ()) -> Frame:
 
 
 def is_sequence(value: Any) -> bool:
+    if isinstance(value, list | np.ndarray):
+        return isinstance(value, list) or value.ndim > 0
     if isinstance(value, str | int | float | bytes | Mapping):
         return False
     return isinstance(value, Sequence) or (

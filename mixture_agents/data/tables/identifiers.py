@@ -10,25 +10,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from mixture_agents.data.columns import DATE, NUMBER, Column
+from mixture_agents.data.formats import hiding
+from mixture_agents.data.formats.hiding import HIDDEN, PEOPLE, PERHAPS, SURELY
 
-HIDDEN = "<hidden>"
 _MOST_VALUES, _LEAST_ROWS = 100, 20
 _LEAST_ID = 100_000
-_PEOPLE = "user|customer|cust|client|member|visitor|person|patient|account|subscriber|owner|session"
 _NAME = re.compile(
-    rf"(?!(is|has) )(.* )?(({_PEOPLE}|device) ?(id|name|key|hash|code|ref|number|num|no)s?"
-    rf"|(?<!new )({_PEOPLE})|[ug]?u?ids?|(first|last|full|sur|nick) ?name|login|cookie|token"
+    rf"(?!(is|has) )(.* )?(({PEOPLE}|device) ?(id|name|key|hash|code|ref|number|num|no)s?"
+    rf"|(?<!new )({PEOPLE})|[ug]?u?ids?|(first|last|full|sur|nick) ?name|login|cookie|token"
     r"|(e ?mail|mail|(tele|cell)?phone|tel|msisdn|ip)( ?(address|addr|hash|number|no))?|address"
     r"|ssn|iban|(mobile|card|passport) ?(number|no))( \d+)?( text)?|name"
 )
 _AMOUNT = re.compile(r".*(price|income|amount|revenue|salary|balance|cost|spend|budget|total).*")
-# What is an identifier wherever it stands: an address, a UUID or a hash, or a telephone number.
-_SURELY = re.compile(
-    r"[^\s@]+@\S+|\b(?=[-0-9a-f]*[a-f])(?:[0-9a-f]-?){16,}\b"
-    r"|(?<![-\d.,])(?!\d{4}-\d\d-\d\d|\d\d?-\d\d?-\d{4})[+(]*(?:\d[-() ]{0,2}){8,}\d(?![.,:]?\d)",
-    re.IGNORECASE,
-)
-_PERHAPS = re.compile(rf"(?:\d[-.() ]{{0,2}}){{6}}|\b(?:u|id|{_PEOPLE})[-_ #]?\d", re.IGNORECASE)
 
 
 def are_in(column: Column) -> bool:
@@ -43,7 +36,7 @@ def are_texts(name: str, texts: Iterable[str], different: float) -> bool:
     """`texts` are some of a column's values, of so many `different` ones."""
     if _is_named(name) or different > _MOST_VALUES:
         return True
-    return any(_SURELY.search(text[:200]) or _PERHAPS.search(text[:200]) for text in texts)
+    return any(SURELY.search(text[:200]) or PERHAPS.search(text[:200]) for text in texts)
 
 
 def are_numbers(name: str, values: np.ndarray, are_whole: bool | None = None) -> bool:
@@ -58,7 +51,7 @@ def masked(name: str, cell: str) -> str:
     """A cell of that column, as a message may quote it."""
     if _is_named(name) and re.search(r"[\d@]", cell):
         return HIDDEN
-    return _SURELY.sub(HIDDEN, cell[:200])
+    return hiding.masked(cell)
 
 
 def _is_named(name: str) -> bool:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mixture_agents.data import cell_text
 from mixture_agents.data.columns import Column, ColumnType, Table
 from mixture_agents.data.formats import table_file
 from mixture_agents.data.table_format import (
-    GAP,
     MAX_ARMS,
     TableFormat,
     arm_key,
@@ -45,31 +45,27 @@ def read_table(
     """Reads the file. The columns that a run already knows are read as the same kinds."""
     if known is None and path.is_file() and path.stat().st_size > _LONG_FILE_BYTES:
         _check_first_labels(path, label, form)
-    cells = table_file.load(path, [label], form)
-    with contextlib.closing(cells.database):
+    with contextlib.closing(table_file.load(path, [label], form)) as cells:
         if cells.offers is not None:
             raise UserError(f"{path} is a Vowpal Wabbit log, not a table: give it as --log.")
-        reader = FileReader(path, cells, form)
-        target = reader.position(label)
-        total = len(cells.database.table("cells"))
-        unlabelled = f"c{target} IS NULL"
-        if reader.is_numeric(target) and reader.declared_kind(target) is None:
+        reader, target = FileReader(cells), cells.position(label)
+        has_label = (labels := reader.text(target)).filled
+        if reader.is_numeric(target) and target not in reader.categories:
             # `None` may well be a class among numbered offers.
-            unlabelled += (
-                f" OR regexp_full_match(c{target}, '{GAP}') AND c{target} NOT ILIKE 'none'"
-            )
-        cells.database.execute(f"DELETE FROM cells WHERE {unlabelled}")
+            is_gap = [bool(cell_text.is_gap(t)) and t.lower() != "none" for t in labels.distinct]
+            has_label &= ~np.array(is_gap)[labels.codes]
+        reader = FileReader(cells, np.flatnonzero(has_label))
         if not reader.rows:
-            raise UserError(f"{path} has no rows" + (f" with a {label!r}." if total else "."))
-        labels = reader.text(target, cells.names[target])
+            raise UserError(f"{path} has no rows" + (f" with a {label!r}." if cells.rows else "."))
         if known is not None:
             contexts, unused = reader.with_new_columns(known, {target})
-            return LabelledTable(contexts, labels, total - reader.rows, unused, reader.warnings())
-        reader.check_options()
-        if not (types := reader.others({target})):
-            raise UserError(f"{path} has no columns to learn from besides the label.")
-        contexts = reader.table(types)
-        return LabelledTable(contexts, labels, total - reader.rows, {}, reader.warnings())
+        else:
+            reader.check_options()
+            if not (types := reader.others({target})):
+                raise UserError(f"{path} has no columns to learn from besides the label.")
+            contexts, unused = reader.table(types), {}
+        labels, unlabelled = reader.text(target, cells.names[target]), cells.rows - reader.rows
+        return LabelledTable(contexts, labels, unlabelled, unused, reader.warnings())
 
 
 def classes_of(labels: Column, form: TableFormat) -> list[str]:
@@ -84,8 +80,8 @@ def classes_of(labels: Column, form: TableFormat) -> list[str]:
                 f"{option(f'missing={[text]}')} if that means no label."
             )
     spellings: dict[str, str] = {}
-    commonest_first = labels.distinct[np.argsort(-np.bincount(labels.codes), kind="stable")]
-    for text in map(composed, commonest_first):
+    commonest_first = sorted(zip(-np.bincount(labels.codes), labels.distinct, strict=True))
+    for text in (composed(text) for _, text in commonest_first):
         first = spellings.setdefault(arm_key(text, form.match_case), text)
         if without_point(first) != without_point(text) and form.match_case is None:
             raise UserError(
@@ -104,11 +100,10 @@ def arms_of(labels: Column, classes: list[str], match_case: bool | None = None) 
 
 def _check_first_labels(path: Path, label: str, form: TableFormat) -> None:
     """Refuses a label of ids or amounts without the wait for a long file."""
-    cells = table_file.load(path, [label], form, first_rows=_FIRST_ROWS)
-    with contextlib.closing(cells.database):
+    with contextlib.closing(table_file.load(path, [label], form, first_rows=_FIRST_ROWS)) as cells:
         for index in cells.find(label)[:1]:
-            query = cells.database.execute(f"SELECT DISTINCT c{index} FROM cells")
-            _check_classes(cells.names[index], [t for (t,) in query.fetchall() if t], form)
+            texts = filter(None, FileReader(cells).text(index).distinct)
+            _check_classes(cells.names[index], texts, form)
 
 
 def _check_classes(label: str, texts: Iterable[str], form: TableFormat) -> None:

@@ -1,28 +1,28 @@
 """Reads the columns of a table in memory, as those of a file are read."""
 
+import contextlib
 import datetime
 import decimal
 import functools
 import math
 import numbers
-import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from mixture_agents.data.columns import CATEGORY, Column
-from mixture_agents.data.table_format import GAP, TableFormat, fold, split_list, without_point
+from mixture_agents.data import cell_text
+from mixture_agents.data.columns import Column
+from mixture_agents.data.table_format import TableFormat, split_list, without_point
 from mixture_agents.data.tables.frames import Frame, is_sequence
 from mixture_agents.data.tables.reader import Reader
-from mixture_agents.data.tables.source import Result, names_in_lists
 from multi_component.errors import UserError
 
-_LARGEST = 3.4e38  # Of float32.
 _NUMBERS = (numbers.Real, decimal.Decimal, datetime.timedelta)
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 _BOOLEANS = (bool, np.bool_)
+_PLAIN_NUMBERS = {float, int, np.float64, type(None)}
 
 
 class MemoryReader(Reader):
@@ -32,138 +32,84 @@ class MemoryReader(Reader):
     """
 
     def __init__(self, frame: Frame, source: str, form: TableFormat) -> None:
-        self.source, self.names, self.form, self.rows = source, frame.names, form, frame.rows
-        self._values, self._categories = functools.cache(frame.read), frame.categories
-        self.parsed = set()
-        self._missing = {"", *map(fold, form.missing)}
-        self._positions: dict[str, list[int]] = {}
-        for index, name in enumerate(self.names):
-            self._positions.setdefault(fold(name), []).append(index)
-
-    def find(self, name: str) -> list[int]:
-        alike = self._positions.get(fold(name), [])
-        return [index for index in alike if self.names[index] == name] or list(alike)
-
-    def declared_kind(self, index: int) -> str | None:
-        return CATEGORY if index in self._categories else None
-
-    def numbers(self, indices: Sequence[int]) -> list[np.ndarray]:
-        self.parsed.update(indices)
-        columns = list(map(self._values, indices))
-        if self.rows == 1 and columns and all(values.dtype == object for values in columns):
-            return list(self._numbers(np.concatenate(columns))[:, None])  # A request: in one pass.
-        return list(map(self._numbers, columns))
-
-    def text(self, index: int, name: str = "") -> Column:
-        values = self._values(index)
-        if values.dtype.kind == "M":
-            values = values.astype("datetime64[s]")
-        cells = (_seconds(values) if values.dtype.kind == "m" else values).tolist()
-        if values.dtype == object and not set(map(type, cells)) <= {str, np.str_, type(None)}:
-            nested = np.array([is_sequence(cell) or isinstance(cell, Mapping) for cell in cells])
-            self.refuse(index, nested, lambda text: f"{text} is not one number, text or date")
-            cells = list(map(spelt, cells))
-        raw = Column.of_texts(name, cells)
-        # Half an emoji, which JSON allows, becomes a question mark.
-        texts = [spelt(cell).strip().encode(errors="replace").decode() for cell in raw.distinct]
-        tidy = Column.of_texts(name, ["" if fold(t) in self._missing else t for t in texts])
-        return tidy.take(raw.codes)
+        super().__init__(source, frame.names, frame.rows, form)
+        self._read, self.categories = functools.cache(frame.read), frame.categories
 
     def cells(self, index: int) -> np.ndarray:
-        return self._values(index)
+        return self._read(index)
+
+    def cell(self, index: int, offset: int) -> tuple[int, str]:
+        return offset + 1, " ".join(str(self.cells(index)[offset]).split())
 
     def lists(self, index: int) -> tuple[list[list[str] | None], np.ndarray]:
         seen: dict[tuple[str, ...] | None, int] = {}
-        codes = [seen.setdefault(_names(cell), len(seen)) for cell in self._values(index)]
+        codes = [seen.setdefault(_names(cell), len(seen)) for cell in self.cells(index)]
         return [None if names is None else list(names) for names in seen], np.array(codes, int)
 
-    def cell(self, index: int, offset: int) -> tuple[int, str]:
-        return offset + 1, " ".join(str(self._values(index)[offset]).split())
+    def count_gaps(self, index: int) -> int:
+        cells = values.tolist() if (values := self.cells(index)).dtype.kind in "OUT" else ()
+        return sum(1 for cell in cells if isinstance(cell, str) and cell_text.is_gap(cell.strip()))
 
     def is_numeric(self, index: int) -> bool:
-        values = self._values(index)
-        if values.dtype.kind in "bM" or any(isinstance(v, _BOOLEANS) for v in values[:100]):
-            return False
-        if np.isinf(self._numbers(values[:1])).any():  # Spares most text a pass over every cell.
-            return False
-        parsed = self._numbers(values)
-        return not np.isnan(parsed).all() and not np.isinf(parsed).any()
+        first = self.cells(index)[:100]
+        if math.inf in map(self._number, first[:1]) or {*map(type, first.tolist())} & {*_BOOLEANS}:
+            return False  # That spares most text a pass over every cell.
+        return super().is_numeric(index)
 
-    def looks_numeric(self, index: int, text: Column) -> bool:
+    def looks_numeric(self, index: int) -> bool:
         """Numbers that the caller gave as numbers, most of the cells, with something else."""
-        if set(map(type, cells := self._values(index).tolist())) <= {str, np.str_}:
+        if set(map(type, cells := self.cells(index).tolist())) <= {str, np.str_}:
             return False
         given = [cell for cell in cells if not is_missing(cell)]
         real = sum(isinstance(v, _NUMBERS) and not isinstance(v, _BOOLEANS) for v in given)
         return bool(given) and 2 * real >= len(given)
 
-    def count_gaps(self, indices: Sequence[int]) -> list[int]:
-        return [
-            sum(isinstance(cell, str) and bool(re.fullmatch(GAP, cell.strip())) for cell in cells)
-            for cells in (v if v.dtype.kind in "OUT" else () for v in map(self._values, indices))
-        ]
-
     def is_given_as_text(self, index: int) -> bool:
-        return any(isinstance(cell, str) for cell in self._values(index)[:100])
+        return any(isinstance(cell, str) for cell in self.cells(index)[:100])
 
-    def number_fault(self, name: str, text: str, may_be_text: bool = True) -> str:
-        return f"{text!r} is not a finite number"
+    def _text(self, index: int) -> Column:
+        values = self.cells(index)
+        if (kind := values.dtype.kind) in "Mm":
+            values = values.astype("datetime64[s]") if kind == "M" else _seconds(values)
+        cells = values.tolist()
+        if kind == "O" and not set(map(type, cells)) <= {str, np.str_, type(None)}:
+            self._refuse_lists(index)
+            cells = list(map(spelt, cells))
+        raw = Column.of_texts("", cells)
+        texts = [(cell if type(cell) is str else spelt(cell)).strip() for cell in raw.distinct]
+        return cell_text.respelt(raw, encodable(texts))
 
-    def remedy(self, advice: str) -> str:
-        return ""
+    def _refuse_lists(self, index: int) -> None:
+        nested = [is_sequence(cell) or isinstance(cell, Mapping) for cell in self.cells(index)]
+        self.refuse(index, np.array(nested), "{} is not one number, text or date".format)
 
-    def _numbers(self, values: np.ndarray) -> np.ndarray:
-        if values.dtype.kind in "iufb":
-            parsed = values.astype(np.float64)
-        elif values.dtype.kind == "m":
-            parsed = _seconds(values)
-        elif values.dtype.kind == "M":
-            parsed = np.where(np.isnat(values), np.nan, np.inf)
-        elif set(map(type, cells := values.tolist())) <= {float, np.float64, type(None)}:
-            parsed = np.array(cells, np.float64)
-        else:
-            parsed = np.array([self._number(cell) for cell in cells], np.float64)
-        parsed[np.abs(parsed) > _LARGEST] = np.inf
-        return parsed
+    def _numbers(self, index: int) -> np.ndarray:
+        if (kind := (values := self.cells(index)).dtype.kind) in "iufb":
+            return np.asarray(values, np.float64)
+        if kind in "Mm":
+            return _seconds(values) if kind == "m" else np.where(np.isnat(values), np.nan, np.inf)
+        if set(map(type, cells := values.tolist())) <= _PLAIN_NUMBERS:
+            with contextlib.suppress(OverflowError):
+                return np.array(cells, np.float64)
+        return np.fromiter(map(self._number, cells), np.float64, len(cells))
 
     def _number(self, cell: Any) -> float:
         if isinstance(cell, str):
-            if fold(cell) in self._missing:
-                return math.nan
-            if "_" in cell or not any(map(str.isdigit, cell)):  # `float` takes 1_0, nan and inf.
-                return math.nan if re.fullmatch(GAP, cell.strip()) else math.inf
-        elif is_missing(cell):
+            return cell_text.number(cell.strip(), self._missing)
+        if is_missing(cell):
             return math.nan
-        elif isinstance(cell, _DURATIONS):
-            return float(_seconds(cell))
-        elif is_sequence(cell):
-            return math.inf
         try:
-            return float(cell)
+            cell = _seconds(cell) if isinstance(cell, _DURATIONS) else cell
+            return math.inf if is_sequence(cell) else float(cell)
         except (TypeError, ValueError, OverflowError):
             return math.inf
 
 
-class MemorySource:
-    """A `Source` of one chunk, which is also its sample."""
-
-    offers = None
-    is_file = False
-
-    def __init__(self, frame: Frame, name: str, form: TableFormat) -> None:
-        self.new_paths: dict[str, str] = {}
-        self.sample, self.rows = MemoryReader(frame, name, form), frame.rows
-
-    def map(self, function: Callable[[Reader, int], Result], width: int) -> Iterator[Result]:
-        yield function(self.sample, 0)
-
-    def distinct(self, index: int, in_lists: bool, most: int) -> list[str]:
-        if in_lists:
-            return names_in_lists(self, index, most)
-        return [text for text in self.sample.text(index).distinct if text][:most]
-
-    def close(self) -> None:
-        """It holds nothing open."""
+def encodable(texts: list[str]) -> list[str]:
+    """Half an emoji, which JSON allows, becomes a question mark."""
+    if "".join(texts).isascii():
+        return texts
+    return [text.encode(errors="replace").decode() for text in texts]
 
 
 def arm_name(value: Any) -> str:

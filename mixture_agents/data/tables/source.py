@@ -1,7 +1,7 @@
-"""Where rows come from: a file of any length, or a table in memory."""
+"""Rows that can be read any number of times, a chunk at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from mixture_agents.data.formats.vowpal.offers import Offer
 from mixture_agents.data.tables.reader import Reader
@@ -9,44 +9,37 @@ from mixture_agents.data.tables.reader import Reader
 Result = TypeVar("Result")
 
 
-class Source(Protocol):
-    """Rows that can be read any number of times, a chunk at a time. Call `close` last."""
+class Source:
+    """A table in memory is one chunk, which is also its sample. `FileSource` has many.
 
-    @property
-    def rows(self) -> int: ...
+    Attributes:
+      sample: An even spread of the rows.
+      offers: As in `Cells`, and so is `new_paths`.
+    """
 
-    @property
-    def sample(self) -> Reader:
-        """An even spread of the rows."""
+    is_file = False
+    offers: Mapping[str, Offer] | None = None
+    new_paths: Mapping[str, str] = {}
 
-    @property
-    def offers(self) -> Mapping[str, Offer] | None:
-        """In Vowpal Wabbit's formats, what each key in the columns of actions stands for."""
-
-    @property
-    def new_paths(self) -> Mapping[str, str]:
-        """The paths of its nested columns, where the run does not know them yet."""
-
-    @property
-    def is_file(self) -> bool: ...
+    def __init__(self, sample: Reader) -> None:
+        self.sample, self.rows = sample, sample.rows
 
     def map(self, function: Callable[[Reader, int], Result], width: int) -> Iterator[Result]:
         """`function(chunk, its first row's place)` for each chunk, in order.
 
         `width` is how many numbers the caller will hold for a row.
         """
+        yield function(self.sample, 0)
 
     def distinct(self, index: int, in_lists: bool, most: int) -> list[str]:
         """Up to `most` of a column's different texts, or of the names in its lists."""
+        names: set[str] = set()
+        for reader in self.map(lambda reader, _: reader, 1):
+            lists = reader.lists(index)[0] if in_lists else [reader.text(index).distinct.tolist()]
+            names.update(*filter(None, lists))
+            if len(names) > most:
+                break
+        return sorted(names - {""})[:most]
 
-    def close(self) -> None: ...
-
-
-def names_in_lists(source: Source, index: int, most: int) -> list[str]:
-    """Up to `most` of the different names in a column of lists."""
-    names: set[str] = set()
-    for lists in source.map(lambda reader, _: reader.lists(index)[0], 1):
-        names.update(*filter(None, lists))
-        if len(names) >= most:
-            break
-    return sorted(names)[:most]
+    def close(self) -> None:
+        """Call it last."""

@@ -49,6 +49,7 @@ def features(facts: Facts) -> dict[str, Any]:
         "encodings": [encoding(facts.get(key)).to_json() for key in ("encoding", "arm_encoding")],
         "is_fitted": bool(facts["encoding"]),
         "paths": facts.get("paths", {}),
+        "has_earlier_names": True,
         "label": facts.get("label"),
         "weight": facts.get("weight"),
     }

@@ -4,11 +4,11 @@ import collections
 import json
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from mixture_agents.data.formats.naming import KnownColumns
-from mixture_agents.data.formats.records import NESTING, TEXT, Record
-from mixture_agents.data.table_format import LIST_SEPARATOR
+from mixture_agents.data.formats.records import TEXT, FlatRecord
+from mixture_agents.data.table_format import NESTING
 
 WORDS = "_text"
 _FLOAT32 = struct.Struct("f")
@@ -70,9 +70,9 @@ class Bag:
         pairs = sorted((path, _single(value)) for path, value in self.weights().items())
         return json.dumps(pairs, ensure_ascii=False).replace("|", "\\u007c")
 
-    def item(self) -> Record:
+    def item(self) -> FlatRecord:
         """As an arm's features. A category with several values has a list."""
-        record: Record = dict(self.numbers)
+        record: FlatRecord = dict(self.numbers)
         for path, values in self.categories.items():
             record[path + TEXT * (path in record)] = values if values[1:] else values[0]
         return record
@@ -86,14 +86,14 @@ class ContextColumns:
       weighted: The paths, such as `u^topic=art`, of categories that the file gives weights.
     """
 
-    def __init__(self, known: KnownColumns, weighted: Iterable[str] = ()) -> None:
+    def __init__(self, known: KnownColumns, weighted: Collection[str] = ()) -> None:
         self._known, self._weighted = known, set(weighted)
-        self._is_plain = not self._weighted and not any(
-            "=" in name or name.endswith("+") for name in known.numbers
+        self._is_plain = not any(
+            "=" in n for n in (*weighted, *known.numbers, *known.paths.values())
         )
 
-    def record(self, bag: Bag) -> Record:
-        record: Record = dict(bag.numbers)
+    def record(self, bag: Bag) -> FlatRecord:
+        record: FlatRecord = dict(bag.numbers)
         for path, value in bag.booleans.items():
             if self._known.has(path + TEXT) and path not in bag.categories:
                 del record[path]
@@ -102,13 +102,13 @@ class ContextColumns:
             if not self._is_plain:
                 values = self._fill_own_columns(record, path, values, bag.scales.get(path, 1.0))
             if values:
-                record[path + TEXT] = LIST_SEPARATOR.join(sorted(values))
+                record |= self._known.category(path, values)
             if values and path in bag.scales:
                 record[f"{path}_weight"] = bag.scales[path]
         return record
 
     def _fill_own_columns(
-        self, record: Record, path: str, values: list[str], scale: float
+        self, record: FlatRecord, path: str, values: list[str], scale: float
     ) -> list[str]:
         """Fills the columns that single values have, and returns the values that are left."""
         left = []
@@ -119,11 +119,7 @@ class ContextColumns:
                 record[own] = record.get(own, 0.0) + scale
             if not is_number or self._known.has(path + TEXT):
                 left.append(value)
-        if not self._known.has(f"{path}+{TEXT}"):
-            return left
-        # A run that has the columns `tag` and `tag+` has learnt a repeated category by position.
-        record.update({path + "+" * place + TEXT: v for place, v in enumerate(left) if place})
-        return left[:1]
+        return left
 
 
 def _single(value: float) -> float:

@@ -4,9 +4,9 @@ import collections
 import re
 from collections.abc import Iterable
 
-from mixture_agents.data.formats.records import NESTING, Record, short_name
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal.bag import WORDS, Bag
-from mixture_agents.data.table_format import ID, LIST_SEPARATOR, fold
+from mixture_agents.data.table_format import ID, LIST_SEPARATOR, NESTING, fold, short_name
 
 
 class CandidateWriter:
@@ -19,7 +19,7 @@ class CandidateWriter:
     def __init__(self, numbers: Iterable[str]) -> None:
         self._numbers = dict.fromkeys(numbers, 0.0)
 
-    def records(self, bags: list[Bag]) -> list[Record]:
+    def records(self, bags: list[Bag]) -> list[FlatRecord]:
         """One example's candidates. Those that nothing but numbers tells apart are numbered."""
         names = _column_names(bags)
         for bag in bags:
@@ -32,9 +32,9 @@ class CandidateWriter:
                 record[ID] = f"{name}#{seen[name]}"
         return found
 
-    def _record(self, bag: Bag, names: dict[str, str]) -> Record:
+    def _record(self, bag: Bag, names: dict[str, str]) -> FlatRecord:
         """Its id is its feature `id`, or else all its features that are no numbers."""
-        record: Record = dict(self._numbers)  # A number that is left out is 0.
+        record: FlatRecord = dict(self._numbers)  # A number that is left out is 0.
         tags, words = collections.defaultdict(list), []
         for path, value in bag.numbers.items():
             if names[path] in self._numbers:

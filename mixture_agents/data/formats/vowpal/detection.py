@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mixture_agents.data.formats import json_file
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal import dsjson, text
 from mixture_agents.data.formats.vowpal.reading import Reading
 from mixture_agents.data.formats.vowpal.text_line import NUMBER, SHARED, label_words
@@ -17,7 +17,7 @@ _FEATURE = re.compile(rf"\|[^|]*[ \t]([^\s|:]*:{NUMBER}|[^\s|=]+=[^\s|]+)(\s|\||
 _NAMESPACE = re.compile(r"[^|]*\|([^\s|]+)[ \t]+[^\s|]")
 
 
-def examples(reading: Reading, head: Sequence[str]) -> Iterator[tuple[int, Record]] | None:
+def examples(reading: Reading, head: Sequence[str]) -> Iterator[tuple[int, FlatRecord]] | None:
     """Each example's line number and record; None if the file is in another format."""
     lines = [line for line in head if line.strip()]
     if lines and json_file.is_json(lines[0]):

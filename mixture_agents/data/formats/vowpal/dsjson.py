@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mixture_agents.data.formats import json_file
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal import json_features, labels
 from mixture_agents.data.formats.vowpal.bag import ContextColumns
 from mixture_agents.data.formats.vowpal.labels import Label, finite
@@ -29,7 +29,7 @@ def is_observation(event: Event) -> bool:
     return ("RewardValue" in event or ("EventId" in event and has_report)) and "c" not in event
 
 
-def read(reading: Reading) -> Iterator[tuple[int, Record]]:
+def read(reading: Reading) -> Iterator[tuple[int, FlatRecord]]:
     """Each event's line number, and its record."""
     columns, dropping, is_dsjson = ContextColumns(reading.known), None, None
     events = json_file.objects(reading.path, reading.form, json_features.keeping_repeats)
@@ -64,7 +64,7 @@ def _is_empty(event: Event) -> bool:
     return _context(event).get("_multi") == [] and not event.get("a")
 
 
-def _decision(event: Event, context: Event, reading: Reading) -> Record:
+def _decision(event: Event, context: Event, reading: Reading) -> FlatRecord:
     _refuse_other_problems(event, context)
     ranking = _ranking(event) if context is not event else {}
     fields = _label_fields(context) | _label_fields(event)
@@ -85,7 +85,9 @@ def _refuse_other_problems(event: Event, context: Event) -> None:
         raise labels.unsupported("slates" if has_slot_ids else "ccb")
 
 
-def _arms(context: Event, reading: Reading) -> tuple[list[str], Record, list[tuple[str, Label]]]:
+def _arms(
+    context: Event, reading: Reading
+) -> tuple[list[str], FlatRecord, list[tuple[str, Label]]]:
     """The listed arms' keys and column; and by key the labels that they, or the context, spell."""
     if "_multi" not in context:
         own = _spelt_labels(context)
@@ -144,7 +146,7 @@ def _ranking(event: Event) -> dict[float, float | None]:
 
 def _outcome(
     fields: dict[str, float], ranking: dict[float, float | None], keys: list[str], reading: Reading
-) -> Record:
+) -> FlatRecord:
     """`_labelIndex` says which action was played; failing that `_label_Action`, and then `a`."""
     named = fields.get("action") or None
     is_indexed = bool(keys) and "index" in fields

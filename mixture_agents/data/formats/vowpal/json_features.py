@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from mixture_agents.data.formats.records import MAX_PREFIX, NESTING, long_prefix, short_name
+from mixture_agents.data.formats.records import MAX_PREFIX, long_prefix
 from mixture_agents.data.formats.vowpal.bag import WORDS, Bag
 from mixture_agents.data.formats.vowpal.labels import finite
-from mixture_agents.data.table_format import composed
+from mixture_agents.data.table_format import NESTING, composed, short_name
 
 _WORDS = re.compile(r"[^ \t]+").findall
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal.reading import Reading
 from mixture_agents.data.table_format import ACTION, PROPENSITY, REWARD
 
@@ -37,7 +37,7 @@ def unsupported(*problems: str) -> ValueError:
     )
 
 
-def outcome(labels: Sequence[tuple[str, Label]], reading: Reading) -> Record:
+def outcome(labels: Sequence[tuple[str, Label]], reading: Reading) -> FlatRecord:
     """From the labels by their arms' keys. The played action is the one with a probability."""
     costed = [(key, label) for key, label in labels if label.cost is not None]
     if not costed:
@@ -53,7 +53,7 @@ def outcome(labels: Sequence[tuple[str, Label]], reading: Reading) -> Record:
     return decided(key, label.probability, label.cost)
 
 
-def decided(key: str | None, probability: float | None, cost: float | None) -> Record:
+def decided(key: str | None, probability: float | None, cost: float | None) -> FlatRecord:
     return {ACTION: key, PROPENSITY: probability, REWARD: None if cost is None else 0 - cost}
 
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from mixture_agents.data.formats.records import NESTING, Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal.bag import Bag
 from mixture_agents.data.formats.vowpal.candidates import CandidateWriter
 from mixture_agents.data.table_format import (
@@ -17,6 +17,7 @@ from mixture_agents.data.table_format import (
     MAX_ARMS,
     MAX_CANDIDATES,
     MAX_ITEMS,
+    NESTING,
 )
 
 TWIN = f"{NESTING}twin"
@@ -32,19 +33,21 @@ class Offer:
       features: Numbers, text, or lists of text.
       identity: What it is known by in any file; None if it is known by its number alone.
       moves: Whether it is listed under other numbers too.
+      name: The run's name for it, if that is known by other means than its identity.
     """
 
     number: int
-    features: Record = dataclasses.field(default_factory=dict)
+    features: FlatRecord = dataclasses.field(default_factory=dict)
     identity: str | None = None
     moves: bool = False
+    name: str | None = None
 
 
 class TooManyActionsError(Exception):
     """A file describes more different actions than a run can have as arms."""
 
 
-class Offers:
+class OfferKeys:
     """Gives each arm a key, which stands for it in the records. `by_key` grows as they are read.
 
     Args:
@@ -61,7 +64,7 @@ class Offers:
             raise ValueError(f"the action {text[:40]!r} is not a whole number, counting from 1")
         return self._keys.get(int(text)) or self._add(Offer(int(text)))
 
-    def listed(self, arms: list[Bag]) -> tuple[list[str], Record]:
+    def listed(self, arms: list[Bag]) -> tuple[list[str], FlatRecord]:
         """What stands for each of one example's arms, and the column that lists them."""
         if not 0 < len(arms) <= MAX_CANDIDATES:
             many = f"over {MAX_CANDIDATES:,} actions, which is the limit"

@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mixture_agents.data.formats import text_file
+from mixture_agents.data.formats import hiding, text_file
 from mixture_agents.data.formats.naming import KnownColumns
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal.bag import Bag
-from mixture_agents.data.formats.vowpal.offers import Offers
+from mixture_agents.data.formats.vowpal.offers import OfferKeys
 from mixture_agents.data.table_format import TableFormat
 from multi_component.errors import UserError
 
@@ -22,7 +22,7 @@ class Reading:
     path: Path
     form: TableFormat
     known: KnownColumns = dataclasses.field(default_factory=KnownColumns)
-    offers: Offers = dataclasses.field(default_factory=Offers)
+    offers: OfferKeys = dataclasses.field(default_factory=OfferKeys)
     _line: int = 0
     _first_lines: dict[str, int] = dataclasses.field(default_factory=dict)
     _counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -39,10 +39,10 @@ class Reading:
         except (UnicodeError, UserError):
             raise
         except ValueError as error:
-            raise text_file.at(self.path, self._line, str(error)) from error
+            raise text_file.at(self.path, self._line, hiding.in_quotes(str(error))) from error
 
-    def listed(self, arms: list[Bag], lines: Sequence[int] = ()) -> tuple[list[str], Record]:
-        """`Offers.listed`, with a warning of an arm written twice. `lines` has their numbers."""
+    def listed(self, arms: list[Bag], lines: Sequence[int] = ()) -> tuple[list[str], FlatRecord]:
+        """`OfferKeys.listed`, with a warning of an arm written twice. `lines` has their numbers."""
         seen = set()
         for place, arm in enumerate(arms):
             written = (*arm.numbers.items(), *((k, *v) for k, v in arm.categories.items()))
@@ -56,7 +56,7 @@ class Reading:
         return self.offers.listed(arms)
 
     def warn(self, doubt: str) -> None:
-        self._first_lines.setdefault(doubt, self._line)
+        self._first_lines.setdefault(doubt := hiding.in_quotes(doubt), self._line)
         self._counts[doubt] += 1
 
     @property

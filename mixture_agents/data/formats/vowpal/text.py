@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from mixture_agents.data.formats import text_file
-from mixture_agents.data.formats.records import Record
+from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.formats.vowpal import labels, layout, text_line
 from mixture_agents.data.formats.vowpal.bag import Bag, ContextColumns
 from mixture_agents.data.formats.vowpal.reading import Reading
@@ -18,7 +18,7 @@ _HEAD_LINES = 10_002  # The longest example, with its shared line and the empty 
 _HAS_A_WEIGHTED_CATEGORY = re.compile(r"=[^\s:|]+:").search
 
 
-def read(reading: Reading) -> Iterator[tuple[int, Record]]:
+def read(reading: Reading) -> Iterator[tuple[int, FlatRecord]]:
     """Each example's last line number, and its record."""
     lines = text_file.lines(reading.path, reading.form)
     head = list(itertools.islice(lines, _HEAD_LINES))
@@ -54,7 +54,7 @@ def _parse(examples: Iterable[layout.Block], reading: Reading) -> Iterator[tuple
         yield number, parsed
 
 
-def _from_line(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Record]:
+def _from_line(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, FlatRecord]:
     """A line that lists actions allows only those. A lone label with a cost lists none."""
     [line] = lines
     if line.is_shared:
@@ -66,7 +66,7 @@ def _from_line(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Rec
     return line.bag, record
 
 
-def _from_block(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Record]:
+def _from_block(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, FlatRecord]:
     """A label belongs to the arm on its line, whatever action number it has."""
     context, arms = (lines[0].bag, lines[1:]) if lines[0].is_shared else (Bag(), lines)
     numbers = range(last + 1 - len(arms), last + 1)

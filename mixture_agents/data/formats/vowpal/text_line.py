@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mixture_agents.data.formats.records import MAX_PREFIX, NESTING, long_prefix
+from mixture_agents.data.formats.records import MAX_PREFIX, long_prefix
 from mixture_agents.data.formats.vowpal import labels
 from mixture_agents.data.formats.vowpal.bag import Bag
 from mixture_agents.data.formats.vowpal.labels import Label
-from mixture_agents.data.table_format import composed
+from mixture_agents.data.table_format import NESTING, composed
 
 SHARED = "shared"
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from mixture_agents.data.formats import csv_file
+from mixture_agents.data.formats import parts
 from mixture_agents.data.table_format import MAX_LINE_BYTES, MissingColumnError, TableFormat
 from multi_component.errors import UserError
 
@@ -88,9 +88,8 @@ def test_other_formats_are_refused_by_name(load, content, name, message):
         load(content, name)
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
-def test_a_repeated_header_is_skipped_and_counted(load, on_disk):
-    _, rows, [warning] = load(f"x,label\n{BODY}\ufeffX,Label\n{BODY}", on_disk=on_disk)
+def test_a_repeated_header_is_skipped_and_counted(load):
+    _, rows, [warning] = load(f"x,label\n{BODY}\ufeffX,Label\n{BODY}")
     assert rows == 2 * ROWS
     assert "1 of its rows repeat the header" in warning
 
@@ -145,18 +144,18 @@ def test_a_quick_look_reads_whole_rows_and_no_further(load):
 def test_the_longest_line_is_read_in_any_encoding(load):
     cell = "€" * (MAX_LINE_BYTES - 2)
     content = f"{'x' * 200_000},label\n{cell},a\n".encode("cp1252")
-    assert load(content, on_disk=True, encoding="cp1252")[1] == [(cell, "a")]
+    assert load(content, encoding="cp1252")[1] == [(cell, "a")]
 
 
 def test_a_spreadsheet_s_empty_columns_do_not_count(load):
-    names, rows, _ = load("x,label\n1,a\n".replace("\n", "," * 16_382 + "\n"), on_disk=True)
+    names, rows, _ = load("x,label\n1,a\n".replace("\n", "," * 16_382 + "\n"))
     assert (names[:2], rows[0][:2]) == (["x", "label"], ("1", "a"))
 
 
 def test_only_columns_to_learn_from_count_towards_the_limit(load):
     names = ["", *(f"x\n{n}" for n in range(1000)), "id", "action", "reward", "decision_id"]
     content = ",".join(f'"{name}"' for name in names) + "\n" + ",".join("1" * len(names))
-    assert len(load(content, anchors=["action"], ignore=["id"], on_disk=True)[1][0]) == 1005
+    assert len(load(content, anchors=["action"], ignore=["id"])[1][0]) == 1005
     with pytest.raises(UserError, match=r"1,001 columns; the limit is 1,000.*ignore="):
         load(content, anchors=["action"])
 
@@ -165,7 +164,7 @@ def test_only_columns_to_learn_from_count_towards_the_limit(load):
 def test_long_rows_are_not_refused_for_memory(load):
     note = "n" * 3000
     content = "note,label\n" + "".join(f"{n}{note},a\n" for n in range(70_000))
-    assert len(load(content, on_disk=True)[1]) == 70_000
+    assert len(load(content)[1]) == 70_000
 
 
 def test_a_stray_quote_that_closes_in_another_column_is_named(load):
@@ -177,6 +176,6 @@ def test_a_full_temporary_folder_is_named(load, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(csv_file, "_write_body", fail)
+    monkeypatch.setattr(parts.Scratch, "put", fail)
     with pytest.raises(UserError, match=r"its rows do not fit in .* set TMPDIR"):
         load("x,label\n1,a\n")

@@ -25,12 +25,11 @@ def save(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
-def test_values_are_read_as_a_csv_would_hold_them(save, load, on_disk):
+def test_values_are_read_as_a_csv_would_hold_them(save, load):
     day, time = datetime.date(2024, 2, 1), datetime.datetime(2024, 2, 1, 9, 30)
     rows = [["Day", "Price\n(EUR)", "new", "label"], [day, 1e-7, True, "007"], [time, 3, "", 7]]
     save(Sales=[[], ["", "Sales"], [], *(["", *row] for row in rows)], Empty=[])
-    assert load(None, "t.xlsx", on_disk=on_disk) == (
+    assert load(None, "t.xlsx") == (
         ["Day", "Price (EUR)", "new", "label"],
         [("2024-02-01", "1e-07", "true", "007"), ("2024-02-01 09:30:00", "3", None, "7")],
         [],

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from mixture_agents.data.columns import ColumnType
-from mixture_agents.data.formats import store, table_file
+from mixture_agents.data.formats import cells
 from mixture_agents.data.table_format import TableFormat
 from mixture_agents.data.tables.labelled import arms_of, classes_of, read_table
 from multi_component.errors import UserError
@@ -114,9 +114,9 @@ def test_a_cut_off_gzip_is_refused(read):
 
 def test_too_many_cells_are_refused_and_empty_rows_do_not_count(read, monkeypatch):
     spaced = CLEAN.replace("\n", "\n,,,\n")
-    monkeypatch.setattr(store, "MAX_CELLS", 12)
+    monkeypatch.setattr(cells, "MAX_CELLS", 12)
     assert contents(read(spaced)) == EXPECTED
-    monkeypatch.setattr(store, "MAX_CELLS", 8)
+    monkeypatch.setattr(cells, "MAX_CELLS", 8)
     with pytest.raises(UserError, match="more than 8 cells"):
         read(spaced)
 
@@ -129,24 +129,6 @@ def test_a_label_of_ids_is_refused_from_the_first_rows(read, name, header, row):
     content = header + "".join(map(row.format, range(200_000))) + "a fault, never, reached\n"
     with pytest.raises(UserError, match="'label' has at least 5,000 different values"):
         read(content, name)
-
-
-def test_a_log_is_loaded_in_order_by_one_thread_and_then_read_by_two(tmp_path, monkeypatch):
-    """A second loading thread runs out of memory only after millions of rows."""
-
-    def threads(database):
-        return database.sql("SELECT current_setting('threads')").fetchall()[0][0]
-
-    def fill(loader, *args, original=store.Store.fill, **kwargs):
-        loading.append(threads(loader.database))
-        original(loader, *args, **kwargs)
-
-    loading, path = [], tmp_path / "log.csv"
-    monkeypatch.setattr(store.Store, "fill", fill)
-    path.write_text("n,action\n" + "".join(f"{n},x\n" for n in range(250_000)))
-    with table_file.load(path, ["action"], TableFormat(), on_disk=True).database as database:
-        assert (loading, threads(database)) == ([1], 2)
-        assert len(database.table("cells").filter("rowid = c0::BIGINT")) == 250_000
 
 
 def test_options_choose_columns_and_rows_without_a_label_are_counted(read):

@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import json
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from mixture_agents.data.formats.vowpal import text as vowpal_text
 from mixture_agents.data.formats.vowpal.reading import Reading
 from mixture_agents.data.table_format import BOOKKEEPING, TableFormat
 from multi_component.errors import UserError
+from tests.mixture_agents.data.conftest import rows_of
 
 SINGLE = "2:-1:0.25 'a|user:2 age:1.5 new new | c=red\n1 3:0.5:0.5 b| c:blue\n| x:-3e1\n"
 MULTI = (
@@ -47,10 +49,7 @@ def read(tmp_path):
     def read(content, name="log.vw", known=None, **options):
         (tmp_path / name).write_text(as_text(content), encoding="utf-8")
         cells = table_file.load(tmp_path / name, [], TableFormat(**options), known=known)
-        with contextlib.closing(cells.database):
-            rows = cells.database.table("cells").fetchall()
-        typed = [[float(v) if v and i in cells.typed else v for i, v in enumerate(r)] for r in rows]
-        rows = [dict(zip(cells.names, row, strict=True)) for row in typed]
+        rows = [dict(zip(cells.names, row, strict=True)) for row in rows_of(cells, True)]
         number = {key: offer.number for key, offer in cells.offers.items()}
         lists = [(row.get("available_actions") or "").split("|") for row in rows]
         return SimpleNamespace(
@@ -243,7 +242,7 @@ def test_a_nested_column_of_json_lines_keeps_its_path_too(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"car": {"age": 6}}\n')
     run = KnownColumns({"age": True}, {"age": "user^age"})
     cells = table_file.load(tmp_path / "log.jsonl", [], TableFormat(), known=run)
-    with contextlib.closing(cells.database):
+    with contextlib.closing(cells):
         assert (cells.names, cells.find("age")) == (["car^age"], [])
 
 
@@ -254,29 +253,51 @@ def test_a_namespace_or_a_feature_is_ignored_by_name(read):
 @pytest.mark.parametrize(
     ("content", "columns"),
     [
-        ("|user age:26\n", {"age": [26]}),
+        ("|user Age:26\n", {"age": [26]}),
         ("|user age:26 |car age:6\n", {"user^age": [26], "car^age": [6]}),
-        ("|u t=b t=a\n", {"t": ["b"], "t+": ["a"]}),
         ("|u city=Oslo:1\n", {"city=Oslo": [1]}),
-        ("|f new :5 :6\n", {"new": [1], "f_1": [5], "f_2": [6]}),
-        ("|u size:5kg\n", {"size": ["5kg"]}),
         (with_context(on=False), {"on": ["false"]}),
-        (with_context(u={"v": [1]}, w={"v": [2]}), {"u^v_0": [1], "w^v_0": [2]}),
-        (with_context(U=[{"x": 1}], V=[{"x": 2}]), {"U_0^x": [1], "V_0^x": [2]}),
     ],
 )
-def test_a_run_that_stored_no_paths_keeps_its_columns(read, content, columns):
+def test_a_run_that_began_on_a_flat_table_keeps_its_columns(read, content, columns):
     numbers = {name: not isinstance(cells[0], str) for name, cells in columns.items()}
     first = read(content, known=KnownColumns(numbers))
     assert first.columns == columns
     assert read(content, known=KnownColumns(numbers, first.new_paths)).columns == columns
 
 
-def test_such_a_run_s_column_takes_the_namespace_whose_values_fit(read):
-    run = KnownColumns({"age": True}, typical={"age": [20, 39]})
-    log = read("|car age:6 |user age:26\n", known=run)
-    assert log.columns == {"car^age": [6], "age": [26]}
-    assert "'user^age' is taken" in log.warnings[0]
+def test_such_a_run_s_column_is_not_guessed_among_namespaces(read):
+    content, run = "|car age:6 |user age:26\n", KnownColumns({"age": True})
+    with pytest.raises(UserError, match=r"which of 'car\^age' and 'user\^age' its column 'age' is"):
+        read(content, known=run)
+    assert read(content, known=run, ignore=["car"]).columns == {"age": [26]}
+
+
+@pytest.mark.parametrize(
+    ("content", "word", "value"),
+    [
+        ("|u bob@example.com sport\n", "bob@example.com", 1),
+        ("|u bob@example.com:0.5 sport\n", "bob@example.com", 0.5),
+        ("|u who=bob@example.com:0.5 sport\n", "who=bob@example.com", 0.5),
+        ("|u user_17 sport\n", "user_17", 1),
+        ("|u 4155550123 sport\n", "4155550123", 1),
+        (with_context(u={"bob@example.com": True, "sport": True}), "bob@example.com", 1),
+    ],
+)
+def test_a_word_that_may_identify_a_person_names_its_column_by_a_hash(read, content, word, value):
+    columns = {f"id_{hashlib.sha256(word.encode()).hexdigest()[:16]}": [value], "sport": [1]}
+    first = read(content)
+    assert first.columns == columns
+    run = KnownColumns(dict.fromkeys(columns, True), first.new_paths)
+    assert read(content, known=run).columns == columns
+
+
+def test_no_namespace_or_message_names_a_person_and_amounts_keep_their_names(read):
+    assert "bob" not in str(list(read("|bob@example.com a |u a\n").columns))
+    assert "bob" not in read("| bob@example.com:5%\n").warnings[0]
+    with pytest.raises(UserError, match="the feature '<hidden>' is not finite"):
+        read("| bob@example.com:nan\n")
+    assert list(read("| u1:1 id2:3\n| u1:0.5\n").columns) == ["u1", "id2"]
 
 
 @pytest.mark.parametrize(

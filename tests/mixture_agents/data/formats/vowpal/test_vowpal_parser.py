@@ -4,7 +4,6 @@ Vowpal Wabbit keeps only hashes, so our features are spelt as its text again, fo
 """
 
 import collections
-import contextlib
 import json
 import random
 import re
@@ -14,6 +13,7 @@ import vowpalwabbit
 
 from mixture_agents.data.formats import table_file
 from mixture_agents.data.table_format import TableFormat
+from tests.mixture_agents.data.conftest import rows_of
 
 EXAMPLES, SEEDS = 40, range(4)
 VALUES = ["1", "0", "2", "-3", "0.5", ".25", "+4", "1e1", "8."]
@@ -73,11 +73,8 @@ def read(path, content):
     """Each row's context by path, its other cells by name, and the offers."""
     path.write_text(content, encoding="utf-8")
     cells = table_file.load(path, [], TableFormat())
-    with contextlib.closing(cells.database):
-        rows = cells.database.table("cells").fetchall()
-    typed = [[float(v) if v and i in cells.typed else v for i, v in enumerate(r)] for r in rows]
     paths = [p + ":text" * (i in cells.categories and "^" in p) for i, p in enumerate(cells.paths)]
-    rows = [dict(zip(paths, row, strict=True)) for row in typed]
+    rows = [dict(zip(paths, row, strict=True)) for row in rows_of(cells, True)]
     return [({k: v for k, v in r.items() if "^" in k}, r) for r in rows], cells.offers
 
 

@@ -1,7 +1,6 @@
 """Vowpal Wabbit's files meet a run: its arms from day to day, and its decisions."""
 
 import csv
-import dataclasses
 import json
 import random
 
@@ -20,42 +19,6 @@ def arms_after(path, content, arms):
     path.write_text(content if isinstance(content, str) else json.dumps({"c": {"_multi": content}}))
     with opened(path, run_with(arms)) as (_, after):
         return after
-
-
-@pytest.mark.parametrize(
-    ("stored", "content"),
-    [
-        (
-            [{"a^id": "cap"}, {"a^id": "hat", "a^t": "a", "a^t+": "b", "a^sale": 0.0}],
-            "shared |\n|a t=b id=hat t=a\n|a id=cap sale:0\n",
-        ),
-        (
-            [{"a^id": 1.0}, {"a^new": 1.0, "a^a_1": 5.0, "a^c=d": 1.0}],
-            "shared |\n|a :5 c=d new\n|a id\n",
-        ),
-        ([{"a^id": 1.0}, {"a^id": 0.0}], "shared |\n|a id:0\n|a id:1\n"),
-        (
-            [{"^id": "a", "^on": "false", "U_1^k": "x y"}, {"^id": "b", "^on": "true", "^v_0": 2}],
-            [{"id": "b", "on": True, "v": [2], "_text": "tea"}, {"id": "a", "U": [{"k": "x y"}]}],
-        ),
-    ],
-)
-def test_arms_that_were_stored_by_all_their_features_are_known(tmp_path, stored, content):
-    identities = {json.dumps(item, sort_keys=True): str(n) for n, item in enumerate(stored, 1)}
-    arms = Arms(["1", "2"], items=dict(zip("12", stored, strict=True)), identities=identities)
-    once = arms_after(tmp_path / "log", content, arms)
-    assert (once.names, once.playable) == (["1", "2"], ["1", "2"])
-    assert [name for key, name in once.identities.items() if key not in identities] == ["2", "1"]
-    assert dataclasses.asdict(arms_after(tmp_path / "log", content, once)) == dataclasses.asdict(
-        once
-    )
-
-
-def test_arms_that_were_stored_by_position_take_their_words(tmp_path):
-    arms = [{"_text": "green tea"}, {"_text": "black tea"}]
-    events = "".join(json.dumps({"c": {"_multi": each}}) + "\n" for each in (arms, arms[::-1]))
-    after = arms_after(tmp_path / "log", events, Arms(["1", "2"]))
-    assert (after.names, after.items["1"]) == (["1", "2"], {"^_text": ["green", "tea"]})
 
 
 def test_arms_share_the_values_of_a_repeated_category(tmp_path):
