@@ -1,23 +1,34 @@
-# Every target sets up what it needs. The lock is for Python 3.11.
-PYTHON ?= $(shell python3.11 -c 'import sys; print(sys.executable)' 2>/dev/null || echo python3)
+# Every target sets up what it needs. TF-Agents and the lock are for Python 3.11. With a later one,
+# the targets use the light install.
+PYTHON ?= $(shell for name in python3.11 python3 python3.13 python3.12; do \
+	$$name -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null && break; done)
+VERSION := $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null)
+ifeq ($(VERSION),)
+$(error Python 3.11 or later is needed: install it, or name it, as in `make test PYTHON=python3.12`)
+endif
+VENV = $(if $(filter 3.11,$(VERSION)),.venv,.venv-light-$(VERSION))
 TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 LOWEST_TESTS ?= -m "not slow"
 EXTRAS = mujoco games ray serve video export
 RUNTIME = examples/browser/node_modules
 
-.PHONY: demo test test-slow test-all test-lowest test-install lint lock
+.PHONY: demo test test-slow test-all test-light test-lowest test-install lint lock
 
-demo: .venv/ready
-	.venv/bin/mixture-train --root_dir=runs/demo --force
+demo: $(VENV)/ready
+	$(VENV)/bin/mixture-train --root_dir=runs/demo --force
 
-test: .venv/ready
-	.venv/bin/pytest $(TEST_FLAGS) -m "not slow"
+test: $(VENV)/ready
+	$(VENV)/bin/pytest $(TEST_FLAGS) -m "not slow"
 
-test-slow: .venv/ready $(RUNTIME)
-	.venv/bin/pytest $(TEST_FLAGS) -m slow
+test-slow: $(VENV)/ready $(RUNTIME)
+	$(VENV)/bin/pytest $(TEST_FLAGS) -m slow
 
-test-all: .venv/ready $(RUNTIME)
-	.venv/bin/pytest $(TEST_FLAGS)
+test-all: $(VENV)/ready $(RUNTIME)
+	$(VENV)/bin/pytest $(TEST_FLAGS)
+
+# The light install's wheel, on each of Python 3.11 to 3.13 that the machine has.
+test-light: .venv-tools/ready
+	bash .ci/check-light
 
 # The oldest release of each direct dependency that setup.py admits, TensorFlow 2.15 among them.
 test-lowest: .venv-lowest/ready
@@ -44,6 +55,12 @@ unexport PYTHONDONTWRITEBYTECODE
 	$(@D)/bin/pip install -q --no-deps --no-compile -r $<
 	$(@D)/bin/pip install -q --no-deps -e .
 	$(@D)/bin/python -c 'from mixture_agents.api import process; process.start_tensorflow(False, False); import mixture_agents.configurables'
+	touch $@
+
+.venv-light-$(VERSION)/ready: setup.py light/setup.py
+	@echo "TF-Agents cannot be installed with Python $(VERSION), so this is the light install: bandits, with no TensorFlow."
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q --no-compile -e './light[serve,test]'
 	touch $@
 
 # The tests' own tools are the newest that fit. The newest pyarrow needs NumPy 2, without saying so.

@@ -1,6 +1,6 @@
 """Packaging. The tests run on the lock in requirements/, and on the lower bounds here.
 
-light/setup.py makes the distribution without TensorFlow from the same `SHARED`, `LIGHT` and `EXTRAS`.
+light/setup.py makes the distribution without TensorFlow from `SHARED`, `LIGHT` and `EXTRAS`.
 """
 
 from pathlib import Path
@@ -37,7 +37,7 @@ LIGHT = [
     "lightgbm>=4.4",  # 4.3 fails with NumPy 2.
     "matplotlib>=3.10",  # Earlier ones drop a legend label that starts with _.
     "numpy>=1.26",
-    "python-calamine>=0.11",
+    "python-calamine>=0.11,<0.13",  # A later one will stop reading merged cells by default.
     "threadpoolctl>=3.5",  # Earlier ones do not find the BLAS of NumPy 2.
     "tqdm>=4.66",
 ]

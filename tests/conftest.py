@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from importlib.metadata import version
 
 import gin
@@ -18,6 +19,40 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+_LEFT_OUT = "It needs the full install, with Python 3.11."
+_FULL_ONLY = re.compile(
+    "No module named '(tensorflow|tf_agents|tensorboard|gymnasium|pettingzoo|pyspiel|ray|onnx"
+    "|optuna|vowpalwabbit)|which the light install leaves out"
+)
+
+
+def _skipped_if_it_needs_the_full_install(report, path):
+    """tests/light says what must work in the light install, so it is never skipped."""
+    is_excused = not installs.is_full() and report.failed and path.parent.name != "light"
+    errors = re.findall(r"^E .*", report.longreprtext, re.M) if is_excused else []
+    if any(map(_FULL_ONLY.search, errors)):
+        report.outcome, report.longrepr = "skipped", (__file__, 0, f"Skipped: {_LEFT_OUT}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_if_it_needs_the_full_install((yield), collector.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skipped_if_it_needs_the_full_install((yield), item.path)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if count := sum(_LEFT_OUT in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(
+            f"This is the light install. {count} test files and tests need TensorFlow or an extra, "
+            "and were skipped: they run with Python 3.11."
+        )
 
 
 @pytest.fixture(autouse=installs.is_full(), scope="session")

@@ -98,7 +98,7 @@ class StoreReader:
         path, self._reading = folder / "decisions.sqlite", filelock.FileLock(folder / ".reading")
         try:
             self._database = sqlite3.connect(
-                path, 10, isolation_level=None, check_same_thread=False
+                path, timeout=10, isolation_level=None, check_same_thread=False
             )
             self._database.execute("PRAGMA locking_mode = EXCLUSIVE")  # Before the first read.
             self._open(path)
