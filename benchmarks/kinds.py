@@ -9,7 +9,6 @@ import numpy as np
 from mixture_agents.api import training
 from mixture_agents.api.flags import TrainFlags
 
-_TWO_LINEAR = "[@linear_ucb/RidgeBanditAgent, @linear_thompson/RidgeBanditAgent]"
 _SMALL = "ComponentPolicy.hidden_sizes = (8,)"
 
 
@@ -42,18 +41,8 @@ class Kind:
 
 
 KINDS = {
-    "table": Kind(
-        "mixture.gin",
-        {"data": "table.csv", "label": "label"},
-        [f"TableExperiment.sub_agents = {_TWO_LINEAR}"],
-        span=2048,
-    ),
-    "log": Kind(
-        "mixture_from_logs.gin",
-        {"log": "log.csv"},
-        [f"TableExperiment.sub_agents = {_TWO_LINEAR}"],
-        span=2048,
-    ),
+    "table": Kind("mixture.gin", {"data": "table.csv", "label": "label"}, [], span=2048),
+    "log": Kind("mixture_from_logs.gin", {"log": "log.csv"}, [], span=2048),
     "sac": Kind(
         "sac.gin",
         {"env": "ingraph:Pendulum-v1"},

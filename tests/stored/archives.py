@@ -10,12 +10,14 @@ MORE = ("kernel", "items", "mbpo", "pets", "dqn", "recurrent", "curiosity")
 SINCE = {"bandit": 2}  # Kinds that earlier formats lack. They are stored with MORE.
 NEWER = ("catalogue", "served", "portfolio")  # Since format 3.
 BANDITS = ("default", "young", "stock", "ranked")  # Since format 3, with a "service".
+UNUSUAL = ("neural", "exp3", "converted", "shop", "one_by_one", "halfway")  # Since format 3.
 VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
 def path_of(version, kind):
     suffix = "" if kind in BASIC else "_newer" if kind in NEWER else "_more"
     suffix = "_bandits" if kind in (*BANDITS, "service") else suffix
+    suffix = "_unusual" if kind in UNUSUAL else suffix
     return Path(__file__).with_name(f"format_{version}{suffix}.tar.xz")
 
 

@@ -14,7 +14,7 @@ import mixture_agents
 from benchmarks import kinds
 from multi_component.harness.run_directory import FORMAT_VERSION
 from tests.mixture_agents.serving.test_service import Server
-from tests.stored import archives, decisions, inputs, make_bandits
+from tests.stored import archives, decisions, inputs, make_bandits, make_unusual
 
 _EPISODIC = [
     "ComponentPolicy.hidden_sizes = (8,)",
@@ -56,6 +56,9 @@ _DQN = [
     "stock_dqn_agent.warmup_steps = 32",
     "stock_dqn_agent.batch_size = 16",
 ]
+_TWO_RIDGES = (
+    "TableExperiment.sub_agents = [@linear_ucb/RidgeBanditAgent, @linear_thompson/RidgeBanditAgent]"
+)
 _PENDULUM, _CART_POLE = "ingraph:Pendulum-v1", "ingraph:CartPole-v1"
 EPISODIC = {
     "mbpo": ("mbpo.gin", _PENDULUM, _MODEL + _SAC + _MBPO),
@@ -77,7 +80,8 @@ def train(name, gin_file, problem, bindings, *flags):
 def make_basic():
     kinds.write_inputs(Path(), log_rows=4096)
     for name, kind in kinds.KINDS.items():
-        train(name, kind.gin_file, kind.problem, kind.bindings, f"--steps={kind.span}")
+        bindings = [*kind.bindings, *[_TWO_RIDGES] * (name in ("table", "log"))]
+        train(name, kind.gin_file, kind.problem, bindings, f"--steps={kind.span}")
 
 
 def make_more():
@@ -113,8 +117,6 @@ def make_bandit():
     bandit.learn(rows[0] | {"decision_id": "wild", "reward": 1e6})
     inputs.write_csv("last_day.csv", rows)
     bandit.save("bandit")
-    explored = [row["action"] for row in bandit.decide(inputs.contexts(64, seed=0))]
-    Path("bandit.explored.json").write_text(json.dumps(explored))
 
 
 def make_newer():
@@ -138,7 +140,7 @@ def make_newer():
 
 def finish(run):
     """Notes what the run decides, and drops what a resume does not need."""
-    if run.name in ("catalogue", "served", *archives.BANDITS, "service"):
+    if run.name in ("catalogue", "served", *archives.BANDITS, "service", *archives.UNUSUAL):
         return
     decided = {"export": decisions.of_export(run)}
     if run.name in ("kernel", "items"):
@@ -151,7 +153,8 @@ def finish(run):
 def main():
     here = Path(__file__).resolve().parent
     makers = {"": make_basic, "_more": make_more, "_newer": make_newer}
-    for suffix, make in (makers | {"_bandits": make_bandits.make}).items():
+    makers |= {"_bandits": make_bandits.make, "_unusual": make_unusual.make}
+    for suffix, make in makers.items():
         stored = here / f"format_{FORMAT_VERSION}{suffix}"
         if stored.with_suffix(".tar.xz").exists():
             print(f"{stored.name} is stored already, and must never be remade.")

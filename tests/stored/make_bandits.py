@@ -46,7 +46,7 @@ def shoppers(count, seed):
 
 
 def requests(name):
-    return (shoppers if name == "ranked" else visitors)(64, seed=99)
+    return (shoppers if name in ("ranked", "converted", "shop") else visitors)(64, seed=99)
 
 
 def clicked(row, rng):
@@ -64,14 +64,14 @@ def make_default():
                 row["decision_id"] = f"order-{number}-" + "x" * (number % 150)
             elif kind == "plain":
                 del row["decision_id"]
-        _learn(bandit, "default", kind, rows)
-    _finish(bandit, "default")
+        learn(bandit, "default", kind, rows)
+    finish(bandit, "default")
 
 
 def make_young():
     """Has items with features, and so few rows that its encoding is provisional."""
     items = [dict(zip(("id", "price", "cloth"), item, strict=True)) for item in inputs.ITEMS]
-    _teach_and_finish(mixture_agents.Bandit(items, seed=0), "young", 200)
+    teach_and_finish(mixture_agents.Bandit(items, seed=0), "young", 200)
 
 
 def make_stock():
@@ -81,15 +81,15 @@ def make_stock():
         mixture_agents.PooledLinearBanditAgent,
         functools.partial(LinearUCBAgent, alpha=0.5),
     ]
-    _teach_and_finish(mixture_agents.Bandit(ARMS, seed=0, sub_agents=sub_agents), "stock", 1100)
+    teach_and_finish(mixture_agents.Bandit(ARMS, seed=0, sub_agents=sub_agents), "stock", 1100)
 
 
 def make_ranked():
     bandit, rng = mixture_agents.Bandit(SHOP, seed=0), random.Random(0)
     for day in range(2):
         shown = bandit.decide(shoppers(300, seed=day), top_k=3)
-        _learn(bandit, "ranked", day, [clicked(row, rng) for row in shown])
-    _finish(bandit, "ranked")
+        learn(bandit, "ranked", day, [clicked(row, rng) for row in shown])
+    finish(bandit, "ranked")
 
 
 def make_service():
@@ -120,19 +120,26 @@ def _saved_steps(name):
     return json.loads(Path(name, "summary.json").read_text())["environment_steps"]
 
 
-def _learn(bandit, name, part, rows):
-    path = Path(f"{name}.{part}.jsonl")
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+def write(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def learn(bandit, name, part, rows):
+    write(path := f"{name}.{part}.jsonl", rows)
     assert bandit.learn(path)["rows_learnt"] == len(rows)
 
 
-def _teach_and_finish(bandit, name, count):
-    _learn(bandit, name, "own", list(map(inputs.with_reward, bandit.decide(visitors(count, 0)))))
-    _finish(bandit, name)
+def teach_and_finish(bandit, name, count):
+    learn(bandit, name, "own", list(map(inputs.with_reward, bandit.decide(visitors(count, 0)))))
+    finish(bandit, name)
 
 
-def _finish(bandit, name):
+def finish(bandit, name):
     bandit.save(name)
+    note_decisions(bandit, name)
+
+
+def note_decisions(bandit, name):
     expected = {
         "actions": [row["action"] for row in bandit.decide(requests(name), greedy=True)],
         "scores": bandit.scores(requests(name)),

@@ -6,18 +6,51 @@ from pathlib import Path
 import pytest
 
 import mixture_agents
-from tests.stored import archives, make_bandits
+from tests.stored import archives, make_bandits, make_unusual, weights
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("version", archives.VERSIONS[2:])]
 
 
-@pytest.mark.parametrize("version", archives.VERSIONS[2:])
-@pytest.mark.parametrize("name", archives.BANDITS)
-def test_it_decides_as_it_did_and_knows_its_rows(version, name, tmp_path):
-    run = archives.unpack(version, name, tmp_path)
+def assert_decides_as_it_did(bandit, run):
     expected = json.loads(Path(f"{run}.expected.json").read_text())
-    bandit, requests = mixture_agents.load(run), make_bandits.requests(name)
+    requests = make_bandits.requests(run.name)
     assert [row["action"] for row in bandit.decide(requests, greedy=True)] == expected["actions"]
     assert bandit.scores(requests) == [pytest.approx(row, abs=1e-4) for row in expected["scores"]]
+
+
+@pytest.mark.parametrize("name", [*archives.BANDITS, *archives.UNUSUAL])
+def test_it_opens_whole_decides_as_it_did_knows_its_rows_and_learns_on(version, name, tmp_path):
+    run = archives.unpack(version, name, tmp_path)
+    before, bandit = weights.of_a_bandit(run), mixture_agents.load(run)
+    assert_decides_as_it_did(bandit, run)
+    bandit.save(run, export=False)
+    assert before and before <= weights.of_a_bandit(run)
+    assert_decides_as_it_did(bandit := mixture_agents.load(run), run)
     counts = [bandit.learn(log) for log in tmp_path.glob(f"{name}.*.jsonl")]
-    assert counts and all(c["rows_already_learnt"] and not c["rows_learnt"] for c in counts)
+    assert bool(counts) == (name != "halfway")
+    assert all(each["rows_already_learnt"] and not each["rows_learnt"] for each in counts)
+
+    liked, times = bandit.arms[1], 8 if name in ("young", "shop") else 1  # It fills their window.
+    for _ in range(2):
+        rows = [row | {"shop": "north"} for row in make_bandits.requests(name)] * times
+        rows = [{k: v for k, v in row.items() if k != "candidates"} for row in rows]
+        shown = bandit.decide([row | {"available_actions": bandit.arms[:2]} for row in rows])
+        log = [row | {"reward": row["action"] == liked} for row in shown]
+        assert bandit.learn(log)["rows_learnt"] == len(rows)
+    assert bandit.learn(log)["rows_already_learnt"] == len(rows)
+
+
+def test_a_run_that_stopped_in_a_log_goes_on_with_the_rest_of_it(version, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = archives.unpack(version, "halfway", tmp_path)
+    learnt = json.loads((run / "summary.json").read_text())["environment_steps"]
+    rest = make_unusual.HALFWAY_ROWS - learnt
+    assert 0 < rest == mixture_agents.load(run).learn("halfway.jsonl")["rows_learnt"]
+    summary = mixture_agents.train(run, resume=True, steps=make_unusual.HALFWAY_ROWS)
+    assert (summary["environment_steps"], summary["rows_already_learnt"]) == (learnt + rest, learnt)
+
+
+def test_single_rows_that_are_given_again_are_known(version, tmp_path):
+    bandit = mixture_agents.load(archives.unpack(version, "one_by_one", tmp_path))
+    rows = map(json.loads, (tmp_path / "one_by_one.last.jsonl").read_text().splitlines())
+    assert [bandit.learn(row)["rows_already_learnt"] for row in rows] == [1] * 6
