@@ -30,7 +30,8 @@ def test_each_goes_on_with_what_the_other_trained_and_learns_the_same(tmp_path):
 
 
 def test_an_old_run_that_the_full_install_has_saved_again_goes_back_and_forth(tmp_path):
-    mixture_agents.load(run := archives.unpack(3, "log", tmp_path)).save(run, export=False)
-    steps, log = commands.steps_of(run), tmp_path / "log.csv"
-    commands.output_of("train", f"--root_dir={run}", "--resume", f"--log={log}")
+    """Its settings still name TF-Agents' classes."""
+    mixture_agents.load(run := archives.unpack(3, "kernel", tmp_path)).save(run, export=False)
+    steps = commands.steps_of(run)
+    commands.output_of("train", f"--root_dir={run}", "--resume", "--steps=1")
     assert mixture_agents.train(run, resume=True)["environment_steps"] == steps
