@@ -1,8 +1,11 @@
-"""Imports go one way, and the gin names are the documented ones."""
+"""Imports go one way, TensorFlow keeps to its folders, and the docs list the gin names."""
 
 import ast
+import collections
+import graphlib
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import gin
 import pytest
@@ -29,6 +32,18 @@ MAY_IMPORT = {
     "mixture_agents.serving": ["api", "data", "bandits", "harness"],
     "mixture_agents.bin": ["api", "data", "bandits", "serving", "self_play", "episodes", "harness"],
 }
+# Each may import those before it. `*` stands for the part's other modules.
+LAYERS = {
+    "mixture_agents.data": "* formats tables features logs",
+    "mixture_agents.bandits": (
+        "clusters estimators models settings arms acting learning evaluation storage *"
+    ),
+}
+LIGHT = tuple(f"mixture_agents.{name}." for name in ("mixture", "data", "bandits", "serving"))
+WITH_TENSORFLOW = tuple(
+    f"mixture_agents.{name}." for name in ("mixture.tf", "bandits.tf", "bandits.storage.migrations")
+)
+TENSORFLOW = {"tensorflow", "tensorflow_probability", "tf_agents", "tf_keras", "keras"}
 
 
 def part_of(module):
@@ -36,26 +51,86 @@ def part_of(module):
     return part if part in MAY_IMPORT else module.partition(".")[0]
 
 
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+class Import(NamedTuple):
+    module: str
+    imported: str
+    when: str  # "at once", "lazily" or "for types".
 
 
-def test_imports_go_one_way():
-    wrong = []
-    for path in SOURCES:
-        own = part_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
-        for other in set(map(part_of, imported(path))) & set(MAY_IMPORT):
-            allowed = (
-                other in (own, "multi_component") or other.partition(".")[2] in MAY_IMPORT[own]
-            )
-            if path.name == "configurables.py":  # Gathers its package's gin names.
-                allowed |= other.startswith(own)
-            wrong += [] if allowed else [f"{path.relative_to(ROOT)} imports {other}"]
-    assert wrong == []
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imports_in(node, module, when="at once"):
+    if isinstance(node, ast.Import):
+        yield from (Import(module, alias.name, when) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, f"{module} has a relative import"
+        for name in (f"{node.module}.{alias.name}" for alias in node.names):
+            yield Import(module, name if name in MODULES else node.module, when)
+    if isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test):
+        when = "for types"
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        when = "lazily"
+    for child in ast.iter_child_nodes(node):
+        yield from imports_in(child, module, when)
+
+
+MODULES = {name_of(path): path for path in SOURCES}
+
+
+@pytest.fixture(scope="module")
+def imports():
+    trees = {module: ast.parse(path.read_bytes()) for module, path in MODULES.items()}
+    return sorted({each for module, tree in trees.items() for each in imports_in(tree, module)})
+
+
+def test_imports_go_one_way(imports):
+    def is_allowed(module, imported, _):
+        own, other = part_of(module), part_of(imported)
+        if other not in MAY_IMPORT or other in (own, "multi_component"):
+            return True
+        gathers_gin_names = module.endswith(".configurables") and other.startswith(own)
+        return gathers_gin_names or other.partition(".")[2] in MAY_IMPORT[own]
+
+    assert [each for each in imports if not is_allowed(*each)] == []
+
+
+@pytest.mark.parametrize(("part", "layers"), LAYERS.items())
+def test_a_part_s_folders_are_layers(imports, part, layers):
+    level = {name: at for at, name in enumerate(layers.split())}
+    folders = {path.parent.name for path in (ROOT / part.replace(".", "/")).glob("*/__init__.py")}
+    assert folders - {"tf"} <= set(level)
+
+    def is_upward(module, imported, _):
+        own, other = ([*name.split("."), ""][2] for name in (module, imported))
+        if "tf" in (own, other):  # The test of TensorFlow's folders says when it may be imported.
+            return False
+        return level.get(own, level["*"]) < level.get(other, level["*"])
+
+    inside = (each for each in imports if part_of(each.module) == part == part_of(each.imported))
+    assert [each for each in inside if is_upward(*each)] == []
+
+
+def test_no_modules_import_each_other_in_a_cycle(imports):
+    """A lazy import hides one, so it counts too."""
+    graph = collections.defaultdict(set)
+    for each in (each for each in imports if each.when != "for types"):
+        graph[each.module].add(each.imported)
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(graph)
+
+
+def test_tensorflow_is_imported_only_in_its_own_folders(imports):
+    """The others may reach those only lazily, and no other module that brings it in."""
+    heavy = {each.imported for each in imports if each.imported.partition(".")[0] in TENSORFLOW}
+    direct = {each.module for each in imports if each.imported in heavy}
+    heavy |= {module for module in MODULES if ".tf." in f"{module}."}
+    eager = [each for each in imports if each.when == "at once"]
+    while more := {each.module for each in eager if each.imported in heavy} - heavy:
+        heavy |= more
+    light = [m for m in MODULES if f"{m}.".startswith(LIGHT)]
+    light = [m for m in light if not f"{m}.".startswith(WITH_TENSORFLOW)]
+    assert [module for module in light if module in heavy | direct] == []
 
 
 def test_every_folder_of_source_is_a_package_and_has_a_place():
