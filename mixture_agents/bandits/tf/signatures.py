@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from mixture_agents.bandits.acting.snapshot import Snapshot
 from mixture_agents.bandits.arms import arms as named
-from mixture_agents.bandits.arms import candidate_sets
 from mixture_agents.bandits.models import scores
 from mixture_agents.bandits.tf.encoder import GraphEncoder, tidy
+from mixture_agents.bandits.tf.items import ItemFeatures
 from mixture_agents.data.features import encoder
 from mixture_agents.data.table_format import (
     ACTION,
@@ -57,13 +57,10 @@ class Offers:
         self._live = _held(arms.rows_of(arms.playable).astype(np.int32))
         typed = [encoder.tidy(name, self._match_case) for name in arms.names]
         self._names, self._typed, self._slots = map(_Index.of, (arms.names, typed, arms.slots))
-        self._encoder = GraphEncoder(snapshot.arm_encoder.encoding)
-        used = {n: s for n, s in self._encoder.inputs.items() if n in snapshot.arm_encoder.features}
-        # Each of the items' columns ends in a missing value, for a candidate that is no item.
-        table = candidate_sets.of_items(arms, np.arange(len(arms.names) + 1)).by_name()
-        self._columns = {n: _held(table[n].values, s.dtype) for n, s in used.items() if n in table}
+        self._items = ItemFeatures(arms, snapshot.arm_encoder)
+        used = self._items.inputs
         indices = self._names, self._typed, self._slots
-        self.variables = tf.nest.flatten([self._ids, self._live, indices, self._columns])
+        self.variables = tf.nest.flatten([self._ids, self._live, indices, self._items.variables])
         self._features = {n: f"{CANDIDATES}.{own}" for n, own in _apart(used, [ID]).items()}
         own = {self._features[n]: tf.TensorSpec([None, None], s.dtype) for n, s in used.items()}
         self.lists: dict[str, Inputs] = {"available": {AVAILABLE: _LIST}}
@@ -134,15 +131,10 @@ class Offers:
     def _encode(self, ids: tf.Tensor, items: tf.Tensor, raw: Tensors) -> tuple[tf.Tensor, ...]:
         """The last of `Inputs`: from what the request says, and otherwise from the items."""
         at = tf.reshape(tf.where(items < 0, len(self._snapshot.arms.names), items), [-1])
-        columns = {name: tf.gather(values, at) for name, values in self._columns.items()}
-        for name in self._features if _IDS in raw else ():
-            given = tf.reshape(raw[self._features[name]], [-1])
-            is_gap = given == "" if given.dtype == tf.string else tf.math.is_nan(given)
-            columns[name] = tf.where(is_gap, columns.get(name, given), given)
-        shape, width = tf.shape(ids), self._encoder.encoding.width
-        features = tf.broadcast_to(self._encoder(columns), [tf.size(at), width])
-        features = tf.reshape(features, [shape[0], shape[1], width])
-        return self._slots.find(ids), features, _keys(ids)
+        names = self._features if _IDS in raw else {}
+        given = {name: tf.reshape(raw[own], [-1]) for name, own in names.items()}
+        shape = [*tf.unstack(tf.shape(ids), 2), self._items.width]
+        return self._slots.find(ids), tf.reshape(self._items(at, given), shape), _keys(ids)
 
 
 class Signatures:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import csv
+import hashlib
 import json
 import logging
 import re
@@ -196,3 +197,21 @@ def test_an_older_run_is_cleaned_when_it_is_next_written_and_decides_as_it_did(n
         subprocess.run(command, cwd=tmp_path, check=True)
         with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
             assert [row["action"].lstrip("'") for row in csv.DictReader(file)] == expected
+
+
+def test_vowpal_wabbit_s_bare_words_stay_out_of_the_export_and_the_log(tmp_path, caplog):
+    people = [KINDS[name](n) for name in ("contact", "userId", "seen") for n in range(2)]
+    lines = [
+        f"{arm}:{-(arm == 1 + n % 2)}:0.5 |u {who}\n"
+        for n, who in enumerate(people)
+        for arm in (1, 2)
+    ]
+    (tmp_path / "log.vw").write_text("".join(lines * 20))
+    bandit = Bandit([1, 2], seed=0, sub_agents=[PooledLinearBanditAgent])
+    with caplog.at_level(logging.INFO):
+        bandit.learn(tmp_path / "log.vw")
+    bandit.save(tmp_path / "run")
+    places = public_bytes(tmp_path / "run") | {"log": caplog.text.encode()}
+    assert leaks(pandas.DataFrame({"contact": people}), places) == {}
+    names = [f"id_{hashlib.sha256(str(who).encode()).hexdigest()[:16]}" for who in people]
+    assert served(tmp_path / "run", pandas.DataFrame(np.eye(6), columns=names)) == ["1", "2"] * 3
