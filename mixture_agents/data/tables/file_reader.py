@@ -13,7 +13,7 @@ from mixture_agents.data.tables import units
 from mixture_agents.data.tables.reader import Reader
 
 _NUMBER = r"[-+]?(inf(inity)?|[\d.]+e[-+]?\d+|\d+)"
-_LOOKALIKE = rf"(?ai){_NUMBER}|\d+\.|[-+−(]?[$€£]? ?[-+]?[\d.,'’ \xa0\u202f]*\d ?[%$€£)-]?"  # noqa: RUF001
+_LOOKALIKE = rf"(?ai){_NUMBER}|[-+−(]?[$€£]? ?[-+]?[\d.,'’ \xa0\u202f]*\d ?[%$€£)-]?"  # noqa: RUF001
 
 
 class FileReader(Reader):
