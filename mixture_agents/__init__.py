@@ -20,6 +20,7 @@ __getattr__, __dir__, __all__ = lazy.exports(
             "BoostedTreesBanditAgent",
             "KernelBanditAgent",
         ],
+        "bandits.stacked": ["BlendedSubAgent", "HashedSubAgent"],
         "bandits.tf.ridge_agent": ["RidgeBanditAgent"],
         "self_play.policy": ["SelfPlayPolicy"],
         "self_play.openspiel_policy": ["load_openspiel_policy"],

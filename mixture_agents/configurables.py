@@ -6,7 +6,7 @@ The light install has only those that a bandit of our own sub-agents needs.
 import importlib
 
 import mixture_agents
-from mixture_agents.bandits import experiment, light  # noqa: F401
+from mixture_agents.bandits import experiment, light, stacked  # noqa: F401
 from multi_component import installs
 
 if installs.is_full():

@@ -27,7 +27,7 @@ from multi_component import installs
 from multi_component.errors import UserError
 
 _LOGGER = logging.getLogger("mixture_agents")
-_ONE_ROW = {"rows_learnt": 1} | dict.fromkeys(intake.SKIPPED, 0)
+_ONE_ROW = {"rows_learnt": 1} | dict.fromkeys(intake.COUNTS, 0)
 _ALL: "weakref.WeakSet[Bandit]" = weakref.WeakSet()
 
 
@@ -44,7 +44,7 @@ class Bandit:
         come back as numbers. None is for requests that all list their own `candidates`.
       seed: Repeats the decisions, given the same calls. By default they differ each time.
       exploration_floor: The probability that a decision is a uniformly random arm, so that its log
-        can judge other policies.
+        can judge other policies. By default it falls as rows come, and rises after a change.
       sub_agents: Classes or functions that make bandit agents, ours or TF-Agents', from
         `time_step_spec` and `action_spec`. Give their other arguments with `functools.partial`.
       mixture: A mixture's class, which is called with `agents`.
@@ -69,7 +69,7 @@ class Bandit:
         arms: Any,
         *,
         seed: int | None = None,
-        exploration_floor: float = 0.05,
+        exploration_floor: float | None = None,
         sub_agents: Sequence[Callable[..., Any]] | None = None,
         mixture: Callable[..., Any] | None = None,
     ) -> None:
@@ -77,7 +77,10 @@ class Bandit:
         key = secrets.randbits(31) if seed is None else seed
         parts = making.parts(sub_agents, mixture, key)
         settings = BanditSettings(
-            key, TableFormat.plain(), **parts, serving_floor=float(exploration_floor)
+            key,
+            TableFormat.plain(),
+            **parts,
+            serving_floor=exploration_floor and float(exploration_floor),
         )
         learner = Learner(settings, _say)
         learner.set_arms(given.read(arms, settings.form, learner.most_arms, _say))
@@ -172,7 +175,8 @@ class Bandit:
         Args:
           log: What `decide` takes, or the path of a file, with the columns `action`, `propensity`
             and `reward`. A row with no reward yet is skipped, and can be given again later. Each
-            `decision_id` counts once. Rows in memory that have none count each time.
+            `decision_id` counts once: given again with another reward, that replaces the earlier one.
+            So learn a decision at once, with 0, and again when its reward arrives. Rows in memory that have none count each time.
           propensity: For a log that has no such column. "shares" takes each arm's share of its
             rows, which assumes random assignment, as in an A/B test. "none" is for other history.
           weight: The column that says how many decisions each row stands for, in a table of counts.
@@ -180,7 +184,8 @@ class Bandit:
 
         Returns:
           The counts `rows_learnt`, `rows_without_reward`, `rows_already_learnt` and
-          `rows_with_wild_reward`. The last are outliers, far beyond all others, and are not learnt.
+          `rows_corrected`. Of the learnt and the corrected, `rows_with_wild_reward` are far beyond
+          all others, and count as ten times the third largest reward until more such have come.
 
         Raises:
           ValueError: A column is missing, a value has the wrong type, or a propensity is outside

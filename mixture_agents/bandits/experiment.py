@@ -43,7 +43,8 @@ class TableExperiment(runs.BanditRun):
       shuffle: With labels: whether rows come in a seeded random order or in the file's. The
         order repeats.
       max_log_batch_size: A log's batches grow with the run, up to this.
-      serving_floor: The probability that an exploring decision is a uniformly random arm.
+      serving_floor: The probability that an exploring decision is a uniformly random arm. With
+        None the run sets it: it falls as rows come, and rises after a change.
       form: From the harness.
     """
 
@@ -65,7 +66,7 @@ class TableExperiment(runs.BanditRun):
         train_every_steps: int | None = None,
         shuffle: bool = True,
         max_log_batch_size: int = 4096,
-        serving_floor: float = 0.05,
+        serving_floor: float | None = None,
         *,
         form: TableFormat,
     ) -> None:
@@ -114,7 +115,7 @@ class TableExperiment(runs.BanditRun):
         return self._table.evaluate() if self._table else {}
 
     def results(self) -> dict[str, Any]:
-        found = super().results() | (self._log.found.skipped() if self._log else {})
+        found = super().results() | (self._log.found.counts() if self._log else {})
         return {key: value for key, value in found.items() if not (self._table and key == "arms")}
 
     def sample(self) -> tuple[Requests, Table] | None:

@@ -41,7 +41,8 @@ _WITH_NO_EFFECT = ("name", "emit_propensity")  # On a mixer in a `Bandit`.
 def register() -> None:
     """Our sub-agents' and mixers' names then make their settings, and not TF-Agents classes."""
     kinds = [k for k in (*sub_agents.KINDS, *mixers.MIXERS) if k is not mixers.PredictiveMixer]
-    made = {kind: _register(kind.gin_name, _maker(kind)) for kind in kinds}
+    stacked = (sub_agents.Blend, sub_agents.Hashed)  # Both installs have these.
+    made = {kind: _register(kind.gin_name, _maker(kind)) for kind in kinds if kind not in stacked}
 
     def predictive(**own: Any) -> mixers.PredictiveMixer:
         """As its TF-Agents class does, it takes the adaptive mixer's bindings."""

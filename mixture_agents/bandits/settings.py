@@ -31,10 +31,14 @@ class BanditSettings:
     log_columns: LogColumns = dataclasses.field(default_factory=LogColumns)
     batch_size: int = 32
     max_log_batch_size: int = 4096
-    serving_floor: float = 0.05
+    serving_floor: float | None = None
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, minimum=0)
+        stacked = [each.gin_name for each in self.sub_agents if each.builds_on_others]
+        if stacked and len(stacked) == sum(each.predicts for each in self.sub_agents):
+            raise UserError(f"{stacked[0]} needs another sub-agent that predicts rewards.")
         check_count("TableExperiment.batch_size", self.batch_size)
         check_count("TableExperiment.max_log_batch_size", self.max_log_batch_size)
         check_floor("TableExperiment.serving_floor", self.serving_floor)
@@ -54,5 +58,7 @@ def derived_key(seed: int, purpose: int, index: int = 0) -> int:
 
 
 def check_floor(name: str, floor: Any) -> None:
+    if floor is None:
+        return
     if isinstance(floor, bool) or not isinstance(floor, numbers.Real) or not 0 <= floor <= 1:  # type: ignore[operator]
         raise UserError(f"{name} must be a number from 0 to 1; got {floor!r}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-NUMBER, DATE, CATEGORY = "number", "date", "category"
+NUMBER, DATE, CATEGORY, VECTOR = "number", "date", "category", "vector"
 LEAST_ROWS = 32  # Fewer say little of a column.
 
 
@@ -18,9 +18,9 @@ class Column:
 
     Attributes:
       name: As the run knows it.
-      kind: `NUMBER`, `DATE` or `CATEGORY`.
-      distinct: For numbers, a float64 for each row, with NaN for a missing one. Otherwise the
-        different texts, with "" for a missing one. Dates are in ISO spelling.
+      kind: `NUMBER`, `DATE`, `CATEGORY` or `VECTOR`.
+      distinct: For numbers, a float64 for each row, with NaN for a missing one. For vectors,
+        `[N, W]` float32, where a missing one is all NaN. Otherwise the different texts, with "" for a missing one. Dates are in ISO spelling.
       codes: For text, each row's index into `distinct`.
       order: For dates, whether the source put the day or the month first.
       may_be_text: For numbers, whether they came as text, and too few to tell them from codes.
@@ -47,6 +47,8 @@ class Column:
     @property
     def filled(self) -> np.ndarray:
         """Which rows have a value."""
+        if self.kind == VECTOR:
+            return ~np.isnan(self.distinct).all(axis=1)
         return ~np.isnan(self.distinct) if self.codes is None else (self.distinct != "")[self.codes]
 
     @property
@@ -63,7 +65,8 @@ class Column:
     def gaps(self, rows: int) -> "Column":
         """One like it, with every value missing."""
         if self.codes is None:
-            return dataclasses.replace(self, distinct=np.full(rows, np.nan))
+            shape = rows, *self.distinct.shape[1:]
+            return dataclasses.replace(self, distinct=np.full(shape, np.nan, self.distinct.dtype))
         return dataclasses.replace(self, distinct=np.array([""], object), codes=np.zeros(rows, int))
 
     def take(self, rows: Any) -> "Column":
@@ -84,6 +87,7 @@ class ColumnType:
       is_wordy: Whether the column has held texts, none of which looked like a number.
       utc: For dates, whether a time with a zone is moved to UTC, or keeps its clock.
       may_be_text: For numbers, whether other text is taken too, as the column `text_part(name)`.
+      length: For vectors, that of every one.
     """
 
     kind: str | None = None
@@ -93,6 +97,7 @@ class ColumnType:
     is_wordy: bool = False
     utc: bool = True
     may_be_text: bool = False
+    length: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from mixture_agents.data import lists
 from multi_component.errors import UserError
 
-MAX_COLUMNS = 1_000
+MAX_COLUMNS = 10_000
 MAX_ARMS = 1_000  # That each have a model of their own.
 MAX_ITEMS, MAX_CANDIDATES, MAX_POSITION = 2_000_000, 10_000, 100
 MAX_LINE_BYTES = 2_000_000

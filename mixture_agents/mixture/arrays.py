@@ -23,6 +23,7 @@ cumsum, arange, searchsorted = np.add.accumulate, np.arange, np.searchsorted
 argmax, astype, reshape = np.ndarray.argmax, np.ndarray.astype, np.ndarray.reshape
 take, transpose = np.ndarray.take, np.ndarray.transpose
 erfc = np.vectorize(math.erfc, [float])
+matmul = np.matmul
 
 
 def size(values: np.ndarray, axis: int) -> int:

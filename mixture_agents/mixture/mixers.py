@@ -28,11 +28,16 @@ _RECENTRE_BEYOND, _LOWEST_AGGREGATE = 1e6, -1e30
 
 
 class Roles(NamedTuple):
-    """For each sub-agent: whether it is off-policy, predicts rewards, and is costly to ask."""
+    """For each sub-agent: whether it is off-policy, predicts rewards, and is costly to ask.
+
+    Those that are `idle`, by index, have nothing to add for now. Others are `relied_on` by a blend.
+    """
 
     off_policy: Sequence[bool]
     predicts: Sequence[bool]
     costly: Sequence[bool]
+    idle: Sequence[int] = ()
+    relied_on: Sequence[int] = ()
 
 
 class Feedback(NamedTuple):
@@ -210,7 +215,7 @@ class PredictiveMixer(AdaptiveMixer):
         }
 
     def may_rest(self, roles: Roles) -> np.ndarray:
-        return np.array(roles.costly) & (not all(roles.costly))
+        return np.array(roles.costly) & (not all(roles.costly)) | ~_is_busy(roles)
 
     def compare(
         self, xp: Namespace, roles: Roles, state: State, *predictions_and_rewards: Array
@@ -238,12 +243,17 @@ class PredictiveMixer(AdaptiveMixer):
         if sum(roles.predicts) > 1:
             placement = np.eye(len(roles.predicts))[:, np.array(roles.predicts)]
             by_model = xp.sum(xp.max(state["log_weights"], (1, 2)) * placement, 1)
+            by_model -= np.where(_is_busy(roles), 0, np.inf)
             best = _softmax(xp, _DUEL_POWER * xp.log(best) + by_model)
         kept = duels.fading_by_age(xp, before, decisions - before)
         usage = kept * state["usage"] + (1 - kept) * best
-        needed = xp.maximum(usage, best) + 1.0 * ~self.may_rest(roles)
+        spared = [*roles.idle, *roles.relied_on]
+        stays = ~self.may_rest(roles) | np.isin(range(len(roles.costly)), spared)
+        needed = xp.maximum(usage, best) + 1.0 * stays
         until = rest_until(xp, state["rest_until"], decisions, needed)
-        shares = xp.where(decisions >= until, self._exploring(xp, roles, state, best), 0.0)
+        shares = xp.where(
+            (decisions >= until) & _is_busy(roles), self._exploring(xp, roles, state, best), 0.0
+        )
         probabilities = xp.astype(shares / xp.sum(shares, 0), xp.float32)
         return {**state, "usage": usage, "rest_until": until, "probabilities": probabilities}
 
@@ -269,6 +279,10 @@ def rest_until(xp: Namespace, before: Array, decisions: Array, usage: Array) -> 
     tried = decisions >= xp.maximum(before + LATER_TRIALS, FIRST_TRIAL)
     again = decisions + xp.minimum(decisions, LONGEST_REST)
     return xp.where(tried & (usage < _RARELY), again, before)
+
+
+def _is_busy(roles: Roles) -> np.ndarray:
+    return np.array([index not in roles.idle for index in range(len(roles.costly))])
 
 
 def _softmax(xp: Namespace, logits: Array) -> Array:

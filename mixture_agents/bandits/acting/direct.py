@@ -18,7 +18,7 @@ from mixture_agents.bandits.acting.snapshot import Snapshot
 from mixture_agents.bandits.arms import given
 from mixture_agents.bandits.models.scores import Inputs
 from mixture_agents.bandits.settings import BanditSettings
-from mixture_agents.data.columns import CATEGORY, DATE
+from mixture_agents.data.columns import CATEGORY, DATE, VECTOR
 from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features.encoder import HEIGHTS, Encoder
 from mixture_agents.data.table_format import (
@@ -66,7 +66,7 @@ class RowEncoder:
         cells = features.data
         for column, value in zip(columns, row.values()):  # noqa: B905 - it costs time.
             if type(value) not in _PLAIN:
-                if column is not False:
+                if column is not False and not (column and column.put_vector(value, features)):
                     return None
             elif column:
                 if (pairs := column.known.get(value)) is None and (pairs := column(value)) is None:
@@ -75,9 +75,27 @@ class RowEncoder:
                     cells[place] += height
         return features[None]
 
-    def cell(self, name: str, value: Any) -> float | str | None:
+    def tokens(self, row: dict[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """`[1, T]` keys and amounts, for a row that has features."""
+        encoder = self.encoder
+        pairs = [p for n in encoder.hashed for p in encoder.tokens_of(n, self.cell(n, row.get(n)))]
+        keys, amounts = (
+            np.array([k for k, _ in pairs], np.int32),
+            np.array([x for _, x in pairs], "f"),
+        )
+        if (wide := encoder.wide).names:
+            [more] = wide.amounts(xp, np.array([list(map(row.get, wide.names))], "f"))
+            keys, amounts = (
+                np.append(keys, wide.keys[more != 0]),
+                np.append(amounts, more[more != 0]),
+            )
+        return keys[None], amounts[None]
+
+    def cell(self, name: str, value: Any) -> Any:
         """The value as a table would have it, for a column that is known; or None."""
         wanted, kind = self.encoder.encoding.types[name], type(value)
+        if wanted.kind == VECTOR:
+            return None if kind in _PLAIN else np.float32(value).tolist()
         if wanted.kind not in (CATEGORY, DATE):
             if kind in _NUMBERS:
                 return None if abs(value) > 3.4e38 else float(value)
@@ -132,6 +150,19 @@ class _Column:
             self.known[value] = pairs
         return pairs
 
+    def put_vector(self, value: Any, features: np.ndarray) -> bool:
+        """Writes the features of a list or an array of finite numbers, if it is this column's."""
+        if type(value) not in (list, np.ndarray) or self._name not in self._row.encoder.vectors:
+            return False
+        is_plain = type(value) is np.ndarray or _NUMBERS.issuperset(map(type, value))
+        if not is_plain or (vector := np.asarray(value)).shape != (self._stored.length,):
+            return False
+        if vector.dtype.kind not in "fiu" or not abs(vector).max() < 3.4e38:
+            return False
+        places, components = self._row.encoder.vectors[self._name]
+        features[places] = components(xp, np.float32(vector)[None])[0] / self._scale
+        return True
+
     def _number(self, value: float) -> Pairs:
         if value != value:
             return self._flags[kinds.MISSING]
@@ -169,6 +200,7 @@ class DirectDecider:
 
     def __init__(self, snapshot: Snapshot, encode: RowEncoder) -> None:
         self._snapshot, self._encode, self._live = snapshot, encode, snapshot.live_slots
+        self._hashes = bool(snapshot.encoder.encoding.hashed)
         self._is_usable = not snapshot.policy.shares_weights
         self._actions = given.values(snapshot.arms.slots, snapshot.arms.number_type).tolist()
         self._slots = {(type(action), action): slot for slot, action in enumerate(self._actions)}
@@ -184,6 +216,8 @@ class DirectDecider:
         if legal is None:
             return None
         policy, inputs = self._snapshot.policy, Inputs(features, legal)
+        if self._hashes:
+            inputs = Inputs(features, legal, None, None, None, *self._encode.tokens(row))
         if generator is None:
             found = policy.best(xp, inputs)
         else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mixture_agents.bandits.acting.snapshot import Snapshot
 from mixture_agents.bandits.models.scores import Inputs
+from mixture_agents.data.features.tokens import BUCKETS
 from mixture_agents.data.table_format import CANDIDATES
 
 _ROWS_ASKED, _LEAST_ROWS, _MOST_ROWS = 4096, 8, 256  # For all columns together, and for each.
@@ -50,9 +51,20 @@ def _changing(
     snapshot: Snapshot, inputs: Inputs, change: Callable[[np.ndarray], np.ndarray]
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each column's name, and the expected rewards with its features changed."""
-    sides = [("", "context", snapshot.encoder), (f"{CANDIDATES}.", "arm", snapshot.arm_encoder)]
-    for prefix, field, encoder in sides[: 1 + (inputs.arm is not None)]:
-        for name, features in encoder.features.items():
+    encoder, sides = snapshot.encoder, {"context": "", "arm": f"{CANDIDATES}."}
+    changes: dict[str, dict[str, np.ndarray]] = {}
+    for name in encoder.hashed if inputs.tokens is not None else ():
+        groups = list(encoder.encoding.columns[name].hashed.values())
+        own = inputs.amounts * np.isin(inputs.tokens // BUCKETS, groups)
+        changes[name] = {
+            "tokens": np.hstack([inputs.tokens, change(inputs.tokens)]),
+            "amounts": np.hstack([inputs.amounts - own, change(own)]),
+        }
+    for (field, prefix), own in zip(sides.items(), (encoder, snapshot.arm_encoder), strict=True):
+        for name, features in own.features.items() if getattr(inputs, field) is not None else ():
             values, places = getattr(inputs, field).copy(), [place for place, _ in features]
             values[..., places] = change(values[..., places])
-            yield prefix + name, snapshot.policy.predict(inputs._replace(**{field: values}))
+            changed = changes.pop(prefix + name, {}) | {field: values}
+            yield prefix + name, snapshot.policy.predict(inputs._replace(**changed))
+    for name, changed in changes.items():
+        yield name, snapshot.policy.predict(inputs._replace(**changed))

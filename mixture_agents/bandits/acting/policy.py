@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mixture_agents.bandits.models import blas, scores
+from mixture_agents.bandits.models.blend import BlendModel
 from mixture_agents.bandits.models.reward_model import RewardModel
 from mixture_agents.bandits.models.scores import Inputs, Scores
-from mixture_agents.bandits.models.sub_agents import SubAgent
+from mixture_agents.bandits.models.sub_agents import ContextFree, SubAgent
 from mixture_agents.mixture import arrays, routing
 from mixture_agents.mixture.arrays import Array, Namespace
 from mixture_agents.mixture.routing import Decision
@@ -28,6 +29,7 @@ class Policy:
       may_rest: Which are left out while their probability is 0.
       slots: The number of arms that have a model of their own.
       reward_range: The rewards that the models see as 0 and 1.
+      pending: For each model, the reward that its rows of each slot are still to earn; or 0.
 
     Attributes:
       asked: `[K]`, the sub-agents that take part. Scores have an axis for these.
@@ -45,19 +47,40 @@ class Policy:
         may_rest: np.ndarray,
         slots: int,
         reward_range: Sequence[float],
+        pending: Sequence[Any],
     ) -> None:
         self.asked = np.flatnonzero((probabilities > 0) | ~may_rest)
         self.weights, self.slots, self._range = probabilities[self.asked], slots, reward_range
         self.models = [models[index] for index in self.asked]
+        self._pending = [pending[index] for index in self.asked]
         own = [sub_agents[index] for index in self.asked]
         by_trust = np.argsort(-self.weights, kind="stable").tolist()
         self.most_trusted = next((k for k in by_trust if own[k].predicts), None)
         self._fallback = next((k for k in by_trust if self.models[k].shares_weights), None)
         self.shares_weights = self._fallback is not None
+        self.own = [k for k, model in enumerate(self.models) if model.formula]
+        self.is_blended = [each.predicts and not each.builds_on_others for each in own]
+        self._mixing = _mixing(self.models, self.asked, self.is_blended)
+        if self._mixing is not None:
+            import os
+            plain = [isinstance(own[k], ContextFree) for k in self.own]
+            self._widening = self._mixing + np.float32(float(os.environ.get("CF",1)) * np.outer([s.builds_on_others for s in own], plain))
         self._proposing = [k for k, settings in enumerate(own) if not settings.is_ours]
         self._bonus, self._spread = np.array([s.bonus_and_spread for s in own], "f").T[..., None]
-        units = [model.parameters["units"] for model in self.models if model.parameters]
+        units = [model.parameters["units"] for model in self.models if "units" in model.parameters]
         self.units = max(units, key=lambda each: each[1] > 0, default=np.array([0.0, 1.0]))
+
+    @property
+    def reliance(self) -> np.ndarray:
+        """`[K]`: each sub-agent's weight, and its part in that of any blend."""
+        reliance = self.weights.copy()
+        if self._mixing is not None:
+            reliance[self.own] = self.weights @ self._mixing
+        return reliance
+
+    def blended(self, mean: np.ndarray, index: int) -> np.ndarray:
+        """`[N]`, from `[N, K]` means: the part of a model's that it has from the others."""
+        return mean[:, self.own] @ (self._mixing[index] * np.array(self.is_blended)[self.own])
 
     def scores(self, xp: Namespace, inputs: Inputs) -> Scores:
         """`[B, K, C]` means and stds. A model with no slot for a candidate takes a shared one's."""
@@ -66,8 +89,11 @@ class Policy:
         if inputs.slot is not None:
             found = self._among_candidates(xp, inputs, found)
         mean, std = found[0] if len(found) == 1 else (xp.concat(v, 1) for v in zip(*found))  # noqa: B905
-        shape = [-1, len(self.models), count]
-        return xp.reshape(mean, shape), xp.reshape(std, shape)
+        shape = [-1, len(self.own), count]
+        mean, std = xp.reshape(mean, shape), xp.reshape(std, shape)
+        if self._mixing is None:
+            return mean, std
+        return xp.matmul(self._mixing, mean), xp.matmul(self._widening, std)
 
     def preferences(self, xp: Namespace, inputs: Inputs, scored: Scores, noise: Array) -> Array:
         """`[B, K, C]`: by these each sub-agent ranks the candidates; greedily with no `noise`."""
@@ -110,17 +136,17 @@ class Policy:
         if self.most_trusted is None:
             return np.zeros(mean[:, 0].shape)
         found = self.units[0] + self.units[1] * mean[:, self.most_trusted].astype(np.float64)
-        found = found.clip(
-            *self.models[self.most_trusted].parameters.get("range", [-np.inf, np.inf])
-        )
+        ranges = (model.parameters["range"] for model in self.models if "range" in model.parameters)
+        found = found.clip(*next(ranges, [-np.inf, np.inf]))
         return self._range[0] + (self._range[1] - self._range[0]) * found
 
     @functools.cached_property
     def _parts(self) -> list[tuple[list[int], _Part]]:
         """Linear models that stand in a row are scored together, by one product."""
         parts: list[tuple[list[int], _Part]] = []
-        is_linear = [model.formula is scores.linear for model in self.models]
-        for stacks, run in itertools.groupby(range(len(is_linear)), is_linear.__getitem__):
+        for stacks, run in itertools.groupby(
+            self.own, lambda k: self.models[k].formula is scores.linear
+        ):
             if stacks and self.slots:
                 indices = list(run)
                 known = scores.stacked([self._in_units(k) for k in indices], self.slots)
@@ -131,12 +157,15 @@ class Policy:
                 parts += [([k], functools.partial(self._scores_of, k)) for k in run]
         return parts
 
-    def _change_of_units(self, index: int) -> tuple[float, float]:
+    def _change_of_units(self, index: int) -> tuple[Any, float]:
         """A model whose rewards have not varied yet predicts the others' offset."""
+        if self.models[index].builds_on_others:
+            return 0.0, float(1 / (self.units[1] or 1))
         offset, scale = self.models[index].parameters.get("units", (0.0, 1.0))
         if not (scale and self.units[1]):
             return 0.0, 1.0
-        return float((offset - self.units[0]) / self.units[1]), float(scale / self.units[1])
+        shift = (offset + self._pending[index] - self.units[0]) / self.units[1]
+        return np.float32(shift), float(scale / self.units[1])
 
     def _in_units(self, index: int) -> dict[str, np.ndarray]:
         known, (shift, factor) = self.models[index].parameters, self._change_of_units(index)
@@ -146,7 +175,7 @@ class Policy:
 
     def _scores_of(self, index: int, xp: Namespace, inputs: Inputs) -> Any:
         model, (shift, factor) = self.models[index], self._change_of_units(index)
-        if not (self.slots or model.shares_weights):
+        if not (self.slots or model.shares_weights or model.builds_on_others):
             return None
         mean, std = model.formula(xp, model.parameters, inputs, self.slots)
         return mean * factor + shift, std * factor
@@ -158,7 +187,8 @@ class Policy:
         slot = inputs.slot + 0 * xp.astype(inputs.legal, inputs.slot.dtype)
         listed: list[Any] = []
         for (indices, _), own in parts:
-            if own is None or self.models[indices[0]].shares_weights:
+            model = self.models[indices[0]]
+            if own is None or model.shares_weights or model.builds_on_others:
                 listed.append(own or fallback)
                 continue
             for place in range(len(indices)):
@@ -179,6 +209,20 @@ class Policy:
             is_proposed = xp.astype(slot, xp.int32) == proposal[:, None]
             each[k] = xp.where(is_proposed, np.inf, mean[:, self.most_trusted or 0])
         return xp.stack(each, 1)
+
+
+def _mixing(models: Sequence[RewardModel], asked: np.ndarray, is_blended: Sequence[bool]) -> Any:
+    """`[K, J]`: it turns the means, or the stds, of the J models that have a formula into all K.
+
+    None if no model builds on the others. Until a blend has weights, they are equal.
+    """
+    if not any(builds := [model.builds_on_others for model in models]):
+        return None
+    fitted = next((m.parameters["weights"] for m in models if isinstance(m, BlendModel)), [])
+    weights = np.append(fitted[len(fitted) // 2 :], np.zeros(asked.max() + 1))[asked] * is_blended
+    weights = weights if weights.any() else np.array(is_blended, float)
+    mixing = np.eye(len(models)) + np.outer(builds, weights / (weights.sum() or 1))
+    return np.float32(mixing[:, [bool(model.formula) for model in models]])
 
 
 def _linear(known: scores.Parameters, arms: int, xp: Namespace, inputs: Inputs) -> Scores:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from mixture_agents.bandits.arms.candidate_sets import CandidateSets
 from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.models.scores import Inputs
 from mixture_agents.data.columns import ColumnType, Table
-from mixture_agents.data.features.encoder import Encoder
+from mixture_agents.data.features.encoder import Encoded, Encoder
 from mixture_agents.data.logs import contexts
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
@@ -79,19 +79,19 @@ class Snapshot:
         )
 
     def requests(self, table: Table, sets: CandidateSets | None) -> "Requests":
-        return Requests(self, self.encoder.encode(table), sets)
+        return Requests(self, self.encoder(table), sets)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Requests:
-    """N requests, with `[N, D]` features. With no `sets`, each may play every live arm.
+    """N requests. With no `sets`, each may play every live arm.
 
     A request is always a set of candidates. Where every one has a slot and nothing else is needed
     of it, the models are asked about all their slots, and those outside the set are not legal.
     """
 
     snapshot: Snapshot
-    features: np.ndarray
+    features: Encoded
     sets: CandidateSets | None
 
     @functools.cached_property
@@ -124,11 +124,14 @@ class Requests:
 
     def batch(self, start: int, most_rows: int) -> RequestBatch:
         snapshot, slots = self.snapshot, max(len(self.snapshot.arms.slots), 10)
+        if tokens := self.features.tokens:
+            longest = tokens.count[start : start + _ROWS_TIMES_ARMS // slots].max(initial=1)
+            most_rows = min(most_rows, 1 + _CANDIDATE_VALUES // (slots * longest))
         rows = slice(
             start, min(start + min(most_rows, _ROWS_TIMES_ARMS // slots), len(self.features))
         )
         if self.is_by_slot:
-            inputs = Inputs(self.features[rows], self._legal_slots(rows))
+            inputs = inputs_of(self.features[rows], self._legal_slots(rows))
             return RequestBatch(rows, inputs, np.arange(len(self.ids))[None])
         most = _CANDIDATE_VALUES // max(snapshot.arm_encoder.encoding.width, 32)
         widths = np.maximum.accumulate(self._sets.count[rows])
@@ -136,10 +139,10 @@ class Requests:
         entries, legal = self._sets.take(rows).entries()
         if self._sets.is_shared:
             return RequestBatch(
-                rows, Inputs(self.features[rows], legal, *self._shared), entries[:1]
+                rows, inputs_of(self.features[rows], legal, *self._shared), entries[:1]
             )
         return RequestBatch(
-            rows, Inputs(self.features[rows], legal, *self._encoded(entries)), entries
+            rows, inputs_of(self.features[rows], legal, *self._encoded(entries)), entries
         )
 
     def decide(self, generator: np.random.Generator | None, floor: float, top_k: int) -> Decisions:
@@ -202,6 +205,11 @@ def arm_types(arms: Arms, encoder: Encoder) -> dict[str, ColumnType]:
     """How to read the features of candidates."""
     types = {column.name: ColumnType(column.kind) for column in arms.table.columns}
     return contexts.optional(types | encoder.encoding.types)
+
+
+def inputs_of(rows: Encoded, legal: np.ndarray, *of_candidates: Any) -> Inputs:
+    tokens, amounts = rows.tokens.padded() if rows.tokens else (None, None)
+    return Inputs(rows.dense, legal, *of_candidates)._replace(tokens=tokens, amounts=amounts)
 
 
 def noise_for(policy: Policy, inputs: Inputs, generator: np.random.Generator) -> np.ndarray:

@@ -14,6 +14,7 @@ from mixture_agents.data.formats.records import FlatRecord
 
 _QUANTILES = np.linspace(0, 1, 33)
 _MOST_CATEGORIES = 256
+_LEAST_ORDERED, _MOST_WAVES = 4, 8
 
 
 def encode(names: Sequence[str], items: Mapping[str, FlatRecord]) -> np.ndarray:
@@ -33,6 +34,26 @@ def encode(names: Sequence[str], items: Mapping[str, FlatRecord]) -> np.ndarray:
     features = np.stack(parts, axis=1)
     scale = math.sqrt(features.var(axis=0).sum()) or 1.0
     return ((features - features.mean(axis=0)) / scale).astype(np.float32)
+
+
+def of_order(names: Sequence[str]) -> np.ndarray:
+    """If the arms are numbers, a smooth basis over them, so that neighbours learn from each other.
+
+    Its products are those of a Gaussian process over the numbers and their ranks.
+    """
+    try:
+        numbers = np.array(names, float)
+    except ValueError:
+        numbers = np.zeros(0)
+    if len(numbers) < _LEAST_ORDERED or not 0 < np.ptp(numbers) < np.inf:
+        return np.zeros((len(names), 0), np.float32)
+    place = (
+        numbers.argsort().argsort() / (len(names) - 1) + (numbers - numbers.min()) / np.ptp(numbers)
+    ) / 2
+    waves = np.arange(1, min(len(names), _MOST_WAVES + 1))
+    basis = np.cos(np.pi * waves * (0.1 + 0.8 * place[:, None])) / (1 + (waves / 3) ** 2)
+    basis -= basis.mean(axis=0)
+    return (basis / math.sqrt(basis.var(axis=0).sum())).astype(np.float32)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -196,7 +196,7 @@ def _about_the_log(trial: Trial) -> Iterator[str]:
         yield f"Every reward is {logging.least_reward:g}, so the log cannot support a conclusion."
     if log.stand_in:
         yield remarks.ASSUMPTIONS[log.stand_in].format(log.name).replace("Warning: the", "The")
-    if trial.found.outliers:
+    if trial.found.outlier_rows:
         yield f"{remarks.describe_outliers(trial.found, log)}. Such rows sway the estimates."
 
 

@@ -51,7 +51,7 @@ class Features(Copyable):
         is_new, self._told = about not in self._told, self._told | {about}
         return is_new
 
-    def fitted(self, table: Table, room: int) -> fitting.Growth:
+    def fitted(self, table: Table, room: fitting.Room) -> fitting.Growth:
         """An encoding to replace this one. What was learnt under this one does not fit it."""
         before = self.encoding.columns
         first = {name for name, column in before.items() if not column.late}
@@ -122,8 +122,8 @@ def news(before: Encoding, growth: fitting.Growth, table: Table) -> list[str]:
         name = feature.column
         if not before.by_column.get(name) and after.columns[name].late:
             lists["new columns"].append(name)
-        elif feature.kind == kinds.WORD:
-            counts[f"words of {name!r}"] += 1
+        elif feature.kind in (kinds.WORD, kinds.TAG):
+            counts[f"{feature.kind}s of {name!r}"] += 1
         elif feature.kind in (kinds.VALUE, kinds.EQUALS) and is_private(name):
             counts[f"values of {name!r}"] += 1
         elif feature.kind in (kinds.VALUE, kinds.EQUALS):

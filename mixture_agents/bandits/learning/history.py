@@ -46,10 +46,13 @@ class History(Copyable):
     def add(
         self, rows: LoggedRows, lifts: Mapping[str, np.ndarray], trust: Mapping[str, float]
     ) -> None:
-        """`lifts` are `[2, N]`: terms, and how often each counts. `trust` holds for all rows."""
+        """`lifts` are `[2, N]`: terms, and how often each counts. `trust` holds for all rows.
+
+        With no `trust` the rows are corrections, and change only the sums of rewards.
+        """
         if not self.rows and (name := _clock(rows.contexts)):
             self.date_column, self.span = name, _HOURS[0]
-        times = self._times(rows.contexts)
+        times = self._times(rows.contexts) if trust or self.date_column else rows.step
         while len(np.union1d(times // self.span, list(self.periods))) > _MOST_PERIODS:
             self._lengthen_periods()
         numbers = times // self.span
@@ -57,7 +60,7 @@ class History(Copyable):
             (own,) = np.nonzero(numbers == number)
             period = _merged(self.periods.get(number, {}), _period(rows, own, lifts, trust))
             self.periods = self.periods | {number: period}
-        self.rows += len(times)
+        self.rows += len(times) * bool(trust)
 
     def series(self, table: str, key: str = "", size: int = 3) -> np.ndarray:
         """`[T, size]`: an entry's sums in each period, in order."""
@@ -142,11 +145,14 @@ def _period(
         LIFTS: {name: _sums(*terms[:, own]) for name, terms in lifts.items()},
         TRUST: {name: [len(own), len(own) * share] for name, share in trust.items()},
     }
-    for column in (column.take(own) for column in rows.contexts.columns[:_MOST_COLUMNS]):
-        if column.kind == NUMBER:
-            period[f"{NUMBER}:{column.name}"] = {"": _sums(column.distinct, count)[:3]}
-        elif column.kind == CATEGORY:
-            period[f"{CATEGORY}:{column.name}"] = _by_value(column, count, None, _MOST_VALUES)
+    columns = rows.contexts.columns[: _MOST_COLUMNS * bool(trust)]
+    if numbers := {f"{NUMBER}:{c.name}": c.distinct[own] for c in columns if c.kind == NUMBER}:
+        values = np.array(list(numbers.values()))
+        is_known, values = ~np.isnan(values), np.nan_to_num(values)
+        sums = np.array([is_known @ count, values @ count, values**2 @ count]).T.tolist()
+        period |= {name: {"": each} for name, each in zip(numbers, sums, strict=True)}
+    for column in (column.take(own) for column in columns if column.kind == CATEGORY):
+        period[f"{CATEGORY}:{column.name}"] = _by_value(column, count, None, _MOST_VALUES)
     return period
 
 

@@ -1,61 +1,61 @@
 """The first pass over a log: it checks every row, and sorts out those to learn from."""
 
 import dataclasses
-from collections.abc import Iterator
 
 import numpy as np
 
 from mixture_agents.bandits.arms import arms as named
 from mixture_agents.bandits.arms.arms import Arms
-from mixture_agents.bandits.learning import outliers
 from mixture_agents.bandits.learning.bitset import Bitset
 from mixture_agents.bandits.learning.keys import Keys
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.bandits.learning.ledger import Survey
+from mixture_agents.bandits.learning.ledger import Survey, differ
 from mixture_agents.bandits.learning.logged import LoggedRows, RunLog
-from mixture_agents.bandits.learning.outliers import RewardCounts
+from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import STRATA, Positions
 from mixture_agents.data.logs.log import NO_POSITION, Log
 from mixture_agents.data.table_format import MAX_ARMS
 
-SKIPPED = ("rows_without_reward", "rows_already_learnt", "rows_with_wild_reward")
+COUNTS = ("rows_without_reward", "rows_already_learnt", "rows_corrected", "rows_with_wild_reward")
 _REWARDS_KEPT = 50_000
 _OUTLYING_SHARE = 0.001
 _FAR_FROM_ZERO = 1e4  # Times their span. float32 then keeps under three digits of a difference.
-_OUTLIERS_REMEMBERED = 256
 
 
 @dataclasses.dataclass
 class Intake:
-    """What a log holds. Each of its rows is in one of the five counts.
+    """What a log holds. A row is `fresh`, `pending`, `learnt`, `repeated` or `corrected`.
 
     Attributes:
       survey: What the ledger knows of it.
-      counts: The run's, with this log's new rewards and its outliers.
+      scale: The run's, with this log's new rewards.
       rewards: A spread of its rewards that are no outliers.
-      to_learn: The places of the fresh rows.
       positions: The run's, with this log's fresh rows.
-      outlier_rows: A few of the outliers, by row number.
+      to_learn: The places of the fresh rows.
+      corrections: Rows that were learnt with other rewards, with their keys and those rewards.
+      outlier_rows: The new rewards that pass the limit, by row number.
       needs_shared_model: Whether it has candidates with features, or with no slot.
+      too_old: How many of those `learnt` were so with a reward that is no longer known.
     """
 
     survey: Survey
-    counts: RewardCounts
+    scale: RewardScale
     rewards: np.ndarray
     positions: Positions
     to_learn: Bitset = dataclasses.field(default_factory=Bitset)
+    corrections: list[tuple[LoggedRows, Keys, np.ndarray]] = dataclasses.field(default_factory=list)
     outlier_rows: dict[int, float] = dataclasses.field(default_factory=dict)
     needs_shared_model: bool = False
     fresh: int = 0
     pending: int = 0
     learnt: int = 0
     repeated: int = 0
-    outliers: int = 0
+    corrected: int = 0
+    too_old: int = 0
 
-    def skipped(self) -> dict[str, int]:
-        return dict(
-            zip(SKIPPED, (self.pending, self.learnt + self.repeated, self.outliers), strict=True)
-        )
+    def counts(self) -> dict[str, int]:
+        found = self.pending, self.learnt + self.repeated, self.corrected, len(self.outlier_rows)
+        return dict(zip(COUNTS, found, strict=True))
 
 
 def arms_after(arms: Arms, log: Log, retires: bool, most: int) -> Arms:
@@ -78,49 +78,47 @@ def arms_after(arms: Arms, log: Log, retires: bool, most: int) -> Arms:
 
 def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
     """Reads every row and changes nothing. `is_counted`: whether the run has counted its rewards."""
-    is_file, rows, stored = log.log.source.is_file, log.log.source.rows, learner.rewards
-    survey, set_aside = Survey(learner.ledger, is_file), np.array(stored.set_aside, np.uint64)
-    rewarded, levels, counts, spreads, met, ranked = [], [], [], [], [], []
-    largest: dict[int, tuple[float, int]] = {}
-    shares = learner.mixture.shares_weights
+    rows, stored = log.log.source.rows, learner.rewards
+    survey, shares = Survey(learner.ledger, log.log.source.is_file), learner.mixture.shares_weights
+    chunks, spreads, ranked = [], [], []
     for decisions, keys in log:
-        survey.add(keys)
-        rewarded.append(keys.rewarded)
-        levels.append(outliers.levels(decisions.reward))
-        counts.append(decisions.count.astype(np.float32))
+        survey.add(keys, decisions.reward)
+        chunks.append((decisions.reward, decisions.count.astype(np.float32)))
         spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
         ranked.append(_ranked_rows(decisions, keys))
-        prints = keys.fingerprints(is_file)
-        met.append(np.isin(prints, set_aside))
-        top = np.argsort(-np.abs(decisions.reward), kind="stable")[:_OUTLIERS_REMEMBERED]
-        pairs = zip(decisions.reward[top].tolist(), prints[top].tolist(), strict=True)
-        largest.update(zip(keys.places[top].tolist(), pairs, strict=True))
         if not shares and (sets := decisions.candidates):
             shares = bool(sets.features.columns) or (log.arms.slots_of(sets.ids) < 0).any()
     survey.finish()
+    reward, count = map(np.concatenate, zip(*chunks, strict=True))
+    places, has_reward = np.arange(len(reward)), ~np.isnan(reward)
+    repeated = survey.repeated(places)
+    learnt = survey.learnt(places) & has_reward & ~repeated
+    is_new = has_reward & ~learnt & ~repeated
     intake = Intake(
         survey, stored, np.concatenate(spreads), learner.positions, needs_shared_model=shares
     )
-    new = []
-    for places, has_reward in zip(_places(rewarded), rewarded, strict=True):
-        learnt, repeated = survey.learnt(places) & has_reward, survey.repeated(places)
-        new.append(has_reward & ~learnt & ~repeated)
-        intake.pending += int((~has_reward).sum())
-        intake.learnt += int((learnt & ~repeated).sum())
-        intake.repeated += int(repeated.sum())
-    if not is_counted:  # An outlier counts once, or giving it again would tame it.
-        is_new = np.concatenate(new) & ~np.concatenate(met)
-        intake.counts = stored.counting(*(np.concatenate(v)[is_new] for v in (levels, counts)))
-    prints = _set_outliers_aside(intake, new, levels, largest)
-    is_news = not (
-        is_file and not intake.fresh and survey.file.end
-    )  # Or it is the same file again.
-    latest = list(dict.fromkeys(filter(None, [*stored.set_aside, *prints])))[-_OUTLIERS_REMEMBERED:]
-    intake.counts = dataclasses.replace(intake.counts if is_news else stored, set_aside=latest)
+    intake.to_learn.add(places[is_new])
+    intake.fresh, intake.pending, intake.repeated = (
+        int(v.sum()) for v in (is_new, ~has_reward, repeated)
+    )
+    scale = stored if learner.is_provisional else dataclasses.replace(stored, guess=1.0)
+    for decisions, keys in log if learnt.any() else ():
+        earlier, step = learner.ledger.earlier(keys, survey.file)
+        intake.too_old += int(np.sum(np.isnan(earlier) & learnt[keys.places]))
+        if len(own := np.flatnonzero(differ(decisions.reward, earlier) & learnt[keys.places])):
+            changed = dataclasses.replace(decisions.take(own), step=step[own].astype(int))
+            intake.corrections.append((changed, keys.take(own), earlier[own]))
+            intake.corrected, scale = intake.corrected + len(own), scale.without(earlier[own])
+            is_new[keys.places[own]] = True
+    intake.learnt = int(learnt.sum()) - intake.corrected
+    intake.scale = scale = stored if is_counted else scale.counting(reward * is_new, count)
+    far = np.flatnonzero(is_new & (np.abs(reward) > scale.limit))
+    intake.outlier_rows = dict(zip((far + 1).tolist(), reward[far].tolist(), strict=True))
+    intake.rewards = intake.rewards[np.abs(intake.rewards) <= scale.limit]
     places, position, stratum, reward, *rest = map(np.concatenate, zip(*ranked, strict=True))
     if not is_counted and (is_fresh := intake.to_learn.has(places)).any():
         origin = stored.origin if learner.features.is_fitted else reward_origin(intake.rewards)
-        columns = position, stratum, reward - origin, *rest
+        columns = position, stratum, scale.limited(reward) - origin, *rest
         intake.positions = learner.positions.with_rows(*(values[is_fresh] for values in columns))
     return intake
 
@@ -154,33 +152,7 @@ def _ranked_rows(decisions: LoggedRows, keys: Keys) -> list[np.ndarray]:
     ]
 
 
-def _set_outliers_aside(
-    intake: Intake,
-    new: list[np.ndarray],
-    levels: list[np.ndarray],
-    largest: dict[int, tuple[float, int]],
-) -> list[int]:
-    """Returns their rows' fingerprints."""
-    limit, prints = intake.counts.lowest_outlier, []
-    for places, is_new, level in zip(_places(new), new, levels, strict=True):
-        fresh, far = places[is_new & (level < limit)], places[is_new & (level >= limit)]
-        intake.to_learn.add(fresh)
-        intake.fresh += len(fresh)
-        intake.outliers += len(far)
-        for place in filter(largest.__contains__, far.tolist()):
-            intake.outlier_rows[place + 1], fingerprint = largest[place]
-            prints.append(fingerprint)
-    intake.rewards = intake.rewards[outliers.levels(intake.rewards) < limit]
-    return prints
-
-
 def _spread(rewards: np.ndarray, share: float) -> np.ndarray:
     """Some of the rewards, evenly by rank, with the least and the greatest."""
     count = min(2 + int(share * _REWARDS_KEPT), len(rewards))
     return np.sort(rewards)[np.round(np.linspace(0, len(rewards) - 1, count)).astype(int)]
-
-
-def _places(chunks: list[np.ndarray]) -> Iterator[np.ndarray]:
-    start = 0
-    for chunk in chunks:
-        yield np.arange(start, start := start + len(chunk))

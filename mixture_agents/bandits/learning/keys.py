@@ -7,7 +7,7 @@ import farmhash
 import numpy as np
 
 from mixture_agents.bandits.acting.ids import OUR_ID
-from mixture_agents.data.columns import Column
+from mixture_agents.data.columns import VECTOR, Column
 from mixture_agents.data.table_format import find_arms
 
 
@@ -17,6 +17,7 @@ class Keys(NamedTuple):
     Attributes:
       places: Their positions in it.
       hashes: Of all that each row says.
+      plain: Of all that but its reward.
       rewarded: Whether each has a reward.
       groups: The first part of an id of ours, or else empty.
       numbers: Its second part.
@@ -26,6 +27,7 @@ class Keys(NamedTuple):
 
     places: np.ndarray
     hashes: np.ndarray
+    plain: np.ndarray
     rewarded: np.ndarray
     groups: np.ndarray
     numbers: np.ndarray
@@ -42,26 +44,38 @@ class Keys(NamedTuple):
     ) -> "Keys":
         """`decision` holds the context's columns as `comparable` gives them, and then the arm."""
         hashes, rewarded = _hashes([*decision, reward, propensity]), ~np.isnan(reward)
+        plain = _hashes(decision)
         if ids is None:
             return cls(
-                places, hashes, rewarded, np.zeros(len(places), "S1"), 0 * places, 0 * hashes
+                places, hashes, plain, rewarded, np.zeros(len(places), "S1"), 0 * places, 0 * hashes
             )
         ours = list(map(OUR_ID.fullmatch, ids))
         groups = np.array([own[1] if own else "" for own in ours], "S17")
         numbers = np.array([int(own[2]) if own else 0 for own in ours], np.int64)
         is_foreign = (groups == b"") & (ids != "")
         salt = _fingerprints(ids) if is_foreign.any() else 0 * hashes
-        foreign = (_hashes(decision) ^ salt) * is_foreign if is_foreign.any() else 0 * hashes
-        return cls(places, hashes ^ (salt * is_foreign), rewarded, groups, numbers, foreign)
+        salt *= is_foreign
+        return cls(
+            places,
+            hashes ^ salt,
+            plain ^ salt,
+            rewarded,
+            groups,
+            numbers,
+            (plain ^ salt) * is_foreign,
+        )
 
     def take(self, rows: Any) -> "Keys":
         return Keys(*(values[rows] for values in self))
 
-    def fingerprints(self, is_file: bool) -> np.ndarray:
-        """Equal for a row that is given again, and 0 for one that has no id and no file."""
-        is_ours, is_foreign = self.groups != b"", self.foreign != 0
-        number = np.where(is_ours, self.numbers, self.places * ~is_foreign).astype(np.uint64)
-        return (self.hashes + number) * (is_ours | is_foreign | is_file)
+    def identities(self) -> np.ndarray:
+        """Equal for rows with one id, and 0 for a row that has none."""
+        found = self.foreign.copy()
+        for group, rows in self.by_group():
+            found[rows] = self.numbers[rows].astype(np.uint64) + np.uint64(
+                farmhash.Fingerprint64(group)
+            )
+        return found
 
     def by_group(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each group of our ids, with its rows in order."""
@@ -76,7 +90,9 @@ def comparable(columns: Mapping[str, Column], names: Sequence[str], rows: int) -
     values = []
     for name in names:
         column = columns.get(name) or Column.of_texts(name, [""] * rows)
-        if column.codes is None:
+        if column.kind == VECTOR:
+            values.append(np.array(list(map(_vector_number, column.distinct)), float))
+        elif column.codes is None:
             values.append(column.distinct)
         else:
             values.append(_text_numbers(column.distinct)[column.codes])
@@ -99,7 +115,8 @@ def foreign_key(
     decision_id: str, cells: Sequence[float | str], action: str, numbered: Sequence[str]
 ) -> np.ndarray:
     """`Keys.foreign` for one row, whose action is spelt as the run has it."""
-    row = [_text_number(cell) if isinstance(cell, str) else cell for cell in cells]
+    numbers: dict[type, Any] = {str: _text_number, list: _vector_number}
+    row = [numbers.get(type(cell), float)(cell) for cell in cells]
     row.append(numbered.index(action) if action in numbered else _text_number(action))
     hashed = farmhash.Fingerprint64((np.array(row, np.float32) + np.float32(0)).tobytes())
     return np.array([hashed ^ farmhash.Fingerprint64(decision_id)], np.uint64)
@@ -108,6 +125,10 @@ def foreign_key(
 def _text_number(text: str) -> int:
     """One that float32 holds. Only ASCII letters lose their case."""
     return farmhash.Fingerprint64(text.encode().lower()) % 2**24
+
+
+def _vector_number(vector: Any) -> int:
+    return farmhash.Fingerprint64((np.float32(vector) + np.float32(0)).tobytes()) % 2**24
 
 
 def _text_numbers(texts: np.ndarray) -> np.ndarray:

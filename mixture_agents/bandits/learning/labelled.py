@@ -10,13 +10,14 @@ from mixture_agents import data
 from mixture_agents.bandits.acting import snapshot as acting
 from mixture_agents.bandits.acting.snapshot import Requests
 from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.learning import teaching
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.bandits.learning.mixture import MIXTURE, Outcomes
-from mixture_agents.bandits.learning.outliers import RewardCounts
+from mixture_agents.bandits.learning.mixture import MIXTURE
 from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.settings import TRAINING
 from mixture_agents.data.columns import Table
 from mixture_agents.data.features import near_misses
+from mixture_agents.data.features.encoder import Encoded
 from mixture_agents.data.tables.labelled import LabelledTable, arms_of, classes_of, read_table
 from mixture_agents.mixture import arrays as xp
 from mixture_agents.mixture import routing
@@ -33,7 +34,7 @@ class TableTraining:
 
     Attributes:
       batch_size: The decisions between updates.
-      features: `[N, D]`, in the order of play, once it has begun.
+      features: The rows', in the order of play, once it has begun.
       right: `[N]`, the index in the arms' names of each one's label.
     """
 
@@ -72,9 +73,9 @@ class TableTraining:
         elif learner.progress.get("table") != checksum:
             learner.extend_features(contexts)
         learner.window, learner.is_provisional = None, False
-        learner.rewards = learner.rewards if learner.rewards.levels else RewardCounts.of_labels()
+        learner.rewards = learner.rewards.counting(np.ones(1), np.full(1, contexts.rows))
         learner.progress = {"table": checksum, "cursor": learner.progress.get("cursor", 0)}
-        self.features = learner.features.encoder.encode(contexts.take(self._order))
+        self.features = learner.features.encoder(contexts.take(self._order))
 
     def advance(self, to_step: int) -> None:
         learner, size = self.learner, self.batch_size
@@ -105,7 +106,7 @@ class TableTraining:
         learner, policy, mixture = self.learner, asked.snapshot.policy, self.learner.mixture
         generator = np.random.default_rng([learner.settings.seed, TRAINING, learner.steps])
         legal = np.broadcast_to(asked.snapshot.live_slots, (len(right), policy.slots))
-        inputs = acting.Inputs(asked.features, legal)
+        inputs = acting.inputs_of(asked.features, legal)
         noise, draws = (
             acting.noise_for(policy, inputs, generator),
             generator.random((3, len(right)), "f"),
@@ -116,8 +117,11 @@ class TableTraining:
             xp, proposals, policy.weights, legal, learner.settings.mixer.exploration_floor, draws
         )
         reward, agent = 1.0 * (drawn.action == right), policy.asked[drawn.agent]
-        outcomes = Outcomes(drawn.action, reward, 1 + 0 * reward, drawn.propensity, agent)
-        _, loss = mixture.learn(inputs, outcomes, scored, proposals, drawn.explored)
+        marks = np.outer(learner.clock + np.arange(len(right)), [1, 0])
+        outcomes = teaching.Outcomes(
+            drawn.action, reward, 1 + 0 * reward, drawn.propensity, agent, marks
+        )
+        _, loss = teaching.learn(mixture, inputs, outcomes, scored, proposals, drawn.explored)
         trained = mixture.run_due(learner.steps, learner.steps + len(right))
         self.count(
             len(right), reward.sum(), np.bincount(agent, None, len(mixture.models)), loss, *trained
@@ -149,7 +153,7 @@ def evaluate(
         learner.say(f"Warning: {warning}")
     rows = np.random.default_rng(seed).permutation(table.contexts.rows)[:most_rows]
     right = arms_of(table.labels, learner.arms.names, learner.settings.form.match_case)[rows]
-    features = learner.features.encoder.encode(table.contexts.take(rows))
+    features = learner.features.encoder(table.contexts.take(rows))
     return {
         "mean_reward": _accuracy(learner, features, right),
         "rows": len(rows),
@@ -158,7 +162,7 @@ def evaluate(
     }
 
 
-def _accuracy(learner: Learner, features: np.ndarray, right: np.ndarray) -> float:
+def _accuracy(learner: Learner, features: Encoded, right: np.ndarray) -> float:
     asked = Requests(learner.now(), features, None)
     return float(
         np.mean(learner.arms.rows_of(asked.ids)[asked.decide(None, 0.0, 1).entry] == right)

@@ -17,18 +17,22 @@ from mixture_agents.bandits.arms import candidate_sets, slot_features
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import CandidateSets
 from mixture_agents.bandits.learning import features as fitted
+from mixture_agents.bandits.learning import teaching, units
 from mixture_agents.bandits.learning.features import Features, Say
 from mixture_agents.bandits.learning.ledger import Ledger
 from mixture_agents.bandits.learning.logged import LoggedRows
-from mixture_agents.bandits.learning.mixture import MIXTURE, UNNAMED, Mixture, Outcomes
-from mixture_agents.bandits.learning.outliers import RewardCounts
+from mixture_agents.bandits.learning.mixture import MIXTURE, Mixture
+from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import Positions
 from mixture_agents.bandits.learning.record import Record
+from mixture_agents.bandits.learning.teaching import UNNAMED, Outcomes
 from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.models.reward_model import Copyable
+from mixture_agents.bandits.models.size_limit import MAX_MODEL_ENTRIES
 from mixture_agents.bandits.settings import TRAINING, BanditSettings
 from mixture_agents.data.columns import LEAST_ROWS, Table
 from mixture_agents.data.features import fitting
+from mixture_agents.data.features.encoder import Encoded
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
 from mixture_agents.mixture.mixers import AdaptiveMixer
@@ -37,7 +41,7 @@ from multi_component.errors import UserError
 MANY_ARMS = 200  # From here on, a model for each arm is slow, and has too few rows to learn from.
 # A candidate that is played so often gets a slot, while there are fewer than so many such slots.
 _PLAYS_FOR_A_SLOT, _EARNED_SLOTS = 16, 64
-_ARMS_TIMES_FEATURES_SQUARED = 25_000_000
+_MOST_OPTIONAL_FEATURES, _MOST_DENSE_COLUMNS = 512, 1024
 _ITEMS_FITTED = 16_384
 # The mixer judges sub-agents on rows before they learn them, so a batch stays this many times
 # smaller than the run so far. Later, large batches are much the faster.
@@ -51,9 +55,12 @@ class Learner(Copyable):
     Attributes:
       say: Tells the user a line.
       steps: The rows learnt.
+      inherited: Those that the runs which it started from had learnt.
       window: The latest rows, under `WINDOW` of them, so that small batches are looked at together.
       is_provisional: Whether those are all that the run has learnt. Until it has `WINDOW`, its
         encoding is fitted afresh each time that they double, and they are learnt again.
+      largest: The rows with the largest rewards, which `outliers` may have limited.
+      widths: Each step at which the features grew, and how many there were until then.
       progress: How far it is with its source: a log that it stopped in, or a table.
     """
 
@@ -61,9 +68,11 @@ class Learner(Copyable):
         self.settings, self.say, self.arms, self.steps = settings, say, Arms(), 0
         self.features, self.mixture = Features(settings.form), Mixture(settings)
         self.ledger, self.record = Ledger(), Record()
-        self.rewards, self.positions = RewardCounts(), Positions()
+        self.rewards, self.positions = RewardScale(), Positions()
         self.window: LoggedRows | None = None
-        self.is_provisional = True
+        self.inherited = 0
+        self.largest: LoggedRows | None = None
+        self.is_provisional, self.widths = True, np.zeros((0, 2), int)
         self.progress: dict[str, Any] = {}
 
     def copy(self) -> "Learner":
@@ -82,7 +91,13 @@ class Learner(Copyable):
             (self.features.encoder, self.features.arm_encoder),
             self.settings.serving_floor,
         )
+        floor = self.mixture.floor.value(len(self.arms.playable)) if floor is None else floor
         return Snapshot(self.arms, *encoders, self.mixture.policy, floor, self.steps)
+
+    @property
+    def clock(self) -> int:
+        """The `step` of the next row, by which it is found again."""
+        return self.inherited + self.steps
 
     @property
     def most_arms(self) -> int:
@@ -105,7 +120,9 @@ class Learner(Copyable):
         self.arms = arms
         if arms.catalogue is None:
             if (arms.slots, arms.items) != (before.slots, before.items):
-                self.mixture.resize(slot_features.encode(arms.slots, arms.items))
+                parts = [slot_features.encode(arms.slots, arms.items)]
+                parts += [slot_features.of_order(arms.slots)] * self.mixture.takes_raw_rewards
+                self.mixture.resize(np.hstack(parts))
         elif not (self.features.is_fitted or self.mixture.is_catalogue):
             self.arms, self.mixture = arms.with_slots(()), Mixture(self.settings, is_catalogue=True)
             self.say(self.mixture.describe_catalogue(len(arms.playable)))
@@ -131,7 +148,9 @@ class Learner(Copyable):
         """Replaces the encoding, and forgets all that was learnt under the one before."""
         growth, is_first = self.features.fitted(table, self._room()), not self.features.is_fitted
         self.mixture.describe(growth.encoding.groups, self.features.arm_encoder.encoding.groups)
+        self.mixture.has_tokens = bool(growth.encoding.hashed)
         self.mixture.forget()
+        self.widths = self.widths[:0]
         for title, names in growth.encoding.describe().items() if is_first or is_final else ():
             self.say(f"  {title}: {', '.join(names)}")
         self.features.adopt(
@@ -148,15 +167,22 @@ class Learner(Copyable):
         except UserError as error:
             self.say(f"Warning: {len(growth.added):,} new features are not learnt: {error}")
             return
+        self.mixture.has_tokens = bool(growth.encoding.hashed)
+        if growth.added:
+            self.widths = np.vstack([self.widths, [self.clock, len(before.features)]])
         for line in fitted.news(before, growth, table) if growth.encoding is not before else ():
             self.say(f"  {line}")
         self.features.adopt(growth, table, is_file and table.rows >= LEAST_ROWS, self.say)
+
+    def width_at(self, steps: np.ndarray) -> np.ndarray:
+        widths = np.append(self.widths[:, 1], self.features.encoding.width)
+        return widths[self.widths[:, 0].searchsorted(steps, "right")]
 
     def adapt_arm_features(self, table: Table, anew: bool) -> None:
         self.features.adapt_arms(table, anew, self.say)
         self.mixture.describe(self.mixture.groups[0], self.features.arm_encoder.encoding.groups)
 
-    def train(self, rows: LoggedRows, features: np.ndarray, to_step: float) -> np.ndarray:
+    def train(self, rows: LoggedRows, features: Encoded, to_step: float) -> np.ndarray:
         """Learns whole batches of the rows until `to_step`, and counts them as steps.
 
         Returns the mixture's weight behind the played arm, for each row that it has learnt.
@@ -166,7 +192,7 @@ class Learner(Copyable):
         return backing
 
     def train_again(
-        self, rows: LoggedRows, features: np.ndarray, to_step: float = math.inf, record: Any = None
+        self, rows: LoggedRows, features: Encoded, to_step: float = math.inf, record: Any = None
     ) -> np.ndarray:
         """`train`, which counts no steps. With no `record` the batches start small again.
 
@@ -180,15 +206,7 @@ class Learner(Copyable):
             )
             rows, features = dataclasses.replace(rows.take(row), count=count), features[row]
             to_step = math.inf
-        examination, step = self.positions.of(rows.position), first
-        is_named = np.isin(rows.agent, range(len(self.mixture.models)))
-        outcomes = Outcomes(
-            rows.place if self.mixture.shares_weights else self.arms.slots_of(rows.action),
-            self.rewards.origin + (rows.reward - self.rewards.origin) / examination,
-            rows.count * examination,
-            rows.propensity,
-            np.where(is_named, rows.agent, UNNAMED).astype(int),
-        )
+        outcomes, step = self.outcomes(rows, self.rewards.limited(rows.reward)), first
         with blas.one_thread():
             while step - first < len(rows) and step < to_step:
                 size = min(step // _STEPS_PER_BATCH_ROW, self.settings.max_log_batch_size)
@@ -204,6 +222,20 @@ class Learner(Copyable):
         backing = np.concatenate(found)
         return np.bincount(row[: len(backing)], backing) / np.bincount(row[: len(backing)])
 
+    def outcomes(self, rows: LoggedRows, reward: np.ndarray) -> Outcomes:
+        examination, origin = self.positions.of(rows.position), self.rewards.origin
+        is_named = (
+            (rows.agent >= 0) & (rows.agent < len(self.mixture.models)) & (rows.agent % 1 == 0)
+        )
+        return Outcomes(
+            rows.place if self.mixture.shares_weights else self.arms.slots_of(rows.action),
+            origin + (reward - origin) / examination,
+            rows.count * examination,
+            rows.propensity,
+            np.where(is_named, rows.agent, UNNAMED).astype(int),
+            np.column_stack([rows.step, units.keys(rows.contexts, self.settings)]),
+        )
+
     def _train_batch(
         self, asked: Requests, outcomes: Outcomes, start: int, step: int, record: Record | None
     ) -> np.ndarray:
@@ -213,7 +245,7 @@ class Learner(Copyable):
         policy = asked.snapshot.policy
         scored, noise = policy.scores(xp, inputs), acting.noise_for(policy, inputs, generator)
         proposals = policy.preferences(xp, inputs, scored, noise).argmax(2)
-        backing, loss = self.mixture.learn(inputs, own, scored, proposals)
+        backing, loss = teaching.learn(self.mixture, inputs, own, scored, proposals)
         trained = self.mixture.run_due(step, step + len(backing))
         if record:
             record.add_update(loss, [MIXTURE, *trained])
@@ -224,7 +256,11 @@ class Learner(Copyable):
         room = min(_EARNED_SLOTS + len(arms.names) * (arms.catalogue is None), MAX_ARMS) - len(
             arms.slots
         )
-        if room <= 0 or not mixture.shares_weights or all(m.shares_weights for m in mixture.models):
+        if (
+            room <= 0
+            or not mixture.shares_weights
+            or all(m.shares_weights or m.builds_on_others for m in mixture.models)
+        ):
             return
         ids = list(collections.Counter(played[arms.slots_of(played) < 0].tolist()))
         plays = mixture.recent_plays(named.keys(ids))
@@ -237,9 +273,11 @@ class Learner(Copyable):
                 mixture.resize(np.pad(mixture.arm_features, [(0, len(new)), (0, 0)]))
                 self.arms = arms.with_slots([*arms.slots, *new])
 
-    def _room(self) -> int:
-        affordable = math.isqrt(_ARMS_TIMES_FEATURES_SQUARED // max(len(self.arms.slots), 1))
-        return min(fitting.MAX_OPTIONAL_FEATURES, affordable)
+    def _room(self) -> fitting.Room:
+        """The dense models keep a square of statistics for each arm."""
+        affordable = math.isqrt(MAX_MODEL_ENTRIES // max(len(self.arms.slots), 1))
+        columns = min(_MOST_DENSE_COLUMNS, affordable // 3) if self.mixture.hashes else None
+        return fitting.Room(min(_MOST_OPTIONAL_FEATURES, affordable // 2), columns)
 
     def able_to_play(
         self, sets: CandidateSets | None, listed: list[str], source: object

@@ -8,18 +8,21 @@ import numpy as np
 
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import SHORTLIST
-from mixture_agents.bandits.learning import intake, leakage, opening, outliers, remarks
+from mixture_agents.bandits.learning import corrections, intake, leakage, opening, remarks
 from mixture_agents.bandits.learning.history import REWARD
 from mixture_agents.bandits.learning.keys import Keys
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.data.columns import Table
+from mixture_agents.data.features.encoder import Encoded
 from mixture_agents.data.logs.log import Log
 from mixture_agents.data.table_format import NO_PROPENSITY, LogColumns
 from multi_component.harness.settings import next_log_step
 
 WINDOW = 1000  # Rows.
-_ROWS_BETWEEN_LOOKS = 32  # For what is new, when rows come a few at a time.
+_ROWS_BETWEEN_LOOKS = (
+    32  # For what is new, when rows come a few at a time. It doubles with the run.
+)
 _MOST_SAMPLED = 32_768
 
 
@@ -54,7 +57,6 @@ class LogTraining:
         learner.set_arms(self._rows.arms)
         if found.needs_shared_model:
             learner.share_weights()
-        self._count_rewards()
         features.paths, learner.positions = (
             features.paths | dict(log.source.new_paths),
             found.positions,
@@ -65,13 +67,17 @@ class LogTraining:
             if not found.learnt and stopped["log"] != self._name:
                 rows, name = stopped["rows"], stopped["log"]
                 learner.say(f"Warning: {rows:,} rows of {name} were not reached; give it again.")
+        count, total, _ = learner.record.history.series(REWARD).sum(axis=0)
+        self._centre = (total + found.rewards.sum()) / (count + len(found.rewards) or 1)
+        learner.ledger.begin(found.survey, learner.clock)
+        corrections.rescale(learner, found.scale)
+        for rows, keys, earlier in found.corrections:
+            corrections.correct(learner, self._for_models(rows, rows.step), earlier, self._centre)
+            learner.ledger.note(keys, rows.reward, rows.step)
         if found.fresh and not self._is_resumed:
             self._adapt_features()
         if found.fresh:
             self._warn_of_outcomes()
-        learner.ledger.begin(found.survey)
-        count, total, _ = learner.record.history.series(REWARD).sum(axis=0)
-        self._centre = (total + found.rewards.sum()) / (count + len(found.rewards) or 1)
         self._parts, self._part, self._taken = self._fresh_parts(), None, 0
         self._note_progress()
 
@@ -87,10 +93,14 @@ class LogTraining:
                 self._taken + to_step - learner.steps + learner.settings.max_log_batch_size,
             )
             rest = np.arange(self._taken, len(rows) if (rows.count != 1).any() else int(most))
-            rows, features = rows.take(rest), features[rest[0] : rest[-1] + 1]
+            rows, features = (
+                rows.take(rest).numbered(learner.clock),
+                features[rest[0] : rest[-1] + 1],
+            )
             backing = learner.train(rows, features, to_step)
             rows = rows if len(backing) == len(rows) else rows.take(np.arange(len(backing)))
-            learner.ledger.add(keys.take(rest[: len(rows)]))
+            learner.ledger.add(keys.take(rest[: len(rows)]), rows.reward, rows.step)
+            corrections.hold_largest(learner, rows)
             known = None if self._log.stand_in == NO_PROPENSITY else backing
             mixture = learner.mixture
             learner.record.add_log(rows, known, mixture.trust, self._centre, mixture.shares_weights)
@@ -99,24 +109,6 @@ class LogTraining:
 
     def _note_progress(self) -> None:
         self._learner.progress = {"log": self._name, "rows": self.left} if self.left else {}
-
-    def _count_rewards(self) -> None:
-        """The new rewards may show that earlier ones were outliers after all, or were not."""
-        learner, earlier = self._learner, self._learner.rewards
-        learner.rewards = self.found.counts
-        was, now = earlier.lowest_outlier, learner.rewards.lowest_outlier
-        if tamed := earlier.between(was, now):
-            learner.say(
-                f"Warning: rewards over {outliers.least_of(was):.1g} keep coming, and are "
-                f"learnt from now on. If they are real, give again the {tamed:,} set aside so far."
-            )
-        if 0 < earlier.between(now, was) <= outliers.FEW and not learner.is_provisional:
-            learner.say(
-                f"Warning: an earlier reward over {outliers.least_of(now):.1g} has turned out "
-                "far beyond all others. Hardly any other had come, so the sub-agents start again."
-            )
-            learner.mixture.forget()
-            self._learn_again(None)
 
     def _warn_of_outcomes(self) -> None:
         """Rows in memory are examined once for each power of two of their number, and new column."""
@@ -141,7 +133,8 @@ class LogTraining:
             log.listed
             and log.listed.features.by_name().keys() - features.arm_encoder.encoding.columns.keys()
         )
-        is_due = is_full or before // _ROWS_BETWEEN_LOOKS < after // _ROWS_BETWEEN_LOOKS
+        between = _ROWS_BETWEEN_LOOKS << (learner.steps // WINDOW).bit_length()
+        is_due = is_full or before // between < after // between
         if refits or is_due or has_new_columns:
             tables = [recent.contexts] if recent else []
             table = _joined(tables + [_spread(log.sample)] * is_full)
@@ -168,32 +161,26 @@ class LogTraining:
 
     def _learn_again(self, earlier: LoggedRows | None) -> None:
         """Teaches a mixture that has just forgotten them its earlier rows."""
-        learner, limit = self._learner, self._learner.rewards.lowest_outlier
+        learner = self._learner
         rewards = np.append(self.found.rewards, earlier.reward if earlier else [])
-        if len(tame := rewards[outliers.levels(rewards) < limit]):
+        if len(tame := rewards[np.abs(rewards) <= learner.rewards.limit]):
             learner.rewards = dataclasses.replace(
                 learner.rewards, origin=intake.reward_origin(tame)
             )
             if not learner.mixture.takes_raw_rewards:
                 learner.mixture.reward_range = intake.reward_range(tame)
-        if not earlier:
-            return
-        is_tame = outliers.levels(earlier.reward) < limit
-        if not is_tame.all():
-            learner.say(
-                f"Warning: {(~is_tame).sum():,} earlier rewards, up to "
-                f"{np.abs(earlier.reward).max():g}, are far beyond all others, and are left out "
-                "from now on."
+        if earlier:
+            rows = self._for_models(
+                earlier.numbered(learner.clock - len(earlier)), np.arange(len(earlier))
             )
-        rows = self._for_models(earlier.take(np.flatnonzero(is_tame)), np.flatnonzero(is_tame))
-        learner.train_again(rows, learner.features.encoder.encode(rows.contexts))
+            learner.train_again(rows, learner.features.encoder(rows.contexts))
 
-    def _fresh_parts(self) -> Iterator[tuple[LoggedRows, Keys, np.ndarray]]:
+    def _fresh_parts(self) -> Iterator[tuple[LoggedRows, Keys, Encoded]]:
         encoder = self._learner.features.encoder
 
-        def encoded(*chunk: LoggedRows | Keys) -> tuple[LoggedRows, Keys, np.ndarray]:
+        def encoded(*chunk: LoggedRows | Keys) -> tuple[LoggedRows, Keys, Encoded]:
             rows, keys = self._fresh(*chunk)  # type: ignore[arg-type]
-            return rows, keys, encoder.encode(rows.contexts)
+            return rows, keys, encoder(rows.contexts)
 
         return (part for part in self._rows.map(encoded, encoder.encoding.width) if len(part[0]))
 
@@ -214,7 +201,7 @@ def learn(learner: Learner, given: Any, names: LogColumns, weight: str | None) -
     """Learns the whole of a file or of a table in memory, and returns the counts of its rows."""
     with opening.opened(learner, given) as source:
         if not source.rows and not source.is_file:
-            return dict.fromkeys(["rows_learnt", *intake.SKIPPED], 0)
+            return dict.fromkeys(["rows_learnt", *intake.COUNTS], 0)
         log = opening.as_log(learner, source, names, weight)
         training = LogTraining(
             learner, log, intake.arms_after(learner.arms, log, False, learner.most_arms)
@@ -227,7 +214,7 @@ def learn(learner: Learner, given: Any, names: LogColumns, weight: str | None) -
                 learner.record.curve.append(
                     (learner.steps, learner.record.measure(learner.mixture.trained))
                 )
-    return {"rows_learnt": training.found.fresh, **training.found.skipped()}
+    return {"rows_learnt": training.found.fresh, **training.found.counts()}
 
 
 def _joined(tables: list[Table]) -> Table:

@@ -31,6 +31,7 @@ class LoggedRows:
       is_known: Whether it is a candidate, or one of the run's arms, live or not.
       choices: How many arms could have been played.
       candidates: Each row's; None if each had every live arm.
+      step: The step at which each is learnt, once that is known.
     """
 
     contexts: Table
@@ -44,6 +45,7 @@ class LoggedRows:
     choices: np.ndarray
     count: np.ndarray
     candidates: CandidateSets | None = None
+    step: Any = None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -59,13 +61,22 @@ class LoggedRows:
         parts = {
             n: np.append(v, getattr(other, n))
             for n, v in vars(self).items()
-            if type(v) is np.ndarray
+            if type(v) is np.ndarray and getattr(other, n) is not None
         }
         if self.candidates or other.candidates:
             one, two = self.among(arms), other.among(arms)
             parts |= {"place": np.append(one.place, two.place)}
             parts |= {"candidates": one.candidates.followed_by(two.candidates)}  # type: ignore
         return LoggedRows(self.contexts.followed_by(other.contexts), **parts)
+
+    def numbered(self, first: int) -> "LoggedRows":
+        return dataclasses.replace(self, step=first + np.arange(len(self)))
+
+    def compact(self) -> "LoggedRows":
+        """The same, with nothing of the rows that these were taken from."""
+        columns = [column.with_values(column.values) for column in self.contexts.columns]
+        sets = self.candidates and self.candidates.followed_by(self.candidates.take(slice(0)))
+        return dataclasses.replace(self, contexts=Table(columns, len(self)), candidates=sets)
 
     def uncounted(self, most: int) -> "LoggedRows":
         """Rows that are one decision each: these, or up to `most` of those that they stand for."""

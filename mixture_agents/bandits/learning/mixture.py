@@ -1,16 +1,18 @@
-"""The sub-agents' models and the mixer's state, and one step of learning for them all."""
+"""The sub-agents' models and the mixer's state. `teaching` trains them."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mixture_agents.bandits.acting.policy import Policy
+from mixture_agents.bandits.learning.delays import Delays
+from mixture_agents.bandits.learning.floor import Floor
+from mixture_agents.bandits.learning.forecasts import Forecasts
 from mixture_agents.bandits.models import sub_agents
 from mixture_agents.bandits.models.bilinear import BilinearModel
-from mixture_agents.bandits.models.reward_model import Batch, Copyable, RewardModel
-from mixture_agents.bandits.models.scores import Inputs, Scores
+from mixture_agents.bandits.models.reward_model import Copyable, RewardModel
 from mixture_agents.bandits.settings import BUILDING, BanditSettings
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
@@ -18,28 +20,17 @@ from mixture_agents.mixture import mixers
 from multi_component.errors import UserError
 
 MIXTURE = "mixture"  # The component that trains on each batch.
-UNNAMED = -1  # The sub-agent of a logged decision that names none.
-_BATCH_ROWS, _NEEDED_SHARE = 1024, 0.02
-_STORED = ("is_catalogue", "has_slots", "arm_features", "reward_range", "mixer_state", "parts")
+_BATCH_ROWS = 1024
+_STORED = (
+    "is_catalogue",
+    "has_slots",
+    "arm_features",
+    "has_tokens",
+    "reward_range",
+    "mixer_state",
+    "parts",
+)
 _SHARED = sub_agents.PooledLinear(name="shared")
-
-
-class Outcomes(NamedTuple):
-    """What came of N decisions.
-
-    Attributes:
-      place: The played candidate's, in the `Inputs`.
-      reward: In the user's units, as in the first position.
-      weight: How many decisions each row stands for, times its position's examination.
-      propensity: That of the played candidate.
-      agent: The sub-agent that was drawn, or `UNNAMED`.
-    """
-
-    place: np.ndarray
-    reward: np.ndarray
-    weight: np.ndarray
-    propensity: np.ndarray
-    agent: np.ndarray
 
 
 class Mixture(Copyable):
@@ -53,6 +44,8 @@ class Mixture(Copyable):
     Attributes:
       arm_features: `[A, F]`, a row for each arm that has a slot in the other models.
       reward_range: The rewards that the models see as 0 and 1.
+      has_tokens: Whether any column is hashed.
+      waiting: The forecasts whose rewards have mostly not come yet.
     """
 
     def __init__(
@@ -62,7 +55,10 @@ class Mixture(Copyable):
         self.sub_agents = [
             each
             for each in settings.sub_agents
-            if not is_catalogue or each.can_share or (each.is_ours and has_slots)
+            if not is_catalogue
+            or each.can_share
+            or each.builds_on_others
+            or (each.is_ours and has_slots)
         ]
         if is_catalogue and not any(each.can_share for each in self.sub_agents):
             raise UserError(
@@ -70,6 +66,8 @@ class Mixture(Copyable):
                 "new run with the default ones, or add PooledLinearBanditAgent to them."
             )
         self.arm_features, self.reward_range = np.zeros((0, 0)), [0.0, 1.0]
+        self.floor, self.delays, self.has_tokens = Floor(), Delays(), False
+        self.waiting: Forecasts | None = None
         self.groups = (np.zeros(0, np.int64),) * 2
         self.models = [self._new_model(index) for index in range(len(self.sub_agents))]
         self.mixer_state: Any = settings.mixer.initial(self.roles)
@@ -88,12 +86,21 @@ class Mixture(Copyable):
     def roles(self) -> mixers.Roles:
         """In a catalogue, a model for each of a few arms has to earn its time."""
         own = self.sub_agents
-        costly = [s.costly or (self.is_catalogue and not s.can_share) for s in own]
-        return mixers.Roles([s.off_policy for s in own], [s.predicts for s in own], costly)
+        costly = [
+            s.costly or (self.is_catalogue and not (s.can_share or s.builds_on_others)) for s in own
+        ]
+        idle = [
+            k for k, s in enumerate(own) if type(s) is sub_agents.Hashed and not self.has_tokens
+        ]
+        return mixers.Roles([s.off_policy for s in own], [s.predicts for s in own], costly, idle)
 
     @property
     def shares_weights(self) -> bool:
         return any(model.shares_weights for model in self.models)
+
+    @property
+    def hashes(self) -> bool:
+        return any(isinstance(each, sub_agents.Hashed) for each in self.sub_agents)
 
     @property
     def takes_raw_rewards(self) -> bool:
@@ -109,22 +116,25 @@ class Mixture(Copyable):
     def policy(self) -> Policy:
         mixer = self.settings.mixer
         odds = mixer.probabilities(xp, self.mixer_state), mixer.may_rest(self.roles)
-        return Policy(
-            self.sub_agents, self.models, *odds, len(self.arm_features), self.reward_range
-        )
+        slots, is_late = len(self.arm_features), len(self.delays.arrived) > 1
+        pending = [
+            self.delays.pending(slots, model.memory) if is_late and model.has_slots else 0.0
+            for model in self.models
+        ]
+        return Policy(self.sub_agents, self.models, *odds, slots, self.reward_range, pending)
 
     def resize(self, arm_features: np.ndarray) -> None:
         """New slots start with no rows, and the others keep what they have learnt."""
         self.check_size(len(arm_features), len(self.groups[0]))
         self.arm_features = arm_features
-        for model in self._changing():
+        for model in self.changing():
             model.resize(arm_features)
 
     def describe(self, groups: np.ndarray, arm_groups: np.ndarray) -> None:
         """Says which features of the context, and of the arms, belong together."""
         self.check_size(len(self.arm_features), len(groups))
         self.groups = groups, arm_groups
-        for model in self._changing():
+        for model in self.changing():
             model.describe(groups, arm_groups)
 
     def check_size(self, arms: int, features: int) -> None:
@@ -133,16 +143,17 @@ class Mixture(Copyable):
 
     def forget(self) -> None:
         """Starts again, with the same sub-agents, slots and features."""
-        self.models = [self._new_model(index) for index in range(len(self._changing()))]
-        self.mixer_state = self.settings.mixer.initial(self.roles)
+        self.models = [self._new_model(index) for index in range(len(self.changing()))]
+        self.mixer_state, self.floor = self.settings.mixer.initial(self.roles), Floor()
+        self.delays, self.waiting = dataclasses.replace(Delays(), arrived=self.delays.arrived), None
 
     def add_shared_model(self, keys: np.ndarray, arm_features: np.ndarray) -> None:
         """For candidates that have no slot. It has no weight until the mixer is next updated.
 
         It learns the rows that another model has kept, given the slots' keys and features.
         """
-        self.sub_agents.append(_SHARED)
-        self._changing().append(model := self._new_model(len(self.models)))
+        self.sub_agents, self.waiting = [*self.sub_agents, _SHARED], None
+        self.changing().append(model := self._new_model(len(self.models)))
         earlier, self.mixer_state = self.mixer_state, self.settings.mixer.initial(self.roles)
         for name, known in earlier.items():
             room = np.subtract(np.shape(self.mixer_state[name]), np.shape(known))
@@ -158,7 +169,7 @@ class Mixture(Copyable):
 
     def retire(self, keys: np.ndarray) -> None:
         """The shared models forget what belongs to those items alone."""
-        for model in self._changing():
+        for model in self.changing():
             if isinstance(model, BilinearModel):
                 model.retire(keys)
 
@@ -173,66 +184,16 @@ class Mixture(Copyable):
             + f" Left out, since they need a model for each arm: {', '.join(names)}." * bool(names)
         )
 
-    def learn(
-        self,
-        inputs: Inputs,
-        rows: Outcomes,
-        scored: Scores,
-        proposals: np.ndarray,
-        explored: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, float]:
-        """Trains the mixer, and then the sub-agents, for whom the rows are new until then.
-
-        Args:
-          inputs: What was offered.
-          rows: What came of it.
-          scored: The policy's scores of that.
-          proposals: `[N, K]`, what the sub-agents that it asks would play.
-          explored: If this very policy has decided by those proposals, where the floor did.
-
-        Returns:
-          For each row, the mixture's weight behind the played arm; and the sum of the losses.
-        """
-        policy, mixer, roles = self.policy, self.settings.mixer, self.roles
-        (low, high), count = self.reward_range, len(rows.place)
-        reward, agrees = (rows.reward - low) / (high - low), proposals == rows.place[:, None]
-        proposed, played, usual = np.zeros((3, count, len(self.models)))
-        proposed[:, policy.asked] = agrees
-        played[:, policy.asked] = scored[0][np.arange(count), :, rows.place]
-        usual[:, policy.asked] = scored[0] @ np.full(
-            scored[0].shape[2], 1 / scored[0].shape[2], "f"
-        )
-        played, usual = (policy.units[0] + policy.units[1] * each for each in (played, usual))
-        state, propensity = self.mixer_state, np.maximum(rows.propensity, mixers.LEAST_PROBABILITY)
-        if sum(roles.predicts) > 1:
-            predictions = usual[:, roles.predicts], (played - usual)[:, roles.predicts]
-            state = mixer.compare(xp, roles, state, *predictions, reward, rows.weight)
-        feedback = mixers.Feedback.of_log(reward, rows.weight, proposed, propensity)
-        if explored is not None:
-            chosen = np.eye(len(self.models))[rows.agent] * ~explored[:, None]
-            odds = np.maximum(mixer.probabilities(xp, state), mixers.LEAST_PROBABILITY)
-            feedback = feedback._replace(chosen=chosen, probabilities=odds + 0 * chosen)
-            proposed = np.where(roles.off_policy, 1.0, chosen)
-        feedback = feedback._replace(rows=(inputs.context, rows.place, rows.agent, explored))
-        self.mixer_state, loss = mixer.update(xp, roles, state, feedback), 0.0
-        self._changing()
-        for index, share in zip(policy.asked.tolist(), policy.weights.tolist(), strict=True):
-            self.models[index].set_needed(share > _NEEDED_SHARE)
-            batch = Batch(inputs.context, rows.place, reward, rows.weight, None, played[:, index])
-            is_own = self._rows_of(index, rows.agent, proposed[:, index] > 0)
-            loss += _teach(self.models[index], inputs, batch, is_own)
-        return agrees @ policy.weights, loss
-
     def take_mixer_state(self, state: mixers.State) -> None:
         """After the models and the mixer have been trained elsewhere."""
         self.mixer_state = state
-        self._changing()
+        self.changing()
 
     def run_due(self, before: int, steps: int) -> list[str]:
         """Trains the components whose own clocks have struck between two step counts."""
         due = [c for c in self.components() if before // c.interval < steps // c.interval]
         for component in due:
-            self._changing()[component.model].train_component(component.method)
+            self.changing()[component.model].train_component(component.method)
         return [component.name for component in due]
 
     @property
@@ -268,6 +229,7 @@ class Mixture(Copyable):
         """Parts that the state lacks start afresh. The mixer's fits only the same sub-agents."""
         mixture = cls(settings, state["is_catalogue"], state["has_slots"])
         mixture.arm_features, mixture.reward_range = state["arm_features"], state["reward_range"]
+        mixture.has_tokens = state["has_tokens"]
         mixture.describe(*groups)
         if state["has_added_model"]:
             mixture.add_shared_model(np.zeros(0), np.zeros(0))
@@ -281,13 +243,6 @@ class Mixture(Copyable):
             mixture.mixer_state = state["mixer_state"]
         return mixture
 
-    def _rows_of(self, index: int, agent: np.ndarray, is_proposed: np.ndarray) -> np.ndarray:
-        off_policy, is_own = (
-            self.sub_agents[index].off_policy,
-            (agent == index) | (agent == UNNAMED),
-        )
-        return (is_own | self.settings.mixer.share_rows) if off_policy else is_own & is_proposed
-
     def _new_model(self, index: int) -> RewardModel:
         own = self.sub_agents[index]
         model = own.model(self.settings.key(BUILDING, index), self.is_catalogue or own == _SHARED)
@@ -296,7 +251,8 @@ class Mixture(Copyable):
             model.resize(self.arm_features)
         return model
 
-    def _changing(self) -> list[RewardModel]:
+    def changing(self) -> list[RewardModel]:
+        """The models, for a caller who changes them or what else the policy is made from."""
         vars(self).pop("policy", None)
         return self.models
 
@@ -309,21 +265,3 @@ class Component:
     model: int
     method: str
     interval: int
-
-
-def _teach(model: RewardModel, inputs: Inputs, batch: Batch, is_own: np.ndarray) -> float:
-    """Gives a model those of its rows that it can learn from, and returns its loss on them."""
-
-    def of_played(values: np.ndarray) -> np.ndarray:
-        return values[np.arange(len(batch.arm)) % len(values), batch.arm]
-
-    if model.shares_weights:
-        batch = batch._replace(arm=of_played(inputs.key), arm_features=of_played(inputs.arm))
-    elif inputs.slot is None:
-        batch = batch._replace(legal=inputs.legal)
-    else:
-        batch = batch._replace(arm=of_played(inputs.slot))
-    is_own = is_own & (batch.arm >= 0)
-    if not is_own.any():
-        return 0.0
-    return model.train(batch if is_own.all() else batch.take(is_own))

@@ -1,90 +1,60 @@
-"""Tells a reward that is a fault, such as a million among clicks, from an honest heavy tail.
+"""The one rule for outlying rewards: none is learnt as over ten times the third largest.
 
-A tail fills the orders of magnitude between the small rewards and the large. A fault stands alone,
-beyond a gap. Rewards are counted by level: level n holds magnitudes from 10^(n/2) up to the next.
+So one or two faults, such as a million among clicks, do little harm. A third large reward shows
+that such ones are real, and the first two are then corrected to their full size.
 """
 
-import collections
 import dataclasses
 import functools
-import itertools
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-ZERO = -128  # The level of a reward of 0.
-_ALWAYS_OUTLYING = 30  # 1e15: sums of its squares would overflow float32.
-_LEAST_BELOW = 3
-_ASSUMED_ROWS = 100
-_GAP, FEW = 6, 3  # Past a gap of about 1,000 times, more than a few rows are a real jackpot.
-_WIDE_GAP, _WIDE_GAP_SHARE = 10, 0.05
-
-
-def levels(rewards: np.ndarray) -> np.ndarray:
-    """An int8 for each reward. NaN counts as 0."""
-    magnitudes = np.abs(np.nan_to_num(rewards))
-    exponents = np.floor(2 * np.log10(np.maximum(magnitudes, 1e-60)))
-    return np.where(magnitudes > 0, exponents, ZERO).astype(np.int8)
+FEW, _TIMES = 2, 10.0
+MOST = 1e15  # Sums of the squares of larger ones would overflow float32.
 
 
 @dataclasses.dataclass(frozen=True)
-class RewardCounts:
+class RewardScale:
     """What a run knows of its rewards.
 
     Attributes:
-      levels: The decisions at each level. The keys are text, as JSON has them.
-      set_aside: The fingerprints of the latest outliers' rows, so that each is counted once.
+      largest: The three largest magnitudes that are not 0, or fewer; the largest first.
       origin: What a position's factor multiplies rewards from: 0, unless all are far from that.
+      guess: What stands in for the third largest, at most, while there is none. It is 1
+        once a run's first rows are over, since until then they are learnt again and again.
     """
 
-    levels: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    set_aside: Sequence[int] = ()
+    largest: Sequence[float] = ()
     origin: float = 0.0
-
-    @classmethod
-    def of_labels(cls, rewards: Sequence[float] = (0.0, 1.0)) -> "RewardCounts":
-        """For a run that has learnt such rewards without counting them."""
-        return cls({str(level): _ASSUMED_ROWS for level in levels(np.array(rewards))})
-
-    def counting(self, new_levels: np.ndarray, weights: Any = None) -> "RewardCounts":
-        counts, (found, index) = (
-            collections.Counter(self.levels),
-            np.unique(new_levels, False, True),
-        )
-        for level, count in zip(found, np.bincount(index, weights), strict=True):
-            counts[str(level)] += math.ceil(count)
-        return dataclasses.replace(self, levels=dict(counts))
+    guess: float = MOST
 
     @functools.cached_property
-    def lowest_outlier(self) -> int:
-        """Rewards of this level and above are outliers. One does not bridge another's gap."""
-        most_far = max(FEW, _WIDE_GAP_SHARE * sum(self.levels.values()))
-        seen = sorted(int(level) for level in self.levels if int(level) != ZERO)
-        for top, level in itertools.pairwise(seen):
-            below = self.between(ZERO + 1, level)
-            near, far = self.between(level, top + _WIDE_GAP), self.between(top + _WIDE_GAP)
-            is_few = near <= FEW and far <= most_far
-            if (
-                level - top >= _GAP
-                and is_few
-                and below >= max(_LEAST_BELOW if near else 1, near + far)
-            ):
-                return min(level, _ALWAYS_OUTLYING)
-        return _ALWAYS_OUTLYING
+    def limit(self) -> float:
+        known = [*self.largest, self.guess] if len(self.largest) <= FEW else self.largest
+        return min(_TIMES * min(known), MOST)
 
-    @property
-    def usual_levels(self) -> set[int]:
-        """Those that have too many rows ever to turn out to be outliers."""
-        return {
-            int(n) for n, rows in self.levels.items() if rows > FEW and int(n) < self.lowest_outlier
-        }
+    def limited(self, rewards: np.ndarray) -> np.ndarray:
+        return rewards.clip(-self.limit, self.limit)
 
-    def between(self, low: int, high: float = math.inf) -> int:
-        """The rows from level `low` up to, but without, level `high`."""
-        return sum(count for level, count in self.levels.items() if low <= int(level) < high)
+    def counting(self, rewards: np.ndarray, counts: np.ndarray) -> "RewardScale":
+        """With those rewards, each of which stands for so many decisions."""
+        top = largest_of(rewards, FEW + 1)
+        sizes = np.repeat(np.abs(rewards[top]), np.ceil(counts[top]).clip(1, FEW + 1).astype(int))
+        largest = sorted([*self.largest, *sizes.tolist()], reverse=True)[: FEW + 1]
+        return dataclasses.replace(self, largest=largest)
+
+    def without(self, rewards: np.ndarray) -> "RewardScale":
+        """Once those have been taken back. The limit does not fall."""
+        largest = list(self.largest)
+        for size in np.abs(rewards[largest_of(rewards, FEW)]).tolist():
+            if size in largest[:-1]:
+                largest.remove(size)
+                largest.append(largest[-1])
+        return dataclasses.replace(self, largest=largest)
 
 
-def least_of(level: int) -> float:
-    return 10 ** (level / 2)
+def largest_of(rewards: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` of the largest magnitude, of those that are neither 0 nor NaN."""
+    (places,) = np.nonzero(np.abs(rewards) > 0)
+    return places[np.argsort(-np.abs(rewards[places]), kind="stable")[:count]]

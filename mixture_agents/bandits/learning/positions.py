@@ -58,8 +58,19 @@ class Positions:
         terms = [weight, weight**2, weight * np.abs(reward), weight * reward**2]
         for own, term in zip(sums, terms, strict=True):
             np.add.at(own, (stratum, position), term * count)
+        sums = sums.clip(0)
         start = np.pad(self.examination, (0, size - len(self.examination)), constant_values=1)
         return Positions(sums, examination(sums, start), rows)
+
+    def corrected(
+        self, position: np.ndarray, stratum: np.ndarray, *outcomes: np.ndarray
+    ) -> "Positions":
+        """`with_rows`, for rows that it has, and with their earlier rewards after the new ones."""
+        reward, earlier, propensity, count = outcomes
+        both = (np.tile(each, 2) for each in (position, stratum))
+        rest = np.append(reward, earlier), np.tile(propensity, 2), np.append(count, -count)
+        found = self.with_rows(*both, *rest)
+        return dataclasses.replace(found, rows=self.rows)
 
 
 def examination(sums: np.ndarray, start: np.ndarray) -> np.ndarray:

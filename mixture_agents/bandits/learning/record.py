@@ -1,5 +1,6 @@
 """What a run keeps of its learning, for its curves and its report."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +11,8 @@ from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, History
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.mixture import MIXTURE
-from mixture_agents.bandits.models.reward_model import Copyable
+from mixture_agents.bandits.learning.outliers import MOST
+from mixture_agents.bandits.models.reward_model import Copyable, replaced
 from multi_component.errors import UserError
 
 _SAMPLE_ROWS = 1000
@@ -69,8 +71,39 @@ class Record(Copyable):
           centre: A typical reward. Measuring from it steadies the lifts.
           is_shortlisted: Whether the mixture saw other choices than the log had.
         """
-        self.add_rewards(float(rows.reward @ rows.count), float(rows.count.sum()), trust)
-        lifts, gain = {}, rows.reward - centre
+        self._add_outcomes(rows, backing, trust, centre, is_shortlisted)
+        rows = rows.uncounted(_SAMPLE_ROWS)
+        self._latest.append(rows.take(np.arange(len(rows))[-_SAMPLE_ROWS:]))
+        while (
+            sum(map(len, self._latest[1:])) >= _SAMPLE_ROWS or len(self._latest) > _SAMPLE_ROWS // 4
+        ):
+            del self._latest[0]
+
+    def correct(
+        self, rows: LoggedRows, earlier: np.ndarray, backing: np.ndarray, *rest: Any
+    ) -> None:
+        """Takes back the rows as they were, and adds them as they are. `rest` is as in `add_log`."""
+        before = dataclasses.replace(rows, reward=earlier, count=-rows.count)
+        for each in (before, rows):
+            self._add_outcomes(each, backing, {}, *rest)
+        self._latest = [
+            dataclasses.replace(
+                own, reward=replaced(own.reward, own.step, rows.step, rows.reward)[0]
+            )
+            for own in self._latest
+        ]
+
+    def _add_outcomes(
+        self,
+        rows: LoggedRows,
+        backing: np.ndarray | None,
+        trust: Mapping[str, float],
+        centre: float,
+        is_shortlisted: bool,
+    ) -> None:
+        reward = rows.reward.clip(-MOST, MOST)
+        self.add_rewards(float(reward @ rows.count), float(rows.count.sum()), trust)
+        lifts, gain, rows = {}, reward - centre, dataclasses.replace(rows, reward=reward)
         if backing is not None:
             weight = backing / rows.propensity * rows.count
             self._add({"estimated_reward": (float(weight @ rows.reward), float(weight.sum()))})
@@ -80,12 +113,6 @@ class Record(Copyable):
         # A request may be spread over many calls, so its places are taken to move together.
         draws = rows.count / np.maximum(rows.position.max() + (0 in rows.position), 1)
         self.history.add(rows, {name: np.stack([own, draws]) for name, own in lifts.items()}, trust)
-        rows = rows.uncounted(_SAMPLE_ROWS)
-        self._latest.append(rows.take(np.arange(len(rows))[-_SAMPLE_ROWS:]))
-        while (
-            sum(map(len, self._latest[1:])) >= _SAMPLE_ROWS or len(self._latest) > _SAMPLE_ROWS // 4
-        ):
-            del self._latest[0]
 
     def measure(self, components: Iterable[str]) -> dict[str, float]:
         """The means, which then start again, and the updates so far."""
@@ -110,7 +137,7 @@ class Record(Copyable):
         )
 
     def _means(self) -> dict[str, float]:
-        return {name: total / count for name, (total, count) in self.sums.items() if count}
+        return {name: total / count for name, (total, count) in self.sums.items() if count > 1e-9}
 
     def _add(self, more: Mapping[str, tuple[float, float]]) -> None:
         before = {name: self.sums.get(name, (0.0, 0.0)) for name in more}

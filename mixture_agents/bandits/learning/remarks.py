@@ -27,16 +27,25 @@ def describe(intake: Intake, log: Log, learner: Learner, after: Arms) -> None:
     for count, reason in [
         (intake.pending, "whose reward has not arrived" + " or weight is 0" * is_counted),
         (intake.learnt, "that the run has already learnt from"),
-        (intake.repeated, "that repeat a decision_id"),
+        (intake.repeated, "whose decision_id a later row repeats"),
     ]:
         if count:
             say(f"  skipped: {count:,} rows {reason}")
+    if intake.corrected:
+        say(f"  corrected: {intake.corrected:,} rows that were learnt with another reward")
+    if intake.too_old:
+        say(
+            f"Warning: {intake.too_old:,} rows were learnt too long ago for their rewards to be corrected."
+        )
     if is_counted:
         say(f"  each row stands for as many decisions as its {log.weight_column!r} says")
     if log.stand_in:
         say(ASSUMPTIONS[log.stand_in].format(log.name))
-    if intake.outliers:
-        say(f"Warning: {describe_outliers(intake, log)}. Such rows are not learnt from.")
+    if intake.outlier_rows:
+        say(
+            f"Warning: {describe_outliers(intake, log)}. Until three are that large, each is "
+            f"learnt as if its size were {intake.scale.limit:g}."
+        )
     for name, reason in log.unused.items():
         if is_news("unused", name) or log.source.is_file:  # Its like may come in every call.
             say(f"Warning: the column {name!r} is not used: {reason}")
@@ -86,9 +95,9 @@ def _describe_arms(log: Log, before: Arms, after: Arms, say: Callable[[str], Non
 def describe_outliers(intake: Intake, log: Log) -> str:
     shown = [f"row {row}: {reward:g}" for row, reward in sorted(intake.outlier_rows.items())]
     listed = "; ".join(shown[:_OUTLIERS_SHOWN]) + "; ..." * (
-        intake.outliers > len(shown[:_OUTLIERS_SHOWN])
+        len(shown) > len(shown[:_OUTLIERS_SHOWN])
     )
-    some = f"{intake.outliers:,} rewards" if intake.outliers > 1 else "a reward"
+    some = f"{len(shown):,} rewards" if len(shown) > 1 else "a reward"
     return f"{log.name} has {some} far beyond all others ({listed})"
 
 

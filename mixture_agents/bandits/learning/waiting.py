@@ -1,6 +1,5 @@
 """Rows that come one at a time wait, checked, until there are enough to be worth a batch."""
 
-import math
 from typing import Any
 
 from mixture_agents.bandits.acting.direct import DirectDecider, RowEncoder
@@ -41,7 +40,7 @@ class RowChecker:
             learner.settings.log_columns == LogColumns() and not learner.mixture.shares_weights
         )
         self._is_usable = is_plain
-        self._levels = learner.rewards.usual_levels
+        self._limit = learner.rewards.limit
 
     def __call__(self, given: Row) -> tuple[Any, Row] | None:
         """What tells the row from others that wait, and a copy in JSON's types; or None."""
@@ -55,9 +54,7 @@ class RowChecker:
         )
         if type(reward) not in _NUMBERS or type(chance) is not float or not 1e-30 < chance <= 1:
             return None
-        if reward and not (
-            abs(reward) < 1e15 and math.floor(2 * math.log10(abs(reward))) in self._levels
-        ):
+        if not abs(reward) <= self._limit:
             return None
         slot, row = self._decider.slot(action), self._cells(context)
         if slot is None or row is None or not (agent is None or type(agent) is int):

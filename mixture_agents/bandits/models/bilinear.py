@@ -67,6 +67,16 @@ class BilinearModel(RewardModel):
             self._update(batch)
         self._publish()
 
+    def correct(self, batch: Batch) -> None:
+        """A Newton step for the change alone, which is a row's whole pull if it was learnt as 0."""
+        weight = batch.weight * np.exp(-batch.age / self.memory * self._forgets)
+        both = np.append(batch.reward, batch.reward - batch.change)
+        if self._link.observe(both, np.append(batch.weight, -batch.weight)):
+            self._start()
+        elif self._link.scale:
+            self._update(batch._replace(weight=weight))
+        self._publish()
+
     @property
     def reward_std(self) -> float:
         return self._link.scale * self._link.relative_variance**0.5
@@ -102,7 +112,12 @@ class BilinearModel(RewardModel):
         if self.variances[0].shape != self.shared.shape[1:]:
             self._extend_prior()
         terms, biases, slopes = self._terms(context, arm, batch.arm)
-        residual, curvature = self._link.newton(_predictor(terms), batch.reward, batch.weight)
+        residual, curvature = self._link.newton(
+            predictor := _predictor(terms), batch.reward, batch.weight
+        )
+        if batch.change is not None:
+            earlier = self._link.newton(predictor, batch.reward - batch.change, -batch.weight)
+            residual, curvature = residual + earlier[0], np.maximum(curvature + earlier[1], 0)
         if self._forgets:
             self._watch(terms[0], residual, curvature)
         new = effects.updated(terms, residual, curvature)

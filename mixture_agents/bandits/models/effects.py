@@ -55,7 +55,7 @@ def means(beliefs: np.ndarray, penalty: np.ndarray) -> np.ndarray:
     return beliefs[INFORMATION] / (beliefs[PRECISION] + penalty)
 
 
-def updated(terms: Sequence[Term], residual: np.ndarray, curvature: np.ndarray) -> list[np.ndarray]:
+def updated(terms: Sequence[Any], residual: np.ndarray, curvature: np.ndarray) -> list[np.ndarray]:
     """Each term's beliefs after N rows, given the slope and curvature of their log likelihoods."""
     shapes = [term.beliefs.shape[1:] for term in terms]
     edges = np.cumsum([np.prod(shape) for shape in shapes])[:-1]
@@ -71,7 +71,7 @@ def updated(terms: Sequence[Term], residual: np.ndarray, curvature: np.ndarray) 
     scale = (before + added) ** -0.5
 
     def hessian(flat: np.ndarray) -> np.ndarray:
-        moved = sum(map(Term.apply, terms, split(scale * flat)))
+        moved = sum(t.apply(own) for t, own in zip(terms, split(scale * flat), strict=True))
         return scale * (
             before * scale * flat + joined(t.gradient(curvature * moved) for t in terms)
         )

@@ -6,7 +6,7 @@ from mixture_agents.bandits.models.pooled_model import PooledModel
 from mixture_agents.bandits.models.reward_model import Batch, padded
 
 _ALARM = 12.0  # A log likelihood ratio.
-_KEPT_AT_RESTART = 0.005
+_KEPT_AT_RESTART, _FADED = 0.005, 1e-9
 _LEAST_MEMORY, _MOST_MEMORY = 200.0, 2.0  # In rows, and as a multiple of the rows seen.
 _MEMORY_STEP = 0.15
 _TREND_ROWS = 0.4  # As a share of the rows remembered.
@@ -27,15 +27,15 @@ class ForgettingModel(PooledModel):
     arm's model does, what was learnt is worthless, and learning starts again.
 
     Attributes:
-      memory: The rows over which a row's weight falls by a factor of e.
       trailing: A moving average of `weights`.
       lag: The sums of `error * movement` and of `movement^2` since the last fit.
       alarm: The CUSUM statistic of an abrupt change.
+      fades: `[F, 2]`: the rows seen at each fading, and what is left by now of those before it.
     """
 
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
-        self.memory, self.seen = _LEAST_MEMORY, 0
+        self.memory, self.seen, self.fades = _LEAST_MEMORY, 0, np.zeros((0, 2))
         self.trailing, self.lag, self.alarm = np.zeros((0, 1)), np.zeros(2), 0.0
 
     def add(self, batch: Batch) -> None:
@@ -44,8 +44,20 @@ class ForgettingModel(PooledModel):
         self.seen += len(batch.arm)
         super().add(batch)
 
+    def replace(self, batch: Batch) -> None:
+        later = self.fades[:, 0].searchsorted(self.seen - batch.age, "right")
+        if self.parameters["units"][1]:
+            self.lag[0] += batch.change / self.parameters["units"][1] @ self._movement(batch)
+        super().replace(batch._replace(weight=batch.weight * np.append(self.fades[:, 1], 1)[later]))
+
+    def notice_change(self) -> None:
+        self._fade(_KEPT_AT_RESTART)
+        self.alarm, self.lag = 0.0, np.zeros(2)
+
     def refit(self) -> None:
         added, (along, squares) = self.unfitted, self.lag
+        if not added:
+            return super().refit()
         score = np.clip(along / np.sqrt(squares * self.noise), -4, 4) if squares else 0.0
         memory = self.memory * np.exp(-_MEMORY_STEP * score) + added
         self.memory = float(max(min(memory, _MOST_MEMORY * self.seen), _LEAST_MEMORY))
@@ -57,24 +69,29 @@ class ForgettingModel(PooledModel):
         self._fade(np.exp(-added / self.memory))
 
     def _watch(self, batch: Batch) -> None:
-        def played(weights: np.ndarray) -> np.ndarray:
-            return (batch.features * weights[batch.arm]).sum(axis=1) / std
-
-        std = self.parameters["units"][1]
-        error = batch.reward / std - played(self.weights)
-        moved = self.weights - padded(self.trailing, *self.weights.shape)
-        movement = played(moved - moved.mean(axis=0))
+        error = batch.reward / self.parameters["units"][1] - self._played(batch, self.weights)
+        movement = self._movement(batch)
         self.lag += [error @ movement, movement @ movement]
-        advantage = played(self.weights - self.weights.mean(axis=0))
+        if self._are_rewards_late:
+            return
+        advantage = self._played(batch, self.weights - self.weights.mean(axis=0))
         ratios = (error**2 - (error + advantage) ** 2) / (2 * self.noise)
         alarms = cusum(self.alarm, np.minimum(ratios, 1))
         self.alarm = float(alarms[-1])
         if alarms.max() > _ALARM:
-            self._fade(_KEPT_AT_RESTART)
-            self.alarm, self.lag = 0.0, np.zeros(2)
+            self.notice_change()
+
+    def _movement(self, batch: Batch) -> np.ndarray:
+        moved = self.weights - padded(self.trailing, *self.weights.shape)
+        return self._played(batch, moved - moved.mean(axis=0))
+
+    def _played(self, batch: Batch, weights: np.ndarray) -> np.ndarray:
+        return (batch.features * weights[batch.arm]).sum(axis=1) / self.parameters["units"][1]
 
     def _fade(self, factor: float) -> None:
         self.gram *= factor
         self.moments *= factor
         self.squares *= factor
         self.rows *= factor
+        fades = np.vstack([self.fades, [self.seen, 1]]) * [1, factor]
+        self.fades = fades[max(np.sum(fades[:, 1] < _FADED) - 1, 0) :]

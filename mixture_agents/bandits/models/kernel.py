@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 
 from mixture_agents.bandits.models import linalg, scores
-from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padded, rows_by_arm
+from mixture_agents.bandits.models.reward_model import (
+    Batch,
+    RewardModel,
+    marks_of,
+    padded,
+    replaced,
+    rows_by_arm,
+)
 from mixture_agents.mixture import arrays
 
 _SURPRISE = 0.3  # In stds of the kept rewards.
 _NOISES = (0.08, 3.0)  # Relative to the variance of the signal.
 _SHARPNESS = 1.2  # Over the points' mean squared distance from their centre.
 _MOST_POINTS_PER_ARM, _LEAST_POINTS, _MOST_FEATURE_VALUES = 512, 1024, 200_000
-_RESCALE_GROWTH = 0.5
+_RESCALE_GROWTH, _SOLVE_GROWTH, _IDLE_GROWTH, _CHEAP_POINTS = 0.5, 1 / 20, 1 / 6, 256
 _PRIOR_QUANTILES = (0.02, 0.98)  # The prior mean lies between them, so untried arms look fair.
 
 # One arm's kernel matrix, standardised rewards and weights.
@@ -53,6 +60,9 @@ class KernelModel(RewardModel):
 
     Args:
       max_points: The most rows to keep, for all arms together. Wide rows allow fewer.
+
+    Attributes:
+      unsolved: The arm of each point that has come, or changed, since the last solve.
     """
 
     formula = staticmethod(scores.kernel)
@@ -62,6 +72,7 @@ class KernelModel(RewardModel):
         self._max_points = max_points
         self.rewards, self.weights = np.zeros(0), np.zeros(0)
         self.noise = _NOISES[0]
+        self.marks, self.unsolved = np.zeros((0, 2), np.int64), np.zeros(0, np.int64)
         self.scaled_points, self.new_points = 0, 0
         self.parameters = {
             "units": np.zeros(2),
@@ -80,37 +91,85 @@ class KernelModel(RewardModel):
         )
         error, std = batch.reward - batch.predicted, self.parameters["units"][1]
         # Choosing rows by their rewards would bias a fit to noisy ones, so then all are kept.
-        surprising = batch.take(np.abs(error) >= _SURPRISE * std * (self.noise < 1))
+        surprising = batch.take(
+            np.abs(error) >= _SURPRISE * std * (self.noise < 1 and not self._are_rewards_late)
+        )
         if len(surprising.arm):
             self._keep(
                 surprising._replace(features=surprising.features - self.parameters["center"])
             )
 
+    def correct(self, batch: Batch) -> None:
+        """A row that it did not keep, since that was no surprise, may well be one now."""
+        self.rewards, is_kept = replaced(
+            self.rewards, self.marks[:, 0], batch.marks[:, 0], batch.reward
+        )
+        self.unsolved, self.new_points = (
+            np.append(self.unsolved, batch.arm[is_kept]),
+            self.new_points + int(is_kept.sum()),
+        )
+        self._solve_if_due()
+        if self.noise < 1 and not self._are_rewards_late:
+            self.learn(batch.take(~is_kept))
+
+    def erase(self, unit: int, tokens: np.ndarray, slots: int) -> None:
+        arms = self.parameters["arm"][is_its := self.marks[:, 1] == unit]
+        self._take(np.flatnonzero(~is_its))
+        self._solve(arms)
+
     def set_state(self, state: Any) -> None:
         """A TF-Agents checkpoint may have the points in any order."""
-        super().set_state(state)
-        order = np.argsort(self.parameters["arm"], kind="stable")
-        self.rewards, self.weights = self.rewards[order], self.weights[order]
-        self._update(**{k: self.parameters[k][order] for k in ("points", "arm", "coefficients")})
+        super().set_state({"marks": np.tile([-1, 0], (len(state["rewards"]), 1))} | state)
+        self._take(np.argsort(self.parameters["arm"], kind="stable"))
+
+    def _take(self, kept: np.ndarray) -> None:
+        self.rewards, self.weights, self.marks = (
+            v[kept] for v in (self.rewards, self.weights, self.marks)
+        )
+        self._update(**{k: self.parameters[k][kept] for k in ("points", "arm", "coefficients")})
 
     def _keep(self, batch: Batch) -> None:
-        known = self.parameters
-        old = Batch(known["points"], known["arm"], self.rewards, self.weights)
-        both = Batch(*map(np.concatenate, zip(old[:4], batch[:4], strict=True)))
-        room = max(_MOST_FEATURE_VALUES // max(self.width, 1), _LEAST_POINTS)
-        kept = newest(both.arm, min(self._max_points, room), _MOST_POINTS_PER_ARM)
-        points, arm, self.rewards, self.weights = both.take(kept)[:4]
-        coefficients = padded(known["coefficients"], len(both.arm))[kept]
-        self._update(points=points, arm=arm.astype(np.int32), coefficients=coefficients)
-        changed = {*batch.arm.tolist(), *np.delete(both.arm, kept).tolist()}
+        """New points have coefficients of 0 until the next solve."""
+        known, count = self.parameters, len(self.rewards) + len(batch.arm)
+        self.rewards, self.weights = (
+            np.append(self.rewards, batch.reward),
+            np.append(self.weights, batch.weight),
+        )
+        self.marks, self.unsolved = (
+            np.vstack([self.marks, marks_of(batch)]),
+            np.append(self.unsolved, batch.arm),
+        )
+        self._update(
+            points=np.vstack([known["points"], batch.features]),
+            arm=np.append(known["arm"], batch.arm).astype(np.int32),
+            coefficients=padded(known["coefficients"], count),
+        )
+        self._take(np.argsort(self.parameters["arm"], kind="stable"))
         self.new_points += len(batch.arm)
-        unscaled = not known["units"][1] and np.ptp(self.rewards) > 0
+        self._solve_if_due()
+
+    def _solve_if_due(self) -> None:
+        arm, growth = self.parameters["arm"], _SOLVE_GROWTH if self._is_needed else _IDLE_GROWTH
+        slack = int(growth * max(len(arm) - _CHEAP_POINTS, 0))
+        if len(self.unsolved) <= slack and len(arm) <= self._max_points:
+            return
+        room = max(_MOST_FEATURE_VALUES // max(self.width, 1), _LEAST_POINTS)
+        spare = int(_IDLE_GROWTH * max(self._max_points - _CHEAP_POINTS, 0))
+        kept = newest(arm, min(self._max_points - spare, room), _MOST_POINTS_PER_ARM)
+        changed, self.unsolved = np.append(self.unsolved, np.delete(arm, kept)), self.unsolved[:0]
+        self._take(kept)
+        unscaled = not self.parameters["units"][1] and np.ptp(self.rewards) > 0
         if unscaled or self.new_points >= _RESCALE_GROWTH * self.scaled_points:
             self._rescale()
-            changed = set(arm.tolist())
-        for index, rows in rows_by_arm(arm):
-            if index in changed:
+            changed = arm
+        self._solve(changed)
+
+    def _solve(self, arms: np.ndarray) -> None:
+        coefficients = self.parameters["coefficients"].copy()
+        for index, rows in rows_by_arm(self.parameters["arm"]):
+            if index in arms:
                 coefficients[rows] = solve(*self._system(rows), self.noise)[0]
+        self._update(coefficients=coefficients)
 
     def _rescale(self) -> None:
         points = self.parameters["points"]

@@ -28,6 +28,7 @@ class PooledModel(RewardModel):
       priors: The hyperparameters of each part of `hurdle.split`.
       weights: `[A, D]` coefficients, in the rewards' units.
       noise: The residual variance, as a share of the rewards' variance.
+      corrected: How many rows the corrections since the last fit are worth.
     """
 
     formula = staticmethod(scores.linear)
@@ -40,7 +41,7 @@ class PooledModel(RewardModel):
         self.gram, self.moments, self.squares = np.zeros((0, 1, 1)), np.zeros((0, 1, 2)), 0.0
         self.priors = [evidence.first_prior(), evidence.first_prior()]
         self.weights, self.noise = np.zeros((0, 1)), 1.0
-        self.rows, self.unfitted, self.fits = 0.0, 0, 0
+        self.rows, self.unfitted, self.corrected, self.fits = 0.0, 0, 0.0, 0
 
     def resize(self, arm_features: np.ndarray) -> None:
         self.take_arms(principal_components(arm_features))
@@ -56,8 +57,31 @@ class PooledModel(RewardModel):
 
     def learn(self, batch: Batch) -> None:
         self.add(self.prepared(batch))
+        self._refit_if_due()
+
+    def correct(self, batch: Batch) -> None:
+        if self.origin is not None:
+            self.replace(self.prepared(batch))
+            self._refit_if_due()
+
+    def replace(self, batch: Batch) -> None:
+        """For prepared rows. The sums of `x x^T` stay, so this is exact."""
+        earlier, zero = batch.reward - batch.change, -(self.origin or 0)
+        events = 1.0 * (batch.reward != zero) - (
+            np.abs(earlier - zero) > 1e-9 * np.abs(batch.change)
+        )
+        targets = batch.weight[:, None] * np.column_stack([batch.change, events])
+        for arm, rows in rows_by_arm(batch.arm):
+            self.moments[arm] += batch.features[rows].T @ targets[rows]
+        variance = (
+            self.parameters["units"][1] ** 2 * max(self.gram[:, 0, 0].sum(), 1) / max(self.rows, 1)
+        )
+        self.corrected += float(targets[:, 0] @ batch.change) / (variance or 1e-100)
+        self.squares += float(targets[:, 0] @ (batch.reward + earlier))
+
+    def _refit_if_due(self) -> None:
         growth = _REFIT_GROWTH if self._is_needed or self.rows < _CHEAP_ROWS else _IDLE_GROWTH
-        if self.unfitted >= min(self.rows * growth, _MOST_ROWS_UNFITTED):
+        if max(self.unfitted, self.corrected) >= min(self.rows * growth, _MOST_ROWS_UNFITTED):
             self.refit()
 
     def prepared(self, batch: Batch) -> Batch:
@@ -88,7 +112,8 @@ class PooledModel(RewardModel):
         design = evidence.Design(self.gram, self.components, groups)
         whole = evidence.Target(self.moments[..., 0], self.squares)
         mean, std = whole.mean_and_std(design.weight)
-        steps = 1 + int((_MOST_STEPS - 1) * self.unfitted / max(self.rows, self.unfitted, 1))
+        new = max(self.unfitted, self.corrected)
+        steps = 1 + int((_MOST_STEPS - 1) * new / max(self.rows, new, 1))
         parts = hurdle.split(design, whole, self.origin or 0, self.moments[..., 1])
         scaled = []
         for index, part in enumerate(parts):
@@ -99,7 +124,7 @@ class PooledModel(RewardModel):
         self.noise = sum(scale**2 * fit.prior.noise for scale, fit in scaled)
         self.weights = weights * std
         self.weights[:, 0] += mean
-        self.unfitted, self.fits = 0, self.fits + 1
+        self.unfitted, self.corrected, self.fits = 0, 0.0, self.fits + 1
         used = np.flatnonzero(np.any([fit.used for _, fit in scaled], axis=0))
         root = np.concatenate([scale * fit.root[:, used] for scale, fit in scaled], axis=2)
         self.parameters = {

@@ -3,6 +3,7 @@
 import abc
 import copy
 import itertools
+import math
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -24,6 +25,11 @@ class Batch(NamedTuple):
       arm_features: `[N, F]`, of the played arm, for a model that shares its weights.
       predicted: `[N]`, the reward that the model expected.
       legal: `[N, A]`, the slots that could have been played.
+      tokens: As in `Inputs`.
+      amounts: Likewise.
+      marks: `[N, 2]` int64: the step at which each row is first learnt, and its unit's key or 0.
+      change: `[N]`, for a correction: the reward less the one that was learnt.
+      age: `[N]`, for a correction: the rows that have been learnt since.
     """
 
     features: np.ndarray
@@ -33,6 +39,11 @@ class Batch(NamedTuple):
     arm_features: Any = None
     predicted: Any = None
     legal: Any = None
+    tokens: Any = None
+    amounts: Any = None
+    marks: Any = None
+    change: Any = None
+    age: Any = None
 
     def take(self, rows: Any) -> "Batch":
         return Batch._make(None if values is None else values[rows] for values in self)
@@ -56,16 +67,21 @@ class RewardModel(Copyable, abc.ABC):
     Attributes:
       formula: The function of `scores` that acts on `parameters`.
       shares_weights: Whether it scores any candidate, and not only the arms that it has slots for.
+      builds_on_others: Whether its scores start from a blend of the other models'. Its `formula`,
+        if it has one, gives what it adds to that.
       parameters: The arrays that acting needs, by name. Scores from them are standardised:
         `parameters["units"]` holds the offset and the scale that turn them into rewards.
       groups: The group of each feature. Those of a group, such as the indicators of one column's
         categories, share a prior.
       width: One more than the last feature that was ever not 0.
+      memory: The rows over which a row's weight falls by a factor of e.
     """
 
-    formula: ClassVar[Any]
+    formula: ClassVar[Any] = None
     shares_weights: ClassVar[bool] = False
-    _is_needed = True
+    builds_on_others: ClassVar[bool] = False
+    memory = math.inf
+    _is_needed, _are_rewards_late = True, False
 
     def __init__(self) -> None:
         self.parameters: dict[str, np.ndarray] = {}
@@ -79,9 +95,9 @@ class RewardModel(Copyable, abc.ABC):
         """Says which features belong together. Later calls may append some."""
         self.groups = groups
 
-    def set_needed(self, is_needed: bool) -> None:
+    def set_needed(self, is_needed: bool, are_rewards_late: bool = False) -> None:
         """Says whether the mixture relies on it now. If not, it may save on costly refits."""
-        self._is_needed = is_needed
+        self._is_needed, self._are_rewards_late = is_needed, are_rewards_late
 
     def check_size(self, arms: int, features: int) -> None:
         """Raises `UserError` if it cannot hold so many."""
@@ -89,6 +105,20 @@ class RewardModel(Copyable, abc.ABC):
     @abc.abstractmethod
     def learn(self, batch: Batch) -> None:
         """Takes in rows. `parameters` may follow only once enough of them have come."""
+
+    def correct(self, batch: Batch) -> None:
+        """Replaces the rewards of rows that it has learnt. If it cannot, they count once more."""
+        self.learn(batch)
+
+    def erase(self, unit: int, tokens: np.ndarray, slots: int) -> None:  # noqa: B027
+        """Drops the rows that it keeps of a unit, and the effects of that unit's tokens."""
+
+    def notice_change(self) -> None:  # noqa: B027
+        """Says that the rewards have changed abruptly, where they come too late for it to see."""
+
+    @property
+    def has_slots(self) -> bool:
+        return not (self.shares_weights or self.builds_on_others)
 
     def train(self, batch: Batch) -> float:
         """`learn`, which returns the `loss` from before."""
@@ -153,6 +183,22 @@ def padded(values: np.ndarray, *shape: int) -> np.ndarray:
     if not any(missing):
         return values
     return np.pad(values, [(0, n) for n in missing] + [(0, 0)] * (values.ndim - len(shape)))
+
+
+def marks_of(batch: Batch) -> np.ndarray:
+    """A TF-Agents agent's rows have none, and nor have those that format 3 stored."""
+    return np.tile([-1, 0], (len(batch.arm), 1)) if batch.marks is None else batch.marks
+
+
+def replaced(
+    values: np.ndarray, steps: np.ndarray, wanted: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`values`, with `new` ones at the `wanted` of their `steps`; and which of those were found."""
+    order = np.argsort(wanted)
+    nearest = order[wanted.searchsorted(steps, sorter=order).clip(max=len(wanted) - 1)]
+    is_wanted = wanted[nearest] == steps
+    is_found = np.bincount(nearest[is_wanted], minlength=len(wanted)) > 0
+    return np.where(is_wanted, new[nearest], values), is_found
 
 
 def rows_by_arm(arm: np.ndarray) -> list[tuple[int, np.ndarray]]:

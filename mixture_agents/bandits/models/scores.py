@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixture_agents.bandits.models.link import MOST_LOG
+from mixture_agents.data.features.tokens import BUCKETS
 from mixture_agents.mixture.arrays import Array, Namespace
 
 Parameters = Mapping[str, Array]
@@ -17,7 +18,7 @@ _RULES = ("feature", "threshold", "sign")
 
 
 class Inputs(NamedTuple):
-    """B requests with C candidates each. The last three have one row if all share their candidates.
+    """B requests with C candidates each. `slot`, `arm` and `key` have one row if all share theirs.
 
     Attributes:
       context: `[B, D]` float32.
@@ -26,6 +27,8 @@ class Inputs(NamedTuple):
         that the candidates are exactly those arms, in order.
       arm: `[B, C, F]` features, if a model shares its weights among arms.
       key: `[B, C]` int64, by which such a model knows an id.
+      tokens: `[B, T]` int32 keys, if any column is hashed.
+      amounts: `[B, T]`, theirs.
     """
 
     context: Array
@@ -33,6 +36,8 @@ class Inputs(NamedTuple):
     slot: Array = None
     arm: Array = None
     key: Array = None
+    tokens: Array = None
+    amounts: Array = None
 
 
 def explored(mean: Array, std: Array, bonus: Array, spread: Array, noise: Array) -> Array:
@@ -113,6 +118,25 @@ def bilinear(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Sco
         return mean, xp.sqrt(std)
     mean = xp.exp(xp.minimum(mean, MOST_LOG))
     return mean, mean * xp.sqrt(std)
+
+
+def hashed(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Scores:
+    """In the rewards' own units. Only a token that has come before is worth exploring for."""
+    none = 0 * xp.astype(inputs.legal, xp.float32)
+    if inputs.tokens is None or not len(known["beliefs"]):
+        return none, none
+    slot = xp.arange(arms)[None] if inputs.slot is None else inputs.slot
+    offset = xp.astype(xp.concat([0 * slot[:, :1], slot + 1], 1), xp.int32)[:, None]
+    cells = xp.take(known["beliefs"], (inputs.tokens[:, :, None] + offset) % BUCKETS, 0)
+    penalty, amounts = (
+        xp.take(known["penalties"], inputs.tokens // BUCKETS, 0),
+        inputs.amounts[:, None],
+    )
+    shared, own = cells[:, :, :1], cells[:, :, 1:]
+    variance = xp.astype(offset[:, :, 1:] > 0, xp.float32) / (own[..., 0] + penalty[..., 1:])
+    mean = amounts @ (shared[..., 1] / (shared[..., 0] + penalty[..., :1]) + own[..., 1] * variance)
+    variance = xp.square(amounts) @ (variance * xp.sign(shared[..., 0]))
+    return mean[:, 0], xp.sqrt(known["noise"] * variance[:, 0])
 
 
 def find(xp: Namespace, keys: Array, wanted: Array) -> Array:

@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
+import os
 import re
 from collections.abc import Mapping
 from typing import ClassVar
 
 from mixture_agents.bandits.models.bilinear import BilinearModel
+from mixture_agents.bandits.models.blend import BlendModel
 from mixture_agents.bandits.models.forgetting import ForgettingModel
+from mixture_agents.bandits.models.hashed import HashedModel
 from mixture_agents.bandits.models.kernel import KernelModel
 from mixture_agents.bandits.models.pooled_model import ContextFreeModel, PooledModel
 from mixture_agents.bandits.models.reward_model import RewardModel
@@ -25,6 +28,7 @@ class SubAgent:
       is_ours: Whether it runs in NumPy. Others run in TensorFlow, and take rewards from 0 to 1.
       costly: Whether it is worth resting while it is rarely drawn.
       can_share: Whether it has a form whose weights all arms share, for a catalogue.
+      builds_on_others: As in `RewardModel`.
     """
 
     gin_name: ClassVar[str]
@@ -33,6 +37,7 @@ class SubAgent:
     is_ours: ClassVar[bool] = True
     costly: ClassVar[bool] = False
     can_share: ClassVar[bool] = False
+    builds_on_others: ClassVar[bool] = False
     name: str | None = None
     alpha: float = 0.35
 
@@ -119,7 +124,30 @@ class Kernel(SubAgent):
         return KernelModel(self.max_points)
 
 
-KINDS = (ContextFree, PooledLinear, BoostedTrees, Kernel)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Blend(SubAgent):
+    gin_name, builds_on_others = "BlendedSubAgent", True
+    alpha: float = float(os.environ.get("BA", 0.5))
+
+    @property
+    def bonus_and_spread(self) -> tuple[float, float]:
+        return float(os.environ.get("BB", 1.5)) * self.alpha, self.alpha * float(
+            os.environ.get("BS", 1)
+        )
+
+    def model(self, seed: int, shares: bool = False) -> RewardModel:
+        return BlendModel()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hashed(Blend):
+    gin_name = "HashedSubAgent"
+
+    def model(self, seed: int, shares: bool = False) -> RewardModel:
+        return HashedModel()
+
+
+KINDS = (ContextFree, PooledLinear, BoostedTrees, Kernel, Blend, Hashed)
 # `gin_configs/mixture.gin` states these too.
 DEFAULTS = (
     ContextFree(name="context_free"),
@@ -127,6 +155,8 @@ DEFAULTS = (
     PooledLinear(name="forgetting", forgets=True),
     BoostedTrees(name="trees"),
     Kernel(name="kernel"),
+    Blend(name="blend"),
+    Hashed(name="hashed"),
 )
 
 

@@ -50,6 +50,9 @@ class TreesModel(RewardModel):
     Args:
       seed: For the rows that the trees see.
       max_rows: The most rows to store.
+
+    Attributes:
+      first_step: That of the oldest row that the regression has.
     """
 
     formula = staticmethod(scores.linear)
@@ -60,7 +63,7 @@ class TreesModel(RewardModel):
         self._regression = PooledModel(seed)
         self.rules: list[rules.Rule] = []
         self.linear: np.ndarray = np.zeros(0, np.int64)
-        self.fitted_rows, self.new_rows, self.fits = 0, 0, 0
+        self.fitted_rows, self.new_rows, self.fits, self.first_step = 0, 0, 0, 0
 
     def resize(self, arm_features: np.ndarray) -> None:
         self._regression.resize(arm_features)
@@ -75,13 +78,26 @@ class TreesModel(RewardModel):
         if not self._regression.unfitted:
             self._publish()
 
+    def correct(self, batch: Batch) -> None:
+        is_learnt = self._store.correct(batch) & (batch.marks[:, 0] >= self.first_step)
+        if is_learnt.any():
+            fits = self._regression.fits
+            self._regression.correct(self._encoded(self.in_use(batch.take(is_learnt))))
+            if self._regression.fits > fits:
+                self._publish()
+
+    def erase(self, unit: int, tokens: np.ndarray, slots: int) -> None:
+        self._store.erase(unit)
+
     def stored_rows(self) -> Batch | None:
-        return self._store.copy().rows() if self.fitted_rows + self.new_rows else None
+        return self._store.copy().rows() if self._store else None
 
     def refit(self) -> None:
         """Grows new trees and starts the regression again on the store, if enough rows are new."""
-        growth = _REFIT_GROWTH if self._is_needed or self.fitted_rows < _CHEAP_ROWS else _IDLE_GROWTH
-        if self.new_rows < max(_FIRST_FIT_ROWS, growth * self.fitted_rows):
+        growth = (
+            _REFIT_GROWTH if self._is_needed or self.fitted_rows < _CHEAP_ROWS else _IDLE_GROWTH
+        )
+        if self.new_rows < max(_FIRST_FIT_ROWS, growth * self.fitted_rows) or not self._store:
             return
         stored = self._store.rows()
         seen = min(self.fitted_rows + self.new_rows, _MOST_STORES * len(stored.arm))
@@ -99,7 +115,7 @@ class TreesModel(RewardModel):
             chunk = stored.take(slice(start, start + _CHUNK_ROWS))
             regression.add(regression.prepared(self._encoded(chunk)))
         regression.refit()
-        self._regression = regression
+        self._regression, self.first_step = regression, int(stored.marks[:, 0].min())
         self._publish()
 
     def _encoded(self, batch: Batch) -> Batch:

@@ -12,12 +12,15 @@ import numpy as np
 
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import CandidateSets
+from mixture_agents.bandits.learning.delays import Delays
 from mixture_agents.bandits.learning.features import Say
+from mixture_agents.bandits.learning.floor import Floor
+from mixture_agents.bandits.learning.forecasts import Forecasts
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.ledger import Ledger
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.mixture import Mixture
-from mixture_agents.bandits.learning.outliers import RewardCounts
+from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import Positions
 from mixture_agents.bandits.models import sub_agents
 from mixture_agents.bandits.settings import BanditSettings
@@ -30,16 +33,40 @@ from multi_component.errors import UserError
 from multi_component.harness.checkpoints import PLAIN_STATE
 
 State = dict[str, Any]
-_VALUES = (Arms, CandidateSets, Column, LoggedRows, Positions, RewardCounts, Table)
+_VALUES = (
+    Delays,
+    Floor,
+    Forecasts,
+    Arms,
+    CandidateSets,
+    Column,
+    LoggedRows,
+    Positions,
+    RewardScale,
+    Table,
+)
 _SETTINGS = (BanditSettings, LogColumns, TableFormat, *sub_agents.KINDS, *mixers.MIXERS)
 _CLASSES = {kind.__name__: kind for kind in (*_VALUES, *_SETTINGS)}
-_FIELDS = ("arms", "steps", "rewards", "positions", "window", "is_provisional", "progress")
+_FIELDS = (
+    "arms",
+    "steps",
+    "rewards",
+    "positions",
+    "window",
+    "is_provisional",
+    "progress",
+    "largest",
+    "widths",
+"inherited",
+)
+_OF_MIXTURE = ("delays", "floor", "waiting")
 _PARTS = ("features", "mixture", "ledger", "record")
 
 
 def of(learner: Learner) -> State:
     """It has the settings too, unless only gin can name them."""
     fields = {name: packed(getattr(learner, name)) for name in _FIELDS}
+    fields |= {name: packed(getattr(learner.mixture, name)) for name in _OF_MIXTURE}
     parts = {name: getattr(learner, name).get_state() for name in _PARTS}
     settings = packed(learner.settings) if learner.settings.is_ours else None
     return fields | parts | {"settings": settings}
@@ -48,7 +75,7 @@ def of(learner: Learner) -> State:
 def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = True) -> Learner:
     """Unless it `is_whole`, the settings may have other sub-agents."""
     learner = Learner(settings, say)
-    vars(learner).update({name: unpacked(state[name]) for name in _FIELDS})
+    vars(learner).update({name: unpacked(state[name]) for name in _FIELDS if name in state})
     learner.features.set_state(state["features"])
     if state["features"].get("has_earlier_names"):
         learner.features.earlier_names = earlier_names.opened
@@ -56,6 +83,8 @@ def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = 
     groups = learner.features.encoding.groups, learner.features.arm_encoder.encoding.groups
     learner.ledger, saved = Ledger(state["ledger"]), state["mixture"]["parts"]
     learner.mixture = Mixture.restored(settings, state["mixture"], groups)
+    kept = _OF_MIXTURE[: None if learner.mixture.parts == saved else -1]
+    vars(learner.mixture).update({name: unpacked(state[name]) for name in kept if name in state})
     if is_whole and learner.mixture.parts != saved:
         raise UserError(
             f"The run was saved with the parts {saved} and the settings now give "
@@ -66,6 +95,7 @@ def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = 
 
 def start_counting(learner: Learner) -> None:
     """For a new run that starts from what another has learnt."""
+    learner.inherited = learner.clock
     learner.steps, learner.record.sums, learner.record.updates, learner.record.curve = 0, {}, {}, []
     learner.progress = {key: v for key, v in learner.progress.items() if key != "cursor"}
 

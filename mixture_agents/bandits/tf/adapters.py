@@ -45,6 +45,8 @@ def sub_agent(factory: Factory, seed: int, index: int) -> SubAgent:
 
     Ours then run in NumPy, unless they are of a subclass or have `arm_features` of their own.
     """
+    if factory.makes_settings:
+        return factory({})
     features = factory.arm_features
     arms = np.zeros((2 if features is None else len(features), 0))
     agent = stock_graphs.build(factory, derived_key(seed, BUILDING, index), arms, width=1)

@@ -24,7 +24,7 @@ class CompiledPlay:
         self._models: Any = table.learner.mixture.models
         self._variables = getattr(getattr(mixture, "mixer_state", None), "variables", {})
         # Variables, so that the program takes the table as an argument, and not as a constant.
-        self._features = tf.Variable(table.features, trainable=False)
+        self._features = tf.Variable(table.features.dense, trainable=False)
         self._right = tf.Variable(table.right.astype(np.int32), trainable=False)
         self._play = own_function(self._batches, jit_compile=True)
 

@@ -12,11 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from mixture_agents.bandits.tf.dates import date_features
-from mixture_agents.data.columns import CATEGORY, DATE, NUMBER
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, VECTOR
 from mixture_agents.data.features import encoding as kinds
-from mixture_agents.data.features import ramps, spellings
+from mixture_agents.data.features import ramps, spellings, tokens, vectors
 from mixture_agents.data.features.encoder import HEIGHTS
 from mixture_agents.data.features.encoding import Encoding, Feature
+from mixture_agents.data.table_format import LIST_SEPARATOR
+from mixture_agents.mixture.tf import arrays as xp
 from multi_component.tracing import traced
 
 _HASHES = 2**62
@@ -31,21 +33,22 @@ class GraphEncoder:
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
         used = {n: column for n, column in encoding.columns.items() if encoding.by_column[n]}
-        self._numbers, self._dates, self._texts = (
+        self._numbers, self._dates, self._texts, self._vectors = (
             [name for name, column in used.items() if column.kind == kind]
-            for kind in (NUMBER, DATE, CATEGORY)
+            for kind in (NUMBER, DATE, CATEGORY, VECTOR)
         )
         self._graph = traced(
             self._encode,
             tf.TensorSpec([len(self._numbers), None], tf.float64),
             tf.TensorSpec([len(self._dates) + len(self._texts), None], tf.string),
+            *(_spec(used[name], False) for name in self._vectors),
         )
 
     @property
     def inputs(self) -> dict[str, tf.TensorSpec]:
         """The raw columns: numbers, with NaN if missing, and text, empty if missing."""
-        columns, features = self.encoding.columns, self.encoding.by_column
-        return {n: _spec(c, c.precise) for n, c in columns.items() if not c.late or features[n]}
+        columns, is_used = self.encoding.columns, self.encoding.is_used
+        return {n: _spec(c, c.precise) for n, c in columns.items() if not c.late or is_used(n)}
 
     @property
     def first_inputs(self) -> dict[str, tf.TensorSpec]:
@@ -55,9 +58,9 @@ class GraphEncoder:
 
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """The features of some of `inputs`. With no column at all there is one row."""
-        rows = tf.size(next(iter(raw.values()))) if raw else 1
-        gaps = dict.fromkeys(self._numbers, math.nan) | dict.fromkeys(self._dates + self._texts, "")
-        raw = {name: raw[name] if name in raw else tf.fill([rows], gaps[name]) for name in gaps}
+        rows = tf.shape(next(iter(raw.values())))[0] if raw else 1
+        names = [*self._numbers, *self._dates, *self._texts, *self._vectors]
+        raw = {name: self._column(raw, name, rows) for name in names}
 
         def stacked(columns: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
             return tf.stack(columns) if columns else tf.zeros([0, rows], dtype)
@@ -65,9 +68,34 @@ class GraphEncoder:
         return self._graph(
             stacked([tf.cast(raw[name], tf.float64) for name in self._numbers], tf.float64),
             stacked([raw[name] for name in (*self._dates, *self._texts)], tf.string),
+            *(raw[name] for name in self._vectors),
         )
 
-    def _encode(self, numbers: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
+    def tokens(self, raw: Mapping[str, tf.Tensor], rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`[B, T]` keys and amounts, for an encoding that hashes."""
+        wide, parts = tokens.WideColumns(self.encoding.hashed), []
+        if wide.names:
+            values = [tf.cast(self._column(raw, name, rows), tf.float32) for name in wide.names]
+            parts.append(
+                (tf.tile(wide.keys[None], [rows, 1]), wide.amounts(xp, tf.stack(values, 1)))
+            )
+        for name, column in self.encoding.hashed.items():
+            cells = self._column(raw, name, rows)
+            for kind, group in column.hashed.items() if kinds.RAMP not in column.hashed else ():
+                hashes, amounts = _hashed_parts(
+                    kind, cells, self.encoding.match_case, column.precise
+                )
+                keys = group * tokens.BUCKETS + (hashes + tokens.salt(name, kind)) % tokens.BUCKETS
+                parts.append((tf.cast(keys, tf.int32), amounts))
+        return tuple(tf.concat(own, 1) for own in zip(*parts, strict=True))
+
+    def _column(self, raw: Mapping[str, tf.Tensor], name: str, rows: tf.Tensor) -> tf.Tensor:
+        if name in raw:
+            return raw[name]
+        spec = _spec(self.encoding.columns[name], False)
+        return tf.fill([rows, *spec.shape[1:]], "" if spec.dtype == tf.string else math.nan)
+
+    def _encode(self, numbers: tf.Tensor, texts: tf.Tensor, *given: tf.Tensor) -> tf.Tensor:
         """`[columns, B]` in. Each kind's features are made together, then put in their places."""
         encoding = self.encoding
         if not encoding.features:
@@ -78,6 +106,9 @@ class GraphEncoder:
                 block = tf.cast(make([encoding.features[i] for i in own]), tf.float32)
                 blocks.append(block * HEIGHTS.get(kind, 1.0))
                 places += own
+        for name, values in zip(self._vectors, given, strict=True):
+            blocks.append(tf.transpose(vectors.Components(encoding.by_column[name])(xp, values)))
+            places += [i for i, feature in enumerate(encoding.features) if feature.column == name]
         features = tf.transpose(tf.gather(tf.concat(blocks, 0), np.argsort(places)))
         centre = np.pad(encoding.centre, (0, encoding.width - len(encoding.centre)))
         return (features - centre.astype(np.float32)) / encoding.scale
@@ -115,11 +146,16 @@ class GraphEncoder:
             kinds.EQUALS: lambda own: _hashed_numbers(numbers_of(own)) == _spelling_table(own).T,
             kinds.CYCLE: lambda own: tf.stack([parsed[f.column][1][:, f.value] for f in own]),
             kinds.VALUE: values,
-            kinds.WORD: functools.partial(_word_indicators, texts, self._texts),
+            kinds.WORD: functools.partial(_part_indicators, texts, self._texts, False),
+            kinds.TAG: functools.partial(
+                _part_indicators, texts, self._texts, self.encoding.match_case
+            ),
         }
 
 
 def _spec(column: kinds.EncodedColumn, precise: bool) -> tf.TensorSpec:
+    if column.kind == VECTOR:
+        return tf.TensorSpec([None, column.length])
     number = tf.float64 if precise else tf.float32
     return tf.TensorSpec([None], number if column.kind == NUMBER else tf.string)
 
@@ -134,6 +170,41 @@ def words(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     spaced = tf.strings.regex_replace(tidy(text, False), r"[^\pL\pM\pN]+", " ")
     places, found, _ = tf.raw_ops.StringSplitV2(input=spaced, sep="")
     return found, places[:, 0]
+
+
+def tags(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`words`, for lists."""
+    places, found, _ = tf.raw_ops.StringSplitV2(input=text, sep=LIST_SEPARATOR)
+    found = tf.strings.strip(found)
+    return found[found != ""], places[:, 0][found != ""]
+
+
+_PARTS = {kinds.WORD: words, kinds.TAG: tags}
+
+
+def _hashed_parts(kind: str, cells: tf.Tensor, match_case: bool, precise: bool) -> list[tf.Tensor]:
+    """`[B, T]` hashes and amounts, as `tokens.of_text` and `tokens.of_id` have them."""
+    if kind == kinds.EQUALS:
+        numbers = tf.cast(cells if precise else tf.cast(cells, tf.float32), tf.float64)[:, None]
+        return [_hashed_numbers(numbers) % tokens.BUCKETS, tf.cast(numbers == numbers, tf.float32)]
+    if kind == kinds.VALUE:
+        cells = tidy(cells, match_case)[:, None]
+        return [_hashed(cells), tf.cast(cells != "", tf.float32)]
+    found, row = _PARTS[kind](tidy(cells, match_case))
+    _, same = tf.unique(_hashed(found) + row)
+    amounts = 1 / tf.gather(tf.math.bincount(same, dtype=tf.float32), same)  # Each counts once.
+    if kind == kinds.TAG:
+        pattern = tokens.WITH_AMOUNT.pattern
+        has_one = tf.strings.regex_full_match(found, pattern)
+        spelt = tf.where(has_one, tf.strings.regex_replace(found, pattern, r"\2"), "1")
+        amount = tf.strings.to_number(spelt, tf.float64)
+        amounts *= tf.cast(tf.sign(amount) * tf.math.log1p(abs(amount)) / math.log(2), tf.float32)
+        found = tf.where(has_one, tf.strings.regex_replace(found, pattern, r"\1"), found)
+    rows = tf.size(cells, tf.int64)
+    return [
+        tf.RaggedTensor.from_value_rowids(v, row, rows).to_tensor()
+        for v in (_hashed(found), amounts)
+    ]
 
 
 def _ramps(x: tf.Tensor, features: list[Feature]) -> tf.Tensor:
@@ -156,11 +227,14 @@ def _ramps(x: tf.Tensor, features: list[Feature]) -> tf.Tensor:
     return tf.where(tf.math.is_nan(x), tf.zeros_like(value), value)
 
 
-def _word_indicators(texts: tf.Tensor, names: list[str], features: list[Feature]) -> tf.Tensor:
-    """`[F, B]`. A word's key is its hash plus the position of its column."""
+def _part_indicators(
+    texts: tf.Tensor, names: list[str], match_case: bool, features: list[Feature]
+) -> tf.Tensor:
+    """`[F, B]`. A word's or a tag's key is its hash plus the position of its column."""
     used = sorted({feature.column for feature in features})
     rows = tf.shape(texts, tf.int64)[1]
-    found, cells = words(tf.reshape(tf.gather(texts, [names.index(n) for n in used]), [-1]))
+    texts = tf.reshape(tf.gather(texts, [names.index(n) for n in used]), [-1])
+    found, cells = _PARTS[features[0].kind](tidy(texts, match_case))
     keys = _hashed(found) + cells // rows
     vocabulary, places = np.unique(
         _spelling_table(features) + [used.index(feature.column) for feature in features], True

@@ -9,6 +9,7 @@ from typing import Any
 
 import gin
 
+from mixture_agents.bandits import stacked
 from mixture_agents.mixture.tf.adaptive import AdaptiveMixtureAgent
 from multi_component.errors import UserError
 from multi_component.harness import config
@@ -42,6 +43,12 @@ class Factory:
         function = self._make.func if isinstance(self._make, functools.partial) else self._make
         named = inspect.signature(function.__init__ if inspect.isclass(function) else function)
         return set(named.parameters) - set(getattr(self._make, "keywords", ()))
+
+    @property
+    def makes_settings(self) -> bool:
+        """Whether it is one of `stacked`'s, which make no agent."""
+        function = self._make.func if isinstance(self._make, functools.partial) else self._make
+        return getattr(function, "__module__", None) == stacked.__name__
 
     @property
     def arm_features(self) -> Any:

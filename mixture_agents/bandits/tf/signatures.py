@@ -11,7 +11,7 @@ from mixture_agents.bandits.arms import arms as named
 from mixture_agents.bandits.models import scores
 from mixture_agents.bandits.tf.encoder import GraphEncoder, tidy
 from mixture_agents.bandits.tf.items import ItemFeatures
-from mixture_agents.data.features import encoder
+from mixture_agents.data.features import spellings
 from mixture_agents.data.table_format import (
     ACTION,
     AGENT,
@@ -33,11 +33,15 @@ Choose = Callable[[scores.Inputs, tf.Tensor], Decision]  # With a seed.
 Tensors = Mapping[str, tf.Tensor]
 _LIST = tf.TensorSpec([None, None], tf.string)
 _IDS = f"{CANDIDATES}.{ID}"
-_OF_CANDIDATES = [  # The last three of `scores.Inputs`.
-    tf.TensorSpec([None, None], tf.int32),
-    tf.TensorSpec([None, None, None]),
-    tf.TensorSpec([None, None], tf.int64),
-]
+_INPUTS = scores.Inputs(
+    context=None,
+    legal=tf.TensorSpec([None, None], tf.bool),
+    slot=tf.TensorSpec([None, None], tf.int32),
+    arm=tf.TensorSpec([None, None, None]),
+    key=tf.TensorSpec([None, None], tf.int64),
+    tokens=tf.TensorSpec([None, None], tf.int32),
+    amounts=tf.TensorSpec([None, None]),
+)
 SEED = tf.TensorSpec([2], tf.int32)
 
 
@@ -55,7 +59,7 @@ class Offers:
         self._match_case = bool(match_case) or differ_in_case
         self._ids = _held(np.append(arms.ids, ""), tf.string)
         self._live = _held(arms.rows_of(arms.playable).astype(np.int32))
-        typed = [encoder.tidy(name, self._match_case) for name in arms.names]
+        typed = [spellings.tidy(name, self._match_case) for name in arms.names]
         self._names, self._typed, self._slots = map(_Index.of, (arms.names, typed, arms.slots))
         self._items = ItemFeatures(arms, snapshot.arm_encoder)
         used = self._items.inputs
@@ -67,10 +71,12 @@ class Offers:
         if snapshot.policy.shares_weights:
             self.lists[CANDIDATES] = {_IDS: _LIST, **own}
 
-    def decide(self, choose: Choose, context: Any, raw: Tensors, seed: Any) -> tuple[Any, Decision]:
+    def decide(
+        self, choose: Choose, context: scores.Inputs, raw: Tensors, seed: Any
+    ) -> tuple[Any, Decision]:
         """The chosen arms' names and the decisions, whose `action` is an index in the names."""
         if not self._snapshot.policy.shares_weights:
-            found = choose(scores.Inputs(context, self._legal_slots(context, raw)), seed)
+            found = choose(context._replace(legal=self._legal_slots(context.context, raw)), seed)
         elif AVAILABLE in raw or _IDS in raw:
             return self._among_listed(choose, context, raw, seed)
         else:
@@ -100,7 +106,7 @@ class Offers:
         in_order = tf.sort(tf.where(legal, _keys(ids), -1), axis=1)
         repeats = (in_order[:, 1:] == in_order[:, :-1]) & (in_order[:, 1:] >= 0)
         legal = _checked(legal, ~tf.reduce_any(repeats), "A request lists an id more than once.")
-        found = choose(scores.Inputs(context, legal, *self._encode(ids, items, raw)), seed)
+        found = choose(context._replace(legal=legal, **self._encode(ids, items, raw)), seed)
         return tf.gather(ids, found.action, batch_dims=1), found
 
     def _available(self, ids: tf.Tensor, exact: tf.Tensor) -> tf.Tensor:
@@ -120,21 +126,25 @@ class Offers:
         legal = tf.ones_like(items, tf.bool)
 
         def one(row: tf.Tensor) -> Decision:
-            inputs = scores.Inputs(tf.gather(context, [row]), legal, *encoded)
+            own = scores.Inputs(
+                *(part if part is None else tf.gather(part, [row]) for part in context)
+            )
+            inputs = own._replace(legal=legal, **encoded)
             return Decision(*(part[0] for part in choose(inputs, seeding.derive(seed, row))))
 
-        rows = tf.range(tf.shape(context)[0])
+        rows = tf.range(tf.shape(context.context)[0])
         dtypes = Decision(tf.int32, tf.float32, tf.int32, tf.bool)
         found = tf.map_fn(one, rows, parallel_iterations=1, fn_output_signature=dtypes)
         return found._replace(action=tf.gather(items[0], found.action))
 
-    def _encode(self, ids: tf.Tensor, items: tf.Tensor, raw: Tensors) -> tuple[tf.Tensor, ...]:
-        """The last of `Inputs`: from what the request says, and otherwise from the items."""
+    def _encode(self, ids: tf.Tensor, items: tf.Tensor, raw: Tensors) -> Tensors:
+        """The candidates' part of `Inputs`: from what the request says, and otherwise from the items."""
         at = tf.reshape(tf.where(items < 0, len(self._snapshot.arms.names), items), [-1])
         names = self._features if _IDS in raw else {}
         given = {name: tf.reshape(raw[own], [-1]) for name, own in names.items()}
         shape = [*tf.unstack(tf.shape(ids), 2), self._items.width]
-        return self._slots.find(ids), tf.reshape(self._items(at, given), shape), _keys(ids)
+        features = tf.reshape(self._items(at, given), shape)
+        return {"slot": self._slots.find(ids), "arm": features, "key": _keys(ids)}
 
 
 class Signatures:
@@ -144,18 +154,21 @@ class Signatures:
         self._snapshot, self._arms, self._version = snapshot, arms, snapshot.version
         self._encoder = GraphEncoder(snapshot.encoder.encoding)
         context = tf.TensorSpec([None, snapshot.encoder.encoding.width])
-        self._specs = [context, tf.TensorSpec([None, None], tf.bool)]
-        self._specs += _OF_CANDIDATES if snapshot.policy.shares_weights else []
+        fields = ["context", "legal", *["slot", "arm", "key"] * snapshot.policy.shares_weights]
+        fields += ["tokens", "amounts"] * bool(snapshot.encoder.encoding.hashed)
+        self._specs = {name: getattr(_INPUTS, name) or context for name in fields}
         self._greedy, self._exploring = map(self._traced, (self._best, self._drawn))
 
     def _traced(self, choose: Choose) -> Choose:
         """One graph, and so one copy of the weights, serves all signatures."""
 
         def flat(seed: tf.Tensor, *inputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            return tuple(choose(scores.Inputs(*inputs), seed))
+            return tuple(choose(scores.Inputs(**dict(zip(self._specs, inputs, strict=True))), seed))
 
-        graph = traced(flat, SEED, *self._specs)
-        return lambda inputs, seed: Decision(*graph(seed, *inputs[: len(self._specs)]))
+        graph = traced(flat, SEED, *self._specs.values())
+        return lambda inputs, seed: Decision(
+            *graph(seed, *(getattr(inputs, name) for name in self._specs))
+        )
 
     def _best(self, inputs: scores.Inputs, _: tf.Tensor) -> Decision:
         return Decision(*(values[:, 0] for values in self._snapshot.policy.best(xp, inputs)))
@@ -171,7 +184,7 @@ class Signatures:
 
     def seeded(self, context: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Explores among the live arms with a given stateless seed, for encoded contexts."""
-        return tuple(self._arms.decide(self._exploring, context, {}, seed)[1])
+        return tuple(self._arms.decide(self._exploring, self._inputs(context, {}), {}, seed)[1])
 
     def all(self) -> dict[str, tuple[Signature, Inputs]]:
         first, every = self._encoder.first_inputs, self._encoder.inputs
@@ -188,7 +201,9 @@ class Signatures:
 
     def vote(self, context: tf.Tensor) -> tf.Tensor:
         """The index of the best live arm, for encoded contexts."""
-        return self._arms.decide(self._greedy, context, {}, tf.zeros([2], tf.int32))[1].action
+        return self._arms.decide(
+            self._greedy, self._inputs(context, {}), {}, tf.zeros([2], tf.int32)
+        )[1].action
 
     def _serve(self, columns: Tensors, lists: Tensors) -> Tensors:
         context, seed = self._context(columns, lists), tf.zeros([2], tf.int32)
@@ -209,11 +224,17 @@ class Signatures:
             VERSION: tf.fill(tf.shape(rows), self._version),
         }
 
-    def _context(self, columns: Tensors, lists: Tensors) -> tf.Tensor:
+    def _context(self, columns: Tensors, lists: Tensors) -> scores.Inputs:
         features = self._encoder(columns)
-        if columns or not lists:
-            return features
-        return tf.tile(features, [tf.shape(next(iter(lists.values())))[0], 1])
+        if lists and not columns:
+            features = tf.tile(features, [tf.shape(next(iter(lists.values())))[0], 1])
+        return self._inputs(features, columns)
+
+    def _inputs(self, features: tf.Tensor, columns: Tensors) -> scores.Inputs:
+        if "tokens" not in self._specs:
+            return scores.Inputs(features)
+        keys, amounts = self._encoder.tokens(columns, tf.shape(features)[0])
+        return scores.Inputs(features, tokens=keys, amounts=amounts)
 
 
 def _signature(

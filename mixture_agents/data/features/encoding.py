@@ -14,12 +14,15 @@ import numpy as np
 
 from mixture_agents.data.columns import CATEGORY, DATE, ColumnType
 
-# The kinds of feature. `Feature.value` is a number for EQUALS, text for VALUE and WORD, and an
-# index for CYCLE.
+# The kinds of feature. `Feature.value` is a number for EQUALS, text for VALUE, WORD and TAG, and an
+# index for CYCLE and COMPONENT.
 RAMP, MISSING, PRESENT, EQUALS = "ramp", "missing", "present", "equals"
-VALUE, WORD, CYCLE = "value", "word", "cycle"
+VALUE, WORD, TAG, CYCLE, COMPONENT = "value", "word", "tag", "cycle", "component"
 CYCLES = 11  # Seven weekdays, and the cosine and sine of the month and of the time of day.
+OF_THE_YEAR = (7, 9)
 UNIT_VARIANCE = 12**0.5  # Times a rank that is uniform from 0 to 1.
+_TITLES = {TAG: "tags", WORD: "text, by its words", VALUE: CATEGORY}
+_UNUSED = "unused text (no frequent value)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +45,7 @@ class EncodedColumn:
     """What the encoding knows of a column.
 
     Attributes:
-      kind: Number, date or category.
+      kind: Number, date, category or vector.
       order: For dates, whether the day or the month comes first.
       late: Whether it appeared after the first rows. It may then be left out.
       precise: Whether its numbers need float64. Others are rounded to float32.
@@ -52,6 +55,9 @@ class EncodedColumn:
       utc: For dates, whether a time with a zone is moved to UTC. Format 1 kept its clock.
       may_be_text: As in `Column`.
       optional: Whether it may be left out, though it is not late.
+      length: For vectors, that of every one.
+      hashed: The kinds of `tokens` that it gives, each with their group. A `RAMP` is one token,
+        whose amount is measured from `centre` in units of `scale`.
     """
 
     kind: str
@@ -64,6 +70,10 @@ class EncodedColumn:
     utc: bool = True
     may_be_text: bool = False
     optional: bool = False
+    length: int = 0
+    hashed: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    centre: float = 0.0
+    scale: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +114,13 @@ class Encoding:
         return grouped
 
     @functools.cached_property
+    def hashed(self) -> Mapping[str, EncodedColumn]:
+        return {name: column for name, column in self.columns.items() if column.hashed}
+
+    def is_used(self, name: str) -> bool:
+        return bool(self.by_column.get(name)) or name in self.hashed
+
+    @functools.cached_property
     def types(self) -> dict[str, ColumnType]:
         """How to read a table for this encoding."""
         return {name: self._type(name, column) for name, column in self.columns.items()}
@@ -126,8 +143,9 @@ class Encoding:
         groups = collections.defaultdict(list)
         for name, column in self.columns.items():
             kinds, title = {feature.kind for feature in self.by_column[name]}, column.kind
-            if column.kind == CATEGORY and kinds != {VALUE}:
-                title = "text, by its words" if kinds else "unused text (no frequent value)"
+            if column.kind == CATEGORY:
+                kinds |= column.hashed.keys()
+                title = next((t for kind, t in _TITLES.items() if kind in kinds), _UNUSED)
             groups[title].append(name)
         return groups
 
@@ -145,6 +163,7 @@ class Encoding:
             is_wordy=is_wordy,
             utc=column.utc,
             may_be_text=column.may_be_text,
+            length=column.length,
         )
 
 

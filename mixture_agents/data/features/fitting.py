@@ -2,7 +2,7 @@
 
 A number becomes its rank, which tames outliers and any unit. A frequent category, a frequent word
 of free text, and each value of a column of few whole numbers gets an indicator. A date gives its
-rank, weekday, month and time of day.
+rank, weekday, month and time of day. What finds no room, or is too rare, is hashed.
 """
 
 import collections
@@ -12,21 +12,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
-from mixture_agents.data.features import encoder, ramps, spellings
+from mixture_agents.data.columns import CATEGORY, DATE, LEAST_ROWS, NUMBER, VECTOR, Column, Table
+from mixture_agents.data.features import encoder, hashing, ramps, spellings, vectors
 from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features.encoding import EncodedColumn, Encoding, Feature
-from mixture_agents.data.table_format import LIST_SEPARATOR
 
-MAX_OPTIONAL_FEATURES, _ARM_ROOM = 512, 256
 _LEAST_KNOTS_TO_BEND = 4
 _SCALING_ROWS = 16_384
-_FEW_VALUES = 32
+_FEW_VALUES, _LEAST_COMPONENTS = 32, 64
 _MANY_COLUMNS = 32  # Past these, a column of two values gets one indicator, to save time.
 _LEAST_SHARE, _LEAST_WORD_SHARE = 0.001, 0.003
 _MANY_FEATURES = 64  # Past these, a column's later values need an ever larger share of the rows.
+_NEARLY_A_YEAR = 300
 _ID_FROM = 100_000
-_EPOCHS = ((1e9, 2.2e9), (1e12, 2.2e12))  # In seconds and in milliseconds.
+
+
+class Room(NamedTuple):
+    """How many features there may be.
+
+    Attributes:
+      optional: The most besides each column's first.
+      columns: The most columns that have any, if others can be hashed; or else None.
+    """
+
+    optional: int
+    columns: int | None = None
+
+
+_ARM_ROOM = Room(256)
 
 
 class Growth(NamedTuple):
@@ -37,13 +50,13 @@ class Growth(NamedTuple):
     crowded: dict[str, int]
 
 
-def fit(table: Table, match_case: bool, room: int, late: frozenset[str] = frozenset()) -> Growth:
+def fit(table: Table, match_case: bool, room: Room, late: frozenset[str] = frozenset()) -> Growth:
     """A new encoding, scaled to a total variance of 1 so that one set of settings suits any table.
 
     Args:
       table: The rows to fit.
       match_case: Whether `a` and `A` are different categories.
-      room: The most features besides each column's first.
+      room: For the features.
       late: The columns that may be left out.
     """
     grown = _grow(Encoding(match_case=match_case), table, room, late)
@@ -53,7 +66,7 @@ def fit(table: Table, match_case: bool, room: int, late: frozenset[str] = frozen
     return grown._replace(encoding=dataclasses.replace(grown.encoding, scale=scale))
 
 
-def extend(encoding: Encoding, table: Table, room: int) -> Growth:
+def extend(encoding: Encoding, table: Table, room: Room) -> Growth:
     """The encoding with features for what is new in the rows; the same object if nothing is."""
     return _grow(encoding, table, room, frozenset(table.by_name()))
 
@@ -71,8 +84,9 @@ def for_arms(encoding: Encoding | None, table: Table, match_case: bool) -> Growt
     return growth._replace(encoding=bent) if bends else growth
 
 
-def _grow(encoding: Encoding, table: Table, room: int, late: frozenset[str]) -> Growth:
+def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) -> Growth:
     columns, granted, wanted = dict(encoding.columns), [], {}
+    sparse = hashing.beyond(encoding, table, room.columns)
     for column in table.columns:
         name, have = column.name, encoding.by_column.get(column.name, [])
         known = columns.get(name) or EncodedColumn(
@@ -81,7 +95,17 @@ def _grow(encoding: Encoding, table: Table, room: int, late: frozenset[str]) -> 
             late=name in late,
             precise=column.kind == DATE,
             may_be_text=column.may_be_text,
+            length=column.distinct.shape[-1] * (column.kind == VECTOR),
         )
+        if name in sparse:
+            columns[name] = hashing.wholly(column, known)
+            continue
+        if column.kind == VECTOR:
+            held = sum(f.kind == kinds.COMPONENT for f in (*encoding.features, *granted))
+            size = max(room.optional - held, min(room.optional, _LEAST_COMPONENTS))
+            columns[name] = known
+            granted += [] if have else vectors.fit(name, column.distinct, size)
+            continue
         if column.kind == CATEGORY:
             features = _for_text(column, known, have, encoding.match_case)
             if len(features) == 2 and not have and len(table.columns) > _MANY_COLUMNS:
@@ -92,13 +116,19 @@ def _grow(encoding: Encoding, table: Table, room: int, late: frozenset[str]) -> 
         columns[name], shapes = ramps.fit(name, values, known, have)
         indicators = _for_whole_numbers(name, values, known, columns[name].precise, have)
         if not known.covered:
-            granted += shapes + _cycles(column)
+            granted += shapes + _cycles(column, values)
         wanted[name] = [*(shapes if known.covered else []), *indicators]
-    shared, crowded = _share_out(encoding, wanted, room)
+    shared, crowded = _share_out(encoding, wanted, room.optional)
     for name in crowded.keys() & encoding.columns.keys():
         if any(feature.kind == kinds.RAMP for feature in wanted[name][-crowded[name] :]):
             columns[name] = encoding.columns[name]
     added = granted + shared
+    if room.columns is not None and (crowded or table.rows >= LEAST_ROWS):
+        for column in (column for column in table.columns if column.name in wanted):
+            name = column.name
+            own = [*encoding.by_column.get(name, ()), *(f for f in shared if f.column == name)]
+            columns = hashing.with_the_rest(columns, column, own, name in crowded)
+        crowded = {name: count for name, count in crowded.items() if not columns[name].hashed}
     if added or columns != encoding.columns:
         encoding = dataclasses.replace(
             encoding, columns=columns, features=[*encoding.features, *added]
@@ -114,8 +144,8 @@ def _share_out(
     So no column crowds out another, and room is always left for what appears later, when a column
     may go on to three times the free features (Choudhury and Hahne's dynamic threshold).
     """
-    held = collections.Counter(feature.column for feature in encoding.features)
-    free = room - (len(encoding.features) - len(held))
+    held = collections.Counter(f.column for f in encoding.features if f.kind != kinds.COMPONENT)
+    free = room - (held.total() - len(held))
     factor = 3 if encoding.features else 1
     queue = [(held[n] + i, n, feature) for n in wanted for i, feature in enumerate(wanted[n])]
     granted: dict[str, list[Feature]] = {name: [] for name in wanted}
@@ -134,9 +164,12 @@ def _as_numbers(column: Column) -> np.ndarray:
     return encoder.as_days(values) if column.kind == DATE else values
 
 
-def _cycles(column: Column) -> list[Feature]:
-    count = kinds.CYCLES if column.kind == DATE and column.filled.any() else 0
-    return [Feature(column.name, kinds.CYCLE, index) for index in range(count)]
+def _cycles(column: Column, days: np.ndarray) -> list[Feature]:
+    """Until dates span a year, their months would only tell the latest rows from the others."""
+    if column.kind != DATE or not column.filled.any():
+        return []
+    skipped = kinds.OF_THE_YEAR if np.nanmax(days) - np.nanmin(days) < _NEARLY_A_YEAR else ()
+    return [Feature(column.name, kinds.CYCLE, at) for at in range(kinds.CYCLES) if at not in skipped]
 
 
 def _for_whole_numbers(
@@ -159,7 +192,7 @@ def _for_whole_numbers(
 
 def _are_ids(distinct: np.ndarray) -> bool:
     least, most = distinct[0], distinct[-1]
-    return least >= _ID_FROM and not any(low < least and most < high for low, high in _EPOCHS)
+    return least >= _ID_FROM and not any(low < least and most < high for low, high in ramps.EPOCHS)
 
 
 def _for_text(
@@ -168,7 +201,7 @@ def _for_text(
     """Indicators for frequent values, and for frequent words in free text or in lists."""
     assert column.codes is not None
     cells = spellings.normalised(column).distinct
-    tidied = Column.of_texts("", [encoder.tidy(cell, match_case) for cell in cells])
+    tidied = Column.of_texts("", [spellings.tidy(cell, match_case) for cell in cells])
     texts, rows = tidied.distinct, len(column.codes)
     counts = np.bincount(np.asarray(tidied.codes)[column.codes], minlength=len(texts))
     taken = {(kinds.VALUE, known.baseline), *((f.kind, spellings.plain(f.value)) for f in have)}
@@ -177,10 +210,10 @@ def _for_text(
     order = np.argsort(texts)
     frequent = order[_frequent(counts[order], rows, len(have))]
     wanted = [(counts[index], kinds.VALUE, texts[index]) for index in frequent]
-    has_words = any(feature.kind == kinds.WORD for feature in have)
-    has_words |= any(LIST_SEPARATOR in text for text in texts[counts > 0])
-    if has_words or sum(" " in text for text in texts[counts > 0]) > _FEW_VALUES:
-        wanted += _frequent_words(texts, counts, len(have))
+    had = (feature.kind for feature in have if feature.kind in spellings.PARTS)
+    if part := next(had, None) or hashing.kind_of_parts(texts[counts > 0]):
+        wanted = wanted if part == kinds.WORD else []
+        wanted += _frequent_parts(part, texts, counts, len(have))
     wanted.sort(key=lambda entry: -entry[0])
     return [
         Feature(column.name, kind, text)
@@ -189,13 +222,15 @@ def _for_text(
     ]
 
 
-def _frequent_words(texts: np.ndarray, counts: np.ndarray, held: int) -> list[tuple[int, str, str]]:
+def _frequent_parts(
+    kind: str, texts: np.ndarray, counts: np.ndarray, held: int
+) -> list[tuple[int, str, str]]:
     totals: dict[str, int] = collections.Counter()
     for text, count in zip(texts, counts.tolist(), strict=True):
-        for word in set(encoder.words(text)):
+        for word in set(spellings.PARTS[kind](text)):
             totals[word] += count
     least = max(4, counts.sum() * _LEAST_WORD_SHARE * _choosiness(held))
-    return [(total, kinds.WORD, word) for word, total in sorted(totals.items()) if total >= least]
+    return [(total, kind, word) for word, total in sorted(totals.items()) if total >= least]
 
 
 def _frequent(counts: np.ndarray, rows: int, held: int) -> np.ndarray:

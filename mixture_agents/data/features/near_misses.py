@@ -63,7 +63,8 @@ def of_columns(
         amount = amount and identifiers.masked(name, amount)
         features = encoding.by_column.get(name, [])
         is_constant = column.kind == CATEGORY and len(features) == len(column.distinct) == 1
-        if all(feature.value == "" for feature in features) or is_constant:
+        is_unused = all(feature.value == "" for feature in features) or is_constant
+        if is_unused and name not in encoding.hashed:
             reason = f"{_not_a_number(amount)}." if amount else _why_unused(column)
             lines[name] = f"Warning: the column {name!r} is not used: {reason}"
         elif amount:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mixture_agents.data.columns import DATE
 from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features.encoding import UNIT_VARIANCE, EncodedColumn, Feature
 
 _QUANTILES = np.linspace(0, 1, 33)
 _LEAST_ROWS, _LEAST_SHARE = 4, 0.02  # Outside the covered range, for a new ramp.
-_STEPS_PER_GAP = 8
+_STEPS_PER_GAP, _RISES_PER_FALL = 8, 5
+EPOCHS = ((1e9, 2.2e9), (1e12, 2.2e12))  # In seconds and in milliseconds.
 
 
 def fit(
@@ -26,7 +28,7 @@ def fit(
         levels = (ranks - np.interp(present, knots, ranks).mean()) * UNIT_VARIANCE
         features += [_ramp(name, knots, levels)] if len(knots) > 1 else []
         known = dataclasses.replace(known, covered=kinds.covered_range(knots.tolist()))
-    elif len(present):
+    elif len(present) and not _is_a_clock(values, known, have):
         known, features = _extensions(name, present, known)
     # A late column was missing from every earlier row, so there it is presence that is new.
     flag = kinds.PRESENT if known.late else kinds.MISSING
@@ -84,7 +86,7 @@ def _extensions(
 ) -> tuple[EncodedColumn, list[Feature]]:
     """A ramp on each side that many rows have passed.
 
-    It reaches on as far again as all that is covered, so a clock needs ever fewer of them.
+    It reaches on as far again as all that is covered, so a trend needs ever fewer of them.
     """
     covered, features = list(known.covered), []
     for side, sign in enumerate((-1.0, 1.0)):
@@ -99,6 +101,19 @@ def _extensions(
         features.append(_ramp(name, knots[:: int(sign)], levels[:: int(sign)]))
         covered[side] = float(sign * reach)
     return (dataclasses.replace(known, covered=covered) if features else known), features
+
+
+def _is_a_clock(values: np.ndarray, known: EncodedColumn, have: list[Feature]) -> bool:
+    """Whether it is a time or a counter, whose new values never come again.
+
+    A ramp over those would take a passing change, such as a holiday, for one that lasts.
+    """
+    low, high = known.covered
+    if known.kind == DATE or any(first < low and high < last for first, last in EPOCHS):
+        return True
+    steps = np.diff(values[~np.isnan(values)])
+    rises = np.nanmin(values) >= low and _RISES_PER_FALL * np.sum(steps < 0) <= np.sum(steps > 0)
+    return bool(rises) and any(feature.kind == kinds.RAMP for feature in have)
 
 
 def _varying_rows(present: np.ndarray) -> int:

@@ -1,18 +1,40 @@
-"""The ways to write one text in Unicode. TensorFlow cannot normalise, so a feature matches each."""
+"""How a text is cut into parts, and the ways to write one in Unicode.
+
+TensorFlow cannot normalise, so a feature matches each way.
+"""
 
 import dataclasses
+import functools
 import re
+import sys
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from mixture_agents.data.columns import Column
-from mixture_agents.data.features.encoding import VALUE, Feature
-from mixture_agents.data.table_format import composed
+from mixture_agents.data.features.encoding import TAG, VALUE, WORD, Feature
+from mixture_agents.data.table_format import LIST_SEPARATOR, composed
 
+_SPACES = " \t\n\v\f\r"
 _CURLY = {"'": ("\u2018", "\u2019"), '"': ("\u201c", "\u201d")}
 _STRAIGHT = {ord(curly): quote for quote, pair in _CURLY.items() for curly in pair}
+
+
+def tidy(text: str, match_case: bool) -> str:
+    return text.strip(_SPACES) if match_case else text.strip(_SPACES).lower()
+
+
+def words(text: str) -> list[str]:
+    """The runs of letters, marks and digits, in lower case."""
+    return _word(text.isascii()).findall(text.lower())
+
+
+def tags(text: str) -> list[str]:
+    return list(filter(None, (tag.strip(_SPACES) for tag in text.split(LIST_SEPARATOR))))
+
+
+PARTS = {WORD: words, TAG: tags}
 
 
 def of_features(features: Sequence[Feature]) -> list[list[str]]:
@@ -55,3 +77,11 @@ def _curled(text: str) -> str:
     for quote, (opening, closing) in _CURLY.items():
         text = re.sub(rf"(?<![^\s(\[]){quote}", opening, text).replace(quote, closing)
     return text
+
+
+@functools.cache
+def _word(is_ascii: bool) -> re.Pattern[str]:
+    """Python's `\\w` has the underscore, and lacks the marks that many scripts spell with."""
+    codes = range(0x300, 0 if is_ascii else min(sys.maxunicode, 0x1F000))
+    marks = "".join(c for c in map(chr, codes) if unicodedata.category(c).startswith("M"))
+    return re.compile(rf"(?:[^\W_]|[{marks}])+" if marks else r"[^\W_]+")

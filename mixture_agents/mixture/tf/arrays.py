@@ -12,6 +12,7 @@ concat, stack, broadcast_to, asarray = tf.concat, tf.stack, tf.broadcast_to, tf.
 sum, max, min, any = tf.reduce_sum, tf.reduce_max, tf.reduce_min, tf.reduce_any
 cumsum, arange, erfc = tf.cumsum, tf.range, tf.math.erfc
 astype, reshape, transpose = tf.cast, tf.reshape, tf.transpose
+matmul = tf.matmul
 
 
 def where(condition: Any, chosen: Any, other: Any) -> tf.Tensor:

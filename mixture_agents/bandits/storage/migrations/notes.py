@@ -11,7 +11,7 @@ import numpy as np
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import CandidateSets
 from mixture_agents.bandits.learning.logged import LoggedRows
-from mixture_agents.bandits.learning.outliers import RewardCounts
+from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import Positions
 from mixture_agents.data.columns import DATE, NUMBER, Column, Table
 from mixture_agents.data.features.encoding import (
@@ -67,12 +67,18 @@ def ledger(facts: Facts, numbered: list[str]) -> dict[str, Any]:
     return stored | {"foreign": foreign, "numbered": numbered}
 
 
-def rewards(facts: Facts) -> RewardCounts:
-    """A table's run, and format 1, learnt rewards without counting them."""
-    if facts.get("magnitudes") or not facts["encoding"]:
-        counted = facts.get("magnitudes", {}), facts.get("set_aside", [])
-        return RewardCounts(*counted, facts.get("reward_origin", 0.0))
-    return RewardCounts.of_labels(reward_range(facts))
+def rewards(facts: Facts) -> RewardScale:
+    """Rewards were counted by level n, from 10^(n/2) on. A table's run and format 1 counted none."""
+    counted = {int(level): rows for level, rows in facts.get("magnitudes", {}).items()}
+    sizes = [
+        10 ** ((n + 1) / 2)
+        for n in sorted(counted, reverse=True)
+        for _ in range(min(counted[n], 3))
+        if n > -128
+    ]
+    if facts["encoding"] and not counted:
+        sizes = [max(map(abs, reward_range(facts)))] * 3
+    return RewardScale(sizes[:3], facts.get("reward_origin", 0.0))
 
 
 def reward_range(facts: Facts) -> list[float]:

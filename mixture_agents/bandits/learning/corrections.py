@@ -1,0 +1,96 @@
+"""Replaces the rewards of rows that a run has learnt: late ones, refunds and outliers."""
+
+import dataclasses
+
+import numpy as np
+
+from mixture_agents.bandits.acting.snapshot import Requests
+from mixture_agents.bandits.arms import arms as named
+from mixture_agents.bandits.learning import outliers, teaching
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.learning.logged import LoggedRows
+from mixture_agents.bandits.learning.outliers import RewardScale
+from mixture_agents.bandits.learning.positions import STRATA
+from mixture_agents.bandits.models import blas
+from mixture_agents.bandits.models.reward_model import replaced
+from mixture_agents.data.logs.log import NO_POSITION
+
+
+def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: float) -> None:
+    """The rows have their new rewards, and the `step` at which each was learnt with its `earlier`."""
+    reward, before = learner.rewards.limited(rows.reward), learner.rewards.limited(earlier)
+    backing = _teach(learner, rows, reward, before, is_late=True)
+    learner.record.correct(rows, earlier, backing, centre, learner.mixture.shares_weights)
+    if (is_ranked := rows.position != NO_POSITION).any():
+        stratum, origin = named.keys(rows.action) % STRATA, learner.rewards.origin
+        columns = (
+            rows.position,
+            stratum,
+            reward - origin,
+            before - origin,
+            rows.propensity,
+            rows.count,
+        )
+        learner.positions = learner.positions.corrected(*(each[is_ranked] for each in columns))
+    if window := learner.window:
+        learner.window = dataclasses.replace(
+            window,
+            reward=replaced(
+                window.reward,
+                learner.clock - len(window) + np.arange(len(window)),
+                rows.step,
+                rows.reward,
+            )[0],
+        )
+    if largest := learner.largest:
+        learner.largest = largest.take(np.flatnonzero(~np.isin(largest.step, rows.step)))
+    hold_largest(learner, rows)
+
+
+def hold_largest(learner: Learner, rows: LoggedRows) -> None:
+    """Keeps the learnt rows whose rewards the limit may bear on."""
+    held = learner.largest
+    least = np.abs(held.reward).min() if held and len(held) == outliers.FEW else 0.0
+    if (np.abs(rows.reward) > least).any():
+        rows = rows.take(outliers.largest_of(rows.reward, outliers.FEW))
+        rows = held.followed_by(rows, learner.arms) if held else rows
+        learner.largest = rows.take(outliers.largest_of(rows.reward, outliers.FEW)).compact()
+
+
+def rescale(learner: Learner, scale: RewardScale) -> None:
+    """New rewards may show that the largest so far were real after all, or were not."""
+    before, learner.rewards = learner.rewards, scale
+    if not (rows := learner.largest):
+        return
+    earlier, reward = before.limited(rows.reward), scale.limited(rows.reward)
+    if (is_moved := earlier != reward).any():
+        moved = rows.take(np.flatnonzero(is_moved))
+        _teach(learner, moved, reward[is_moved], earlier[is_moved], is_late=False)
+        pairs = zip(moved.reward, reward[is_moved], strict=True)
+        said = " and ".join(f"{given:g} now counts as {learnt:g}" for given, learnt in pairs)
+        start = "Warning: " if scale.limit < before.limit else "  "
+        learner.say(f"{start}given the new rewards, the earlier one of {said}.")
+
+
+def _teach(
+    learner: Learner, rows: LoggedRows, reward: np.ndarray, earlier: np.ndarray, is_late: bool
+) -> np.ndarray:
+    """Each row has only the features that it had when it was learnt."""
+    if learner.mixture.shares_weights:
+        rows = rows.shortlisted(learner.arms, rows.step)
+    features = learner.features.encoder(rows.contexts)
+    features.dense[np.arange(features.dense.shape[1]) >= learner.width_at(rows.step)[:, None]] = 0
+    now, before = (learner.outcomes(rows, values) for values in (reward, earlier))
+    found: list[np.ndarray] = []
+    with blas.one_thread():
+        while (start := sum(map(len, found))) < len(rows):
+            own, inputs, _ = Requests(learner.now(), features, rows.candidates).batch(
+                start, len(rows)
+            )
+            outcomes = teaching.Outcomes(*(values[own] for values in now))
+            found.append(
+                teaching.correct(
+                    learner.mixture, inputs, outcomes, before.reward[own], learner.clock, is_late
+                )
+            )
+    return np.concatenate(found)

@@ -1,0 +1,88 @@
+"""How late each arm's rewards come, and so how much its latest rows are still to earn.
+
+A row is learnt at once, and corrected when its reward arrives. Left at that, an arm whose buyers
+are slow would look poor (Chapelle 2014; Vernade et al. 2017). Ages are in rows, so need no clock.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from mixture_agents.bandits.models.reward_model import padded
+
+_AGES = np.append(0, 2.0 ** np.arange(4, 36))  # The edges of the ranges in which rewards arrive.
+_MOST_SPANS, _PRIOR_ROWS, _LEAST_EXPOSED = 48, 10.0, 0.05
+_JUDGED_WHEN_LEFT, _MOST_OF_RUN = 0.25, 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Delays:
+    """Index 0 is for all arms that have no slot, and index `1 + slot` for each other.
+
+    Attributes:
+      edges: `[T + 1]` steps, between which lie T spans. The older ones are the longer.
+      plays: `[T, A]`, the weight of each arm's rows in each span.
+      arrived: `[A, B]`, the sums of the corrections that came in each range of ages.
+      prompt: The sum of the magnitudes of the rewards that rows first came with.
+    """
+
+    edges: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1))
+    plays: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1)))
+    arrived: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, len(_AGES) - 1)))
+    prompt: float = 0.0
+
+    def with_rows(
+        self, slot: np.ndarray, reward: np.ndarray, weight: np.ndarray, step: int
+    ) -> "Delays":
+        """`step` is that after these rows."""
+        new = np.bincount(slot + 1, weight, self.plays.shape[1])
+        plays, edges = (
+            np.vstack([padded(self.plays, 0, len(new)), new]),
+            np.append(self.edges, step),
+        )
+        if len(plays) > _MOST_SPANS:
+            at = int(np.argmin((edges[2:] - edges[:-2]) / (step - edges[:-2] + 1)))
+            plays[at + 1] += plays[at]
+            plays, edges = np.delete(plays, at, 0), np.delete(edges, at + 1)
+        return Delays(edges, plays, self.arrived, self.prompt + float(np.abs(reward) @ weight))
+
+    def with_corrections(self, slot: np.ndarray, change: np.ndarray, age: np.ndarray) -> "Delays":
+        arrived = padded(self.arrived, slot.max() + 2).copy()
+        np.add.at(arrived, (slot + 1, np.searchsorted(_AGES, age.clip(1, _AGES[-1])) - 1), change)
+        return dataclasses.replace(self, arrived=arrived)
+
+    def pending(self, slots: int, memory: float) -> np.ndarray:
+        """`[slots]`: the mean reward still to come, for rows that fade over that many steps."""
+        kept = self.plays * np.exp(-self._ages / memory)[:, None]
+        owed = np.sum(kept * ((1 - _passed(self._ages)) @ self._rates.T), axis=0)
+        return padded(owed / (kept.sum(axis=0) + _PRIOR_ROWS), slots + 1)[1 : slots + 1]
+
+    def owed(self, slot: np.ndarray, age: np.ndarray) -> np.ndarray:
+        """`[N]`: what rows of those ages are still to earn."""
+        return np.sum(padded(self._rates, slot.max() + 2)[slot + 1] * (1 - _passed(age)), axis=1)
+
+    @functools.cached_property
+    def maturity(self) -> float:
+        """The age by which most of the rewards have come; 0 if most come at once."""
+        if not len(self.arrived):
+            return 0.0
+        late = self.plays.sum(axis=0) @ np.abs(self._rates)
+        left = np.append(late[::-1].cumsum()[::-1], 0)
+        age = np.interp(-_JUDGED_WHEN_LEFT * (self.prompt + left[0]), -left, _AGES, 0)
+        return float(min(age, _MOST_OF_RUN * self.edges[-1])) * bool(left[0])
+
+    @functools.cached_property
+    def _ages(self) -> np.ndarray:
+        return self.edges[-1] - (self.edges[1:] + self.edges[:-1]) / 2
+
+    @functools.cached_property
+    def _rates(self) -> np.ndarray:
+        """`[A, B]`: what a row earns in each range of ages, by the rows that have been through it."""
+        exposed = self.plays.T @ np.maximum(_passed(self._ages), _LEAST_EXPOSED)
+        return padded(self.arrived, len(exposed))[: len(exposed)] / (exposed + _PRIOR_ROWS)
+
+
+def _passed(age: np.ndarray) -> np.ndarray:
+    """`[N, B]`: the share of each range that lies before each age."""
+    return ((age[:, None] - _AGES[:-1]) / np.diff(_AGES)).clip(0, 1)
