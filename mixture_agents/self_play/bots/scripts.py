@@ -11,18 +11,15 @@ from mixture_agents.self_play.bots.players import MoveRequest, Player, is_legal
 from mixture_agents.self_play.games.batch import GameBatch, map_arrays
 from mixture_agents.self_play.games.legal_actions import mask_of
 from mixture_agents.self_play.games.source import Game
-from mixture_agents.self_play.games.user_code import failures_explained, import_module
 from multi_component.errors import UserError
+from multi_component.user_code import failures_explained, import_function
 
 _OFFERED = ("observation", "legal_actions", "state", "player", "rng")
 
 
 def script_player(name: str, game: Game, games: GameBatch, rng: np.random.Generator) -> Player:
     """Calls `MODULE:FUNCTION` for each move, with those of `_OFFERED` that it names."""
-    module, _, attribute = name.rpartition(":")
-    function = getattr(import_module(module, game.folder), attribute, None)
-    if not callable(function):
-        raise UserError(f"{module} has no function {attribute}.")
+    function = import_function(name, game.folder)
     wanted = _wanted(name, function, game.library)
 
     def move_one(request: MoveRequest, row: int) -> Any:

@@ -14,8 +14,8 @@ from mixture_agents.self_play.games.batch import NEEDS_PERFECT_INFORMATION, map_
 from mixture_agents.self_play.games.legal_actions import mask_of
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.games.teams import Roster
-from mixture_agents.self_play.games.user_code import failures_explained
 from multi_component.errors import UserError, cause
+from multi_component.user_code import failures_explained
 
 _PROBED_MOVES = 200
 SeenBy = Callable[[Any, int], Any]

@@ -10,8 +10,8 @@ import pettingzoo
 from pettingzoo.env_registry import exceptions
 
 from mixture_agents.self_play.games.source import REGISTRY_ID
-from mixture_agents.self_play.games.user_code import import_module
 from multi_component.errors import UserError
+from multi_component.user_code import import_module
 
 _FACTORIES = ("parallel_env", "env", "raw_env")  # A parallel step is the cheaper.
 _FAMILIES = ("", "classic.", "butterfly.", "sisl.", "atari.")

@@ -18,10 +18,10 @@ from mixture_agents.self_play.games.batch import (
 )
 from mixture_agents.self_play.games.copies import CopiedGames, Copier, Position
 from mixture_agents.self_play.games.source import Game
-from mixture_agents.self_play.games.user_code import failures_explained
 from multi_component.environments.spaces import bounds_of, conformed
 from multi_component.errors import UserError
 from multi_component.policies.choices import Choices
+from multi_component.user_code import failures_explained
 
 _MASK = "action_mask"
 

@@ -1,12 +1,13 @@
-"""Imports the user's games and scripts, and explains their failures."""
+"""Imports the user's games, scripts and rules, and explains their failures."""
 
 import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from multi_component.errors import UserError, located
 
@@ -31,6 +32,15 @@ def import_module(name: str, folder: str | None, prefixes: Sequence[str] = ()) -
                 raise UserError(f"Importing {name} failed with {located(error)}") from error
     library = "PettingZoo, " if prefixes else ""
     raise UserError(f"No module {name} in {library}the working directory or Python's path.")
+
+
+def import_function(name: str, folder: str | None = None) -> Callable[..., Any]:
+    """The one that `MODULE:FUNCTION` names."""
+    module, _, attribute = name.rpartition(":")
+    function = getattr(import_module(module, folder), attribute, None)
+    if not callable(function):
+        raise UserError(f"{module} has no function {attribute}.")
+    return function
 
 
 @contextlib.contextmanager
