@@ -11,10 +11,11 @@ import gin
 import gymnasium
 import numpy as np
 import tensorflow as tf
+from gymnasium.vector import VectorEnv
 from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
-from multi_component.environments import wrapper
+from multi_component.environments import vector, wrapper
 from multi_component.environments.spaces import fitted, spec_of
 from multi_component.errors import UserError, cause, check_count
 from multi_component.policies.choices import Choices
@@ -34,9 +35,13 @@ class GymnasiumEnvironment(PyEnvironment):
     observations are `{observation, legal_actions}`. A flat mask of a `Dict` action comes in the
     space's order, and is passed on in that of `tf.nest`, which sorts the keys.
 
+    A `VectorEnv` is used as it is, with the copies that it has. If its autoreset mode is
+    `SAME_STEP` or `DISABLED`, each copy has two rows in the batch, and plays its episodes in them
+    by turns. A row that is between episodes repeats `LAST`, and its action is ignored.
+
     Args:
-      env: An id, or a function that makes one `gymnasium.Env`.
-      batch_size: The number of copies.
+      env: An id, or a function that makes one `gymnasium.Env` or a `gymnasium.vector.VectorEnv`.
+      batch_size: The number of copies, unless that function makes a `VectorEnv`.
       vectorization_mode: "sync" steps the copies in turn, and "async" gives each a process. None
         takes the id's own vector implementation if it has one that fits, and else "sync".
       make_arguments: Keywords for `gymnasium.make`, such as `max_episode_steps`.
@@ -63,7 +68,7 @@ class GymnasiumEnvironment(PyEnvironment):
 
     def __init__(
         self,
-        env: str | Callable[[], gymnasium.Env],
+        env: str | Callable[[], gymnasium.Env | VectorEnv],
         batch_size: int = 1,
         vectorization_mode: str | None = None,
         make_arguments: Mapping[str, Any] | None = None,
@@ -71,26 +76,36 @@ class GymnasiumEnvironment(PyEnvironment):
     ) -> None:
         super().__init__()
         check_count("batch_size", batch_size)
-        make = functools.partial(_make, env, make_arguments or {}) if isinstance(env, str) else env
-        with make() as probe:
-            self._observation_spec = spec_of(probe.observation_space)
-            self._action_spec = spec_of(probe.action_space)
-            self._action_space = probe.action_space
-            self.frames_per_second = probe.metadata.get("render_fps")
-            self._mask_key = self._find_mask(probe, masks)
-        self._masks, self._choices = masks, Choices(self._observation_spec)
+        if vectorization_mode not in ("sync", "async", None):
+            raise UserError(
+                f"vectorization_mode must be 'sync', 'async' or None; got {vectorization_mode!r}."
+            )
+        make = env
+        if isinstance(env, str):
+            make = functools.partial(_make, env, make_arguments or {}, batch_size)
+        with contextlib.ExitStack() as stack:
+            first: Any = stack.enter_context(contextlib.closing(make()))
+            self._is_simulator = isinstance(first, VectorEnv)
+            observations, self._action_space = _single_spaces(first)
+            self._observation_spec = spec_of(observations)
+            self._action_spec = spec_of(self._action_space)
+            self.frames_per_second = first.metadata.get("render_fps")
+            self._mask_key = self._find_mask(first, masks)
+            self._masks, self._choices = masks, Choices(self._observation_spec)
+            stack.pop_all()
         self._watches_masks = split_mask(self._observation_spec)[1] is None
-        wrap: Any = wrapper.Checked
-        own = None
-        if self._mask_key:
-            wrap = functools.partial(wrapper.Masked, action_spec=self._action_spec)
-        elif vectorization_mode is None and isinstance(env, str):
-            own = _own_vector(probe, batch_size, make_arguments or {})
-        make = functools.partial(_wrapped, wrap, make)
-        self._envs: Any = own or _copies(make, batch_size, vectorization_mode or "sync")
+        masked_action = self._action_spec if self._mask_key else None
+        may_vectorize = isinstance(env, str) and not (make_arguments or self._mask_key)
+        if self._is_simulator:
+            self._envs: Any = vector.adapted(first, masked_action)
+        elif may_vectorize and not vectorization_mode and (own := _own_vector(first, batch_size)):
+            first.close()
+            self._envs, self._is_simulator = own, True
+        else:
+            self._envs = _copies(first, make, masked_action, batch_size, vectorization_mode)
         self._seed: int | None = None
         self._info: dict[str, Any] = {}
-        self._successes = np.zeros((batch_size, 2))
+        self._successes = np.zeros((self.batch_size, 2))
 
     @property
     def batched(self) -> bool:
@@ -99,7 +114,7 @@ class GymnasiumEnvironment(PyEnvironment):
 
     @property
     def batch_size(self) -> int:
-        """The number of copies."""
+        """The rows in a time step: one for each copy, or two."""
         return self._envs.num_envs
 
     def observation_spec(self) -> Any:
@@ -127,12 +142,12 @@ class GymnasiumEnvironment(PyEnvironment):
         Raises:
           ValueError: If the environment has no attribute of that name.
         """
+        envs, has_copies = self._envs.unwrapped, vector.has_copies(self._envs)
         for name, value in parameters.items():
-            is_copies = hasattr(self._envs, "set_attr")
-            if is_copies and all(self._envs.call("has_wrapper_attr", name)):
-                self._envs.set_attr(name, value)
-            elif not is_copies and hasattr(self._envs, name):
-                setattr(self._envs, name, value)
+            if has_copies and all(envs.call("has_wrapper_attr", name)):
+                envs.set_attr(name, value)
+            elif not has_copies and hasattr(envs, name):
+                setattr(envs, name, value)
             else:
                 raise UserError(f"The environment has no parameter {name!r}.")
 
@@ -143,17 +158,19 @@ class GymnasiumEnvironment(PyEnvironment):
           mode: Only "rgb_array".
 
         Returns:
-          `[batch_size, height, width, 3]` pixels.
+          `[copies, height, width, 3]` pixels.
 
         Raises:
           ValueError: If the environment cannot draw in that mode.
         """
         if mode != "rgb_array":
             raise UserError(f"Only the mode 'rgb_array' is drawn; got {mode!r}.")
-        if hasattr(self._envs, "call"):
+        if not self._is_simulator:
             return np.stack(self._envs.call("frame"))
-        self._envs.render_mode = mode
-        return np.stack(self._envs.render())
+        self._envs.unwrapped.render_mode = mode
+        if (frames := self._envs.render()) is None or frames[0] is None:
+            raise UserError("The VectorEnv draws nothing: make it with render_mode='rgb_array'.")
+        return np.stack(frames)
 
     def get_info(self) -> dict[str, Any]:
         """Returns the latest info, as Gymnasium's vector environments give it."""
@@ -177,6 +194,7 @@ class GymnasiumEnvironment(PyEnvironment):
         self._seed = None
         zeros = np.zeros(self.batch_size, np.float32)
         step_types = np.full(self.batch_size, StepType.FIRST)
+        step_types[info.get(vector.IDLE, [])] = StepType.LAST
         observation = self._observe(observation, info)
         self._choices.check(observation)
         return TimeStep(step_types, zeros, zeros + 1, observation)
@@ -186,6 +204,7 @@ class GymnasiumEnvironment(PyEnvironment):
         observation, reward, terminated, truncated, info = self._envs.step(action)
         step_types = np.where(terminated | truncated, StepType.LAST, StepType.MID)
         step_types[self._current_time_step.step_type == StepType.LAST] = StepType.FIRST
+        step_types[info.get(vector.IDLE, [])] = StepType.LAST
         if "is_success" in info:
             ended = (terminated | truncated) & info.get("_is_success", True)
             self._successes += np.stack([ended & info["is_success"].astype(bool), ended], 1)
@@ -195,12 +214,12 @@ class GymnasiumEnvironment(PyEnvironment):
             self._choices.check(observation, step_types != StepType.LAST)
         return TimeStep(step_types, reward.astype(np.float32), discount, observation)
 
-    def _find_mask(self, probe: gymnasium.Env, masks: bool | None) -> str | None:
+    def _find_mask(self, probe: Any, masks: bool | None) -> str | None:
         """Gives the spec its flags, and returns their key; None if nothing has to be converted."""
         spec, count = self._observation_spec, flag_count(self._action_spec)
         mask_spec = split_mask(spec)[1]
         own = tf.nest.flatten(mask_spec or ())
-        is_offered = not own and _has_mask(probe)
+        is_offered = not own and (_vector_has_mask if self._is_simulator else _has_mask)(probe)
         self.ignores_mask = is_offered and masks is False
         are_flags = all(len(s.shape) == 1 for s in own) and sum(s.shape[0] for s in own) == count
         is_sorted = np.array_equal(nest_order(self._action_spec), np.arange(count))
@@ -256,7 +275,15 @@ def _are_keyed_alike(mask_spec: Any, action_spec: Any) -> bool:
     return not tf.nest.is_nested(action_spec)
 
 
-def _has_mask(probe: gymnasium.Env) -> bool:
+def _has_mask(env: gymnasium.Env) -> bool:
+    """The environment goes on to be used, so it gets its own random numbers back."""
+    generator = env.np_random
+    found = _shows_mask(env)
+    env.np_random = generator
+    return found
+
+
+def _shows_mask(probe: gymnasium.Env) -> bool:
     if wrapper.mask_of(probe, *wrapper.Checked(probe).reset(seed=0)) is not None:
         return True
     if probe.has_wrapper_attr(wrapper.METHOD) and flag_count(spec_of(probe.action_space)):
@@ -270,8 +297,20 @@ def _has_mask(probe: gymnasium.Env) -> bool:
     return False
 
 
-def _wrapped(wrap: Callable[..., Any], make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
-    return wrap(make())
+def _vector_has_mask(envs: VectorEnv) -> bool:
+    """Only a reset is looked at, since a random action may be illegal in some copy."""
+    return any(mask is not None for mask in vector.masks_of(envs, *envs.reset()))
+
+
+def _single_spaces(env: Any) -> tuple[Any, Any]:
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def _wrapped(make: Callable[[], gymnasium.Env], masked_action: Any) -> gymnasium.Env:
+    env = make()
+    return wrapper.Checked(env) if masked_action is None else wrapper.Masked(env, masked_action)
 
 
 def _make_in_own_group(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
@@ -281,9 +320,16 @@ def _make_in_own_group(make: Callable[[], gymnasium.Env], parent: int) -> gymnas
     return make()
 
 
-def _make(env_id: str, arguments: Mapping[str, Any]) -> gymnasium.Env:
+def _make(env_id: str, arguments: Mapping[str, Any], count: int) -> gymnasium.Env | VectorEnv:
+    """One copy; or `count`, if the id has only a vector implementation."""
     try:
-        return gymnasium.make(env_id, **arguments)
+        try:
+            return gymnasium.make(env_id, **arguments)
+        except gymnasium.error.Error:  # By now it has imported the module that the id names.
+            spec = gymnasium.registry.get(env_id.rpartition(":")[2])
+            if not spec or spec.entry_point:
+                raise
+        return gymnasium.make_vec(spec, count, **arguments)
     except (gymnasium.error.Error, ImportError) as error:
         reason = cause(error)
         if ":" in env_id and isinstance(error, gymnasium.error.NameNotFound):
@@ -291,11 +337,15 @@ def _make(env_id: str, arguments: Mapping[str, Any]) -> gymnasium.Env:
         raise UserError(f"Gymnasium cannot make {env_id!r}: {reason}") from error
 
 
-def _copies(make: Callable[[], gymnasium.Env], count: int, mode: str) -> gymnasium.vector.VectorEnv:
-    if mode == "sync":
-        return gymnasium.vector.SyncVectorEnv([make] * count, autoreset_mode=_NEXT_STEP)
+def _copies(
+    first: gymnasium.Env, make: Any, masked_action: Any, count: int, mode: str | None
+) -> VectorEnv:
+    """`first` becomes one of the copies, or else is closed."""
+    make = functools.partial(_wrapped, make, masked_action)
     if mode != "async":
-        raise UserError(f"vectorization_mode must be 'sync', 'async' or None; got {mode!r}.")
+        makers = [lambda: _wrapped(lambda: first, masked_action), *[make] * (count - 1)]
+        return gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=_NEXT_STEP)
+    first.close()
     # A forked copy of a process that has started TensorFlow's threads can deadlock.
     return gymnasium.vector.AsyncVectorEnv(
         [functools.partial(_make_in_own_group, make, os.getpid())] * count,
@@ -304,13 +354,9 @@ def _copies(make: Callable[[], gymnasium.Env], count: int, mode: str) -> gymnasi
     )
 
 
-def _own_vector(
-    single: gymnasium.Env, count: int, arguments: Mapping[str, Any]
-) -> gymnasium.vector.VectorEnv | None:
+def _own_vector(single: gymnasium.Env, count: int) -> VectorEnv | None:
     """The id's own vector implementation, unless it may be another task than `single`."""
-    if arguments or not single.spec or not single.spec.vector_entry_point:
-        return None
-    if single.spec.additional_wrappers:
+    if not single.spec or not single.spec.vector_entry_point or single.spec.additional_wrappers:
         return None
     envs = gymnasium.make_vec(single.spec.id, count, "vector_entry_point")
     spaces = envs.single_observation_space, envs.single_action_space

@@ -55,8 +55,8 @@ def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int
 
     Args:
       env_id: A Gymnasium id, or `ingraph:ID`. With a factory, it is the factory's first argument.
-      factory: Makes a `PyEnvironment`, a `TFEnvironment` or a `gymnasium.Env`. It is given
-        `batch_size` if it has that parameter. A batched TF-Agents one is used as it is.
+      factory: Makes a `PyEnvironment`, a `TFEnvironment`, a `gymnasium.Env` or a `VectorEnv`. It
+        is given `batch_size` or `num_envs` if it has that parameter. A batch is used as it is.
       batch_size: The number of copies.
     """
     if factory is not None:
@@ -132,18 +132,16 @@ def _members(environment: TFEnvironment) -> list[Any]:
 def _batched(factory: Callable[..., Any], arguments: tuple[str, ...], size: int) -> TFEnvironment:
     if not callable(factory):
         raise UserError("The environment must be a function or a class: write @name, not @name().")
-    make = functools.partial(call_with_accepted, factory, *arguments, batch_size=size)
+    make = functools.partial(
+        call_with_accepted, factory, *arguments, batch_size=size, num_envs=size
+    )
     first = make()
     if isinstance(first, TFEnvironment):
         return first
-    if isinstance(first, gymnasium.Env):
-        first.close()
-        return TFPyEnvironment(GymnasiumEnvironment(make, size))
-    if isinstance(first, gymnasium.vector.VectorEnv):
-        first.close()
-        raise UserError(
-            "The factory gave a vector environment: make one copy, which is then batched."
-        )
+    if isinstance(first, gymnasium.Env | gymnasium.vector.VectorEnv):
+        unused = [first]  # A simulator may take long to start.
+        adapter = GymnasiumEnvironment(lambda: unused.pop() if unused else make(), size)
+        return TFPyEnvironment(adapter)
     if not isinstance(first, PyEnvironment):
         raise UserError(f"{type(first).__name__} is not a TF-Agents or Gymnasium environment.")
     if not first.batched:

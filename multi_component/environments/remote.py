@@ -102,7 +102,10 @@ class _Shard:
         if not isinstance(self._environment, TFPyEnvironment):
             raise UserError("An in-graph environment is compiled with the learner: drop --workers.")
         if self._environment.batch_size != size:
-            raise UserError("With --workers, a batched environment must take a batch_size.")
+            raise UserError(
+                "With --workers, a batched environment must take a batch_size, and a VectorEnv "
+                "must have the autoreset mode NEXT_STEP."
+            )
         self._successes = loading.success_counter(self._environment)
         self._parameters: Mapping[str, float] = {}
 

@@ -61,7 +61,8 @@ class Collector(tf.Module):
         time_step = self._reset()
         self._check_finite((), (), time_step.observation)
         if truncate and not self._is_bandit:
-            self._store(_transition(self._current()[0], self._act(tf.constant([0, 0])), time_step))
+            step = self._act(tf.constant([0, 0]))
+            self._store(_transition(self._current()[0], step, _as_first(time_step)))
         self._carry(time_step, self._initial_state())
         self._totals.assign(tf.zeros_like(self._totals))
 
@@ -101,7 +102,7 @@ class Collector(tf.Module):
         reward = tf.cast(time_step.reward, tf.float64)
         totals = self._totals + tf.stack([reward, tf.ones_like(reward)])
         totals = self._totals.assign(totals * tf.cast(~time_step.is_first(), tf.float64))
-        ended = tf.cast(time_step.is_last(), tf.float64)
+        ended = tf.cast(time_step.is_last() & ~self._current()[0].is_last(), tf.float64)
         returns, lengths = tf.unstack(tf.reduce_sum(totals * ended, 1))
         count = tf.reduce_sum(ended)
         self.episodes.add("length", lengths, count)
@@ -117,8 +118,13 @@ class Collector(tf.Module):
 
 
 def _transition(time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep) -> Trajectory:
-    """An episode that is cut off by a new one, as when a worker is lost, counts as truncated."""
+    """An episode that is cut off by a new one, as when a worker is lost, counts as truncated.
+
+    A row that waits between episodes repeats LAST, and each repeat is stored as a boundary.
+    """
     kind = tf.where(next_time_step.is_first(), StepType.LAST, time_step.step_type)
+    next_kind = tf.where(time_step.is_last(), StepType.FIRST, next_time_step.step_type)
+    next_time_step = next_time_step._replace(step_type=next_kind)
     return from_transition(time_step._replace(step_type=kind), step, next_time_step)
 
 

@@ -73,7 +73,9 @@ class Evaluator:
         """One episode in each environment. Taking the first to finish would favour short ones."""
         size = self._environment.batch_size
         time_step, state = self._reset(), self._policy.get_initial_state(size)
-        returns, playing = np.zeros(size), np.ones(size, bool)
+        started = np.asarray(time_step.step_type) != StepType.LAST  # Other rows are idle.
+        started |= not started.any()
+        returns, playing = np.zeros(size), started.copy()
         successes = 0 * self._successes()
         self._watch()
         for _ in range(self._max_episode_steps):
@@ -89,7 +91,7 @@ class Evaluator:
             if not playing.any():
                 break
         outcomes = [bool(won) if known else None for won, known in successes]
-        return list(map(Episode, returns.tolist(), outcomes))
+        return list(itertools.compress(map(Episode, returns.tolist(), outcomes), started))
 
 
 def success_rate(episodes: Iterable[Episode]) -> dict[str, float]:

@@ -58,7 +58,10 @@ class EpisodicExperiment(Experiment):
     """
 
     takes_workers = has_returns = True
-    evaluated_with = ("EpisodicSettings.environment", "EpisodicSettings.eval_max_episode_steps")
+    evaluated_with = tuple(
+        f"EpisodicSettings.{own}"
+        for own in ("environment", "num_environments", "eval_max_episode_steps")
+    )
     configured_by: ClassVar = {"settings": EpisodicSettings, "curriculum": EnvironmentCurriculum}
 
     def __init__(

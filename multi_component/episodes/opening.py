@@ -56,6 +56,7 @@ def for_evaluation(
     episodes: int,
     stack: contextlib.ExitStack,
 ) -> TFEnvironment:
-    environment = open_batch(setup, settings, min(episodes, EVALUATION_BATCH), stack)
+    size = min(episodes, EVALUATION_BATCH, settings.num_environments)
+    environment = open_batch(setup, settings, size, stack)
     loading.set_parameters(environment, curriculum.final_parameters())
     return environment
