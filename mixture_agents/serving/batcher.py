@@ -62,7 +62,9 @@ class Batcher:
             answers = [error] * len(batch)
         for (_, future), answer in zip(batch, answers, strict=True):
             if not future.done():
-                settle = future.set_exception if isinstance(answer, Exception) else future.set_result
+                settle = (
+                    future.set_exception if isinstance(answer, Exception) else future.set_result
+                )
                 settle(answer)
 
     def _decide(self, batch: Sequence[Decide]) -> list[Any]:

@@ -63,8 +63,11 @@ class Policy:
         self._mixing = _mixing(self.models, self.asked, self.is_blended)
         if self._mixing is not None:
             import os
+
             plain = [isinstance(own[k], ContextFree) for k in self.own]
-            self._widening = self._mixing + np.float32(float(os.environ.get("CF",1)) * np.outer([s.builds_on_others for s in own], plain))
+            self._widening = self._mixing + np.float32(
+                float(os.environ.get("CF", 1)) * np.outer([s.builds_on_others for s in own], plain)
+            )
         self._proposing = [k for k, settings in enumerate(own) if not settings.is_ours]
         self._bonus, self._spread = np.array([s.bonus_and_spread for s in own], "f").T[..., None]
         units = [model.parameters["units"] for model in self.models if "units" in model.parameters]

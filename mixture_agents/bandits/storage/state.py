@@ -57,7 +57,7 @@ _FIELDS = (
     "progress",
     "largest",
     "widths",
-"inherited",
+    "inherited",
 )
 _OF_MIXTURE = ("delays", "floor", "waiting")
 _PARTS = ("features", "mixture", "ledger", "record")

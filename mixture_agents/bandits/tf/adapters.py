@@ -53,7 +53,7 @@ def sub_agent(factory: Factory, seed: int, index: int) -> SubAgent:
     if type(agent) in _OUR_AGENTS and features is None:
         return agent.settings
     capabilities.refuse_episodic(agent, agent.name)
-    [off_policy], [predicts], [costly] = capabilities.roles([agent])
+    [off_policy], [predicts], [costly], *_ = capabilities.roles([agent])
     scheduled = capabilities.scheduled(agent).items()
     return stock.StockSubAgent(
         name=agent.name,

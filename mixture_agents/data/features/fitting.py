@@ -169,7 +169,9 @@ def _cycles(column: Column, days: np.ndarray) -> list[Feature]:
     if column.kind != DATE or not column.filled.any():
         return []
     skipped = kinds.OF_THE_YEAR if np.nanmax(days) - np.nanmin(days) < _NEARLY_A_YEAR else ()
-    return [Feature(column.name, kinds.CYCLE, at) for at in range(kinds.CYCLES) if at not in skipped]
+    return [
+        Feature(column.name, kinds.CYCLE, at) for at in range(kinds.CYCLES) if at not in skipped
+    ]
 
 
 def _for_whole_numbers(
