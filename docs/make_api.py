@@ -1,4 +1,4 @@
-"""Writes api.md from the public names' docstrings: python -m docs.make_api"""
+"""Writes reference/api.md from the public names' docstrings: python -m docs.make_api"""
 
 import importlib
 import inspect
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-PAGE = Path(__file__).with_name("api.md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 MODULES = ("mixture_agents", "multi_component", "mixture_agents.bandits.estimators")
 _FIRST = ("Bandit", "train", "load")
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n((?:(?: .*)?(?:\n|$))*)", re.M)

@@ -8,7 +8,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def samples(page):
@@ -22,7 +26,7 @@ def has_samples_of_its_own(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(has_samples_of_its_own, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", filter(has_samples_of_its_own, PAGES), ids=name_of)
 def test_the_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -32,7 +36,7 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     exec(compile(script.read_bytes(), script, "exec"), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

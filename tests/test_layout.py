@@ -150,7 +150,7 @@ def our_gin_names():
 
 
 def test_the_gin_names_are_those_in_the_docs(our_gin_names):
-    names = (ROOT / "docs" / "gin.md").read_text(encoding="utf-8").partition("## Names")[2]
+    names = (ROOT / "docs/reference/gin.md").read_text(encoding="utf-8").partition("## Names")[2]
     cells = re.findall(r"^\| (.*?) \|", names, re.M)
     assert set(re.findall(r"`(\w+)`", " ".join(cells))) == our_gin_names
 
