@@ -79,7 +79,9 @@ def state_of(holder: variables.Holder, roles: Roles) -> dict[str, np.ndarray]:
 
 
 def mixture_of_stand_ins(factory: Factory, names: Sequence[str], roles: Roles) -> MixtureAgent:
-    mixture = factory({}, agents=list(map(_StandIn, names, *roles)))
+    mixture = factory(
+        {}, agents=list(map(_StandIn, names, roles.off_policy, roles.predicts, roles.costly))
+    )
     if not isinstance(mixture, MixtureAgent):
         raise UserError(
             f"TableExperiment.mixture cannot be {type(mixture).__name__}: give "
