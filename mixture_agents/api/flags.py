@@ -19,7 +19,7 @@ from multi_component.harness.run_directory import RunDirectory
 
 IGNORED = "TableFormat.ignore"
 _FILES = ("data", "log", "items")
-_PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity", "weight")
+_PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity", "weight", "unit")
 
 
 @dataclasses.dataclass(frozen=True)

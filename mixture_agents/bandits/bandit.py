@@ -17,7 +17,7 @@ from mixture_agents.bandits.acting.answers import Contexts
 from mixture_agents.bandits.acting.ids import DecisionIds
 from mixture_agents.bandits.acting.snapshot import Requests
 from mixture_agents.bandits.arms import given
-from mixture_agents.bandits.learning import intake, log_training, opening, remarks
+from mixture_agents.bandits.learning import erasure, intake, log_training, opening, remarks
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.published import Published
 from mixture_agents.bandits.settings import DECIDING, BanditSettings, check_floor
@@ -35,8 +35,9 @@ class Bandit:
     """A contextual bandit that mixes several learners, and finds out which to trust.
 
     It starts with no data, and learns the context's columns from the rows that it is taught. Any
-    number of threads may use it at once, and it can be copied, pickled and forked. It reports what is new in a log at level INFO, and what
-    it cannot learn from at level WARNING, on the logger `mixture_agents`.
+    number of threads may use it at once, and it can be copied, pickled and forked. It reports what
+    is new in a log at level INFO, and what it cannot learn from at level WARNING, on the logger
+    `mixture_agents`.
 
     Args:
       arms: A list of names, or a table of items with the id first. An item's other columns are
@@ -45,6 +46,8 @@ class Bandit:
       seed: Repeats the decisions, given the same calls. By default they differ each time.
       exploration_floor: The probability that a decision is a uniformly random arm, so that its log
         can judge other policies. By default it falls as rows come, and rises after a change.
+      unit: The context's column that says who a decision is for, such as a user's id. Its values
+        are learnt only as hashes, are in no report, and can be erased with `forget`.
       sub_agents: Classes or functions that make bandit agents, ours or TF-Agents', from
         `time_step_spec` and `action_spec`. Give their other arguments with `functools.partial`.
       mixture: A mixture's class, which is called with `agents`.
@@ -70,6 +73,7 @@ class Bandit:
         *,
         seed: int | None = None,
         exploration_floor: float | None = None,
+        unit: str | None = None,
         sub_agents: Sequence[Callable[..., Any]] | None = None,
         mixture: Callable[..., Any] | None = None,
     ) -> None:
@@ -81,9 +85,10 @@ class Bandit:
             TableFormat.plain(),
             **parts,
             serving_floor=exploration_floor and float(exploration_floor),
+            unit=unit,
         )
         learner = Learner(settings, _say)
-        learner.set_arms(given.read(arms, settings.form, learner.most_arms, _say))
+        learner.set_arms(given.read(arms, settings.form, learner.most_arms, _say, learner.arms))
         self._start(learner, {"is_seeded": seed is not None}, None, set())
 
     def _start(
@@ -125,6 +130,53 @@ class Bandit:
         """The arms that may be played."""
         arms = self._now.learner.arms
         return given.values(arms.playable, arms.number_type).tolist()
+
+    def set_arms(self, arms: Any) -> None:
+        """Adds arms, retires others, and changes items' features.
+
+        A retired arm keeps what it has learnt, takes its late rewards, and can be given again.
+
+        Args:
+          arms: All that may be played from now on, as the constructor takes them. With a list of
+            names, items keep their features.
+
+        Raises:
+          ValueError: As in the constructor, or a feature of the items has changed its type.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["spring", "summer"])
+          >>> bandit.set_arms(["summer", "autumn"])
+          >>> bandit.arms
+          ['summer', 'autumn']
+        """
+        with self._learning:
+            learner = self._now.with_all_rows()
+            form = learner.settings.form
+            learner.set_arms(given.read(arms, form, learner.most_arms, _say, learner.arms))
+            self._now = Published(learner, self._now)
+
+    def forget(self, unit: Any) -> None:
+        """Erases a unit's id, the rows that are kept of it, and its own effects.
+
+        What its rows added to sums that all units share remains. The next `save` erases it from
+        that run directory, earlier checkpoints included.
+
+        Args:
+          unit: A value of the column that was named as `unit`. An unknown one is no error.
+
+        Raises:
+          ValueError: The bandit has no `unit`.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["a", "b"], unit="user")
+          >>> _ = bandit.learn(bandit.decide({"user": "u17"}) | {"reward": 1})
+          >>> bandit.forget("u17")
+        """
+        with self._learning:
+            erasure.forget(learner := self._now.with_all_rows(), unit)
+            self._now = Published(learner)
 
     def decide(self, contexts: Any = None, *, greedy: bool = False, top_k: int = 1) -> Any:
         """Chooses an arm for each context, or ranks several.
@@ -168,15 +220,17 @@ class Bandit:
     ) -> dict[str, int]:
         """Learns from decisions and their rewards, any number at a time.
 
-        The whole log is checked first, and one that is refused or interrupted changes nothing. A new action becomes
-        a new arm. Every other column is a part of the context, so leave out what is not known at
-        the time of a decision. A column that the first log lacked may be left out later too.
+        The whole log is checked first, and one that is refused or interrupted changes nothing. A
+        new action becomes a new arm. Every other column is a part of the context, so leave out what
+        is not known at the time of a decision. A column that the first log lacked may be left out
+        later too.
 
         Args:
           log: What `decide` takes, or the path of a file, with the columns `action`, `propensity`
             and `reward`. A row with no reward yet is skipped, and can be given again later. Each
-            `decision_id` counts once: given again with another reward, that replaces the earlier one.
-            So learn a decision at once, with 0, and again when its reward arrives. Rows in memory that have none count each time.
+            `decision_id` counts once: given again with another reward, that replaces the earlier
+            one. So learn a decision at once, with 0, and again when its reward arrives. Rows in
+            memory that have no id count each time.
           propensity: For a log that has no such column. "shares" takes each arm's share of its
             rows, which assumes random assignment, as in an A/B test. "none" is for other history.
           weight: The column that says how many decisions each row stands for, in a table of counts.

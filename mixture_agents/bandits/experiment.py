@@ -54,6 +54,7 @@ class TableExperiment(runs.BanditRun):
         "RunProblem.reward",
         "RunProblem.propensity",
         "RunProblem.weight",
+        "RunProblem.unit",
     )
     default_parts = ("mixture.gin", ("TableExperiment.sub_agents", "TableExperiment.mixture"))
 
@@ -82,6 +83,7 @@ class TableExperiment(runs.BanditRun):
             batch_size=batch_size,
             max_log_batch_size=max_log_batch_size,
             serving_floor=serving_floor,
+            unit=problem.unit,
         )
         super().__init__(_starting_point(setup, settings))
         self._table: TableTraining | None = None
@@ -226,8 +228,10 @@ def opened(
     """
     stored = runs.read(runs.newest(run, say), say)
     learner = stored.with_all_rows() if with_waiting else stored.learner
-    names = log_columns(problem)
-    learner.settings = dataclasses.replace(learner.settings, form=form, log_columns=names)
+    names, unit = log_columns(problem), problem.unit or learner.settings.unit
+    learner.settings = dataclasses.replace(
+        learner.settings, form=form, log_columns=names, unit=unit
+    )
     return learner
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mixture_agents.bandits.models.sub_agents import DEFAULTS, SubAgent
-from mixture_agents.data.table_format import LogColumns, TableFormat
+from mixture_agents.data.table_format import BOOKKEEPING, LogColumns, TableFormat, fold
 from mixture_agents.mixture.mixers import Mixer, PredictiveMixer
 from multi_component.errors import UserError, check_count
 
@@ -22,6 +22,7 @@ class BanditSettings:
     Attributes:
       form: How files are read.
       log_columns: What logs call their columns.
+      unit: The column that says who a decision is for. It is always read as text.
     """
 
     seed: int
@@ -42,6 +43,13 @@ class BanditSettings:
         check_count("TableExperiment.batch_size", self.batch_size)
         check_count("TableExperiment.max_log_batch_size", self.max_log_batch_size)
         check_floor("TableExperiment.serving_floor", self.serving_floor)
+        if self.unit is None:
+            return
+        if not isinstance(self.unit, str) or fold(self.unit) in ("", *BOOKKEEPING):
+            raise UserError(f"unit must name a column of the context; got {self.unit!r}.")
+        if self.unit not in (texts := self.form.categories):
+            form = dataclasses.replace(self.form, categories=(*texts, self.unit))
+            object.__setattr__(self, "form", form)
 
     @property
     def is_ours(self) -> bool:

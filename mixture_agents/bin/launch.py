@@ -31,9 +31,20 @@ _PROBLEM_HELP = {
     "reward": "The log's column of rewards. Default: reward.",
     "propensity": "The log's column of propensities (default: propensity), or shares, or none.",
     "weight": "The log's column that says how many decisions each row stands for.",
+    "unit": "The log's column that says who a decision is for, such as a user's id.",
     "items": "A table of the arms' own features, one row for each.",
 }
-TABLE_AND_LOG = ("data", "label", "log", "action", "reward", "propensity", "weight", "items")
+TABLE_AND_LOG = (
+    "data",
+    "label",
+    "log",
+    "action",
+    "reward",
+    "propensity",
+    "weight",
+    "unit",
+    "items",
+)
 
 
 def run(

@@ -30,6 +30,7 @@ class Problem:
     propensity: str | None = None
     items: str | None = None
     weight: str | None = None
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         check_one_source(vars(self))

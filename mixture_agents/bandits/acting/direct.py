@@ -100,6 +100,8 @@ class RowEncoder:
             if kind in _NUMBERS:
                 return None if abs(value) > 3.4e38 else float(value)
             return math.nan if value is None else None
+        if kind is int and wanted.kind == CATEGORY:
+            value, kind = str(value), str
         if value is None or kind not in _TEXTS or not value.isprintable():
             return "" if value is None else None
         return "" if fold(value) in self._missing else str(value).strip()

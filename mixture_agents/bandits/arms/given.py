@@ -20,27 +20,30 @@ from multi_component.errors import UserError
 _TYPES = {"int": int, "float": float}
 
 
-def read(given: Any, form: TableFormat, most: int, log: Callable[[str], None]) -> Arms:
-    """From names, a table of items or its file, or None. Over `most` are a catalogue."""
+def read(given: Any, form: TableFormat, most: int, log: Callable[[str], None], known: Arms) -> Arms:
+    """From names, a table of items or its file, or None. Over `most` are a catalogue.
+
+    Those `known` that are not given are retired.
+    """
     if given is None:
-        return Arms(catalogue=Table([], 0))
+        return known.as_catalogue().playing(())
     if isinstance(given, str | os.PathLike):
-        listed = items.read_file(Path(given).expanduser(), None, form, ())
+        listed = items.read_file(Path(given).expanduser(), None, form, known.text_features)
         listed.warn(log)
-        ids, arms = listed.ids, Arms().listing(listed, form, most)
+        ids, arms = listed.ids, known.listing(listed, form, most)
     elif _is_list_of_names(given):
-        ids, arms = list(given), _named(list(map(memory.arm_name, given)), most)
+        ids = list(given)
+        arms = _named(list(map(memory.arm_name, ids)), most, known, form)
     else:
         frame = frames.as_frame(given)
         listed = items.read(memory.MemoryReader(frame, "The table of items", form), [])
         listed.warn(log)
         ids = list(frame.read(frame.names.index(listed.column)))
-        arms = (_named(listed.ids, most) if len(ids) <= most else Arms()).listing(
-            listed, form, most
-        )
-    if len(arms.names) < 2:
+        arms = _named(listed.ids, most, known, form) if len(ids) <= most else known
+        arms = arms.listing(listed, form, most)
+    if len(arms.playable) < 2:
         raise UserError(
-            f"A bandit needs at least two arms to choose from; got {len(arms.names)}. Give None "
+            f"A bandit needs at least two arms to choose from; got {len(arms.playable)}. Give None "
             "if every request lists its own candidates."
         )
     return dataclasses.replace(arms, number_type=number_type(ids))
@@ -71,10 +74,13 @@ def _is_list_of_names(given: Any) -> bool:
     return not any(isinstance(entry, Mapping) for entry in given)
 
 
-def _named(names: list[str], most: int) -> Arms:
+def _named(names: list[str], most: int, known: Arms, form: TableFormat) -> Arms:
     seen: set[str] = set()
     for name in map(composed, names):
         if name in seen:
             raise UserError(f"The arm {name!r} is listed twice.")
         seen.add(name)
+    if known.names or known.catalogue is not None:
+        arms = known.including(names, form, "The list of arms", most)
+        return arms.playing(arms.ids[arms.indices(names, form)])
     return Arms(names, slots=names) if len(names) <= most else Arms(names, catalogue=Table([], 0))

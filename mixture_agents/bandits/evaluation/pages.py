@@ -9,6 +9,7 @@ from mixture_agents.bandits.acting.snapshot import Requests
 from mixture_agents.bandits.evaluation import sections, text
 from mixture_agents.bandits.evaluation.counterfactual import requests_of
 from mixture_agents.bandits.evaluation.evaluation import BASELINE, Evaluation
+from mixture_agents.bandits.learning import units
 from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, History
 from mixture_agents.data.columns import Table
 from multi_component.harness import drawing
@@ -55,6 +56,7 @@ def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
     ]
     if count := len(trial.sample):
         rows = trial.sample.take(np.random.default_rng(0).permutation(count)[:SAMPLE_ROWS])
-        figures.append(sections.reasons(requests_of(trial.learner, rows)[0], rows.contexts))
+        shown = units.without(rows.contexts, trial.learner.settings.unit)
+        figures.append(sections.reasons(requests_of(trial.learner, rows)[0], shown))
     summary = f'<div class="lead {scores["verdict"]["decision"]}">{notes}<ul>{warnings}</ul></div>'
     return drawing.page(headline, f"{summary}\n<main>{''.join(figures)}</main>")

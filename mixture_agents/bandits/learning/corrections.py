@@ -17,7 +17,7 @@ from mixture_agents.data.logs.log import NO_POSITION
 
 
 def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: float) -> None:
-    """The rows have their new rewards, and the `step` at which each was learnt with its `earlier`."""
+    """The rows have their new rewards, and the `step` at which each was learnt with `earlier`."""
     reward, before = learner.rewards.limited(rows.reward), learner.rewards.limited(earlier)
     backing = _teach(learner, rows, reward, before, is_late=True)
     learner.record.correct(rows, earlier, backing, centre, learner.mixture.shares_weights)
@@ -33,15 +33,8 @@ def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: flo
         )
         learner.positions = learner.positions.corrected(*(each[is_ranked] for each in columns))
     if window := learner.window:
-        learner.window = dataclasses.replace(
-            window,
-            reward=replaced(
-                window.reward,
-                learner.clock - len(window) + np.arange(len(window)),
-                rows.step,
-                rows.reward,
-            )[0],
-        )
+        rewards, _ = replaced(window.reward, window.step, rows.step, rows.reward)
+        learner.window = dataclasses.replace(window, reward=rewards)
     if largest := learner.largest:
         learner.largest = largest.take(np.flatnonzero(~np.isin(largest.step, rows.step)))
     hold_largest(learner, rows)

@@ -6,6 +6,7 @@ are slow would look poor (Chapelle 2014; Vernade et al. 2017). Ages are in rows,
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,12 +26,14 @@ class Delays:
       plays: `[T, A]`, the weight of each arm's rows in each span.
       arrived: `[A, B]`, the sums of the corrections that came in each range of ages.
       prompt: The sum of the magnitudes of the rewards that rows first came with.
+      deliveries: At how many different steps corrections have come, and the last of those.
     """
 
     edges: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1))
     plays: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1)))
     arrived: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, len(_AGES) - 1)))
     prompt: float = 0.0
+    deliveries: Sequence[float] = (0, -1)
 
     def with_rows(
         self, slot: np.ndarray, reward: np.ndarray, weight: np.ndarray, step: int
@@ -45,12 +48,14 @@ class Delays:
             at = int(np.argmin((edges[2:] - edges[:-2]) / (step - edges[:-2] + 1)))
             plays[at + 1] += plays[at]
             plays, edges = np.delete(plays, at, 0), np.delete(edges, at + 1)
-        return Delays(edges, plays, self.arrived, self.prompt + float(np.abs(reward) @ weight))
+        prompt = self.prompt + float(np.abs(reward) @ weight)
+        return dataclasses.replace(self, edges=edges, plays=plays, prompt=prompt)
 
     def with_corrections(self, slot: np.ndarray, change: np.ndarray, age: np.ndarray) -> "Delays":
         arrived = padded(self.arrived, slot.max() + 2).copy()
         np.add.at(arrived, (slot + 1, np.searchsorted(_AGES, age.clip(1, _AGES[-1])) - 1), change)
-        return dataclasses.replace(self, arrived=arrived)
+        (count, last), now = self.deliveries, float(self.edges[-1])
+        return dataclasses.replace(self, arrived=arrived, deliveries=[count + (now != last), now])
 
     def pending(self, slots: int, memory: float) -> np.ndarray:
         """`[slots]`: the mean reward still to come, for rows that fade over that many steps."""
@@ -78,9 +83,13 @@ class Delays:
 
     @functools.cached_property
     def _rates(self) -> np.ndarray:
-        """`[A, B]`: what a row earns in each range of ages, by the rows that have been through it."""
+        """`[A, B]`: what a row earns in each range of ages, by the rows that have been through it.
+
+        A few deliveries show no delays: one may well bring all that was owed, to rows of any age.
+        """
         exposed = self.plays.T @ np.maximum(_passed(self._ages), _LEAST_EXPOSED)
-        return padded(self.arrived, len(exposed))[: len(exposed)] / (exposed + _PRIOR_ROWS)
+        arrived = padded(self.arrived, len(exposed))[: len(exposed)]
+        return arrived / (exposed + _PRIOR_ROWS) * (1 - 1 / max(self.deliveries[0], 1)) ** 2
 
 
 def _passed(age: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from mixture_agents.bandits.clusters import moments
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.models.reward_model import Copyable
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
+from mixture_agents.data.table_format import fold
 from mixture_agents.data.tables import identifiers
 
 # The tables of a period. A column's is named by its kind and its name.
@@ -61,6 +62,12 @@ class History(Copyable):
             period = _merged(self.periods.get(number, {}), _period(rows, own, lifts, trust))
             self.periods = self.periods | {number: period}
         self.rows += len(times) * bool(trust)
+
+    def drop_column(self, name: str | None) -> None:
+        self.periods = {
+            number: {t: own for t, own in period.items() if not name or _folded(t) != fold(name)}
+            for number, period in self.periods.items()
+        }
 
     def series(self, table: str, key: str = "", size: int = 3) -> np.ndarray:
         """`[T, size]`: an entry's sums in each period, in order."""
@@ -122,6 +129,10 @@ class History(Copyable):
         earlier, self.periods, self.span = self.periods, {}, self.span * factor
         for number, period in earlier.items():
             self.periods[number // factor] = _merged(self.periods.get(number // factor, {}), period)
+
+
+def _folded(table: str) -> str:
+    return fold(table.partition(":")[2])
 
 
 def _clock(contexts: Table) -> str | None:

@@ -56,6 +56,7 @@ class Learner(Copyable):
       say: Tells the user a line.
       steps: The rows learnt.
       inherited: Those that the runs which it started from had learnt.
+      erasures: How many units it has been told to forget.
       window: The latest rows, under `WINDOW` of them, so that small batches are looked at together.
       is_provisional: Whether those are all that the run has learnt. Until it has `WINDOW`, its
         encoding is fitted afresh each time that they double, and they are learnt again.
@@ -67,10 +68,10 @@ class Learner(Copyable):
     def __init__(self, settings: BanditSettings, say: Say) -> None:
         self.settings, self.say, self.arms, self.steps = settings, say, Arms(), 0
         self.features, self.mixture = Features(settings.form), Mixture(settings)
-        self.ledger, self.record = Ledger(), Record()
+        self.ledger, self.record = Ledger(), Record(settings.unit)
         self.rewards, self.positions = RewardScale(), Positions()
         self.window: LoggedRows | None = None
-        self.inherited = 0
+        self.inherited = self.erasures = 0
         self.largest: LoggedRows | None = None
         self.is_provisional, self.widths = True, np.zeros((0, 2), int)
         self.progress: dict[str, Any] = {}
@@ -101,7 +102,7 @@ class Learner(Copyable):
 
     @property
     def most_arms(self) -> int:
-        """Past these, the arms are a catalogue. They are one early only if nothing is lost by it."""
+        """Past these, the arms are a catalogue. That comes early only if nothing is lost by it."""
         settings = self.settings
         is_usual = settings.is_ours and isinstance(settings.mixer, AdaptiveMixer)
         can_share = is_usual and any(each.can_share for each in settings.sub_agents)
@@ -146,10 +147,16 @@ class Learner(Copyable):
 
     def fit_features(self, table: Table, is_final: bool, is_file: bool = True) -> None:
         """Replaces the encoding, and forgets all that was learnt under the one before."""
-        growth, is_first = self.features.fitted(table, self._room()), not self.features.is_fitted
+        growth, is_first = (
+            self.features.fitted(table, self._room(table)),
+            not self.features.is_fitted,
+        )
         self.mixture.describe(growth.encoding.groups, self.features.arm_encoder.encoding.groups)
         self.mixture.has_tokens = bool(growth.encoding.hashed)
         self.mixture.forget()
+        unit = self.settings.unit
+        if unit and is_final and not units.name_among(table.by_name(), unit):
+            self.say(f"Warning: the rows have no column {unit!r}, which is to name their unit.")
         self.widths = self.widths[:0]
         for title, names in growth.encoding.describe().items() if is_first or is_final else ():
             self.say(f"  {title}: {', '.join(names)}")
@@ -160,7 +167,7 @@ class Learner(Copyable):
     def extend_features(self, table: Table, is_file: bool = True) -> None:
         """Appends features for what is new in the rows, and says what that is."""
         before = self.features.encoding
-        growth = fitting.extend(before, table, self._room())
+        growth = fitting.extend(before, table, self._room(table))
         try:
             if growth.added:
                 self.mixture.describe(growth.encoding.groups, self.mixture.groups[1])
@@ -273,11 +280,12 @@ class Learner(Copyable):
                 mixture.resize(np.pad(mixture.arm_features, [(0, len(new)), (0, 0)]))
                 self.arms = arms.with_slots([*arms.slots, *new])
 
-    def _room(self) -> fitting.Room:
+    def _room(self, table: Table) -> fitting.Room:
         """The dense models keep a square of statistics for each arm."""
+        unit = units.name_among(table.by_name(), self.settings.unit)
         affordable = math.isqrt(MAX_MODEL_ENTRIES // max(len(self.arms.slots), 1))
         columns = min(_MOST_DENSE_COLUMNS, affordable // 3) if self.mixture.hashes else None
-        return fitting.Room(min(_MOST_OPTIONAL_FEATURES, affordable // 2), columns)
+        return fitting.Room(min(_MOST_OPTIONAL_FEATURES, affordable // 2), columns, unit)
 
     def able_to_play(
         self, sets: CandidateSets | None, listed: list[str], source: object

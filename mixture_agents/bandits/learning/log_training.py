@@ -111,7 +111,7 @@ class LogTraining:
         self._learner.progress = {"log": self._name, "rows": self.left} if self.left else {}
 
     def _warn_of_outcomes(self) -> None:
-        """Rows in memory are examined once for each power of two of their number, and new column."""
+        """Rows in memory are examined once for each power of two of their number, and width."""
         learner, log, features = self._learner, self._log, self._learner.features
         size = log.source.rows.bit_length(), len(features.encoding.columns)
         if log.source.is_file or features.is_news("examined", size):
@@ -127,6 +127,7 @@ class LogTraining:
         before, features = len(earlier or ()), learner.features
         is_full, recent = (after := before + self.found.fresh) >= WINDOW, earlier
         for rows, _ in () if is_full else map(self._fresh, *zip(*self._rows, strict=True)):
+            rows = rows.numbered(learner.clock + len(recent or ()) - before)
             recent = recent.followed_by(rows, learner.arms) if recent else rows
         refits = learner.is_provisional and (is_full or after.bit_length() > before.bit_length())
         has_new_columns = log.sample.by_name().keys() - features.encoding.columns.keys() or (
@@ -170,9 +171,7 @@ class LogTraining:
             if not learner.mixture.takes_raw_rewards:
                 learner.mixture.reward_range = intake.reward_range(tame)
         if earlier:
-            rows = self._for_models(
-                earlier.numbered(learner.clock - len(earlier)), np.arange(len(earlier))
-            )
+            rows = self._for_models(earlier, np.arange(len(earlier)))
             learner.train_again(rows, learner.features.encoder(rows.contexts))
 
     def _fresh_parts(self) -> Iterator[tuple[LoggedRows, Keys, Encoded]]:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mixture_agents.bandits.arms.arms import Arms
+from mixture_agents.bandits.learning import units
 from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, History
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.mixture import MIXTURE
@@ -22,6 +23,9 @@ _OVERALL = "mean_reward"
 class Record(Copyable):
     """Means are kept since they were last measured, and the reward's over the whole run too.
 
+    Args:
+      unit: The column whose values the history leaves out.
+
     Attributes:
       history: Of all the run's logs.
       sums: For each metric, a total and a count.
@@ -29,8 +33,8 @@ class Record(Copyable):
       curve: The metrics that a `Bandit` has measured, by step.
     """
 
-    def __init__(self) -> None:
-        self.history = History()
+    def __init__(self, unit: str | None) -> None:
+        self.history, self._unit = History(), unit
         self.sums: Mapping[str, tuple[float, float]] = {}
         self.updates: Mapping[str, int] = {}
         self.curve: list[tuple[int, dict[str, float]]] = []
@@ -82,7 +86,7 @@ class Record(Copyable):
     def correct(
         self, rows: LoggedRows, earlier: np.ndarray, backing: np.ndarray, *rest: Any
     ) -> None:
-        """Takes back the rows as they were, and adds them as they are. `rest` is as in `add_log`."""
+        """Takes back the rows as they were, and adds them anew. `rest` is as in `add_log`."""
         before = dataclasses.replace(rows, reward=earlier, count=-rows.count)
         for each in (before, rows):
             self._add_outcomes(each, backing, {}, *rest)
@@ -92,6 +96,10 @@ class Record(Copyable):
             )
             for own in self._latest
         ]
+
+    def keep(self, some: Callable[[LoggedRows], LoggedRows | None]) -> None:
+        """Keeps only `some` of the latest rows."""
+        self._latest = list(filter(None, map(some, self._latest)))
 
     def _add_outcomes(
         self,
@@ -103,7 +111,8 @@ class Record(Copyable):
     ) -> None:
         reward = rows.reward.clip(-MOST, MOST)
         self.add_rewards(float(reward @ rows.count), float(rows.count.sum()), trust)
-        lifts, gain, rows = {}, reward - centre, dataclasses.replace(rows, reward=reward)
+        lifts, gain, shown = {}, reward - centre, units.without(rows.contexts, self._unit)
+        rows = dataclasses.replace(rows, reward=reward, contexts=shown)
         if backing is not None:
             weight = backing / rows.propensity * rows.count
             self._add({"estimated_reward": (float(weight @ rows.reward), float(weight.sum()))})
@@ -135,6 +144,7 @@ class Record(Copyable):
             state["sums"],
             state["updates"],
         )
+        self.history.drop_column(self._unit)
 
     def _means(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in self.sums.items() if count > 1e-9}

@@ -1,11 +1,14 @@
 """The unit of a decision: who it is for, by the column that the settings name."""
 
+from collections.abc import Iterable
+
 import farmhash
 import numpy as np
 
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.data.columns import Table
 from mixture_agents.data.features import spellings
+from mixture_agents.data.table_format import fold
 
 
 def key(unit: str, settings: BanditSettings) -> int:
@@ -15,7 +18,26 @@ def key(unit: str, settings: BanditSettings) -> int:
 
 
 def keys(table: Table, settings: BanditSettings) -> np.ndarray:
-    if not settings.unit or (column := table.by_name().get(settings.unit)) is None:
+    """`[N]`. The column has numbers only if the run learnt it before it was named as the unit."""
+    if (name := name_among(table.by_name(), settings.unit)) is None:
         return np.zeros(table.rows, np.int64)
-    used, codes = np.unique(np.asarray(column.codes), return_inverse=True)
-    return np.array([key(text, settings) for text in column.distinct[used]], np.int64)[codes]
+    column = table.by_name()[name]
+    used, codes = np.unique(
+        column.distinct if column.codes is None else column.codes, return_inverse=True
+    )
+    texts = map(_spelt, used.tolist()) if column.codes is None else column.distinct[used]
+    return np.array([key(text, settings) for text in texts], np.int64)[codes]
+
+
+def name_among(names: Iterable[str], unit: str | None) -> str | None:
+    return next((name for name in names if fold(name) == fold(unit)), None) if unit else None
+
+
+def without(table: Table, unit: str | None) -> Table:
+    """The columns that a report may show."""
+    name = name_among(table.by_name(), unit)
+    return Table([column for column in table.columns if column.name != name], table.rows)
+
+
+def _spelt(number: float) -> str:
+    return str(number).removesuffix(".0") if number == number else ""

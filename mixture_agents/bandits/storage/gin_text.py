@@ -14,6 +14,7 @@ def write(settings: BanditSettings) -> str:
     """Every default is written too, so that the run keeps it whatever later releases choose."""
     lines = ["import mixture_agents.configurables", "RunSettings.experiment = @TableExperiment"]
     lines += [*_FOR_LOGS, f"RunSettings.seed = {settings.seed}"]
+    lines += [f"RunProblem.unit = {settings.unit!r}"] * bool(settings.unit)
     lines += [f"TableExperiment.{name} = {getattr(settings, name)!r}" for name in OWN]
     lines += [f"TableFormat.{k} = {v!r}" for k, v in dataclasses.asdict(settings.form).items()]
     names = [each.name for each in settings.sub_agents]

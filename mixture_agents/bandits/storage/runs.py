@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from mixture_agents.bandits.acting.snapshot import Requests
-from mixture_agents.bandits.learning import log_training
+from mixture_agents.bandits.learning import log_training, units
 from mixture_agents.bandits.learning.features import Say
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.settings import BanditSettings
@@ -68,7 +68,7 @@ class BanditRun(Experiment):
         """With the columns, by which a command checks a file's header before it reads the run."""
         types = self.bandit.features.encoding.types.items()
         columns = {name: {"kind": own.kind, "required": own.required} for name, own in types}
-        return self.public_metadata | {"columns": columns}
+        return self.public_metadata | {"columns": columns, "erasures": self.bandit.erasures}
 
     @property
     def public_metadata(self) -> dict[str, Any]:  # type: ignore[override]
@@ -123,7 +123,10 @@ class BanditRun(Experiment):
         from mixture_agents.bandits.evaluation.counterfactual import requests_of
 
         rows = self.bandit.record.sample(self.bandit.arms)
-        return (requests_of(self.bandit, rows)[0], rows.contexts) if rows else None
+        if not rows:
+            return None
+        shown = units.without(rows.contexts, self.bandit.settings.unit)
+        return requests_of(self.bandit, rows)[0], shown
 
     @staticmethod
     def evaluate_export(*_: Any, **__: Any) -> dict[str, Any]:
@@ -207,6 +210,9 @@ def save(
                     recorder.Recorder(place, experiment, curves).finish(is_whole)
                 finally:
                     own.update(map(_fingerprint, checkpoints.newest_first(place.checkpoints)[:1]))
+            if notes and notes["facts"].get("erasures", 0) != experiment.bandit.erasures:
+                for earlier in checkpoints.newest_first(place.checkpoints)[1:]:
+                    storage.remove(earlier)
 
 
 def _fingerprint(checkpoint: Path) -> str:

@@ -58,6 +58,7 @@ _FIELDS = (
     "largest",
     "widths",
     "inherited",
+    "erasures",
 )
 _OF_MIXTURE = ("delays", "floor", "waiting")
 _PARTS = ("features", "mixture", "ledger", "record")
@@ -76,6 +77,8 @@ def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = 
     """Unless it `is_whole`, the settings may have other sub-agents."""
     learner = Learner(settings, say)
     vars(learner).update({name: unpacked(state[name]) for name in _FIELDS if name in state})
+    if (window := learner.window) and window.step is None:
+        learner.window = window.numbered(learner.clock - len(window))
     learner.features.set_state(state["features"])
     if state["features"].get("has_earlier_names"):
         learner.features.earlier_names = earlier_names.opened

@@ -37,7 +37,7 @@ def settings_of(text: str) -> BanditSettings:
     own = [sub_agent(factories.of_config(text, index), seed, index) for index in indices]
     mixing = mixer(factories.of_config(text, None), own)
     rest = {name: bound[name] for name in OWN if name in bound}
-    return BanditSettings(seed, form, own, mixing, names, **rest)
+    return BanditSettings(seed, form, own, mixing, names, unit=problem.unit, **rest)
 
 
 def sub_agent(factory: Factory, seed: int, index: int) -> SubAgent:

@@ -33,10 +33,12 @@ class Room(NamedTuple):
     Attributes:
       optional: The most besides each column's first.
       columns: The most columns that have any, if others can be hashed; or else None.
+      unit: A column that gets none, and is only hashed, so that a value of it can be erased.
     """
 
     optional: int
     columns: int | None = None
+    unit: str | None = None
 
 
 _ARM_ROOM = Room(256)
@@ -97,6 +99,10 @@ def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) ->
             may_be_text=column.may_be_text,
             length=column.distinct.shape[-1] * (column.kind == VECTOR),
         )
+        if name == room.unit:
+            is_hashed = room.columns is not None and column.kind == CATEGORY
+            columns = hashing.also(columns | {name: known}, name, [kinds.VALUE] * is_hashed)
+            continue
         if name in sparse:
             columns[name] = hashing.wholly(column, known)
             continue

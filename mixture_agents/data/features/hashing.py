@@ -1,4 +1,4 @@
-"""Chooses the columns that give `tokens`, so that no column or value is shut out by earlier ones."""
+"""Chooses the columns that give `tokens`, so that earlier ones shut out no column or value."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -67,17 +67,23 @@ def with_the_rest(
     columns: dict[str, EncodedColumn], column: Column, have: Sequence[Feature], is_crowded: bool
 ) -> dict[str, EncodedColumn]:
     """The columns, with this one hashed too if its indicators leave many values out."""
-    known = columns[column.name]
-    wanted = [
-        kind for kind in _wanted(column, known.hashed, have, is_crowded) if kind not in known.hashed
-    ]
+    wanted = _wanted(column, columns[column.name].hashed, have, is_crowded)
+    return also(columns, column.name, wanted)
+
+
+def also(
+    columns: dict[str, EncodedColumn], name: str, wanted: Sequence[str]
+) -> dict[str, EncodedColumn]:
+    """The columns, with one hashed in those ways too, each in a new group while there are any."""
+    known = columns[name]
+    wanted = [kind for kind in wanted if kind not in known.hashed]
     if not wanted:
         return columns
     last = max(
         group for own in (_WIDE, *(c.hashed for c in columns.values())) for group in own.values()
     )
     more = {kind: min(last + count, GROUPS - 1) for count, kind in enumerate(wanted, 1)}
-    return columns | {column.name: dataclasses.replace(known, hashed={**known.hashed, **more})}
+    return columns | {name: dataclasses.replace(known, hashed={**known.hashed, **more})}
 
 
 def _wanted(
