@@ -85,6 +85,12 @@ def imports():
     return sorted({each for module, tree in trees.items() for each in imports_in(tree, module)})
 
 
+def test_no_property_of_a_bandit_is_cached_under_a_lock_that_a_fork_could_leave_held():
+    texts = {name: p.read_text("utf-8") for name, p in MODULES.items() if name.startswith(LIGHT)}
+    locked = re.compile(r"functools(\.| import .*)cached_property")
+    assert [name for name, text in texts.items() if locked.search(text)] == []
+
+
 def test_imports_go_one_way(imports):
     def is_allowed(module, imported, _):
         own, other = part_of(module), part_of(imported)

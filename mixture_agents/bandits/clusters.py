@@ -5,10 +5,11 @@ are summed before their variance is taken. A counted row is the reverse: many dr
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
+
+from multi_component.caching import cached_property
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +34,12 @@ class Clusters:
     def take(self, rows: Any) -> "Clusters":
         return Clusters(self.request[rows], self.count[rows], self.overlap[rows])
 
-    @functools.cached_property
+    @cached_property
     def index(self) -> np.ndarray:
         """`[N]`: each row's cluster, counting from 0 in the order of `request`."""
         return np.unique(self.request, return_inverse=True)[1]
 
-    @functools.cached_property
+    @cached_property
     def draws(self) -> np.ndarray:
         """`[C]`: how often each cluster was drawn."""
         return self.greatest(self.count / self.overlap)

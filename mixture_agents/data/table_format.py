@@ -13,6 +13,7 @@ import gin
 import numpy as np
 
 from mixture_agents.data import lists
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 MAX_COLUMNS = 10_000
@@ -125,7 +126,7 @@ class Header:
             raise UserError(f"{self.source} has {len(found)} columns named {name!r}.")
         return found[0] if found else None
 
-    @functools.cached_property
+    @cached_property
     def _positions(self) -> tuple[dict[str, list[int]], ...]:
         return _positions(tuple(self.names), tuple(self.paths))
 

@@ -15,6 +15,7 @@ from mixture_agents.bandits.models.sub_agents import ContextFree, SubAgent
 from mixture_agents.mixture import arrays, routing
 from mixture_agents.mixture.arrays import Array, Namespace
 from mixture_agents.mixture.routing import Decision
+from multi_component.caching import cached_property
 
 _Part = Callable[[Namespace, Inputs], Scores]  # `[B, k * A]` for k sub-agents in a row.
 
@@ -143,7 +144,7 @@ class Policy:
         found = found.clip(*next(ranges, [-np.inf, np.inf]))
         return self._range[0] + (self._range[1] - self._range[0]) * found
 
-    @functools.cached_property
+    @cached_property
     def _parts(self) -> list[tuple[list[int], _Part]]:
         """Linear models that stand in a row are scored together, by one product."""
         parts: list[tuple[list[int], _Part]] = []

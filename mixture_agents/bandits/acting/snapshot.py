@@ -1,7 +1,6 @@
 """All that deciding needs, as of one moment. Nothing in it changes, so reading takes no lock."""
 
 import dataclasses
-import functools
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from mixture_agents.data.logs import contexts
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
 from mixture_agents.mixture.routing import Decision
+from multi_component.caching import cached_property
 
 # Sub-agents hold numbers for every row and candidate at once, so these bound their memory.
 _ROWS_TIMES_ARMS, _CANDIDATE_VALUES = 20_480, 1_000_000
@@ -55,7 +55,7 @@ class Snapshot:
     floor: float
     steps: int
 
-    @functools.cached_property
+    @cached_property
     def version(self) -> str:
         """The step count, and a checksum of the arms and of the weights that decide."""
         digest = zlib.crc32(self.policy.weights.tobytes(), self.arms.digest)
@@ -64,11 +64,11 @@ class Snapshot:
                 digest = zlib.crc32(values.tobytes(), digest)
         return f"v{self.steps}-{digest:08x}"
 
-    @functools.cached_property
+    @cached_property
     def arm_types(self) -> Mapping[str, ColumnType]:
         return arm_types(self.arms, self.arm_encoder)
 
-    @functools.cached_property
+    @cached_property
     def live_slots(self) -> np.ndarray:
         """`[1, A]`."""
         return (self.arms.live_places(self.arms.slots) >= 0)[None]
@@ -94,12 +94,12 @@ class Requests:
     features: Encoded
     sets: CandidateSets | None
 
-    @functools.cached_property
+    @cached_property
     def is_by_slot(self) -> bool:
         is_listed = self.sets is not None and len(self.sets.given_ids)
         return not (is_listed or self.snapshot.policy.shares_weights)
 
-    @functools.cached_property
+    @cached_property
     def ids(self) -> np.ndarray:
         """Each entry's."""
         return np.array(self.snapshot.arms.slots, object) if self.is_by_slot else self._sets.ids
@@ -160,15 +160,15 @@ class Requests:
             parts.append(Decisions(rows.start + row, place + 1, entry, chance, agent))
         return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 
-    @functools.cached_property
+    @cached_property
     def _sets(self) -> CandidateSets:
         return self.sets or CandidateSets.of_all(self.snapshot.arms, len(self.features))
 
-    @functools.cached_property
+    @cached_property
     def _slots(self) -> np.ndarray:
         return self.snapshot.arms.slots_of(self._sets.ids)
 
-    @functools.cached_property
+    @cached_property
     def _shared(self) -> tuple[np.ndarray | None, ...]:
         """The live arms are encoded once for all requests, and all snapshots that share them."""
         entries, snapshot = self._sets.take(slice(1)).entries()[0], self.snapshot

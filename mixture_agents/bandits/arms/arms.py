@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import itertools
 import json
 import zlib
@@ -30,6 +29,7 @@ from mixture_agents.data.table_format import (
     too_many_arms,
     without_point,
 )
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 _MOST_RETIRED = 100_000  # That a catalogue remembers.
@@ -57,20 +57,20 @@ class Arms:
     identities: Mapping[str, str] = dataclasses.field(default_factory=dict)
     number_type: str | None = None
 
-    @functools.cached_property
+    @cached_property
     def playable(self) -> list[str]:
         return list(itertools.filterfalse(set(self.retired).__contains__, self.names))
 
-    @functools.cached_property
+    @cached_property
     def ids(self) -> np.ndarray:
         """`names`, as an array."""
         return np.array(self.names, object)
 
-    @functools.cached_property
+    @cached_property
     def live_ids(self) -> np.ndarray:
         return np.array(self.playable, object)
 
-    @functools.cached_property
+    @cached_property
     def table(self) -> Table:
         """The features of the first so many names."""
         if self.catalogue is not None:
@@ -99,7 +99,7 @@ class Arms:
     def digest(self) -> int:
         return zlib.crc32(json.dumps(list(self.slots)).encode(), self._digest)
 
-    @functools.cached_property
+    @cached_property
     def _digest(self) -> int:
         digest = zlib.crc32(json.dumps([self.playable, self.items]).encode())
         for column in self.catalogue.columns if self.catalogue else ():
@@ -209,23 +209,23 @@ class Arms:
         keys = {arm_key(name, form.match_case) for name in [*self.names, *texts]}
         return len(keys) > max(most, len(self.names))
 
-    @functools.cached_property
+    @cached_property
     def _rows(self) -> dict[str, int]:
         return dict(zip(self.names, itertools.count()))
 
-    @functools.cached_property
+    @cached_property
     def _slots(self) -> dict[str, int]:
         return dict(zip(self.slots, itertools.count()))
 
-    @functools.cached_property
+    @cached_property
     def _live(self) -> dict[str, int]:
         return dict(zip(self.playable, itertools.count()))
 
-    @functools.cached_property
+    @cached_property
     def _alike(self) -> dict[str, int]:
         return dict(zip(map(arm_key, self.names), itertools.count()))
 
-    @functools.cached_property
+    @cached_property
     def _alike_in_case(self) -> dict[str, int]:
         return {arm_key(name, True): row for row, name in enumerate(self.names)}
 

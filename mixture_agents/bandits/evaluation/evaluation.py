@@ -1,7 +1,6 @@
 """Estimates from a log what a run's policies are worth, and says whether to ship."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from mixture_agents.bandits.evaluation.trial import Trial
 from mixture_agents.bandits.evaluation.verdict import SHIP, Lift, PolicyRows
 from mixture_agents.bandits.learning import remarks
 from mixture_agents.bandits.learning.history import History
+from multi_component.caching import cached_property
 
 BASELINE = "baseline"
 # A mean weight is far from 1 beyond the first of these, or beyond the second if that is no chance.
@@ -58,7 +58,7 @@ class Evaluation:
             "warnings": [*_about_the_log(trial), *_about_estimates(sums, rewarded), *self._leaks],
         }
 
-    @functools.cached_property
+    @cached_property
     def lift(self) -> Lift:
         """Of the policy over the baseline."""
         return verdict.paired(*self._compared, self.trial.clusters.take(self._rows))
@@ -116,15 +116,15 @@ class Evaluation:
             of_arm = compare(arm, base.take(rows), ["One arm of several may lead so by chance."])
         return over_arm, of_arm
 
-    @functools.cached_property
+    @cached_property
     def _sums(self) -> dict[str, RunningSums]:
         return self.trial.sums | ({BASELINE: self.baseline.sums[MIXTURE]} if self.baseline else {})
 
-    @functools.cached_property
+    @cached_property
     def _leaks(self) -> list[str]:
         return self.trial.outcomes_among_features()
 
-    @functools.cached_property
+    @cached_property
     def _is_new(self) -> np.ndarray:
         """Which of the trial's rows neither run has learnt."""
         if not self.baseline:
@@ -132,13 +132,13 @@ class Evaluation:
         unlearnt = self.baseline.places[~self.baseline.is_learnt]
         return ~self.trial.is_learnt & np.isin(self.trial.places, unlearnt)
 
-    @functools.cached_property
+    @cached_property
     def _rows(self) -> np.ndarray:
         """Those that are compared: the new ones, if there are any."""
         shared = np.isin(self.trial.places, (self.baseline or self.trial).places)
         return np.flatnonzero(self._is_new if self._is_new.any() else shared)
 
-    @functools.cached_property
+    @cached_property
     def _compared(self) -> tuple[np.ndarray, PolicyRows, PolicyRows]:
         rows, base = self._rows, PolicyRows.logging(len(self._rows))
         if self.baseline:

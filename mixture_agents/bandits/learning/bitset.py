@@ -1,10 +1,11 @@
 """A set of whole numbers that is small in memory, and smaller as text."""
 
 import base64
-import functools
 import zlib
 
 import numpy as np
+
+from multi_component.caching import cached_property
 
 
 class Bitset:
@@ -13,7 +14,7 @@ class Bitset:
     def __init__(self, text: str = "") -> None:
         self._text: str | None = text
 
-    @functools.cached_property
+    @cached_property
     def _bits(self) -> np.ndarray:
         packed = zlib.decompress(base64.b64decode(self._text)) if self._text else b"\0"
         return np.frombuffer(packed, np.uint8).copy()

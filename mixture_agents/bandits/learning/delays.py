@@ -5,12 +5,12 @@ are slow would look poor (Chapelle 2014; Vernade et al. 2017). Ages are in rows,
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from mixture_agents.bandits.models.reward_model import padded
+from multi_component.caching import cached_property
 
 _AGES = np.append(0, 2.0 ** np.arange(4, 36))  # The edges of the ranges in which rewards arrive.
 _MOST_SPANS, _PRIOR_ROWS, _LEAST_EXPOSED = 48, 10.0, 0.05
@@ -67,7 +67,7 @@ class Delays:
         """`[N]`: what rows of those ages are still to earn."""
         return np.sum(padded(self._rates, slot.max() + 2)[slot + 1] * (1 - _passed(age)), axis=1)
 
-    @functools.cached_property
+    @cached_property
     def maturity(self) -> float:
         """The age by which most of the rewards have come; 0 if most come at once."""
         if not len(self.arrived):
@@ -77,11 +77,11 @@ class Delays:
         age = np.interp(-_JUDGED_WHEN_LEFT * (self.prompt + left[0]), -left, _AGES, 0)
         return float(min(age, _MOST_OF_RUN * self.edges[-1])) * bool(left[0])
 
-    @functools.cached_property
+    @cached_property
     def _ages(self) -> np.ndarray:
         return self.edges[-1] - (self.edges[1:] + self.edges[:-1]) / 2
 
-    @functools.cached_property
+    @cached_property
     def _rates(self) -> np.ndarray:
         """`[A, B]`: what a row earns in each range of ages, by the rows that have been through it.
 

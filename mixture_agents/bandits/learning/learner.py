@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -36,6 +35,7 @@ from mixture_agents.data.features.encoder import Encoded
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
 from mixture_agents.mixture.mixers import AdaptiveMixer
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 MANY_ARMS = 200  # From here on, a model for each arm is slow, and has too few rows to learn from.
@@ -81,7 +81,7 @@ class Learner(Copyable):
         vars(twin).pop("snapshot", None)
         return twin
 
-    @functools.cached_property
+    @cached_property
     def snapshot(self) -> Snapshot:
         """Ask for it once this copy has stopped changing."""
         return self.now()

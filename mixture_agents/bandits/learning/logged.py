@@ -1,7 +1,6 @@
 """A log's rows in a run's own terms, with the keys that the ledger knows them by."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from mixture_agents.bandits.learning.keys import Keys, arm_numbers, comparable
 from mixture_agents.data.columns import Table
 from mixture_agents.data.logs.log import Log, LogChunk
 from mixture_agents.data.tables.source import Result
+from multi_component.caching import cached_property
 
 _MOST_SAMPLED = 65_536
 _UNLISTED = "{!r} is not an available action; list it among them, as in hat|cap"
@@ -127,7 +127,7 @@ class RunLog:
     def __iter__(self) -> Iterator[tuple[LoggedRows, Keys]]:
         return self.map(lambda *chunk: chunk)
 
-    @functools.cached_property
+    @cached_property
     def sample(self) -> LoggedRows:
         """An even spread of the rows that have a reward and an arm that the run knows."""
         is_file = self.log.source.is_file
@@ -136,7 +136,7 @@ class RunLog:
             _MOST_SAMPLED
         )
 
-    @functools.cached_property
+    @cached_property
     def _in_memory(self) -> list[tuple[LoggedRows, Keys]]:
         return list(self.log.map(self._resolve, 1))
 

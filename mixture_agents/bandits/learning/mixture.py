@@ -1,7 +1,6 @@
 """The sub-agents' models and the mixer's state. `teaching` trains them."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from mixture_agents.bandits.settings import BUILDING, BanditSettings
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
 from mixture_agents.mixture import mixers
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 MIXTURE = "mixture"  # The component that trains on each batch.
@@ -112,7 +112,7 @@ class Mixture(Copyable):
         probabilities = self.settings.mixer.probabilities(xp, self.mixer_state)
         return dict(zip(self.names, probabilities.tolist(), strict=True))
 
-    @functools.cached_property
+    @cached_property
     def policy(self) -> Policy:
         mixer = self.settings.mixer
         odds = mixer.probabilities(xp, self.mixer_state), mixer.may_rest(self.roles)

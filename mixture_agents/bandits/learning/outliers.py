@@ -5,10 +5,11 @@ that such ones are real, and the first two are then corrected to their full size
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
+
+from multi_component.caching import cached_property
 
 FEW, _TIMES = 2, 10.0
 MOST = 1e15  # Sums of the squares of larger ones would overflow float32.
@@ -29,7 +30,7 @@ class RewardScale:
     origin: float = 0.0
     guess: float = MOST
 
-    @functools.cached_property
+    @cached_property
     def limit(self) -> float:
         known = [*self.largest, self.guess] if len(self.largest) <= FEW else self.largest
         return min(_TIMES * min(known), MOST)

@@ -1,6 +1,5 @@
 """The learner that decides now, and the single rows that wait for it."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ from mixture_agents.bandits.learning import log_training, waiting
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.waiting import Row, RowChecker
 from mixture_agents.data.table_format import DECISION, LogColumns
+from multi_component.caching import cached_property
 
 
 class Published:
@@ -32,7 +32,7 @@ class Published:
         ):
             self._encode = before._encode
 
-    @functools.cached_property
+    @cached_property
     def decide(self) -> DirectDecider:
         return DirectDecider(self.learner.snapshot, self._encode)
 
@@ -66,10 +66,10 @@ class Published:
             log_training.learn(learner, rows, LogColumns(), None)
         return learner
 
-    @functools.cached_property
+    @cached_property
     def _encode(self) -> RowEncoder:
         return RowEncoder(self.learner.features.encoder, self.learner.settings)
 
-    @functools.cached_property
+    @cached_property
     def _check(self) -> RowChecker:
         return RowChecker(self.learner, self._encode, self.decide)

@@ -55,7 +55,7 @@ class Copyable:
     def copy(self) -> Self:
         """Arrays, lists and parts are copied. What a list or a dict holds is never changed."""
         twin = copy.copy(self)
-        for name, value in vars(self).items():
+        for name, value in vars(twin).items():  # Another thread may add to the original's.
             if isinstance(value, np.ndarray | list | Copyable):
                 setattr(twin, name, value.copy())
         return twin

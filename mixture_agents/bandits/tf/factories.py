@@ -11,6 +11,7 @@ import gin
 
 from mixture_agents.bandits import stacked
 from mixture_agents.mixture.tf.adaptive import AdaptiveMixtureAgent
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 from multi_component.harness import config
 
@@ -37,7 +38,7 @@ class Factory:
         """What gin has made from a text cannot be pickled, and is found again by its name."""
         return (of_config, self._origin) if self._origin else (Factory, (self._make,))
 
-    @functools.cached_property
+    @cached_property
     def parameters(self) -> set[str]:
         """Those that it names and leaves open. gin hides a class's behind a metaclass."""
         function = self._make.func if isinstance(self._make, functools.partial) else self._make

@@ -13,6 +13,7 @@ from mixture_agents.data.features import ramps, spellings, tokens, vectors
 from mixture_agents.data.features.encoding import Encoding, Feature
 from mixture_agents.data.features.tokens import Tokens
 from mixture_agents.mixture import arrays
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 MAX_FEATURE_VALUES = 500_000_000
@@ -145,7 +146,7 @@ class Encoder:
             found += [(places[own], 1.0) for own in spellings.PARTS[kind](text) if own in places]
         return found
 
-    @functools.cached_property
+    @cached_property
     def vectors(self) -> dict[str, tuple[slice, vectors.Components]]:
         """For each column of vectors: the places of its features, and what makes them."""
         found = {n: own for n, own in self.features.items() if self._kind(n) == VECTOR}
@@ -157,20 +158,20 @@ class Encoder:
     def _kind(self, name: str) -> str:
         return self.encoding.columns[name].kind
 
-    @functools.cached_property
+    @cached_property
     def _texts(self) -> list[str]:
         return [name for name in self.features if self._kind(name) == CATEGORY]
 
-    @functools.cached_property
+    @cached_property
     def _numeric(self) -> list[str]:
         return [name for name in self.features if self._kind(name) in (NUMBER, DATE)]
 
-    @functools.cached_property
+    @cached_property
     def _numeric_places(self) -> np.ndarray | slice:
         places = np.array([place for name in self._numeric for place, _ in self.features[name]])
         return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 
-    @functools.cached_property
+    @cached_property
     def _vocabularies(self) -> dict[str, tuple[dict[str, int], dict[str, Any], bool]]:
         """For each category: the places by any spelling of a value, and of each kind of part."""
 

@@ -6,13 +6,13 @@ is appended later is 0 for the kind of row that came before it.
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mixture_agents.data.columns import CATEGORY, DATE, ColumnType
+from multi_component.caching import cached_property
 
 # The kinds of feature. `Feature.value` is a number for EQUALS, text for VALUE, WORD and TAG, and an
 # index for CYCLE and COMPONENT.
@@ -35,7 +35,7 @@ class Feature:
     knots: Sequence[float] = ()
     levels: Sequence[float] = ()
 
-    @functools.cached_property
+    @cached_property
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self.knots, np.float64), np.array(self.levels, np.float64)
 
@@ -106,21 +106,21 @@ class Encoding:
         """The vector's length. With no feature it is a single 0."""
         return max(1, len(self.features))
 
-    @functools.cached_property
+    @cached_property
     def by_column(self) -> Mapping[str, list[Feature]]:
         grouped: dict[str, list[Feature]] = {name: [] for name in self.columns}
         for feature in self.features:
             grouped[feature.column].append(feature)
         return grouped
 
-    @functools.cached_property
+    @cached_property
     def hashed(self) -> Mapping[str, EncodedColumn]:
         return {name: column for name, column in self.columns.items() if column.hashed}
 
     def is_used(self, name: str) -> bool:
         return bool(self.by_column.get(name)) or name in self.hashed
 
-    @functools.cached_property
+    @cached_property
     def types(self) -> dict[str, ColumnType]:
         """How to read a table for this encoding."""
         return {name: self._type(name, column) for name, column in self.columns.items()}
@@ -131,7 +131,7 @@ class Encoding:
         }
         return dataclasses.replace(self, columns=columns)
 
-    @functools.cached_property
+    @cached_property
     def groups(self) -> np.ndarray:
         """A number for each feature, which those of one column and one kind have in common."""
         numbers: dict[tuple[str, str], int] = {}

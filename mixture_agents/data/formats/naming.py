@@ -7,7 +7,6 @@ takes the path that fits its name.
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from mixture_agents.data.formats import hiding
 from mixture_agents.data.formats.records import TEXT, FlatRecord, Schema
 from mixture_agents.data.table_format import LIST_SEPARATOR, NESTING, fold, option, short_name
+from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 # Some names of the run, each with a spelling; and what a spelling and its path have in common.
@@ -56,7 +56,7 @@ class KnownColumns:
         """Which of several paths is that column's, if that can be told."""
         return None
 
-    @functools.cached_property
+    @cached_property
     def _spellings(self) -> set[str]:
         return {
             self.paths.get(name) or name + TEXT * (not is_number)

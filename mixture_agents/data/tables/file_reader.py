@@ -1,6 +1,5 @@
 """Reads some rows of a file that `table_file` has loaded."""
 
-import functools
 import re
 
 import numpy as np
@@ -11,6 +10,7 @@ from mixture_agents.data.formats.cells import Cells
 from mixture_agents.data.table_format import fold, if_missing, if_text, option
 from mixture_agents.data.tables import units
 from mixture_agents.data.tables.reader import Reader
+from multi_component.caching import cached_property
 
 _NUMBER = r"[-+]?(inf(inity)?|[\d.]+e[-+]?\d+|\d+)"
 _LOOKALIKE = rf"(?ai){_NUMBER}|[-+−(]?[$€£]? ?[-+]?[\d.,'’ \xa0\u202f]*\d ?[%$€£)-]?"  # noqa: RUF001
@@ -77,6 +77,6 @@ class FileReader(Reader):
     def _text(self, index: int) -> Column:
         return self._cells.text(index, self._places)
 
-    @functools.cached_property
+    @cached_property
     def _all_numbers(self) -> np.ndarray:
         return self._cells.numbers(self._places)

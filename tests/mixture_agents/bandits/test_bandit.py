@@ -219,7 +219,7 @@ def test_a_new_item_is_judged_by_its_features():
 def test_late_rewards_are_counted_and_learnt_once(learner):
     log = learner.decide(contexts(4)) | {"reward": [100, None, float("nan"), 100]}
     counts = [learner.learn(log), learner.learn(log | {"reward": 100})]
-    assert [list(each.values()) for each in counts] == [[2, 2, 0, 0], [2, 0, 2, 0]]
+    assert [list(each.values()) for each in counts] == [[2, 2, 0, 0, 0], [2, 0, 2, 0, 0]]
 
 
 def test_the_callers_own_ids_count_once_in_memory_and_in_a_file(learner, tmp_path):

@@ -38,7 +38,7 @@ def test_a_seeded_copy_goes_on_alike_with_ids_of_its_own(how):
     ours, theirs = play(bandit), play(twin)
     assert worlds.without_ids(ours) == worlds.without_ids(theirs)
     assert len({row["decision_id"] for row in early + ours + theirs}) == 85
-    assert list(twin.learn(early + ours).values()) == [40, 0, 5, 0]
+    assert list(twin.learn(early + ours).values()) == [40, 0, 5, 0, 0]
 
 
 @every_copy

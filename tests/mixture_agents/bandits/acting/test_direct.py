@@ -89,7 +89,7 @@ def outcome(call, given):
 def test_the_features_are_the_same(row):
     learner = learner_of(taught())
     asked = Contexts([row], learner.snapshot, learner.settings).requests(learner.snapshot)
-    np.testing.assert_allclose(row_encoder()(row), asked.features, atol=1e-6)
+    np.testing.assert_allclose(row_encoder()(row), asked.features.dense, atol=1e-6)
 
 
 @settings(max_examples=100)
