@@ -1,4 +1,4 @@
-"""Runs the Python samples of each page, in order, and follows the links between pages."""
+"""Runs each page's Python samples, checks the output in its `text` blocks, and follows links."""
 
 import os
 import re
@@ -15,25 +15,31 @@ def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def samples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def program(page):
+    return "\n".join(blocks(page, "python"))
 
 
 def has_samples_of_its_own(page):
     """Those that are still word for word a release's are run as that."""
     released = {path.read_text("utf-8").strip() for path in ROOT.glob("tests/released/*/*.txt")}
-    return "\n".join(samples(page)).strip() not in {"", *released}
+    return program(page).strip() not in {"", *released}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", filter(has_samples_of_its_own, PAGES), ids=name_of)
-def test_the_samples_run(page, tmp_path, monkeypatch):
+def test_the_samples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     script = tmp_path / "sample.py"  # AutoGraph reads a function's source.
-    script.write_text("\n".join(samples(page)), encoding="utf-8")
+    script.write_text(program(page), encoding="utf-8")
     exec(compile(script.read_bytes(), script, "exec"), {"__name__": "__main__"})
+    printed = capsys.readouterr().out
+    assert [shown for shown in blocks(page, "text") if shown not in printed] == [], printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
