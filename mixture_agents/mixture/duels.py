@@ -53,7 +53,7 @@ def summarize(xp: Namespace, sums: Array) -> Summary:
 def settled(xp: Namespace, sums: Array, variance: Array) -> Summary:
     """`[K, K]`: each side's estimate from its longest memory that no shorter one contradicts."""
     each, memory = summarize(xp, sums), np.arange(len(MEMORIES))
-    # Axis 0 is the memory on trial, and axis 1 the witness.
+    # Axis 0 is the memory that is tested, and axis 1 the one that it is compared with.
     gap = xp.square(each.mean[:, None] - each.mean[None]) * each.rows[None]
     allowed = _CONTRADICTION**2 * xp.maximum(variance, each.variance)[None]
     shorter = (memory[None] < memory[:, None])[:, :, None, None]

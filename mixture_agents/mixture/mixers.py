@@ -30,7 +30,7 @@ _RECENTRE_BEYOND, _LOWEST_AGGREGATE = 1e6, -1e30
 class Roles(NamedTuple):
     """For each sub-agent: whether it is off-policy, predicts rewards, and is costly to ask.
 
-    Those that are `idle`, by index, have nothing to add for now. Others are `relied_on` by a blend.
+    `idle` indexes those that have no input yet, and `relied_on` those that a blend needs awake.
     """
 
     off_policy: Sequence[bool]
@@ -274,7 +274,7 @@ def distinct_names(given: Sequence[str]) -> tuple[str, ...]:
 def rest_until(xp: Namespace, before: Array, decisions: Array, usage: Array) -> Array:
     """`[K]`: the number of decisions up to which each sub-agent rests, given that of `before`.
 
-    One whose `usage` is small at the end of a trial rests for as long again as the run so far.
+    One whose `usage` is small at the end of a trial rests until the run has doubled in length.
     """
     tried = decisions >= xp.maximum(before + LATER_TRIALS, FIRST_TRIAL)
     again = decisions + xp.minimum(decisions, LONGEST_REST)

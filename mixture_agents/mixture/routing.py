@@ -41,7 +41,7 @@ def decide(
 ) -> Decision:
     """Plays one of each row's `[B, K]` proposals, or by the floor a uniformly random legal arm.
 
-    The `[3, B]` uniform draws choose the sub-agent, whether the floor acts, and the floor's arm.
+    The `[3, B]` uniform draws choose the sub-agent, whether to explore, and the random arm.
     """
     agent, explored = draw(xp, weights[None], draws[0]), draws[1] < floor
     rank = xp.cumsum(xp.astype(legal, weights.dtype), 1)

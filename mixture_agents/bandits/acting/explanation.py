@@ -1,4 +1,4 @@
-"""Which columns a policy's predictions turn on: for one decision, and over many rows."""
+"""Feature attribution: by ablation for one decision, and by permutation over many rows."""
 
 from collections.abc import Callable, Iterator
 

@@ -27,7 +27,7 @@ class DecisionIds:
         return f"d{_group_name(self._entropy, group)}-{number}"
 
     def take(self, count: int, is_ranked: bool = False) -> list[str]:
-        """Their numbers follow one another, by which a ranking's places are found again."""
+        """Consecutive ids, so that a log's reader can group the rows of one ranking."""
         ids: list[str] = []
         numbers = list(itertools.islice(self._numbers, count))  # No other thread comes between.
         while len(ids) < count:

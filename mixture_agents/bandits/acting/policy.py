@@ -76,14 +76,14 @@ class Policy:
 
     @property
     def reliance(self) -> np.ndarray:
-        """`[K]`: each sub-agent's weight, and its part in that of any blend."""
+        """`[K]`: each sub-agent's probability, plus its share of any blend's."""
         reliance = self.weights.copy()
         if self._mixing is not None:
             reliance[self.own] = self.weights @ self._mixing
         return reliance
 
     def blended(self, mean: np.ndarray, index: int) -> np.ndarray:
-        """`[N]`, from `[N, K]` means: the part of a model's that it has from the others."""
+        """`[N]`, from `[N, K]` means: the part of model `index`'s that is blended from others."""
         return mean[:, self.own] @ (self._mixing[index] * np.array(self.is_blended)[self.own])
 
     def scores(self, xp: Namespace, inputs: Inputs) -> Scores:
@@ -100,7 +100,7 @@ class Policy:
         return xp.matmul(self._mixing, mean), xp.matmul(self._widening, std)
 
     def preferences(self, xp: Namespace, inputs: Inputs, scored: Scores, noise: Array) -> Array:
-        """`[B, K, C]`: by these each sub-agent ranks the candidates; greedily with no `noise`."""
+        """`[B, K, C]` sampled scores, by which sub-agents rank; the means if `noise` is None."""
         found = scored[0]
         if noise is not None:
             found = scores.explored(*scored, self._bonus, self._spread, noise)
@@ -146,7 +146,7 @@ class Policy:
 
     @cached_property
     def _parts(self) -> list[tuple[list[int], _Part]]:
-        """Linear models that stand in a row are scored together, by one product."""
+        """Consecutive linear models are scored together, by one matrix product."""
         parts: list[tuple[list[int], _Part]] = []
         for stacks, run in itertools.groupby(
             self.own, lambda k: self.models[k].formula is scores.linear

@@ -57,7 +57,7 @@ def offered(reader: Reader, snapshot: Snapshot, aliases: Mapping[str, str]) -> C
 def stale_columns(
     reader: Reader, features: Collection[str], names: LogColumns, is_ranked: bool
 ) -> set[int]:
-    """Those of an earlier decision, whose reward would pass for this one's."""
+    """The columns of an earlier decision, whose reward would be mistaken for the new one's."""
     earlier = set(map(fold, filter(None, [*DECIDED, REWARD, *vars(names).values()])))
     for name in (name for name in features if fold(name) in earlier):
         raise UserError(f"The run has a feature named {name!r}, which a log needs for itself.")

@@ -70,7 +70,7 @@ class Snapshot:
 
     @cached_property
     def live_slots(self) -> np.ndarray:
-        """`[1, A]`."""
+        """`[1, A]`: which slots belong to arms that are not retired."""
         return (self.arms.live_places(self.arms.slots) >= 0)[None]
 
     def can_score(self, sets: CandidateSets | None) -> bool:
@@ -101,7 +101,7 @@ class Requests:
 
     @cached_property
     def ids(self) -> np.ndarray:
-        """Each entry's."""
+        """The id of each entry, which is one candidate of the requests."""
         return np.array(self.snapshot.arms.slots, object) if self.is_by_slot else self._sets.ids
 
     def as_given(self, entries: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ class Requests:
         return np.array(found.tolist()) if given.number_type(found.tolist()) else found
 
     def batches(self, most_rows: int = 1 << 30) -> Iterator[RequestBatch]:
-        """Runs of requests, in bounded memory."""
+        """Consecutive batches of the requests, each within a bound on memory."""
         start = 0
         while start < len(self.features):
             yield (batch := self.batch(start, most_rows))
@@ -192,7 +192,7 @@ class Requests:
         return np.where(legal[:, :-1].any(axis=1, keepdims=True), legal[:, :-1], live)
 
     def _encoded(self, entries: np.ndarray) -> tuple[np.ndarray | None, ...]:
-        """The last three fields of `Inputs`."""
+        """The `slot`, `arm` and `key` of `Inputs`."""
         snapshot, ids = self.snapshot, self._sets.ids[entries.ravel()]
         slot = snapshot.arms.slots_of(ids).reshape(entries.shape)
         if not snapshot.policy.shares_weights:
@@ -220,7 +220,7 @@ def noise_for(policy: Policy, inputs: Inputs, generator: np.random.Generator) ->
 def _decision(
     policy: Policy, inputs: Inputs, generator: np.random.Generator | None, floor: float, top_k: int
 ) -> Decision:
-    """`[B, P]`."""
+    """`[B, P]` decisions for P positions: greedy, ranked or single."""
     if generator is None:
         return policy.best(xp, inputs, top_k)
     (rows, count), noise = inputs.legal.shape, noise_for(policy, inputs, generator)

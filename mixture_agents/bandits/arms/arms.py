@@ -37,10 +37,10 @@ _MOST_RETIRED = 100_000  # That a catalogue remembers.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Arms:
-    """A few arms each have a slot, in order. Many are a catalogue, in which only some do.
+    """A slot is an index in the per-arm models. All arms have one, except in a catalogue.
 
     Attributes:
-      names: Of all, retired ones too. In a catalogue, those that differ at all are different.
+      names: Of all arms, retired ones too. A catalogue matches them exactly, letter case included.
       retired: Those that are played only where a request lists them.
       slots: The ids that the models with a part for each arm know, by index. They only grow.
       items: Outside a catalogue, features by name: numbers, text, lists of text, or None.
@@ -107,7 +107,7 @@ class Arms:
         return digest
 
     def with_slots(self, slots: Sequence[str]) -> "Arms":
-        """It keeps what has been worked out about the names, which takes long for millions."""
+        """A copy that keeps the cached lookups of names, which are slow to build for millions."""
         vars(twin := copy.copy(self)).update(slots=slots)
         vars(twin).pop("_slots", None)
         return twin
@@ -163,7 +163,7 @@ class Arms:
         return self.listing(items, form, most)
 
     def listing(self, items: Items, form: TableFormat, most: int) -> "Arms":
-        """`with_items`, whatever they have in common with these."""
+        """`with_items`, without the check that some of the items are known arms."""
         if self._outgrown_by(items.ids, form, most):
             live = _once_each(
                 [without_point(i) if i.endswith("0") else i for i in items.ids], items

@@ -1,6 +1,6 @@
 """Turns the items' columns into `[A, F]` numbers, centred and with a mean squared length of 1.
 
-Stored runs recompute these when they are opened, so the result must never change.
+Runs of formats 1 to 3 recompute `encode` when they are opened, so its result must never change.
 """
 
 import collections
@@ -39,7 +39,7 @@ def encode(names: Sequence[str], items: Mapping[str, FlatRecord]) -> np.ndarray:
 def of_order(names: Sequence[str]) -> np.ndarray:
     """If the arms are numbers, a smooth basis over them, so that neighbours learn from each other.
 
-    Its products are those of a Gaussian process over the numbers and their ranks.
+    It is a cosine basis, which approximates a Gaussian process over the numbers and their ranks.
     """
     try:
         numbers = np.array(names, float)

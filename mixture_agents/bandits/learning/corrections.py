@@ -41,7 +41,7 @@ def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: flo
 
 
 def hold_largest(learner: Learner, rows: LoggedRows) -> None:
-    """Keeps the learnt rows whose rewards the limit may bear on."""
+    """Keeps the rows with the largest rewards, to correct them if the outlier cap moves."""
     held = learner.largest
     least = np.abs(held.reward).min() if held and len(held) == outliers.FEW else 0.0
     if (np.abs(rows.reward) > least).any():
@@ -51,7 +51,7 @@ def hold_largest(learner: Learner, rows: LoggedRows) -> None:
 
 
 def rescale(learner: Learner, scale: RewardScale) -> None:
-    """New rewards may show that the largest so far were real after all, or were not."""
+    """Takes a new outlier cap, and corrects the learnt rewards whose capped value it changes."""
     before, learner.rewards = learner.rewards, scale
     if not (rows := learner.largest):
         return

@@ -1,4 +1,4 @@
-"""How late each arm's rewards come, and so how much its latest rows are still to earn.
+"""Exposure weighting: each arm's delays, and so the reward that its latest rows have yet to get.
 
 A row is learnt at once, and corrected when its reward arrives. Left at that, an arm whose buyers
 are slow would look poor (Chapelle 2014; Vernade et al. 2017). Ages are in rows, so need no clock.
@@ -83,7 +83,7 @@ class Delays:
 
     @cached_property
     def _rates(self) -> np.ndarray:
-        """`[A, B]`: what a row earns in each range of ages, by the rows that have been through it.
+        """`[A, B]`: the reward that arrives in each range of ages, per row that is that old.
 
         A few deliveries show no delays: one may well bring all that was owed, to rows of any age.
         """

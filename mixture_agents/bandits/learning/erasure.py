@@ -37,7 +37,7 @@ def forget(learner: Learner, unit: object) -> None:
 
 
 def _unlink(learner: Learner, text: str) -> np.ndarray:
-    """Returns the unit's tokens. Any indicator of it, from before its column was named, dies."""
+    """Returns the unit's hashed keys, and disables any indicator feature that names it."""
     encoding = (encoder := learner.features.encoder).encoding
     if (name := units.name_among(encoding.columns, learner.settings.unit)) is None:
         return np.zeros(0, int)

@@ -15,11 +15,11 @@ _ALARM, _NOISE_ROWS = 15.0, 5000.0
 
 @dataclasses.dataclass(frozen=True)
 class Floor:
-    """A change is when the mean over the arms comes to predict rewards better than the played arm's.
+    """It detects a change when the arms' mean predicts rewards better than the played arm's.
 
     Attributes:
       age: The rows since the last change, or since the start.
-      alarm: Page's statistic for that, a log likelihood ratio.
+      alarm: The CUSUM statistic for that, a log likelihood ratio.
       noise: The recent mean squared error.
       arms: The candidates that a recent request had.
     """

@@ -1,4 +1,4 @@
-"""What the sub-agents said of rows before they learnt them. By that they are judged."""
+"""The sub-agents' predictions for rows that they had not yet learnt: progressive validation."""
 
 import dataclasses
 from typing import Any
@@ -13,12 +13,12 @@ class Forecasts:
     """For N rows and K sub-agents. Rewards are as models see them.
 
     Attributes:
-      step: `[N]`.
+      step: `[N]`, at which each row was learnt.
       slot: `[N]`, the played arm's, or -1.
       proposed: `[N, K]`, 1 for each that proposed the played arm.
       played: `[N, K]`, each one's prediction for it.
       usual: `[N, K]`, the mean of its predictions for all the candidates.
-      is_asked: `[N, K]`.
+      is_asked: `[N, K]`, false for one that was resting.
     """
 
     step: np.ndarray

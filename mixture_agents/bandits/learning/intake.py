@@ -35,7 +35,7 @@ class Intake:
       corrections: Rows that were learnt with other rewards, with their keys and those rewards.
       outlier_rows: The new rewards that pass the limit, by row number.
       needs_shared_model: Whether it has candidates with features, or with no slot.
-      too_old: How many of those `learnt` were so with a reward that is no longer known.
+      too_old: How many of those `learnt` cannot be corrected, since their reward was not kept.
     """
 
     survey: Survey
@@ -133,7 +133,7 @@ def reward_range(rewards: np.ndarray) -> list[float]:
 
 
 def reward_origin(rewards: np.ndarray) -> float:
-    """The least, if float32 could hardly tell them apart; or else 0, which models treat apart."""
+    """The least reward, if float32 could hardly tell them apart; otherwise 0."""
     low, high = np.quantile(rewards, [_OUTLYING_SHARE, 1 - _OUTLYING_SHARE], method="nearest")
     return float(low) if abs(low) > _FAR_FROM_ZERO * (high - low or 1) else 0.0
 

@@ -46,7 +46,7 @@ _ITEMS_FITTED = 16_384
 # The mixer judges sub-agents on rows before they learn them, so a batch stays this many times
 # smaller than the run so far. Later, large batches are much the faster.
 _STEPS_PER_BATCH_ROW = 16
-_MOST_PIECES, _PIECES_PER_ROW = 16_384, 256  # That counted rows are cut into, at a time.
+_MOST_PIECES, _PIECES_PER_ROW = 16_384, 256  # Into which weighted rows are cut.
 
 
 class Learner(Copyable):
@@ -55,13 +55,13 @@ class Learner(Copyable):
     Attributes:
       say: Tells the user a line.
       steps: The rows learnt.
-      inherited: Those that the runs which it started from had learnt.
+      inherited: The rows learnt by the runs that it started from, as with `--init_from`.
       erasures: How many units it has been told to forget.
       window: The latest rows, under `WINDOW` of them, so that small batches are looked at together.
       is_provisional: Whether those are all that the run has learnt. Until it has `WINDOW`, its
         encoding is fitted afresh each time that they double, and they are learnt again.
       largest: The rows with the largest rewards, which `outliers` may have limited.
-      widths: Each step at which the features grew, and how many there were until then.
+      widths: `[N, 2]`: each step at which features were added, and their number before it.
       progress: How far it is with its source: a log that it stopped in, or a table.
     """
 
@@ -83,11 +83,11 @@ class Learner(Copyable):
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        """Ask for it once this copy has stopped changing."""
+        """`now`, cached. Read it only once this copy has stopped changing."""
         return self.now()
 
     def now(self) -> Snapshot:
-        """What decides, until this copy next changes."""
+        """A snapshot, which is valid until this copy next changes."""
         encoders, floor = (
             (self.features.encoder, self.features.arm_encoder),
             self.settings.serving_floor,
@@ -97,7 +97,7 @@ class Learner(Copyable):
 
     @property
     def clock(self) -> int:
-        """The `step` of the next row, by which it is found again."""
+        """The `step` of the next row. A correction finds its row by that number."""
         return self.inherited + self.steps
 
     @property
@@ -192,7 +192,7 @@ class Learner(Copyable):
     def train(self, rows: LoggedRows, features: Encoded, to_step: float) -> np.ndarray:
         """Learns whole batches of the rows until `to_step`, and counts them as steps.
 
-        Returns the mixture's weight behind the played arm, for each row that it has learnt.
+        Returns each learnt row's proposal probability: that of the sub-agents that propose its arm.
         """
         backing = self.train_again(rows, features, to_step, self.record)
         self.steps += len(backing)
@@ -201,9 +201,9 @@ class Learner(Copyable):
     def train_again(
         self, rows: LoggedRows, features: Encoded, to_step: float = math.inf, record: Any = None
     ) -> np.ndarray:
-        """`train`, which counts no steps. With no `record` the batches start small again.
+        """`train`, without counting steps. With no `record` the batches start small again.
 
-        Counted rows are cut into shuffled pieces, since the mixer judges the sub-agents on rows
+        Weighted rows are cut into shuffled pieces, since the mixer judges the sub-agents on rows
         that they have not yet learnt, and a table of counts has each kind of row only once.
         """
         row, first, found = np.arange(len(rows)), self.steps if record else 0, [np.zeros(0)]
@@ -281,7 +281,7 @@ class Learner(Copyable):
                 self.arms = arms.with_slots([*arms.slots, *new])
 
     def _room(self, table: Table) -> fitting.Room:
-        """The dense models keep a square of statistics for each arm."""
+        """The feature budget. The dense models keep a Gram matrix for each arm."""
         unit = units.name_among(table.by_name(), self.settings.unit)
         affordable = math.isqrt(MAX_MODEL_ENTRIES // max(len(self.arms.slots), 1))
         columns = min(_MOST_DENSE_COLUMNS, affordable // 3) if self.mixture.hashes else None

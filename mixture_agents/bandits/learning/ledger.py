@@ -69,7 +69,7 @@ class Ledger(Copyable):
         stored = stored or {"files": [], "ids": {}}
         self._files, self._current, self._keeps_places = list(stored["files"]), _File(), False
         self._ids = {group: Bitset(text) for group, text in stored["ids"].items()}
-        # The other ids in order, over their steps: the most, and then those since.
+        # Callers' own ids, sorted, above their steps: a large array, and a small recent one.
         ids = np.asarray(stored.get("foreign", []), np.uint64)
         steps = np.asarray(stored.get("steps", np.full(len(ids), _UNKNOWN)), np.uint64)
         self._foreign = np.stack([ids, steps]), np.zeros((2, 0), np.uint64)
@@ -139,7 +139,7 @@ class Ledger(Copyable):
             )
 
     def note(self, keys: Keys, reward: np.ndarray, step: np.ndarray) -> None:
-        """The rewards that rows which it has are now learnt with."""
+        """Records the reward with which each of these known rows is now learnt."""
         for series, rows, numbers in self._series(
             keys, self._current if self._keeps_places else _File()
         ):
@@ -212,7 +212,7 @@ class Survey:
         return self._learnt.has(places) | (by_place & ~self._ours.has(places))
 
     def repeated(self, places: np.ndarray) -> np.ndarray:
-        """Which have the id of a later row of the log, which replaces them."""
+        """Which rows are superseded by a later row of the log with the same id."""
         return self._repeated.has(places)
 
 
@@ -228,7 +228,7 @@ class _Match:
         self._counts = np.zeros(4)  # Compared, changed, changed from another than 0, and by chance.
 
     def add(self, keys: Keys, reward: np.ndarray, ledger: Ledger, rows: int) -> bool:
-        """Returns whether it still may be."""
+        """Returns whether the log may still be that file."""
         file, is_learnt = self.file, self.file.places.has(keys.places)
         self._sums += _both_sums(keys := keys.take(is_learnt))
         known = file.sums if file.plain is None else file.plain

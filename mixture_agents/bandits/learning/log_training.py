@@ -20,9 +20,8 @@ from mixture_agents.data.table_format import NO_PROPENSITY, LogColumns
 from multi_component.harness.settings import next_log_step
 
 WINDOW = 1000  # Rows.
-_ROWS_BETWEEN_LOOKS = (
-    32  # For what is new, when rows come a few at a time. It doubles with the run.
-)
+# Between checks for new features, when rows come a few at a time. It doubles with the run.
+_ROWS_BETWEEN_LOOKS = 32
 _MOST_SAMPLED = 32_768
 
 
@@ -161,7 +160,7 @@ class LogTraining:
         return _joined([sets.table(arms, np.arange(len(sets.ids))) for sets in lists if sets])
 
     def _learn_again(self, earlier: LoggedRows | None) -> None:
-        """Teaches a mixture that has just forgotten them its earlier rows."""
+        """Teaches the earlier rows again, after a new encoding has reset the mixture."""
         learner = self._learner
         rewards = np.append(self.found.rewards, earlier.reward if earlier else [])
         if len(tame := rewards[np.abs(rewards) <= learner.rewards.limit]):

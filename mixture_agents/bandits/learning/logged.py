@@ -79,7 +79,7 @@ class LoggedRows:
         return dataclasses.replace(self, contexts=Table(columns, len(self)), candidates=sets)
 
     def uncounted(self, most: int) -> "LoggedRows":
-        """Rows that are one decision each: these, or up to `most` of those that they stand for."""
+        """Rows of weight 1: these, or a resample of up to `most` by their weights."""
         if (self.count == 1).all():
             return self
         rows = self.take(clusters.resampled(self.count, most))

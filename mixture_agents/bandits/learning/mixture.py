@@ -45,7 +45,7 @@ class Mixture(Copyable):
       arm_features: `[A, F]`, a row for each arm that has a slot in the other models.
       reward_range: The rewards that the models see as 0 and 1.
       has_tokens: Whether any column is hashed.
-      waiting: The forecasts whose rewards have mostly not come yet.
+      waiting: Forecasts that are not judged yet, since most of their rewards are still to come.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Mixture(Copyable):
 
     @property
     def roles(self) -> mixers.Roles:
-        """In a catalogue, a model for each of a few arms has to earn its time."""
+        """In a catalogue, per-arm models count as costly, so they rest while they are unused."""
         own = self.sub_agents
         costly = [
             s.costly or (self.is_catalogue and not (s.can_share or s.builds_on_others)) for s in own
@@ -190,7 +190,7 @@ class Mixture(Copyable):
         self.changing()
 
     def run_due(self, before: int, steps: int) -> list[str]:
-        """Trains the components whose own clocks have struck between two step counts."""
+        """Trains the components that fell due between two step counts."""
         due = [c for c in self.components() if before // c.interval < steps // c.interval]
         for component in due:
             self.changing()[component.model].train_component(component.method)
@@ -226,7 +226,7 @@ class Mixture(Copyable):
 
     @classmethod
     def restored(cls, settings: BanditSettings, state: dict[str, Any], groups: Any) -> "Mixture":
-        """Parts that the state lacks start afresh. The mixer's fits only the same sub-agents."""
+        """Sub-agents that the state lacks start afresh, and so does the mixer if any differ."""
         mixture = cls(settings, state["is_catalogue"], state["has_slots"])
         mixture.arm_features, mixture.reward_range = state["arm_features"], state["reward_range"]
         mixture.has_tokens = state["has_tokens"]
@@ -252,7 +252,7 @@ class Mixture(Copyable):
         return model
 
     def changing(self) -> list[RewardModel]:
-        """The models, for a caller who changes them or what else the policy is made from."""
+        """Drops the cached policy, and returns the models for the caller to change."""
         vars(self).pop("policy", None)
         return self.models
 

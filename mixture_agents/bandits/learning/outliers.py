@@ -22,8 +22,8 @@ class RewardScale:
     Attributes:
       largest: The three largest magnitudes that are not 0, or fewer; the largest first.
       origin: What a position's factor multiplies rewards from: 0, unless all are far from that.
-      guess: What stands in for the third largest, at most, while there is none. It is 1
-        once a run's first rows are over, since until then they are learnt again and again.
+      guess: An upper bound that stands in for the third largest while there is none. It is 1
+        once the encoding is final. Before that, rows are relearnt, so no bound is needed.
     """
 
     largest: Sequence[float] = ()
@@ -46,7 +46,7 @@ class RewardScale:
         return dataclasses.replace(self, largest=largest)
 
     def without(self, rewards: np.ndarray) -> "RewardScale":
-        """Once those have been taken back. The limit does not fall."""
+        """Without rewards that corrections have replaced. The limit does not fall."""
         largest = list(self.largest)
         for size in np.abs(rewards[largest_of(rewards, FEW)]).tolist():
             if size in largest[:-1]:
@@ -56,6 +56,6 @@ class RewardScale:
 
 
 def largest_of(rewards: np.ndarray, count: int) -> np.ndarray:
-    """The places of the `count` of the largest magnitude, of those that are neither 0 nor NaN."""
+    """The indices of the `count` largest magnitudes, among rewards that are neither 0 nor NaN."""
     (places,) = np.nonzero(np.abs(rewards) > 0)
     return places[np.argsort(-np.abs(rewards[places]), kind="stable")[:count]]

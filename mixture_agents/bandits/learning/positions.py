@@ -13,7 +13,7 @@ import numpy as np
 from mixture_agents.data.logs.log import NO_POSITION
 
 STRATA = 64  # Arms beyond these share one.
-_PRIOR_REWARDS = 2.0  # That say a position is as good as the one before it.
+_PRIOR_REWARDS = 2.0  # Pseudo-counts, which shrink a position towards the one before it.
 _LEAST, _MOST = 0.02, 10.0
 _MOST_ITERATIONS = 500
 
@@ -50,7 +50,7 @@ class Positions:
         propensity: np.ndarray,
         count: np.ndarray | float = 1.0,
     ) -> "Positions":
-        """Weights are cut off at the root of the rows so far, which costs ever less bias."""
+        """Importance weights are clipped at `sqrt(rows)`, so the bias vanishes as rows come."""
         rows = self.rows + math.ceil(np.broadcast_to(count, position.shape).sum())
         size = max(len(self.examination), position.max() + 1)
         weight = np.minimum(1 / propensity, rows**0.5)

@@ -12,11 +12,11 @@ from multi_component.caching import cached_property
 
 
 class Published:
-    """One assignment puts a new one in an old one's place, so nothing is ever half learnt.
+    """A `Bandit` replaces it by one assignment, so no reader sees a half-learnt state.
 
     Args:
       learner: It must not change any more.
-      before: The one that it replaces, whose way to encode a row may still serve.
+      before: The one that it replaces, whose row encoder is reused if it still fits.
     """
 
     def __init__(self, learner: Learner, before: "Published | None" = None) -> None:
@@ -45,7 +45,7 @@ class Published:
         return len(self._waiting) >= self._room > 1
 
     def admit(self, row: Row) -> bool:
-        """Lets a row wait, if it is sure to be learnt. Otherwise it is for the general way."""
+        """Buffers a row that is sure to be learnt. Returns False if it needs the general path."""
         if self._room < 2 or not (checked := self._check(row)) or checked[0] in self._waiting:
             return False
         self._waiting[checked[0]] = checked[1]

@@ -68,11 +68,11 @@ class Record(Copyable):
         """Adds rows that have been learnt.
 
         Args:
-          rows: Those.
+          rows: The rows.
           backing: The probability that the mixture would have played each row's arm. None if the
             propensities are only stand-ins.
           trust: Each sub-agent's probability.
-          centre: A typical reward. Measuring from it steadies the lifts.
+          centre: A typical reward: a baseline, which lowers the lifts' variance.
           is_shortlisted: Whether the mixture saw other choices than the log had.
         """
         self._add_outcomes(rows, backing, trust, centre, is_shortlisted)

@@ -47,7 +47,7 @@ def learn(
     proposals: np.ndarray,
     explored: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    """Where rewards come late, the judging waits for most of them. The learning never does.
+    """The sub-agents learn at once. With delayed rewards, the mixer waits for most of them.
 
     Args:
       mixture: It is changed.
@@ -55,10 +55,10 @@ def learn(
       rows: What came of it.
       scored: The policy's scores of that.
       proposals: `[N, K]`, what the sub-agents that it asks would play.
-      explored: If this very policy has decided by those proposals, where the floor did.
+      explored: For on-policy rows, `[N]`: where the floor chose the arm. None for a log.
 
     Returns:
-      For each row, the mixture's weight behind the played arm; and the sum of the losses.
+      For each row, the proposal probability of the played arm; and the sum of the losses.
     """
     policy, made = mixture.policy, _forecasts(mixture, inputs, rows, scored, proposals)
     is_taught, now = made.proposed > 0, int(made.step.max()) + 1
@@ -86,9 +86,9 @@ def learn(
 def correct(
     mixture: Mixture, inputs: Inputs, rows: Outcomes, earlier: np.ndarray, now: int, is_late: bool
 ) -> np.ndarray:
-    """Replaces the `earlier` rewards of rows that it has learnt. Returns what `learn` first does.
+    """Replaces the `earlier` rewards of rows that it has learnt.
 
-    Only where the new ones are `is_late` do they tell how long rewards take.
+    Returns their proposal probabilities. Only `is_late` rewards update the estimates of delay.
     """
     policy, (low, high) = mixture.policy, mixture.reward_range
     scored = policy.scores(xp, inputs)
@@ -134,7 +134,7 @@ def _judge_when_due(mixture: Mixture, made: Forecasts, now: int, wait: float, ar
     made = mixture.waiting.followed_by(made) if mixture.waiting else made
     is_due = made.step < now - wait
     mixture.waiting = None if is_due.all() else made.take(~is_due)
-    # One that has woken since then made no forecast, so those rows would count against it.
+    # A sub-agent that was resting made no forecast, so those rows would count against it.
     if (is_due := is_due & made.is_asked[:, mixture.policy.asked].all(axis=1)).any():
         due = made.take(is_due)
         owed = mixture.delays.owed(due.slot, now - due.step)

@@ -43,7 +43,7 @@ class RowChecker:
         self._limit = learner.rewards.limit
 
     def __call__(self, given: Row) -> tuple[Any, Row] | None:
-        """What tells the row from others that wait, and a copy in JSON's types; or None."""
+        """The row's key in the buffer, and a copy of it in JSON's types; or None."""
         if not self._is_usable:
             return None
         context = dict(given)

@@ -23,7 +23,7 @@ _MEMORY_STEP, _TREND_ROWS = 0.15, 0.2  # The second is a share of the memory.
 
 
 class BilinearModel(RewardModel):
-    """It knows an arm by its key, and needs no room for one.
+    """It knows an arm by the hash of its id, and needs no slot for it.
 
     Args:
       uses_context: Whether the context is learnt from.
@@ -68,7 +68,7 @@ class BilinearModel(RewardModel):
         self._publish()
 
     def correct(self, batch: Batch) -> None:
-        """A Newton step for the change alone, which is a row's whole pull if it was learnt as 0."""
+        """One Newton step, on the difference between the gradients at the new and old rewards."""
         weight = batch.weight * np.exp(-batch.age / self.memory * self._forgets)
         both = np.append(batch.reward, batch.reward - batch.change)
         if self._link.observe(both, np.append(batch.weight, -batch.weight)):

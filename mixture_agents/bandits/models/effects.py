@@ -1,8 +1,8 @@
-"""Gaussian beliefs about a linear model's coefficients, each kept apart from the others.
+"""A diagonal Gaussian posterior over a linear model's coefficients: an online Laplace fit.
 
 A batch moves the means by one Newton step on its own likelihood and the beliefs so far, and adds
-the diagonal of its curvature to their precisions (Chapelle and Li 2011). What the rows have said is
-stored without the prior, so the prior can go on being fitted to the evidence.
+the diagonal of its curvature to their precisions (Chapelle and Li 2011). The likelihood's terms
+are stored without the prior, so that the prior can still be fitted by empirical Bayes.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Fits `pooled` with the prior and the noise that the evidence favours, a step at each fit."""
+"""Empirical Bayes for `pooled`: each fit moves the prior and the noise to raise the evidence."""
 
 from typing import NamedTuple
 

@@ -13,7 +13,7 @@ _TREND_ROWS = 0.4  # As a share of the rows remembered.
 
 
 def cusum(start: float, increments: np.ndarray) -> np.ndarray:
-    """Page's statistic after each increment: `S = max(S + increment, 0)`."""
+    """Page's CUSUM statistic after each increment: `S = max(S + increment, 0)`."""
     totals = start + np.cumsum(increments)
     return totals - np.minimum(np.minimum.accumulate(totals), 0)
 
@@ -30,7 +30,7 @@ class ForgettingModel(PooledModel):
       trailing: A moving average of `weights`.
       lag: The sums of `error * movement` and of `movement^2` since the last fit.
       alarm: The CUSUM statistic of an abrupt change.
-      fades: `[F, 2]`: the rows seen at each fading, and what is left by now of those before it.
+      fades: `[F, 2]`: the rows seen at each discounting, and the weight left to rows before it.
     """
 
     def __init__(self, seed: int) -> None:

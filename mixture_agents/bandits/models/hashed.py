@@ -1,7 +1,7 @@
 """A sparse linear model of what the other reward models miss, in a table of a fixed size.
 
 A token has an effect that all arms share, in its bucket, and one for each arm, in the buckets after
-that. The beliefs about them are those of `effects`. Each group of tokens has a prior variance for
+that. Their posterior is diagonal, as in `effects`. Each group of tokens has a prior variance for
 either kind of effect: the one that has best predicted rows that were not yet learnt.
 """
 

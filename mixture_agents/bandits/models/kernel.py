@@ -1,4 +1,4 @@
-"""A Gaussian process for each arm, on a bounded set of the rows that surprised it."""
+"""A Gaussian process for each arm, on a bounded set of the rows that it predicted badly."""
 
 from typing import Any
 
@@ -56,7 +56,7 @@ class KernelModel(RewardModel):
     """The kept points are in `parameters`, measured from their `center`.
 
     The prior's mean and std, the kernel's width and the noise are set from the points, and from
-    the errors on new rows, each time that the points have been added to by a half.
+    the errors on new rows, each time that their number has grown by half.
 
     Args:
       max_points: The most rows to keep, for all arms together. Wide rows allow fewer.
@@ -100,7 +100,7 @@ class KernelModel(RewardModel):
             )
 
     def correct(self, batch: Batch) -> None:
-        """A row that it did not keep, since that was no surprise, may well be one now."""
+        """A row that was predicted well, and so was not kept, may be worth keeping now."""
         self.rewards, is_kept = replaced(
             self.rewards, self.marks[:, 0], batch.marks[:, 0], batch.reward
         )

@@ -1,4 +1,4 @@
-"""How a linear predictor becomes a reward: by a factor for sparse rewards, else by a sum."""
+"""The link function of a linear predictor: log for sparse rewards, and otherwise identity."""
 
 import dataclasses
 
@@ -81,7 +81,7 @@ class Link(Copyable):
 
     @property
     def spread(self) -> float:
-        """The variance of the predictor that a prior's shares are shares of."""
+        """The predictor's variance. Prior variances are stated as shares of it."""
         return 1.0 if self.is_log else self.relative_variance
 
     @property

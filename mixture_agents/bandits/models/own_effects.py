@@ -78,7 +78,7 @@ class OwnEffects(Copyable):
         return vars(self)
 
     def _choose_slopes(self, wanted: np.ndarray, width: int) -> None:
-        """One that has slopes keeps them until another has twice its rows."""
+        """An arm that has slopes keeps them until another has twice its rows."""
         keys = np.union1d(self.slope_keys, wanted)
         held = find(self.slope_keys, keys)
         claims = self.rows[find(self.keys, keys)] * (1 + (held >= 0))

@@ -10,7 +10,7 @@ from mixture_agents.bandits.models.size_limit import check_model_size
 
 _REFIT_GROWTH, _IDLE_GROWTH, _MOST_ROWS_UNFITTED = 1 / 20, 1 / 5, 16_384
 _CHEAP_ROWS = 4096  # Past these, a model that is not needed is refitted less often.
-_MOST_STEPS = 6  # Of the evidence, in a fit for which all the rows are new.
+_MOST_STEPS = 6  # Of evidence maximisation, in a fit for which all the rows are new.
 _ROOT_RANK = 8
 _MOST_COMPONENTS = 64  # Of the arms' features.
 
@@ -163,7 +163,7 @@ class ContextFreeModel(PooledModel):
     """Has only the constant feature."""
 
     def check_size(self, arms: int, features: int) -> None:
-        """It keeps no square of statistics."""
+        """Its Gram matrices are 1 by 1, so any size fits."""
 
     def in_use(self, batch: Batch) -> Batch:
         return batch._replace(features=batch.features[:, :0])

@@ -11,7 +11,7 @@ import numpy as np
 
 from multi_component.errors import UserError
 
-_MOST_LOSS = 1e6  # Keeps an outlier's finite in float32.
+_MOST_LOSS = 1e6  # Keeps an outlier's loss finite in float32.
 
 
 class Batch(NamedTuple):
@@ -114,14 +114,14 @@ class RewardModel(Copyable, abc.ABC):
         """Drops the rows that it keeps of a unit, and the effects of that unit's tokens."""
 
     def notice_change(self) -> None:  # noqa: B027
-        """Says that the rewards have changed abruptly, where they come too late for it to see."""
+        """Reports an abrupt change, which a model cannot detect itself if rewards are delayed."""
 
     @property
     def has_slots(self) -> bool:
         return not (self.shares_weights or self.builds_on_others)
 
     def train(self, batch: Batch) -> float:
-        """`learn`, which returns the `loss` from before."""
+        """Learns the batch, and returns its `loss` from before that."""
         loss = self.loss(batch)
         self.learn(batch)
         return loss
@@ -186,7 +186,7 @@ def padded(values: np.ndarray, *shape: int) -> np.ndarray:
 
 
 def marks_of(batch: Batch) -> np.ndarray:
-    """A TF-Agents agent's rows have none, and nor have those that format 3 stored."""
+    """The batch's `marks`, or placeholders for rows of a TF-Agents agent or of format 3."""
     return np.tile([-1, 0], (len(batch.arm), 1)) if batch.marks is None else batch.marks
 
 

@@ -1,4 +1,4 @@
-"""The limit on the sub-agents that keep a square of statistics for each arm."""
+"""The limit on the sub-agents that keep a Gram matrix for each arm."""
 
 from multi_component.errors import UserError
 
