@@ -9,7 +9,7 @@ from mixture_agents.bandits.models import sub_agents
 
 
 @gin.configurable(module="mixture_agents")
-def BlendedSubAgent(  # noqa: N802 - it stands in a list of classes.
+def BlendedSubAgent(
     name: str | None = None, alpha: float = sub_agents.Blend.alpha
 ) -> sub_agents.Blend:
     """Mixes the other sub-agents' predictions, so that it can beat the best of them.
@@ -30,7 +30,7 @@ def BlendedSubAgent(  # noqa: N802 - it stands in a list of classes.
 
 
 @gin.configurable(module="mixture_agents")
-def HashedSubAgent(  # noqa: N802
+def HashedSubAgent(
     name: str | None = None, alpha: float = sub_agents.Hashed.alpha
 ) -> sub_agents.Hashed:
     """Adds the effects of hashed ids, words, tags and wide tables' columns to the blend.

@@ -110,7 +110,7 @@ class StaticMixer(Mixer):
     mixture_distribution: Sequence[float]
 
     def initial(self, roles: Roles) -> dict[str, np.ndarray]:
-        given, count = np.float32(self.mixture_distribution), len(roles.costly)
+        given, count = np.array(self.mixture_distribution, np.float32), len(roles.costly)
         if np.size(given) > count:
             raise UserError(f"Got {count} sub-agents and {np.size(given)} probabilities.")
         return {"probabilities": np.pad(given / given.sum(), (0, count - np.size(given)))}

@@ -209,7 +209,7 @@ class Policy:
         slot = xp.arange(self.slots) if inputs.slot is None else inputs.slot
         for k in self._proposing:
             seed = None if noise is None else noise[0, k, 0]
-            proposal = self.models[k].propose(xp, inputs, seed)  # type: ignore[attr-defined]
+            proposal = self.models[k].propose(xp, inputs, seed)
             is_proposed = xp.astype(slot, xp.int32) == proposal[:, None]
             each[k] = xp.where(is_proposed, np.inf, mean[:, self.most_trusted or 0])
         return xp.stack(each, 1)
@@ -222,7 +222,7 @@ def _mixing(models: Sequence[RewardModel], asked: np.ndarray, is_blended: Sequen
     """
     if not any(builds := [model.builds_on_others for model in models]):
         return None
-    fitted = next((m.parameters["weights"] for m in models if isinstance(m, BlendModel)), [])
+    fitted: Any = next((m.parameters["weights"] for m in models if isinstance(m, BlendModel)), [])
     weights = np.append(fitted[len(fitted) // 2 :], np.zeros(asked.max() + 1))[asked] * is_blended
     weights = weights if weights.any() else np.array(is_blended, float)
     mixing = np.eye(len(models)) + np.outer(builds, weights / (weights.sum() or 1))

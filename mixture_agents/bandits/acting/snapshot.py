@@ -74,7 +74,7 @@ class Snapshot:
         return (self.arms.live_places(self.arms.slots) >= 0)[None]
 
     def can_score(self, sets: CandidateSets | None) -> bool:
-        return (
+        return bool(
             self.policy.shares_weights or sets is None or (self.arms.slots_of(sets.ids) >= 0).all()
         )
 

@@ -122,7 +122,8 @@ def of_requests(
     if listed is None and available is None:
         return None
     start, count, open_rows = np.zeros(rows, int), np.zeros(rows, int), np.ones(rows, bool)
-    ids, given = [_NONE], ()
+    ids: list[np.ndarray] = [_NONE]
+    given = ()
     if listed is not None:
         open_rows = listed.count == 0
         listed = contexts.only_available(listed, available, form) if available else listed

@@ -1,6 +1,7 @@
 """Removes a unit's rows, its own effects and its id from a learner. Shared sums remain."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from multi_component.errors import UserError
 _NOBODY = {kinds.VALUE: "\0", kinds.WORD: "\0", kinds.TAG: "\0", kinds.EQUALS: 0.5**30}
 
 
-def forget(learner: Learner, unit: object) -> None:
+def forget(learner: Learner, unit: Any) -> None:
     settings, mixture = learner.settings, learner.mixture
     if not settings.unit:
         raise UserError("No column says who a decision is for: name it with unit= or --unit.")

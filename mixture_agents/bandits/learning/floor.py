@@ -29,7 +29,7 @@ class Floor:
     noise: float = 0.0
     arms: float = 0.0
 
-    def value(self, arms: int) -> float:
+    def value(self, arms: float) -> float:
         arms = self.arms or arms
         least = min(max(_LEAST_PER_ARM * arms, _LEAST[0]), _LEAST[1])
         return float(f"{max(min(_ROWS_PER_ARM * arms / max(self.age, 1), _MOST), least):.2g}")

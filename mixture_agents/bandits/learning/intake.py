@@ -77,7 +77,7 @@ def arms_after(arms: Arms, log: Log, retires: bool, most: int) -> Arms:
 
 
 def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
-    """Reads every row and changes nothing. `is_counted`: whether the run has counted its rewards."""
+    """Reads every row and changes nothing. `is_counted`: whether the run has counted them."""
     rows, stored = log.log.source.rows, learner.rewards
     survey, shares = Survey(learner.ledger, log.log.source.is_file), learner.mixture.shares_weights
     chunks, spreads, ranked = [], [], []
@@ -87,7 +87,7 @@ def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
         spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
         ranked.append(_ranked_rows(decisions, keys))
         if not shares and (sets := decisions.candidates):
-            shares = bool(sets.features.columns) or (log.arms.slots_of(sets.ids) < 0).any()
+            shares = bool(sets.features.columns or (log.arms.slots_of(sets.ids) < 0).any())
     survey.finish()
     reward, count = map(np.concatenate, zip(*chunks, strict=True))
     places, has_reward = np.arange(len(reward)), ~np.isnan(reward)
@@ -115,8 +115,8 @@ def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
     far = np.flatnonzero(is_new & (np.abs(reward) > scale.limit))
     intake.outlier_rows = dict(zip((far + 1).tolist(), reward[far].tolist(), strict=True))
     intake.rewards = intake.rewards[np.abs(intake.rewards) <= scale.limit]
-    places, position, stratum, reward, *rest = map(np.concatenate, zip(*ranked, strict=True))
-    if not is_counted and (is_fresh := intake.to_learn.has(places)).any():
+    at, position, stratum, reward, *rest = map(np.concatenate, zip(*ranked, strict=True))
+    if not is_counted and (is_fresh := intake.to_learn.has(at)).any():
         origin = stored.origin if learner.features.is_fitted else reward_origin(intake.rewards)
         columns = position, stratum, scale.limited(reward) - origin, *rest
         intake.positions = learner.positions.with_rows(*(values[is_fresh] for values in columns))

@@ -129,9 +129,8 @@ class TableTraining:
 
     def _describe(self, source: str) -> None:
         table, say, classes = self._table, self.learner.say, self.learner.arms.names
-        say(
-            f"{source}: {table.contexts.rows:,} rows, {len(classes)} classes of {table.labels.name!r}"
-        )
+        rows, label = table.contexts.rows, table.labels.name
+        say(f"{source}: {rows:,} rows, {len(classes)} classes of {label!r}")
         if table.unlabelled:
             say(f"  skipped: {table.unlabelled:,} rows without a label")
         for name, reason in table.unused.items():

@@ -73,7 +73,8 @@ class Learner(Copyable):
         self.window: LoggedRows | None = None
         self.inherited = self.erasures = 0
         self.largest: LoggedRows | None = None
-        self.is_provisional, self.widths = True, np.zeros((0, 2), int)
+        self.is_provisional = True
+        self.widths: np.ndarray = np.zeros((0, 2), int)
         self.progress: dict[str, Any] = {}
 
     def copy(self) -> "Learner":

@@ -3,7 +3,8 @@
 A row with a `decision_id` is known by it, in any log and order. A file's other rows are known by
 their places, in one bit each, and the file by the sums of its learnt rows' hashes over spans that
 double in length. So a file is still recognised when it has been renamed, converted, cut short,
-added to, given rewards that it lacked or had a few corrected; and, if it is otherwise the same, sorted.
+added to, given rewards that it lacked or had a few corrected; and, if it is otherwise the same,
+sorted.
 """
 
 import copy
@@ -72,7 +73,7 @@ class Ledger(Copyable):
         # Callers' own ids, sorted, above their steps: a large array, and a small recent one.
         ids = np.asarray(stored.get("foreign", []), np.uint64)
         steps = np.asarray(stored.get("steps", np.full(len(ids), _UNKNOWN)), np.uint64)
-        self._foreign = np.stack([ids, steps]), np.zeros((2, 0), np.uint64)
+        self._foreign: tuple[np.ndarray, ...] = np.stack([ids, steps]), np.zeros((2, 0), np.uint64)
         self._past = PastRewards(stored.get("past"))
         self.numbered = tuple(stored.get("numbered", ()))
 
@@ -156,7 +157,7 @@ class Ledger(Copyable):
 
     def _steps_of(self, ids: np.ndarray) -> np.ndarray:
         """-1 for an id that it lacks."""
-        found = np.full(len(ids), -1)
+        found: np.ndarray = np.full(len(ids), -1)
         for known, steps in (part for part in self._foreign if part.size):
             at = known.searchsorted(ids).clip(max=len(known) - 1)
             found = np.where(known[at] == ids, steps[at].astype(np.int64), found)

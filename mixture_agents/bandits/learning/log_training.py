@@ -77,7 +77,8 @@ class LogTraining:
             self._adapt_features()
         if found.fresh:
             self._warn_of_outcomes()
-        self._parts, self._part, self._taken = self._fresh_parts(), None, 0
+        self._parts, self._taken = self._fresh_parts(), 0
+        self._part: tuple[LoggedRows, Keys, Encoded] | None = None
         self._note_progress()
 
     def advance(self, to_step: float) -> None:

@@ -58,7 +58,7 @@ class LoggedRows:
         )
 
     def followed_by(self, other: "LoggedRows", arms: Arms) -> "LoggedRows":
-        parts = {
+        parts: dict[str, Any] = {
             n: np.append(v, getattr(other, n))
             for n, v in vars(self).items()
             if type(v) is np.ndarray and getattr(other, n) is not None

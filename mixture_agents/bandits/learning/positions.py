@@ -67,7 +67,7 @@ class Positions:
     ) -> "Positions":
         """`with_rows`, for rows that it has, and with their earlier rewards after the new ones."""
         reward, earlier, propensity, count = outcomes
-        both = (np.tile(each, 2) for each in (position, stratum))
+        both = np.tile(position, 2), np.tile(stratum, 2)
         rest = np.append(reward, earlier), np.tile(propensity, 2), np.append(count, -count)
         found = self.with_rows(*both, *rest)
         return dataclasses.replace(found, rows=self.rows)

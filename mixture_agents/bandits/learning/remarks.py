@@ -35,7 +35,8 @@ def describe(intake: Intake, log: Log, learner: Learner, after: Arms) -> None:
         say(f"  corrected: {intake.corrected:,} rows that were learnt with another reward")
     if intake.too_old:
         say(
-            f"Warning: {intake.too_old:,} rows were learnt too long ago for their rewards to be corrected."
+            f"Warning: {intake.too_old:,} rows were learnt too long ago for their rewards to be "
+            "corrected."
         )
     if is_counted:
         say(f"  each row stands for as many decisions as its {log.weight_column!r} says")

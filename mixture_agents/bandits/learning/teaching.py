@@ -124,7 +124,8 @@ def _forecasts(
         rows.weight,
         np.maximum(rows.propensity, mixers.LEAST_PROBABILITY),
         proposed,
-        *(policy.units[0] + policy.units[1] * each for each in (played, usual)),
+        policy.units[0] + policy.units[1] * played,
+        policy.units[0] + policy.units[1] * usual,
         is_asked > 0,
     )
 
@@ -185,7 +186,7 @@ def _batch(
     if model.builds_on_others:
         if inputs.tokens is None or not model.formula or index not in policy.asked:
             return None
-        others = policy.blended(made.played[:, policy.asked], policy.asked.searchsorted(index))
+        others = policy.blended(made.played[:, policy.asked], policy.asked.tolist().index(index))
         return batch._replace(
             reward=made.reward - others, tokens=inputs.tokens, amounts=inputs.amounts
         )

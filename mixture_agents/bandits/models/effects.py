@@ -20,7 +20,7 @@ class Term(NamedTuple):
     """One term of the predictor for N rows, `sum((left @ W) * right)`, with `[I, J]` coefficients.
 
     Attributes:
-      left: `[N, I]`; or `[N]` indices, where a row is all 0 but for one 1, and -1 where it is all 0.
+      left: `[N, I]`; or `[N]` indices, where a row is all 0 but for one 1, and -1 for all 0.
       right: `[N, J]`.
       beliefs: `[2, I, J]`, the precision and the information, both times the noise's variance.
       penalty: The noise's variance over the prior's, which broadcasts to `[I, J]`.

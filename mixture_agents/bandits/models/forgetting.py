@@ -57,7 +57,8 @@ class ForgettingModel(PooledModel):
     def refit(self) -> None:
         added, (along, squares) = self.unfitted, self.lag
         if not added:
-            return super().refit()
+            super().refit()
+            return
         score = np.clip(along / np.sqrt(squares * self.noise), -4, 4) if squares else 0.0
         memory = self.memory * np.exp(-_MEMORY_STEP * score) + added
         self.memory = float(max(min(memory, _MOST_MEMORY * self.seen), _LEAST_MEMORY))

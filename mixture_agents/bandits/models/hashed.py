@@ -137,6 +137,6 @@ class HashedModel(RewardModel):
         penalties = np.exp(-odds @ np.log(_VARIANCES) / odds.sum(axis=1))
         self.parameters = {
             "beliefs": table,
-            "penalties": np.float32(penalties).reshape(GROUPS, 2),
-            "noise": np.float32([noise]),
+            "penalties": penalties.astype(np.float32).reshape(GROUPS, 2),
+            "noise": np.array([noise], np.float32),
         }

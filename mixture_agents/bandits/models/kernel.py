@@ -70,9 +70,11 @@ class KernelModel(RewardModel):
     def __init__(self, max_points: int) -> None:
         super().__init__()
         self._max_points = max_points
-        self.rewards, self.weights = np.zeros(0), np.zeros(0)
+        self.rewards: np.ndarray = np.zeros(0)
+        self.weights: np.ndarray = np.zeros(0)
         self.noise = _NOISES[0]
-        self.marks, self.unsolved = np.zeros((0, 2), np.int64), np.zeros(0, np.int64)
+        self.marks: np.ndarray = np.zeros((0, 2), np.int64)
+        self.unsolved: np.ndarray = np.zeros(0, np.int64)
         self.scaled_points, self.new_points = 0, 0
         self.parameters = {
             "units": np.zeros(2),

@@ -110,10 +110,10 @@ class RewardModel(Copyable, abc.ABC):
         """Replaces the rewards of rows that it has learnt. If it cannot, they count once more."""
         self.learn(batch)
 
-    def erase(self, unit: int, tokens: np.ndarray, slots: int) -> None:  # noqa: B027
+    def erase(self, unit: int, tokens: np.ndarray, slots: int) -> None:
         """Drops the rows that it keeps of a unit, and the effects of that unit's tokens."""
 
-    def notice_change(self) -> None:  # noqa: B027
+    def notice_change(self) -> None:
         """Reports an abrupt change, which a model cannot detect itself if rewards are delayed."""
 
     @property

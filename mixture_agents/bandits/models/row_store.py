@@ -31,7 +31,7 @@ class RowStore(Copyable):
         width, kept = self._batches[-1].features.shape[1], self._capacity()
         wide = [(padded(b.features, 0, width), *b[1:4], b.marks) for b in self._batches]
         *rest, marks = (np.concatenate(parts)[-kept:] for parts in zip(*wide, strict=True))
-        whole = Batch(*rest, marks=marks)
+        whole = Batch(*rest)._replace(marks=marks)
         self._batches, self._count = [whole], len(whole.arm)
         return whole
 
@@ -69,7 +69,8 @@ class RowStore(Copyable):
         if state is not None:
             planes, *rest = state
             features = np.ascontiguousarray(planes.transpose(2, 0, 1)).view(np.float32)[..., 0]
-            self.add(Batch(features, *rest[:3], marks=rest[3].cumsum(1).T if rest[3:] else None))
+            marks = rest[3].cumsum(1).T if rest[3:] else None
+            self.add(Batch(features, *rest[:3])._replace(marks=marks))
 
     def _capacity(self) -> int:
         width = self._batches[-1].features.shape[1]

@@ -1,6 +1,6 @@
 """Each candidate's expected reward and its uncertainty, from a reward model's `parameters`.
 
-Each function gives two `[B, C]` arrays, the mean and the std, in the units of `parameters["units"]`.
+Each function gives the `[B, C]` mean and std, in the units of `parameters["units"]`.
 """
 
 from collections.abc import Mapping, Sequence

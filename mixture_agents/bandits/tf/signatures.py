@@ -138,7 +138,7 @@ class Offers:
         return found._replace(action=tf.gather(items[0], found.action))
 
     def _encode(self, ids: tf.Tensor, items: tf.Tensor, raw: Tensors) -> Tensors:
-        """The candidates' part of `Inputs`: from what the request says, and otherwise from the items."""
+        """The candidates' part of `Inputs`: from the request, and otherwise from the items."""
         at = tf.reshape(tf.where(items < 0, len(self._snapshot.arms.names), items), [-1])
         names = self._features if _IDS in raw else {}
         given = {name: tf.reshape(raw[own], [-1]) for name, own in names.items()}

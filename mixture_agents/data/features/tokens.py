@@ -79,11 +79,11 @@ class WideColumns:
     def __init__(self, columns: Mapping[str, EncodedColumn]) -> None:
         own = {name: column for name, column in columns.items() if kinds.RAMP in column.hashed}
         self.names = list(own)
-        self.keys = np.int32(
-            [c.hashed[kinds.RAMP] * BUCKETS + salt(n, kinds.RAMP) for n, c in own.items()]
+        self.keys = np.array(
+            [c.hashed[kinds.RAMP] * BUCKETS + salt(n, kinds.RAMP) for n, c in own.items()], np.int32
         )
-        self._centre = np.float32([column.centre for column in own.values()])
-        self._scale = np.float32([column.scale for column in own.values()])
+        self._centre = np.array([column.centre for column in own.values()], np.float32)
+        self._scale = np.array([column.scale for column in own.values()], np.float32)
 
     def amounts(self, xp: Namespace, values: Array) -> Array:
         """For `[B, W]` float32 values. As in `_with_amount`; and 0 for a missing one."""

@@ -44,7 +44,7 @@ class Components:
 
     def __init__(self, features: Sequence[Feature]) -> None:
         low, high = np.array([feature.knots for feature in features]).T
-        self._top, self._centre = features[0].levels[1], np.float32((low + high) / 2)
+        self._top, self._centre = features[0].levels[1], np.array((low + high) / 2, "f")
         self._factor = np.float32(2 * self._top / (high - low))
 
     def __call__(self, xp: Namespace, values: Array) -> Array:

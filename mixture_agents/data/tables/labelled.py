@@ -93,7 +93,7 @@ def classes_of(labels: Column, form: TableFormat) -> list[str]:
     return sorted(spellings.values(), key=lambda text: (fold(text), text))
 
 
-def arms_of(labels: Column, classes: list[str], match_case: bool | None = None) -> np.ndarray:
+def arms_of(labels: Column, classes: Sequence[str], match_case: bool | None = None) -> np.ndarray:
     """Each row's right arm, or -1 for a label that is none of `classes`."""
     return find_arms(labels.distinct, classes, match_case)[labels.codes]
 

@@ -93,7 +93,7 @@ def scheduled(agent: Any) -> dict[str, Any]:
 
 def train_unscheduled(agent: Any, experience: Any, weights: Any) -> LossInfo:
     """Trains all of an agent but those components."""
-    if not isinstance(agent, OwnClock):
+    if not scheduled(agent):
         return agent.train(experience, weights)
     others = [own for own in agent.components if own not in agent.scheduled_components]
     losses = [agent.train(experience, weights, component_id=own).loss for own in others]

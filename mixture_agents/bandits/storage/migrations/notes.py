@@ -68,7 +68,7 @@ def ledger(facts: Facts, numbered: list[str]) -> dict[str, Any]:
 
 
 def rewards(facts: Facts) -> RewardScale:
-    """Rewards were counted by level n, from 10^(n/2) on. A table's run and format 1 counted none."""
+    """Rewards were counted by level n, from 10^(n/2) on. Tables and format 1 counted none."""
     counted = {int(level): rows for level, rows in facts.get("magnitudes", {}).items()}
     sizes = [
         10 ** ((n + 1) / 2)
