@@ -40,6 +40,13 @@ def numbers(texts: list[str], missing: Collection[str], *marks: str) -> tuple[np
     return values, gaps
 
 
+def encodable(texts: list[str]) -> list[str]:
+    """Half an emoji, which JSON allows, becomes a question mark."""
+    if "".join(texts).isascii():
+        return texts
+    return [text.encode(errors="replace").decode() for text in texts]
+
+
 def respelt(column: Column, texts: list[str]) -> Column:
     """The column with those in the place of its distinct texts. Equal ones become one."""
     if texts == column.distinct.tolist():

@@ -3,10 +3,12 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+
+from mixture_agents.data.table_format import LIST_SEPARATOR, without_point
 
 NUMBER, DATE, CATEGORY, VECTOR = "number", "date", "category", "vector"
 LEAST_ROWS = 32  # Fewer say little of a column.
@@ -20,10 +22,13 @@ class Column:
       name: As the run knows it.
       kind: `NUMBER`, `DATE`, `CATEGORY` or `VECTOR`.
       distinct: For numbers, a float64 for each row, with NaN for a missing one. For vectors,
-        `[N, W]` float32, where a missing one is all NaN. Otherwise the different texts, with "" for a missing one. Dates are in ISO spelling.
+        `[N, W]` float32, where a missing one is all NaN. Otherwise the different texts, with ""
+        for a missing one. Dates are in ISO spelling.
       codes: For text, each row's index into `distinct`.
       order: For dates, whether the source put the day or the month first.
       may_be_text: For numbers, whether they came as text, and too few to tell them from codes.
+        For vectors, whether they may yet turn out to be lists of ids, of any length.
+      is_list: For a category, whether its cells came as lists. Each is then their `joined_tags`.
     """
 
     name: str
@@ -32,6 +37,7 @@ class Column:
     codes: np.ndarray | None = None
     order: str = "dmy"
     may_be_text: bool = False
+    is_list: bool = False
 
     @classmethod
     def of_texts(cls, name: str, texts: Sequence[str], kind: str = CATEGORY) -> "Column":
@@ -55,6 +61,18 @@ class Column:
     def is_constant(self) -> bool:
         values = self.values
         return bool(len(values) and self.filled.all() and (values == values[0]).all())
+
+    @property
+    def length(self) -> int:
+        """That of a vector, or else 0."""
+        return self.distinct.shape[1] if self.kind == VECTOR else 0
+
+    def as_tags(self) -> "Column":
+        """Itself, unless it has vectors."""
+        if self.kind != VECTOR:
+            return self
+        tags = Column.of_texts(self.name, list(map(joined_tags, self.distinct)))
+        return dataclasses.replace(tags, is_list=True)
 
     def with_values(self, values: np.ndarray) -> "Column":
         if self.codes is None:
@@ -87,7 +105,9 @@ class ColumnType:
       is_wordy: Whether the column has held texts, none of which looked like a number.
       utc: For dates, whether a time with a zone is moved to UTC, or keeps its clock.
       may_be_text: For numbers, whether other text is taken too, as the column `text_part(name)`.
+        For vectors, whether a list of another length makes them all tags.
       length: For vectors, that of every one.
+      is_list: For a category, whether a text such as `["a", "b"]` is tags. None goes by the cells.
     """
 
     kind: str | None = None
@@ -98,6 +118,7 @@ class ColumnType:
     utc: bool = True
     may_be_text: bool = False
     length: int = 0
+    is_list: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +136,11 @@ class Table:
         first, last = self.by_name(), other.by_name()
         columns = []
         for name in first | last:
+            if name in first and name in last and first[name].length != last[name].length:
+                first[name], last[name] = first[name].as_tags(), last[name].as_tags()
             like = first.get(name) or last[name]
+            if name in last and last[name].is_list and like.kind == CATEGORY:
+                like = last[name]
             parts = (
                 own[name] if name in own and own[name].kind == like.kind else like.gaps(table.rows)
                 for own, table in ((first, self), (last, other))
@@ -125,6 +150,17 @@ class Table:
 
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
+
+
+def joined_tags(entries: Iterable[Any]) -> str:
+    """The one text for a set of tags, whatever their order."""
+    tags = {each.strip() if isinstance(each, str) else _as_tag(each) for each in entries}
+    return LIST_SEPARATOR.join(sorted(tags - {""}))
+
+
+def _as_tag(entry: Any) -> str:
+    text = entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry).lower()
+    return "" if entry is None or text in ("nan", "<na>") else without_point(text)
 
 
 def text_part(name: str) -> str:

@@ -13,6 +13,7 @@ _ENTRY = re.compile(
     rf"\s*(?:np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED})|([^\s,|'\"\[\]{{}}][^,|\[\]{{}}]*))\s*,?"
 )
 _SPACED_NUMBERS = re.compile(r"[-+\d.\s]*")
+_NUMBERS = re.compile(r"(?:[-+\d.,\s]|(?<=[\d.])e|nan|None)*+")
 
 
 def printed(cell: str) -> list[str] | None:
@@ -21,6 +22,18 @@ def printed(cell: str) -> list[str] | None:
         with contextlib.suppress(ValueError, SyntaxError):
             return _entries(found[found.lastindex or 0])
     return None
+
+
+def of_values(cell: str) -> list[Any] | None:
+    """`printed`, for a cell in square brackets, with numbers as such. A nest is no such list."""
+    with contextlib.suppress(ValueError, RecursionError):
+        listed = json.loads(cell)
+        return listed if {list, dict}.isdisjoint(map(type, listed)) else None
+    if cell[-1] == "]" and _NUMBERS.fullmatch(inside := cell[1:-1]):
+        with contextlib.suppress(ValueError):
+            spelt = inside.replace(",", " ").replace("None", "nan").split()
+            return [int(each) if each.isdigit() else float(each) for each in spelt]
+    return printed(cell)
 
 
 def of_candidates(cell: str) -> Any:

@@ -20,6 +20,9 @@ MAX_COLUMNS = 10_000
 MAX_ARMS = 1_000  # That each have a model of their own.
 MAX_ITEMS, MAX_CANDIDATES, MAX_POSITION = 2_000_000, 10_000, 100
 MAX_LINE_BYTES = 2_000_000
+MAX_VECTOR = 4096
+MAX_TEXT = MAX_TAGS = 10_000  # The characters whose words are learnt from, and the tags of a list.
+LARGEST = 3.4e38  # In float32.
 
 # The columns that describe a decision, as `mixture-predict` writes them and a log is read.
 ACTION, REWARD, PROPENSITY = "action", "reward", "propensity"
@@ -225,7 +228,6 @@ def short_name(path: str) -> str:
 
 
 def lists_arms(name: str) -> bool:
-    """Whether a list in that column of a file stays one cell, as JSON."""
     return fold(usual_name(name)) in (AVAILABLE, CANDIDATES)
 
 

@@ -4,19 +4,29 @@ import collections
 from collections.abc import Collection
 
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.data.table_format import ACTION, AVAILABLE, BOOKKEEPING, CANDIDATES, ID, fold
+from mixture_agents.data.table_format import (
+    ACTION,
+    AVAILABLE,
+    BOOKKEEPING,
+    CANDIDATES,
+    ID,
+    MAX_COLUMNS,
+    MAX_TEXT,
+    fold,
+)
 from mixture_agents.data.tables import memory
 from mixture_agents.serving import contexts, strings
 from mixture_agents.serving.store import Record
 
-MAX_LEARNT_COLUMNS = 256
+MAX_LEARNT_FEATURES = 256  # Of candidates. A context's columns are hashed when they are many.
 _LEAST_ROWS, _MOST_COUNTED = 8, 10_000
 
 
 class Names:
     """Admits a new name once it has come in a few rows, while there is room."""
 
-    def __init__(self, reserved: Collection[str]) -> None:
+    def __init__(self, reserved: Collection[str], most: int = MAX_COLUMNS) -> None:
+        self._most = most
         self._reserved, self._counts = set(reserved), collections.Counter[str]()
         self._admitted: dict[str, str] = {}
         self.left_out = 0
@@ -34,7 +44,7 @@ class Names:
             if fold(name) not in self._admitted:
                 self._counts[name] += count
                 recurs = self._counts[name] >= _LEAST_ROWS or (is_first and count == len(rows))
-                if not recurs or len(self._admitted) >= max(MAX_LEARNT_COLUMNS, len(known)):
+                if not recurs or len(self._admitted) >= max(self._most, len(known)):
                     self.left_out += count
                     continue
             spellings[name] = self._admitted.setdefault(fold(name), name)
@@ -45,7 +55,7 @@ class Admission:
     """Callers cannot add arms either, but by listing candidates, which cost nothing to keep."""
 
     def __init__(self) -> None:
-        self._columns, self._features = Names(BOOKKEEPING), Names([ID])
+        self._columns, self._features = Names(BOOKKEEPING), Names([ID], MAX_LEARNT_FEATURES)
 
     def __call__(
         self, rows: list[Record], run: Learner, counts: collections.Counter[str]
@@ -56,6 +66,8 @@ class Admission:
         counts["rows_not_learnt"] += len(rows) - len(own)
         rows, counts["values_taken_as_text"] = strings.moved(own, run)
         rows = self._columns.admit(rows, run.features.encoding.columns, is_first)
+        texts = (cell for row in rows for cell in row.values() if type(cell) is str)
+        counts["texts_cut"] += sum(len(text) > MAX_TEXT for text in texts)
         if listed := strings.listed_in(rows):
             admitted = self._features.admit(listed, run.snapshot.arm_types, is_first)
             rows = strings.with_listed(rows, admitted)

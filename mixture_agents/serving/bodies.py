@@ -17,11 +17,11 @@ from mixture_agents.serving.settings import LARGEST_REWARD
 from multi_component.errors import UserError
 
 MAX_BODY_BYTES = 1 << 20
-MAX_NAME, MAX_TEXT = 200, 2000  # In characters.
+MAX_NAME = 200  # In characters.
 
 
 class Decide(NamedTuple):
-    """`context` is flat, but for its lists of arms."""
+    """`context` has no nests, but for its lists of arms and of values."""
 
     context: dict[str, Any]
     top_k: Any = 1
@@ -72,7 +72,7 @@ def _object(body: bytes, keys: list[str]) -> dict[str, Any]:
 
 
 def _flat(value: dict[str, Any]) -> records.FlatRecord:
-    """Nested objects and lists become columns, as they do in a file."""
+    """Nested objects become columns, and a list of values is one, as in a file."""
     flat = records.flatten(value)
     if len(flat) > MAX_COLUMNS:
         raise UserError(f"The context has {len(flat):,} columns; the limit is {MAX_COLUMNS:,}.")
@@ -81,9 +81,8 @@ def _flat(value: dict[str, Any]) -> records.FlatRecord:
             raise UserError(
                 f"The name {name!r:.80} is not printable, or over {MAX_NAME} characters."
             )
-        if isinstance(cell, str) and len(cell) > MAX_TEXT:
-            raise UserError(f"The value of {name!r} is over {MAX_TEXT:,} characters, the limit.")
-        if isinstance(cell, int | float) and not abs(cell) < LARGEST_REWARD:
+        values = cell if isinstance(cell, list) else [cell]
+        if any(type(v) in (int, float) and not abs(v) < LARGEST_REWARD for v in values):
             raise UserError(f"The value of {name!r} is not finite in float32.")
     return flat
 

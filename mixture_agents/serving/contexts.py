@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.data.formats.records import TEXT
+from mixture_agents.data.formats.records import TEXT, flatten, has_entries
 from mixture_agents.data.table_format import (
     AVAILABLE,
     CANDIDATES,
@@ -13,6 +13,7 @@ from mixture_agents.data.table_format import (
     STAND_INS,
     fold,
     is_index,
+    lists_arms,
     split_list,
     usual_name,
 )
@@ -37,7 +38,7 @@ class ContextChecker:
 
     def __call__(self, given: Record) -> Record:
         context, seen = {}, dict[str, str]()
-        for key, cell in given.items():
+        for key, cell in self._by_place(given).items():
             name = self._name(key)
             other = seen.setdefault(name if name in self._columns else fold(name), key)
             if other != key:
@@ -51,6 +52,12 @@ class ContextChecker:
         elif AVAILABLE in context and AVAILABLE not in self._columns:
             self._check_arms(names_in(context[AVAILABLE]))
         return context
+
+    def _by_place(self, given: Record) -> Record:
+        """With a column for each place of a list, if the run has learnt it so."""
+        lists = {k: v for k, v in given.items() if type(v) is list and not lists_arms(k)}
+        spread = flatten(lists, by_place=lambda path: has_entries(self._columns, path))
+        return {k: v for k, v in given.items() if k not in lists} | spread if lists else given
 
     def _name(self, key: str) -> str:
         if key in self._columns:

@@ -8,7 +8,7 @@ from typing import Any
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.acting import requests
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.data.table_format import CANDIDATES, DECIDED, POSITION
+from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, DECIDED, POSITION
 from mixture_agents.serving import strings
 from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.contexts import ContextChecker
@@ -64,6 +64,8 @@ class ServedPolicy:
         decide, keys = self._bandit.decide, [*DECIDED, *[POSITION] * (top_k > 1)]
         try:
             readable, _ = strings.moved(rows, self.learner, known_only=True)
+            known = {*self.learner.features.encoding.listed, AVAILABLE}  # Others pass for columns.
+            is_direct &= all(k in known for r in rows for k, v in r.items() if type(v) is list)
             for row in list(map(decide, readable)) if is_direct else decide(readable, top_k=top_k):
                 found[row[_REQUEST]].decisions.append({key: row[key] for key in keys})
         except Exception as error:

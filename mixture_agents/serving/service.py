@@ -45,6 +45,7 @@ _COUNTS = (
     "rows_set_aside",
     "values_not_learnt",
     "values_taken_as_text",
+    "texts_cut",
     "trainer_failures",
 )
 

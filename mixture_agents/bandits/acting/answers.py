@@ -17,7 +17,8 @@ class Contexts:
     """A caller's table, of any kind that `Bandit.decide` takes."""
 
     def __init__(self, table: Any, snapshot: Snapshot, settings: BanditSettings) -> None:
-        self.frame = frames.as_frame(table, snapshot.encoder.encoding.columns)
+        encoding = snapshot.encoder.encoding
+        self.frame = frames.as_frame(table, encoding.columns, encoding.listed)
         self.reader = MemoryReader(self.frame, "The context", settings.form)
         self._names = settings.log_columns
 

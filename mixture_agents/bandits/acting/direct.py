@@ -18,7 +18,7 @@ from mixture_agents.bandits.acting.snapshot import Snapshot
 from mixture_agents.bandits.arms import given
 from mixture_agents.bandits.models.scores import Inputs
 from mixture_agents.bandits.settings import BanditSettings
-from mixture_agents.data.columns import CATEGORY, DATE, VECTOR
+from mixture_agents.data.columns import CATEGORY, DATE, VECTOR, joined_tags
 from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features.encoder import HEIGHTS, Encoder
 from mixture_agents.data.table_format import (
@@ -32,7 +32,7 @@ from mixture_agents.data.table_format import (
     fold,
     usual_name,
 )
-from mixture_agents.data.tables import dates
+from mixture_agents.data.tables import dates, list_columns
 from mixture_agents.mixture import arrays as xp
 
 Pairs = list[tuple[int, float]]  # The places and the values of the features that are not 0.
@@ -66,7 +66,7 @@ class RowEncoder:
         cells = features.data
         for column, value in zip(columns, row.values()):  # noqa: B905 - it costs time.
             if type(value) not in _PLAIN:
-                if column is not False and not (column and column.put_vector(value, features)):
+                if column is not False and not (column and column.put_list(value, features)):
                     return None
             elif column:
                 if (pairs := column.known.get(value)) is None and (pairs := column(value)) is None:
@@ -102,15 +102,23 @@ class RowEncoder:
             return math.nan if value is None else None
         if kind is int and wanted.kind == CATEGORY:
             value, kind = str(value), str
+        if wanted.is_list and kind in (list, tuple, set):
+            is_plain = _PLAIN.issuperset(map(type, value))
+            text = joined_tags(value) if is_plain else "["
+            return text if text.isprintable() and _is_no_list(text) else None
+        if wanted.is_list and kind in _TEXTS and not _is_no_list(value.strip()):
+            return None
         if value is None or kind not in _TEXTS or not value.isprintable():
             return "" if value is None else None
         return "" if fold(value) in self._missing else str(value).strip()
 
-    def as_in_table(self, name: str, cell: Any) -> float | str:
+    def as_in_table(self, name: str, cell: Any) -> Any:
         """A `cell`, or None, as a typed column has it."""
         column = self.encoder.encoding.columns[name]
         if column.kind == DATE:
             return dates.to_iso(np.array([cell or ""]), column.order, column.utc)[0]
+        if column.kind == VECTOR:
+            return cell or [math.nan] * column.length
         return cell if cell is not None else "" if column.kind == CATEGORY else math.nan
 
     def _plan(self, keys: tuple[Any, ...]) -> Any:
@@ -152,8 +160,12 @@ class _Column:
             self.known[value] = pairs
         return pairs
 
-    def put_vector(self, value: Any, features: np.ndarray) -> bool:
-        """Writes the features of a list or an array of finite numbers, if it is this column's."""
+    def put_list(self, value: Any, features: np.ndarray) -> bool:
+        """Writes the features of tags, or of a vector of finite numbers, if they are its kind."""
+        if self._stored.is_list and (tags := self._row.cell(self._name, value)) is not None:
+            for place, height in self._text(tags):
+                features[place] += height
+            return True
         if type(value) not in (list, np.ndarray) or self._name not in self._row.encoder.vectors:
             return False
         is_plain = type(value) is np.ndarray or _NUMBERS.issuperset(map(type, value))
@@ -162,7 +174,7 @@ class _Column:
         if vector.dtype.kind not in "fiu" or not abs(vector).max() < 3.4e38:
             return False
         places, components = self._row.encoder.vectors[self._name]
-        features[places] = components(xp, np.float32(vector)[None])[0] / self._scale
+        features[places] = components(xp, vector.astype(np.float32)[None])[0] / self._scale
         return True
 
     def _number(self, value: float) -> Pairs:
@@ -195,6 +207,11 @@ class _Column:
             (at, float(v[0]) / self._scale)
             for (at, _), v in zip(self._features, values, strict=True)
         ]
+
+
+def _is_no_list(text: str) -> bool:
+    """Whether a column of lists takes that text as it is."""
+    return list_columns.parsed(text) == text
 
 
 class DirectDecider:

@@ -6,6 +6,7 @@ as the commonest position has rows.
 """
 
 import hashlib
+import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -81,6 +82,8 @@ def _own_requests(ids: np.ndarray, position: np.ndarray) -> np.ndarray:
 
 
 def _hashes(column: Column) -> np.ndarray:
+    if column.length:
+        return np.array([zlib.crc32(vector.tobytes()) for vector in column.distinct], np.int64)
     if column.codes is None:
         return np.nan_to_num(column.distinct, nan=np.inf, posinf=np.inf).view(np.int64)
     digests = (hashlib.blake2b(ascii(t).encode(), digest_size=8).digest() for t in column.distinct)

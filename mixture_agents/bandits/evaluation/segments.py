@@ -36,6 +36,8 @@ def for_all(arms: np.ndarray, rewards: np.ndarray) -> Segment:
 
 def _segments(column: Column) -> Iterator[tuple[str, np.ndarray]]:
     """The commonest values, or thirds of a column of many numbers."""
+    if column.length:
+        return
     values, counts = np.unique(column.values[column.filled], return_counts=True)
     if column.kind == CATEGORY or (column.kind == NUMBER and len(values) <= _MOST_SEGMENTS):
         for value in values[np.argsort(-counts, kind="stable")[:_MOST_SEGMENTS]]:

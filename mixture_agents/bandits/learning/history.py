@@ -162,7 +162,9 @@ def _period(
         is_known, values = ~np.isnan(values), np.nan_to_num(values)
         sums = np.array([is_known @ count, values @ count, values**2 @ count]).T.tolist()
         period |= {name: {"": each} for name, each in zip(numbers, sums, strict=True)}
-    for column in (column.take(own) for column in columns if column.kind == CATEGORY):
+    for column in (
+        column.take(own) for column in columns if column.kind == CATEGORY and not column.is_list
+    ):
         period[f"{CATEGORY}:{column.name}"] = _by_value(column, count, None, _MOST_VALUES)
     return period
 

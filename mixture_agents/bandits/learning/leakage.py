@@ -24,7 +24,7 @@ def warnings(rows: LoggedRows) -> Iterator[tuple[str, str]]:
     """Each suspect column's name, with a sentence. The rows must have rewards and known arms."""
     if len(rows) < 2 * _LEAST_ROWS:
         return
-    levels = {column.name: _levels(column) for column in rows.contexts.columns}
+    levels = {column.name: _levels(column) for column in rows.contexts.columns if not column.length}
     arm, always = _arms(rows)
     tests = max(1, len(always) * sum(codes.max() + 1 for codes in levels.values()))
     critical = statistics.NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * tests))

@@ -35,7 +35,7 @@ def opened(learner: Learner, given: Any) -> Iterator[Source]:
             *filter(None, vars(names).values()),
             *learner.features.encoding.columns,
         ]
-        frame = frames.as_frame(given, known)
+        frame = frames.as_frame(given, known, learner.features.encoding.listed)
         source = Source(MemoryReader(frame, "The log", learner.settings.form))
     with contextlib.closing(source):
         yield source

@@ -17,7 +17,7 @@ from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features import ramps, spellings, tokens, vectors
 from mixture_agents.data.features.encoder import HEIGHTS
 from mixture_agents.data.features.encoding import Encoding, Feature
-from mixture_agents.data.table_format import LIST_SEPARATOR
+from mixture_agents.data.table_format import LIST_SEPARATOR, MAX_TAGS, MAX_TEXT
 from mixture_agents.mixture.tf import arrays as xp
 from multi_component.tracing import traced
 
@@ -167,7 +167,8 @@ def tidy(text: tf.Tensor, match_case: bool) -> tf.Tensor:
 
 def words(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every word of `[N]` texts, in lower case, with the index of its text."""
-    spaced = tf.strings.regex_replace(tidy(text, False), r"[^\pL\pM\pN]+", " ")
+    start = tf.strings.substr(tidy(text, False), 0, MAX_TEXT, unit="UTF8_CHAR")
+    spaced = tf.strings.regex_replace(start, r"[^\pL\pM\pN]+", " ")
     places, found, _ = tf.raw_ops.StringSplitV2(input=spaced, sep="")
     return found, places[:, 0]
 
@@ -176,7 +177,8 @@ def tags(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """`words`, for lists."""
     places, found, _ = tf.raw_ops.StringSplitV2(input=text, sep=LIST_SEPARATOR)
     found = tf.strings.strip(found)
-    return found[found != ""], places[:, 0][found != ""]
+    is_kept = (found != "") & (places[:, 1] < MAX_TAGS)
+    return found[is_kept], places[:, 0][is_kept]
 
 
 _PARTS = {kinds.WORD: words, kinds.TAG: tags}

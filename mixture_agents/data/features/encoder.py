@@ -59,7 +59,7 @@ class Encoder:
         self.centre[: len(encoding.centre)] = encoding.centre
 
     def __call__(self, table: Table) -> Encoded:
-        columns, parts = table.by_name(), []
+        columns, parts = self._columns_of(table), []
         for name in (name for name in self.hashed if name in columns):
             column = columns[name]
             if column.codes is None:
@@ -84,7 +84,7 @@ class Encoder:
 
     def encode(self, table: Table) -> np.ndarray:
         """The features of every row. A column that the table lacks counts as missing."""
-        width, columns = self.encoding.width, table.by_name()
+        width, columns = self.encoding.width, self._columns_of(table)
         if table.rows * width > MAX_FEATURE_VALUES:
             raise UserError(
                 f"{table.rows:,} rows of {width:,} features are more than {MAX_FEATURE_VALUES:,} "
@@ -154,6 +154,12 @@ class Encoder:
             name: (slice(own[0][0], own[-1][0] + 1), vectors.Components([f for _, f in own]))
             for name, own in found.items()
         }
+
+    def _columns_of(self, table: Table) -> dict[str, Column]:
+        """Lists that were read as vectors may since have turned out to be tags."""
+        columns = table.by_name()
+        tags = (n for n in self.encoding.listed if n in columns and self._kind(n) == CATEGORY)
+        return columns | {name: columns[name].as_tags() for name in tags}
 
     def _kind(self, name: str) -> str:
         return self.encoding.columns[name].kind

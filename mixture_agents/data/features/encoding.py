@@ -56,6 +56,7 @@ class EncodedColumn:
       may_be_text: As in `Column`.
       optional: Whether it may be left out, though it is not late.
       length: For vectors, that of every one.
+      is_list: As in `Column`.
       hashed: The kinds of `tokens` that it gives, each with their group. A `RAMP` is one token,
         whose amount is measured from `centre` in units of `scale`.
     """
@@ -71,6 +72,7 @@ class EncodedColumn:
     may_be_text: bool = False
     optional: bool = False
     length: int = 0
+    is_list: bool = False
     hashed: Mapping[str, int] = dataclasses.field(default_factory=dict)
     centre: float = 0.0
     scale: float = 1.0
@@ -116,6 +118,11 @@ class Encoding:
     @cached_property
     def hashed(self) -> Mapping[str, EncodedColumn]:
         return {name: column for name, column in self.columns.items() if column.hashed}
+
+    @cached_property
+    def listed(self) -> list[str]:
+        """The columns whose cells are lists."""
+        return [name for name, column in self.columns.items() if column.length or column.is_list]
 
     def is_used(self, name: str) -> bool:
         return bool(self.by_column.get(name)) or name in self.hashed
@@ -164,6 +171,7 @@ class Encoding:
             utc=column.utc,
             may_be_text=column.may_be_text,
             length=column.length,
+            is_list=column.is_list,
         )
 
 

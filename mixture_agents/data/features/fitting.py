@@ -25,6 +25,7 @@ _LEAST_SHARE, _LEAST_WORD_SHARE = 0.001, 0.003
 _MANY_FEATURES = 64  # Past these, a column's later values need an ever larger share of the rows.
 _NEARLY_A_YEAR = 300
 _ID_FROM = 100_000
+_SURELY_VECTORS = 16  # Lists of one length. Fewer may have it by chance, and get no features yet.
 
 
 class Room(NamedTuple):
@@ -87,18 +88,12 @@ def for_arms(encoding: Encoding | None, table: Table, match_case: bool) -> Growt
 
 
 def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) -> Growth:
-    columns, granted, wanted = dict(encoding.columns), [], {}
+    columns, granted, wanted = dict(encoding.columns), list[Feature](), {}
     sparse = hashing.beyond(encoding, table, room.columns)
     for column in table.columns:
         name, have = column.name, encoding.by_column.get(column.name, [])
-        known = columns.get(name) or EncodedColumn(
-            column.kind,
-            column.order,
-            late=name in late,
-            precise=column.kind == DATE,
-            may_be_text=column.may_be_text,
-            length=column.distinct.shape[-1] * (column.kind == VECTOR),
-        )
+        column = column.as_tags() if name in columns and columns[name].is_list else column
+        known = _known(column, columns.get(name), name in late)
         if name == room.unit:
             is_hashed = room.columns is not None and column.kind == CATEGORY
             columns = hashing.also(columns | {name: known}, name, [kinds.VALUE] * is_hashed)
@@ -109,8 +104,9 @@ def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) ->
         if column.kind == VECTOR:
             held = sum(f.kind == kinds.COMPONENT for f in (*encoding.features, *granted))
             size = max(room.optional - held, min(room.optional, _LEAST_COMPONENTS))
-            columns[name] = known
-            granted += [] if have else vectors.fit(name, column.distinct, size)
+            is_open = known.may_be_text and column.filled.sum() < _SURELY_VECTORS
+            columns[name] = dataclasses.replace(known, may_be_text=bool(is_open))
+            granted += [] if have or is_open else vectors.fit(name, column.distinct, size)
             continue
         if column.kind == CATEGORY:
             features = _for_text(column, known, have, encoding.match_case)
@@ -140,6 +136,23 @@ def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) ->
             encoding, columns=columns, features=[*encoding.features, *added]
         )
     return Growth(encoding, added, crowded)
+
+
+def _known(column: Column, stored: EncodedColumn | None, is_late: bool) -> EncodedColumn:
+    """What was stored, but for vectors or texts that have turned out to be lists of tags."""
+    if stored is None:
+        return EncodedColumn(
+            column.kind,
+            column.order,
+            late=is_late,
+            precise=column.kind == DATE,
+            may_be_text=column.may_be_text,
+            length=column.length,
+            is_list=column.is_list,
+        )
+    if column.is_list and not stored.is_list:
+        return dataclasses.replace(stored, kind=CATEGORY, length=0, may_be_text=False, is_list=True)
+    return stored
 
 
 def _share_out(
@@ -219,7 +232,7 @@ def _for_text(
     frequent = order[_frequent(counts[order], rows, len(have))]
     wanted = [(counts[index], kinds.VALUE, texts[index]) for index in frequent]
     had = (feature.kind for feature in have if feature.kind in spellings.PARTS)
-    if part := next(had, None) or hashing.kind_of_parts(texts[counts > 0]):
+    if part := next(had, None) or hashing.kind_of_parts(column, texts[counts > 0]):
         wanted = wanted if part == kinds.WORD else []
         wanted += _frequent_parts(part, texts, counts, len(have))
     wanted.sort(key=lambda entry: -entry[0])

@@ -17,8 +17,10 @@ _DENSE_IN_WIDE, _LEAST_VARIED = 32, 0.3
 _MANY_VALUES, _MANY_NUMBERS, _MANY_TEXTS, _LONGEST_TAG = 16, 256, 32, 40
 
 
-def kind_of_parts(texts: np.ndarray) -> str | None:
-    """`TAG` if the different texts are lists, `WORD` if they are free text, and otherwise None."""
+def kind_of_parts(column: Column, texts: np.ndarray) -> str | None:
+    """`TAG` if its different `texts` are lists, `WORD` if they are free text, or else None."""
+    if column.is_list:
+        return kinds.TAG
     whole = "\n".join(texts)
     if separators := whole.count(LIST_SEPARATOR):
         pieces = separators + len(texts)
@@ -46,7 +48,7 @@ def beyond(encoding: Encoding, table: Table, most: int | None) -> set[str]:
 def wholly(column: Column, known: EncodedColumn) -> EncodedColumn:
     """A column that is `beyond` the room. A sparse number is measured from 0, any other centred."""
     if known.kind == CATEGORY:
-        wanted = filter(None, [kinds.VALUE, kind_of_parts(column.distinct)])
+        wanted = filter(None, [kinds.VALUE, kind_of_parts(column, column.distinct)])
         if len(known.hashed) < len(hashed := {kind: _WIDE[kind] for kind in wanted}):
             return dataclasses.replace(known, hashed=hashed)
     elif not known.covered:
@@ -101,7 +103,7 @@ def _wanted(
     had = {feature.kind for feature in have} & {kinds.TAG, kinds.WORD}
     if not is_crowded and len(texts) <= _MANY_VALUES + len(have) * (not had):
         return []
-    part = min(had, default=None) or kind_of_parts(texts)
+    part = min(had, default=None) or kind_of_parts(column, texts)
     return [kinds.TAG] if part == kinds.TAG else [kinds.VALUE, *filter(None, [part])]
 
 

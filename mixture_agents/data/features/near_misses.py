@@ -4,11 +4,21 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from mixture_agents.data.columns import CATEGORY, NUMBER, Column, Table
+import numpy as np
+
+from mixture_agents.data.columns import CATEGORY, NUMBER, VECTOR, Column, Table
 from mixture_agents.data.features import spellings
 from mixture_agents.data.features.encoding import Encoding
 from mixture_agents.data.formats.records import FlatRecord
-from mixture_agents.data.table_format import TableFormat, fold, if_missing, if_text
+from mixture_agents.data.table_format import (
+    LIST_SEPARATOR,
+    MAX_TAGS,
+    MAX_TEXT,
+    TableFormat,
+    fold,
+    if_missing,
+    if_text,
+)
 from mixture_agents.data.tables import identifiers, units
 
 _NO_VALUE = {
@@ -59,8 +69,8 @@ def of_columns(
     forced, lines = set(map(fold, form.categories)), {}
     for column in (column for column in table.columns if column.name not in but):
         name = column.name
-        amount = column.kind == CATEGORY and fold(name) not in forced and units.example(column)
-        amount = amount and identifiers.masked(name, amount)
+        is_open = column.kind == CATEGORY and not column.is_list and fold(name) not in forced
+        amount = identifiers.masked(name, units.example(column) or "") if is_open else ""
         features = encoding.by_column.get(name, [])
         is_constant = column.kind == CATEGORY and len(features) == len(column.distinct) == 1
         is_unused = all(feature.value == "" for feature in features) or is_constant
@@ -72,6 +82,8 @@ def of_columns(
                 f"Warning: the column {name!r} is read as categories, in no order: "
                 f"{_not_a_number(amount)}, or give {if_text(name)}."
             )
+        elif cut := _cut(column):
+            lines[name] = f"Warning: the column {name!r} is cut: {cut}"
         elif _may_be_serial_dates(column):
             lines[name] = (
                 f"Warning: the column {name!r} is read as numbers, which look like a spreadsheet's "
@@ -131,6 +143,16 @@ def _skeleton(name: str) -> str:
     return " ".join(words).strip(_QUOTES).rstrip(_STOPS) or name
 
 
+def _cut(column: Column) -> str | None:
+    if column.kind != CATEGORY or max(map(len, column.distinct), default=0) <= MAX_TEXT:
+        return None
+    sizes = [t.count(LIST_SEPARATOR) + 1 if column.is_list else len(t) for t in column.distinct]
+    most, unit = (MAX_TAGS, "tags") if column.is_list else (MAX_TEXT, "characters")
+    count = np.sum(np.array(sizes)[column.codes] > most)
+    rows = f"{count:,} of the {len(column.filled):,} rows looked at"
+    return f"in {rows}, only its first {most:,} {unit} are learnt from." if count else None
+
+
 def _may_be_serial_dates(column: Column) -> bool:
     if column.kind != NUMBER or not len(values := column.distinct[column.filled]):
         return False
@@ -146,6 +168,8 @@ def _why_unused(column: Column) -> str:
     filled, rows = column.values[column.filled], f"the {len(column.filled):,} rows looked at"
     if not len(filled):
         return f"it is empty in {rows}."
+    if column.kind == VECTOR and (filled != filled[0]).any():
+        return f"only {len(filled):,} of {rows} have a list there."
     if column.kind != CATEGORY or len(column.distinct) == 1:
         return f"it has the same value in all {rows}."
     return (

@@ -14,7 +14,7 @@ import numpy as np
 
 from mixture_agents.data.columns import Column
 from mixture_agents.data.features.encoding import TAG, VALUE, WORD, Feature
-from mixture_agents.data.table_format import LIST_SEPARATOR, composed
+from mixture_agents.data.table_format import LIST_SEPARATOR, MAX_TAGS, MAX_TEXT, composed
 
 _SPACES = " \t\n\v\f\r"
 _CURLY = {"'": ("\u2018", "\u2019"), '"': ("\u201c", "\u201d")}
@@ -26,12 +26,13 @@ def tidy(text: str, match_case: bool) -> str:
 
 
 def words(text: str) -> list[str]:
-    """The runs of letters, marks and digits, in lower case."""
-    return _word(text.isascii()).findall(text.lower())
+    """The runs of letters, marks and digits, in lower case. A long text is cut."""
+    return _word(text.isascii()).findall(text[:MAX_TEXT].lower())
 
 
 def tags(text: str) -> list[str]:
-    return list(filter(None, (tag.strip(_SPACES) for tag in text.split(LIST_SEPARATOR))))
+    listed = text.split(LIST_SEPARATOR)[:MAX_TAGS]
+    return list(filter(None, (tag.strip(_SPACES) for tag in listed)))
 
 
 PARTS = {WORD: words, TAG: tags}

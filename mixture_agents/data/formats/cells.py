@@ -27,6 +27,7 @@ class Cells(Header):
       anchors: As in `table_file.load`, and so are `first_rows` and `is_bounded`.
       typed: The positions of columns that the file itself declares to be numbers.
       categories: Likewise, to be categories.
+      listed: Likewise, to have lists. Such a cell is JSON.
       offers: In Vowpal Wabbit's formats, what each key in the columns of actions stands for.
       new_paths: By name, the paths that the run does not know yet.
       warnings: Of what the file holds that is not among the rows, or is in doubt.
@@ -42,6 +43,7 @@ class Cells(Header):
     names: Sequence[str] = ()
     typed: Collection[int] = ()
     categories: Collection[int] = ()
+    listed: Collection[int] = ()
     offers: Mapping[str, Offer] | None = None
     new_paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)

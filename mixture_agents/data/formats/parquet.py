@@ -73,6 +73,7 @@ def load(cells: Cells, spool: Path) -> None:
         for number, (name, kind) in enumerate(zip(names, kinds, strict=True), 1)
     ]
     cells.typed = {i for i, kind in enumerate(kinds) if kind.id in _REAL or names[i] in ticks}
+    cells.listed = {index for index, kind in enumerate(kinds) if _is_flat_list(kind)}
     # DuckDB's own partitioning would take columns from the folders above this one too.
     within = f"substr(#{len(names) + 1}, {len(str(cells.source)) + 1})"
     folders = (name for file in files for name in file.relative_to(cells.source).parts[:-1])
@@ -92,9 +93,13 @@ def _in_order(path: Path) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name), path.name]
 
 
+def _is_flat_list(kind: DuckDBPyType) -> bool:
+    return kind.id in ("list", "array") and kind.children[0][1].id not in _NESTED
+
+
 def _text(cells: Cells, number: int, name: str, kind: DuckDBPyType) -> str:
     """SQL for a column's cells."""
-    if kind.id in ("list", "array") and lists_arms(name):
+    if kind.id in ("list", "array") and (lists_arms(name) or _is_flat_list(kind)):
         return f"to_json(#{number})::VARCHAR"
     if kind.id in _NESTED and fold(name) not in map(fold, cells.form.ignore):
         remedy = option(f"ignore={[name]}")

@@ -3,8 +3,9 @@
 import collections
 import csv
 import dataclasses
+import functools
 import json
-from collections.abc import Container, Iterable, Iterator, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -22,27 +23,37 @@ TEXT = ":text"  # Ends a category's path where a number may have the same one.
 def json_lines(
     path: Path, form: TableFormat, known: Container[str] = ()
 ) -> Iterator[tuple[int, FlatRecord]]:
-    """A list of arms is one cell, unless the `known` columns are its entries."""
-    ignored = set(map(fold, form.ignore))
+    """A list of arms or of values is one cell, unless the `known` columns are its entries."""
+    ignored, by_place = set(map(fold, form.ignore)), functools.partial(has_entries, known)
     for number, value in json_file.objects(path, form):
         for key in [key for key, item in value.items() if isinstance(item, list)]:
-            if table_format.lists_arms(key) and not _has_entries(known, key):
+            if table_format.lists_arms(key) and not by_place(key):
                 value[key] = json.dumps(value[key], ensure_ascii=False)
         try:
-            record = flatten(value, ignored=ignored)
+            record = flatten(value, ignored, by_place)
         except UserError as error:
             raise at(path, number, str(error).removesuffix(".")) from error
         yield number, record
 
 
-def _has_entries(known: Container[str], key: str) -> bool:
-    return any(f"{key}_0{inner}" in known for inner in ("", NESTING + table_format.ID))
+def has_entries(known: Container[str], path: str) -> bool:
+    """Whether those columns have one for each place of that list, and none for the whole."""
+    names = path, table_format.short_name(path)
+    firsts = (f"{name}_0{inner}" for name in names for inner in ("", NESTING + table_format.ID))
+    return any(first in known for first in firsts) and not any(name in known for name in names)
 
 
-def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozenset()) -> FlatRecord:
-    """Nested objects become `outer^inner` columns, and lists `name_0`, `name_1` and so on."""
+def flatten(
+    value: dict[str, Any],
+    ignored: Set[str] = frozenset(),
+    by_place: Callable[[str], bool] = lambda path: False,
+) -> FlatRecord:
+    """Nested objects become `outer^inner` columns, and a list of values stays one cell.
+
+    Any other list, and one that is wanted `by_place`, becomes `name_0`, `name_1` and so on.
+    """
     record: FlatRecord = {}
-    pending = collections.deque((prefix + key.strip(), item) for key, item in value.items())
+    pending = collections.deque((key.strip(), item) for key, item in value.items())
     while pending:
         name, item = pending.popleft()
         if not isinstance(item, dict | list):
@@ -53,8 +64,10 @@ def flatten(value: dict[str, Any], prefix: str = "", ignored: Set[str] = frozens
             raise UserError(f"{long_prefix(name)}.")
         elif isinstance(item, dict):
             pending.extend((f"{name}{NESTING}{key.strip()}", v) for key, v in item.items())
-        else:
+        elif by_place(name) or not {dict, list}.isdisjoint(map(type, item)):
             pending.extend((f"{name}_{index}", v) for index, v in enumerate(item))
+        else:
+            record[name] = item
     return record
 
 
@@ -69,13 +82,14 @@ def long_prefix(name: str) -> str:
 class Schema:
     """The columns of spooled records, and the positions of those with numbers and with text.
 
-    `varied` has those with a value that no bare word has. `left_out` has the folded names
-    in `TableFormat.ignore` that some record had.
+    `listed` has those with lists, which are text too. `varied` has those with a value that no bare
+    word has. `left_out` has the folded names in `TableFormat.ignore` that some record had.
     """
 
     paths: list[str] = dataclasses.field(default_factory=list)
     numeric: set[int] = dataclasses.field(default_factory=set)
     textual: set[int] = dataclasses.field(default_factory=set)
+    listed: set[int] = dataclasses.field(default_factory=set)
     varied: set[int] = dataclasses.field(default_factory=set)
     first_values: list[Any] = dataclasses.field(default_factory=list)
     left_out: set[str] = dataclasses.field(default_factory=set)
@@ -102,6 +116,9 @@ def spool(
                     positions[name] = len(positions)
                     row.append(None)
                     schema.first_values.append(value)
+                if type(value) is list:
+                    schema.listed.add(positions[name])
+                    value = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
                 if value is not None:
                     row[index := positions[name]] = value
                     (schema.textual if isinstance(value, str) else schema.numeric).add(index)
@@ -122,7 +139,7 @@ def _too_wide(path: Path, line: int, name: str) -> UserError:
     return at(
         path,
         line,
-        f"{name!r} passes the limit of {MAX_COLUMNS:,} columns. Leave some features, namespaces or "
-        f"lists out with {table_format.option('ignore=[...]')}; or write each word or id as a "
-        "category's value, which needs no column of its own",
+        f"{name!r} passes the limit of {MAX_COLUMNS:,} columns. Leave some out with "
+        f"{table_format.option('ignore=[...]')}; or write words and ids in a list, which is one "
+        "column",
     )

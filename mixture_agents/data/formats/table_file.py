@@ -117,7 +117,7 @@ def _load_records(
     absent = named.absent if vowpal else []
     cells.names, cells.paths = [*named.names.values(), *absent], [*named.paths, *absent]
     cells.new_paths, cells.left_out = named.new_paths, schema.left_out
-    cells.typed = schema.numeric - schema.textual
+    cells.typed, cells.listed = schema.numeric - schema.textual, schema.listed
     cells.typed |= {i for i, name in enumerate(absent, len(named.names)) if known.numbers[name]}
     cells.warnings = [*(vowpal.warnings if vowpal else ()), *named.warnings]
     if vowpal:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.data import lists
+from mixture_agents.data import cell_text, lists
 from mixture_agents.data.columns import ColumnType, Table
 from mixture_agents.data.formats import records
 from mixture_agents.data.table_format import (
@@ -110,7 +110,7 @@ class _CandidateReader(memory.MemoryReader):
         if not all(ids):
             row = int(self._request[ids.index("")])
             raise _fault(self._outer, self._index, row, f"a candidate has no id; give {_EXAMPLE}")
-        return at or 0, memory.encodable(ids)
+        return at or 0, cell_text.encodable(ids)
 
 
 def _columns(source: object, flat: list[dict]) -> dict[Any, list[Any]]:
@@ -132,7 +132,7 @@ def flattened(candidate: dict) -> records.FlatRecord:
             is_tags = all(isinstance(each, str) for each in value)
             value = LIST_SEPARATOR.join(sorted(value)) if is_tags else list(value)
         plain[str(key)] = value
-    return records.flatten(plain)
+    return records.flatten(plain, by_place=lambda _: True)
 
 
 def _as_list(reader: Reader, index: int, row: int, cell: Any) -> Any:

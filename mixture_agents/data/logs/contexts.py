@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixture_agents.data.columns import ColumnType, Table, text_part
+from mixture_agents.data.columns import NUMBER, ColumnType, Table, text_part
 from mixture_agents.data.logs.candidates import Listed
 from mixture_agents.data.table_format import AVAILABLE, TableFormat, arm_key
 from mixture_agents.data.tables.reader import Reader
@@ -30,13 +30,20 @@ def available(reader: Reader, aliases: Mapping[str, str]) -> Available | None:
 
 def fixed_types(sample: Table, known: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
     """Types under which every chunk of a source is read as its sample was."""
-    parts = {text_part(name) for name, wanted in known.items() if wanted.may_be_text}
+    parts = {
+        text_part(name)
+        for name, wanted in known.items()
+        if wanted.may_be_text and wanted.kind == NUMBER
+    }
     return {
         column.name: dataclasses.replace(
             known.get(column.name, ColumnType()),
             kind=column.kind,
             order=column.order,
             is_order_fixed=True,
+            length=column.length,
+            is_list=column.is_list,
+            may_be_text=text_part(column.name) in parts,
         )
         for column in sample.columns
         if column.name not in parts

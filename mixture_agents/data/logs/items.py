@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mixture_agents.data.columns import CATEGORY, DATE, Column, ColumnType, Table
+from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, VECTOR, Column, ColumnType, Table
 from mixture_agents.data.features import encoder, near_misses
+from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.formats.records import FlatRecord
 from mixture_agents.data.table_format import ACTION, MAX_ITEMS, NESTING, TableFormat, composed
 from mixture_agents.data.tables import dates
@@ -53,7 +54,8 @@ def read_file(path: Path, action: str | None, form: TableFormat, texts: Collecti
     from mixture_agents.data.tables.file_reader import FileReader
 
     form = dataclasses.replace(form, sheet=form.items_sheet or form.sheet)
-    with contextlib.closing(table_file.load(path, [], form)) as cells:
+    known = KnownColumns({name: False for name in texts if name.endswith("_0")})
+    with contextlib.closing(table_file.load(path, [], form, known=known)) as cells:
         if cells.rows == 1 and any(NESTING in each for each in cells.paths[:1]):
             raise UserError(f"{path} is one object: give an array, with an object for each item.")
         return read(FileReader(cells), [action or ACTION, ACTION], texts)
@@ -73,8 +75,17 @@ def read(reader: Reader, id_names: list[str], texts: Collection[str] = ()) -> It
     types = {
         k: ColumnType(CATEGORY) if k in texts else t for k, t in reader.others({index}).items()
     }
-    table = reader.table(types)
+    columns = [each for own in reader.table(types).columns for each in _by_place(own)]
+    table = Table(columns, reader.rows)
     return Items(reader.source, candidates[0], ids.values.tolist(), table, reader.warnings())
+
+
+def _by_place(column: Column) -> list[Column]:
+    """An arm's vector is a column for each place, as a candidate's is."""
+    if column.kind != VECTOR:
+        return [column]
+    places = enumerate(column.distinct.T.astype(float, order="C"))
+    return [Column(f"{column.name}_{place}", NUMBER, values) for place, values in places]
 
 
 def _plain(column: Column) -> list[Any]:

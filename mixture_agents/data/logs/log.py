@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
-from mixture_agents.data.columns import Column, ColumnType, Table
+from mixture_agents.data.columns import NUMBER, Column, ColumnType, Table
 from mixture_agents.data.logs import candidates, contexts
 from mixture_agents.data.logs.candidates import Listed
 from mixture_agents.data.logs.contexts import Available
@@ -257,12 +257,7 @@ class Log:
 
     def _rewards(self, reader: Reader) -> np.ndarray:
         index = self._at[REWARD]
-        [reward] = reader.numbers([index])
-        if np.isinf(reward).any():  # A click may be logged as true or false.
-            words = reader.text(index)
-            lowered = np.array([word.lower() for word in words.distinct], object)
-            for word, value in (("false", 0), ("true", 1)):
-                reward = np.where((lowered == word)[words.codes], value, reward)
+        reward = reader.numbers_or_booleans(index)
         _refuse_non_numbers(reader, index, reward)
         return reward
 
@@ -301,7 +296,7 @@ def _weight_hints(contexts: Table, is_file: bool) -> dict[str, str]:
         + (f"--weight={column.name}" if is_file else f"weight={column.name!r}")
         + " from the start."
         for column in contexts.columns
-        if column.codes is None
+        if column.kind == NUMBER
         and _NAMES_A_WEIGHT.fullmatch(fold(column.name))
         and (column.distinct == np.abs(np.round(column.distinct))).all()
     }

@@ -27,6 +27,8 @@ def cells(column: Any) -> np.ndarray:
         types = sys.modules["pyarrow"].types
         is_whole = types.is_integer(column.type) and not column.null_count
         is_plain = is_whole or types.is_floating(column.type) or types.is_duration(column.type)
+        if _is_arrow_list(column.type) and types.is_floating(column.type.value_type):
+            return column.to_numpy(zero_copy_only=False)  # An array for each row.
         return np.asarray(column) if is_plain else objects(column.to_pylist())
     if is_from("polars", column, "Series"):
         kind = str(column.dtype.base_type())
@@ -38,7 +40,9 @@ def cells(column: Any) -> np.ndarray:
         values[np.asarray(column.isna())] = None
         return values
     array = np.asanyarray(column)
-    return array if array.ndim == 1 and not np.ma.is_masked(array) else objects(array.tolist())
+    if np.ma.is_masked(array):
+        return objects(array.tolist())
+    return array if array.ndim == 1 else objects(list(np.asarray(array)))
 
 
 def is_categorical(column: Any) -> bool:
@@ -71,6 +75,10 @@ def take(column: Any, rows: np.ndarray) -> Any:
 def objects(values: Sequence[Any]) -> np.ndarray:
     """Each value as it is: `np.array` would turn numbers among text into text, and nest lists."""
     return np.fromiter(values, object, len(values))
+
+
+def _is_arrow_list(kind: Any) -> bool:
+    return str(kind).startswith(("list<", "large_list<", "fixed_size_list<"))
 
 
 def _is_pandas(column: Any) -> bool:

@@ -40,6 +40,9 @@ class FileReader(Reader):
     def count_gaps(self, index: int) -> int:
         return sum(part.gaps[index] for part in self._cells.parts)
 
+    def has_lists(self, index: int) -> bool:
+        return index in self._cells.listed
+
     def has_values(self, index: int) -> bool:
         return any(part.has_values[index] for part in self._cells.parts)
 

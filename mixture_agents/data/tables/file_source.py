@@ -14,6 +14,7 @@ from mixture_agents.data.tables.source import Result, Source
 
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 4_000_000
 _SAMPLE_ROWS = 65_536
+_CHARACTERS_PER_ENTRY = 20  # Of a list.
 
 
 class FileSource(Source):
@@ -33,6 +34,7 @@ class FileSource(Source):
         self._width, rows = len(cells.names), max(self.rows, 1)
         if cells.find(CANDIDATES):  # Each few of their characters become an object.
             self._width += cells.characters // rows // 2
+        self._width = max(self._width, cells.characters // rows // _CHARACTERS_PER_ENTRY)
         # A multiplicative hash spreads the sample evenly, whatever period the rows have.
         below = min(_SAMPLE_ROWS, _CHUNK_CELLS // self._width) / rows * 2**32
         places = (own[own * 2654435761 % 2**32 < below] for own in self._chunks(1 << 20))

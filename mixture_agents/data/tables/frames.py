@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -41,12 +41,12 @@ class Frame:
     of_records: Callable[[list[dict[Any, Any]]], Any] | None = None
 
 
-def as_frame(table: Any, known: Collection[str] = ()) -> Frame:
-    """`known` names columns that are read. They tell one row from a dict of columns."""
+def as_frame(table: Any, known: Collection[str] = (), listed: Collection[str] = ()) -> Frame:
+    """The `known` columns tell one row from a dict of columns. Those `listed` have lists."""
     if table is None or arrays.is_from("pandas", table, "Series"):  # A row, as `iterrows` gives.
         frame = _one_row({} if table is None else table.to_dict())
     elif isinstance(table, Mapping):
-        frame = of_columns(table) if _holds_columns(table, known) else _one_row(table)
+        frame = of_columns(table) if _holds_columns(table, known, listed) else _one_row(table)
     elif isinstance(table, list | tuple):
         frame = _of_records(table)
     elif arrays.is_from("pandas", table, "DataFrame"):
@@ -73,7 +73,9 @@ def is_sequence(value: Any) -> bool:
     )
 
 
-def _holds_columns(mapping: Mapping[Any, Any], known: Collection[str]) -> bool:
+def _holds_columns(
+    mapping: Mapping[Any, Any], known: Collection[str], listed: Collection[str]
+) -> bool:
     """Whether its lists are columns, or the values of one row. Refuses one that may be either."""
     names = respelt(list(map(str, mapping)), known)
     values = dict(zip(map(fold, names), mapping.values(), strict=True))
@@ -84,7 +86,10 @@ def _holds_columns(mapping: Mapping[Any, Any], known: Collection[str]) -> bool:
     if not lists:
         return False
     if read := values.keys() & set(map(fold, known)):
-        return bool(read & lists.keys())
+        flat = {n for n in map(fold, listed) if n in lists and not _is_list_of_lists(lists[n])}
+        return bool(read & lists.keys() - flat)
+    if any(map(_is_list_of_lists, lists.values())):
+        return True
     if is_sequence(candidates) and any(isinstance(each, Mapping) for each in candidates):
         return False
     if 2 * len(lists) > len(values) or any(hasattr(each, "shape") for each in lists.values()):
@@ -101,7 +106,9 @@ def _holds_columns(mapping: Mapping[Any, Any], known: Collection[str]) -> bool:
 
 
 def _is_list_of_lists(value: Any) -> bool:
-    return is_sequence(value) and any(map(is_sequence, arrays.cells(value)))
+    if not is_sequence(value) or (cells := arrays.cells(value)).dtype != object:
+        return False
+    return any(is_sequence(cell) or isinstance(cell, Set) for cell in cells)
 
 
 def _one_row(row: Mapping[Any, Any]) -> Frame:
@@ -139,7 +146,8 @@ def of_columns(columns: Mapping[Any, Any]) -> Frame:
     first = next(iter(lengths))
     for key in (key for key in lengths if lengths[key] != lengths[first]):
         raise UserError(
-            f"The column {key!r} has {lengths[key]:,} rows, and {first!r} has {lengths[first]:,}."
+            f"The column {key!r} has {lengths[key]:,} rows, and {first!r} has {lengths[first]:,}. "
+            "If the lists are one row's values, put the mapping in a list."
         )
     as_lists = all(isinstance(columns[key], list | tuple) for key in lengths)
 

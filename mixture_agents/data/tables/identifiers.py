@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mixture_agents.data.columns import DATE, NUMBER, Column
+from mixture_agents.data.columns import DATE, NUMBER, VECTOR, Column
 from mixture_agents.data.formats import hiding
 from mixture_agents.data.formats.hiding import HIDDEN, PEOPLE, PERHAPS, SURELY
 
@@ -27,9 +27,13 @@ _AMOUNT = re.compile(r".*(price|income|amount|revenue|salary|balance|cost|spend|
 def are_in(column: Column) -> bool:
     if column.kind == NUMBER:
         return are_numbers(column.name, column.distinct[column.filled])
+    if column.kind == VECTOR:
+        return False
     texts, rows = column.distinct[np.unique(np.asarray(column.codes))], int(column.filled.sum())
     is_unique = rows >= _LEAST_ROWS and 2 * len(texts) > rows
-    return column.kind != DATE and (is_unique or are_texts(column.name, texts, len(texts)))
+    return column.kind != DATE and (
+        is_unique or column.is_list or are_texts(column.name, texts, len(texts))
+    )
 
 
 def are_texts(name: str, texts: Iterable[str], different: float) -> bool:

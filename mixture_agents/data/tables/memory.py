@@ -14,7 +14,8 @@ import numpy as np
 
 from mixture_agents.data import cell_text
 from mixture_agents.data.columns import Column
-from mixture_agents.data.table_format import TableFormat, split_list, without_point
+from mixture_agents.data.table_format import TableFormat, fold, split_list, without_point
+from mixture_agents.data.tables import list_columns
 from mixture_agents.data.tables.frames import Frame, is_sequence
 from mixture_agents.data.tables.reader import Reader
 from multi_component.errors import UserError
@@ -23,6 +24,7 @@ _NUMBERS = (numbers.Real, decimal.Decimal, datetime.timedelta)
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 _BOOLEANS = (bool, np.bool_)
 _PLAIN_NUMBERS = {float, int, np.float64, type(None)}
+_PLAIN = _PLAIN_NUMBERS | {str, np.str_, bool}
 
 
 class MemoryReader(Reader):
@@ -45,6 +47,20 @@ class MemoryReader(Reader):
         seen: dict[tuple[str, ...] | None, int] = {}
         codes = [seen.setdefault(_names(cell), len(seen)) for cell in self.cells(index)]
         return [None if names is None else list(names) for names in seen], np.array(codes, int)
+
+    def has_lists(self, index: int) -> bool:
+        if (values := self.cells(index)).dtype != object:
+            return False
+        cells = values.tolist()
+        return not _PLAIN.issuperset(map(type, cells)) and any(map(_is_list, cells))
+
+    def _entries(self, index: int) -> tuple[list[Any], np.ndarray]:
+        if not self.has_lists(index):
+            return super()._entries(index)
+        texts = (c if _is_nest(c) else spelt(c).strip() for c in self.cells(index).tolist())
+        texts = ("" if type(c) is str and fold(c) in self._missing else c for c in texts)
+        cells = [list_columns.parsed(c) if type(c) is str else c for c in texts]
+        return cells, np.arange(self.rows)
 
     def count_gaps(self, index: int) -> int:
         cells = values.tolist() if (values := self.cells(index)).dtype.kind in "OUT" else ()
@@ -77,10 +93,10 @@ class MemoryReader(Reader):
             cells = list(map(spelt, cells))
         raw = Column.of_texts("", cells)
         texts = [(cell if type(cell) is str else spelt(cell)).strip() for cell in raw.distinct]
-        return cell_text.respelt(raw, encodable(texts))
+        return cell_text.respelt(raw, cell_text.encodable(texts))
 
     def _refuse_lists(self, index: int) -> None:
-        nested = [is_sequence(cell) or isinstance(cell, Mapping) for cell in self.cells(index)]
+        nested = list(map(_is_nest, self.cells(index)))
         self.refuse(index, np.array(nested), "{} is not one number, text or date".format)
 
     def _numbers(self, index: int) -> np.ndarray:
@@ -105,13 +121,6 @@ class MemoryReader(Reader):
             return math.inf
 
 
-def encodable(texts: list[str]) -> list[str]:
-    """Half an emoji, which JSON allows, becomes a question mark."""
-    if "".join(texts).isascii():
-        return texts
-    return [text.encode(errors="replace").decode() for text in texts]
-
-
 def arm_name(value: Any) -> str:
     """The text that stands for an arm, in a run and in its files."""
     if is_sequence(value) or isinstance(value, Mapping) or not (name := spelt(value).strip()):
@@ -119,8 +128,16 @@ def arm_name(value: Any) -> str:
     return name
 
 
+def _is_list(cell: Any) -> bool:
+    return is_sequence(cell) or isinstance(cell, Set)
+
+
+def _is_nest(cell: Any) -> bool:
+    return _is_list(cell) or isinstance(cell, Mapping)
+
+
 def _names(cell: Any) -> tuple[str, ...] | None:
-    if is_sequence(cell) or isinstance(cell, Set):
+    if _is_list(cell):
         return tuple(map(arm_name, cell))
     return tuple(split_list(text)) if (text := spelt(cell).strip()) else None
 

@@ -1,9 +1,10 @@
-"""Gives each column of some rows a type, number, date or category, and reads it as that."""
+"""Gives each column of some rows a type, such as number or category, and reads it as that."""
 
 import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from mixture_agents.data.columns import (
     DATE,
     LEAST_ROWS,
     NUMBER,
+    VECTOR,
     Column,
     ColumnType,
     Table,
@@ -20,6 +22,7 @@ from mixture_agents.data.columns import (
 )
 from mixture_agents.data.table_format import (
     BOOKKEEPING,
+    LARGEST,
     MAX_COLUMNS,
     Header,
     TableFormat,
@@ -31,10 +34,10 @@ from mixture_agents.data.table_format import (
     option,
     split_list,
 )
-from mixture_agents.data.tables import dates, identifiers
+from mixture_agents.data.tables import dates, identifiers, list_columns
 from multi_component.errors import UserError
 
-_LARGEST, _EXACT_IN_FLOAT64 = 3.4e38, 2.0**53  # The former is float32's.
+_EXACT_IN_FLOAT64 = 2.0**53
 _MOST_SHOWN = 10
 _EPOCH_NANOSECONDS = (1e18, 2.2e18)
 
@@ -80,6 +83,10 @@ class Reader(Header, abc.ABC):
     def looks_numeric(self, index: int) -> bool:
         """Whether a column that is not all numbers is meant to be, and so has a fault."""
 
+    @abc.abstractmethod
+    def has_lists(self, index: int) -> bool:
+        """Whether the source tells lists from text, and has any in that column."""
+
     def is_given_as_text(self, index: int) -> bool:
         """Whether the source tells text from numbers, and has text in that column."""
         return False
@@ -98,7 +105,17 @@ class Reader(Header, abc.ABC):
         """float64 values: NaN for no value, and infinity for any other that is no float32."""
         self.parsed.update(indices)
         columns = map(self._numbers, indices)
-        return [np.where(np.abs(own) > _LARGEST, np.inf, own) for own in columns]
+        return [np.where(np.abs(own) > LARGEST, np.inf, own) for own in columns]
+
+    def numbers_or_booleans(self, index: int) -> np.ndarray:
+        """`numbers`, where a file's true and false are 1 and 0, as they are in memory."""
+        [values] = self.numbers([index])
+        if np.isinf(values).any():
+            words = self.text(index)
+            lowered = np.array([word.lower() for word in words.distinct], object)
+            for word, value in (("false", 0), ("true", 1)):
+                values = np.where((lowered == word)[words.codes], value, values)
+        return values
 
     def text(self, index: int, name: str = "") -> Column:
         """The cells as trimmed text, with "" for no value."""
@@ -118,7 +135,7 @@ class Reader(Header, abc.ABC):
     def is_numeric(self, index: int) -> bool:
         """Whether there are numbers, and every other cell has no value."""
         sizes = np.abs(self._numbers(index))
-        return not (sizes > _LARGEST).any() and not np.isnan(sizes).all()
+        return not (sizes > LARGEST).any() and not np.isnan(sizes).all()
 
     def refuse(self, index: int, flagged: np.ndarray, fault: Callable[[str], str]) -> None:
         """Raises for the first flagged row, if any. `fault` says what is wrong with its cell."""
@@ -164,7 +181,7 @@ class Reader(Header, abc.ABC):
             name: self.position(name) for name, t in types.items() if t.required or self.find(name)
         }
         columns = {name: self._column(index, name, types[name]) for name, index in at.items()}
-        for name in (name for name in at if types[name].may_be_text):
+        for name in (name for name in at if types[name].may_be_text and types[name].kind == NUMBER):
             if (is_text := np.isinf(self.numbers([at[name]])[0])).any():
                 texts = np.where(is_text, self.text(at[name]).values, "").tolist()
                 columns[text_part(name)] = Column.of_texts(text_part(name), texts)
@@ -209,14 +226,38 @@ class Reader(Header, abc.ABC):
         return name if name.isascii() or composed(name) in self.names else composed(name)
 
     def _column(self, index: int, name: str, wanted: ColumnType) -> Column:
+        if self._is_listed(index, wanted):
+            return self._lists(index, name, wanted)
         if (kind := wanted.kind or self._kind_of(index)) != NUMBER:
             return self._dates(index, name, wanted) if kind == DATE else self.text(index, name)
-        [values] = self.numbers([index])
+        values = self.numbers_or_booleans(index)
         if wanted.may_be_text:
             values[np.isinf(values)] = np.nan
         self.refuse(index, np.isinf(values), functools.partial(self.number_fault, name))
         is_unsure = not wanted.kind and self.rows < LEAST_ROWS and self.is_given_as_text(index)
         return Column(name, NUMBER, values, may_be_text=is_unsure)
+
+    def _is_listed(self, index: int, wanted: ColumnType) -> bool:
+        if wanted.kind in (NUMBER, DATE, VECTOR):
+            return wanted.kind == VECTOR
+        if wanted.is_list or self.has_lists(index):
+            return True
+        is_open = wanted.is_list is None and not self.is_numeric(index)
+        return is_open and list_columns.are_printed(self.text(index))
+
+    def _entries(self, index: int) -> tuple[list[Any], np.ndarray]:
+        """The different cells as lists, or else as texts, and each row's index."""
+        text = self.text(index)
+        return list(map(list_columns.parsed, text.distinct)), np.asarray(text.codes)
+
+    def _lists(self, index: int, name: str, wanted: ColumnType) -> Column:
+        cells, codes = self._entries(index)
+
+        def refuse(flagged: np.ndarray, fault: str) -> None:
+            remedy = self.remedy(option(f"categories={[name]}") + " if they are tags")
+            self.refuse(index, flagged[codes], lambda text: f"{text[:40]!r} {fault}{remedy}")
+
+        return list_columns.read(name, cells, wanted, refuse).take(codes)
 
     def _kind_of(self, index: int) -> str:
         if self.is_numeric(index):

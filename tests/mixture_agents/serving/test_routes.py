@@ -52,7 +52,7 @@ def post(path, body, headers=None, **service):
         ("decide", b'{"context": [1]}', 400, "one object"),
         ("decide", b'{"context": {"availableActions": [], "available_actions": []}}', 400, "twice"),
         ("decide", b'{"city": "Oslo"}', 400, "the key 'city'"),
-        ("decide", b'{"context": {"a": "%s"}}' % (b"x" * 2001), 400, "2,000 characters"),
+        ("decide", b'{"context": {"a": [1, 1e999]}}', 400, "not finite"),
         ("decide", b" " * (2**20 + 1), 413, "1,048,576 bytes"),
         ("reward", b'{"decision_id": "a", "reward": "1"}', 400, "finite number"),
         ("reward", b'{"reward": 1}', 400, "decision_id must be"),
@@ -186,9 +186,9 @@ def test_bad_flags_are_refused(flags, message, tmp_path):
 
 
 def test_only_names_that_recur_are_learnt_and_only_so_many():
-    names = admission.Names(["reward"])
+    names = admission.Names(["reward"], 256)
     rows = [{"reward": 1, "City": "Oslo", "age": 3, f"junk {n}": 1} for n in range(20)]
     assert names.admit(rows, ["city"], False) == [{"reward": 1, "city": "Oslo", "age": 3}] * 20
     assert names.left_out == 20
     wide = names.admit([{f"c{n}": 1 for n in range(900)}] * 20, ["city"], False)
-    assert len(wide[0]) == admission.MAX_LEARNT_COLUMNS - 2
+    assert len(wide[0]) == 254

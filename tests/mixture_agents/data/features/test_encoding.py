@@ -13,7 +13,7 @@ from mixture_agents.data.table_format import TableFormat
 from mixture_agents.data.tables import frames
 from mixture_agents.data.tables.memory import MemoryReader
 
-ROOM = fitting.MAX_OPTIONAL_FEATURES
+ROOM = fitting.Room(512)
 
 
 def table(**columns):

@@ -1,0 +1,81 @@
+"""A column of lists. Those of numbers of one length are vectors, and others are sets of tags."""
+
+import collections
+import decimal
+import numbers
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from mixture_agents.data import cell_text, lists
+from mixture_agents.data.columns import CATEGORY, VECTOR, Column, ColumnType, joined_tags
+from mixture_agents.data.table_format import LARGEST, MAX_VECTOR
+
+Refuse = Callable[[np.ndarray, str], None]  # Takes a flag for each cell, and what is wrong.
+_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_, type(None))
+_NESTS = (list, tuple, np.ndarray, Mapping, Set)
+_LONG = 8  # So many fractions are surely a vector, and not a few prices or ids.
+_LOOKED_AT = 100
+
+
+def are_printed(text: Column) -> bool:
+    """Whether most of the different texts are lists. A word in brackets alone is none."""
+    texts = [t for t in text.distinct[:_LOOKED_AT] if t and not cell_text.is_gap(t)]
+    found = [t for t in texts if t[0] == "[" and lists.of_values(t) is not None]
+    return 2 * len(found) > len(texts) and not all(t[1:-1].isalpha() for t in found)
+
+
+def parsed(text: str) -> Any:
+    """A cell's list; or else its text, which is empty if that spells a gap."""
+    if text[:1] == "[" and (entries := lists.of_values(text)) is not None:
+        return entries
+    return "" if cell_text.is_gap(text) else text
+
+
+def read(name: str, cells: Sequence[Any], wanted: ColumnType, refuse: Refuse) -> Column:
+    """A row for each of the `cells`, which are lists or texts. An empty one is missing."""
+    sizes = np.fromiter(map(_vector_size, cells), int, len(cells))
+    counts = collections.Counter(sizes[sizes != 0].tolist())
+    length = wanted.length or max(counts, key=counts.__getitem__, default=0)
+    if wanted.kind == CATEGORY or length <= 0:
+        return _tags(name, cells, refuse)
+    fits, is_odd = sizes == length, (sizes != length) & (sizes != 0)
+    own = np.array([cell for cell, fit in zip(cells, fits, strict=True) if fit], float)
+    own = own.reshape(-1, length)
+    is_open = not wanted.kind or wanted.may_be_text
+    is_open &= length < _LONG or 2 * len(own) < counts.total() or not (own % 1 > 0).any()
+    if is_open and is_odd.any():
+        return _tags(name, cells, refuse)
+    if length > MAX_VECTOR:
+        refuse(fits, f"has {length:,} numbers, and the limit for a vector is {MAX_VECTOR:,}")
+    refuse(is_odd, f"is not a list of {length:,} numbers, as the column's others are")
+    fits_float32 = np.ones(len(cells), bool)
+    fits_float32[fits] = ~(np.abs(own) > LARGEST).any(axis=1)
+    refuse(~fits_float32, "has a number that is not finite in float32")
+    values = np.full((len(cells), length), np.nan, np.float32)
+    values[fits] = own
+    return Column(name, VECTOR, values, may_be_text=is_open)
+
+
+def _vector_size(cell: Any) -> int:
+    """Its length; or -1 if it has anything but numbers, or they have no order."""
+    if isinstance(cell, np.ndarray) and cell.dtype != object:
+        is_vector = cell.ndim == 1 and cell.dtype.kind in "fiub"
+    else:
+        is_vector = not isinstance(cell, str | Set | Mapping) and all(
+            issubclass(kind, _NUMBERS) for kind in set(map(type, cell))
+        )
+    return len(cell) if is_vector or not len(cell) else -1
+
+
+def _tags(name: str, cells: Sequence[Any], refuse: Refuse) -> Column:
+    is_nested = [
+        not isinstance(cell, str)
+        and (isinstance(cell, Mapping) or any(issubclass(k, _NESTS) for k in set(map(type, cell))))
+        for cell in cells
+    ]
+    refuse(np.array(is_nested, bool), "is not a number, a text, a date or a flat list")
+    texts = [cell if isinstance(cell, str) else joined_tags(cell) for cell in cells]
+    tags = Column.of_texts(name, cell_text.encodable(texts))
+    return Column(name, CATEGORY, tags.distinct, tags.codes, is_list=True)
