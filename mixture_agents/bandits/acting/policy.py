@@ -11,7 +11,7 @@ from mixture_agents.bandits.models import blas, scores
 from mixture_agents.bandits.models.blend import BlendModel
 from mixture_agents.bandits.models.reward_model import RewardModel
 from mixture_agents.bandits.models.scores import Inputs, Scores
-from mixture_agents.bandits.models.sub_agents import ContextFree, SubAgent
+from mixture_agents.bandits.models.sub_agents import SHARED, ContextFree, SubAgent
 from mixture_agents.mixture import arrays, routing
 from mixture_agents.mixture.arrays import Array, Namespace
 from mixture_agents.mixture.routing import Decision
@@ -73,6 +73,8 @@ class Policy:
         self._bonus, self._spread = np.array([s.bonus_and_spread for s in own], "f").T[..., None]
         units = [model.parameters["units"] for model in self.models if "units" in model.parameters]
         self.units = max(units, key=lambda each: each[1] > 0, default=np.array([0.0, 1.0]))
+        first = (m.parameters for m, s in zip(self.models, own, strict=True) if s != SHARED)
+        self._limits = next((p["range"] for p in first if "range" in p), (-np.inf, np.inf))
 
     @property
     def reliance(self) -> np.ndarray:
@@ -140,9 +142,7 @@ class Policy:
         if self.most_trusted is None:
             return np.zeros(mean[:, 0].shape)
         found = self.units[0] + self.units[1] * mean[:, self.most_trusted].astype(np.float64)
-        ranges = (model.parameters["range"] for model in self.models if "range" in model.parameters)
-        found = found.clip(*next(ranges, [-np.inf, np.inf]))
-        return self._range[0] + (self._range[1] - self._range[0]) * found
+        return self._range[0] + (self._range[1] - self._range[0]) * found.clip(*self._limits)
 
     @cached_property
     def _parts(self) -> list[tuple[list[int], _Part]]:

@@ -12,6 +12,7 @@ from mixture_agents.bandits.learning.forecasts import Forecasts
 from mixture_agents.bandits.models import sub_agents
 from mixture_agents.bandits.models.bilinear import BilinearModel
 from mixture_agents.bandits.models.reward_model import Copyable, RewardModel
+from mixture_agents.bandits.models.sub_agents import SHARED
 from mixture_agents.bandits.settings import BUILDING, BanditSettings
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
@@ -30,7 +31,6 @@ _STORED = (
     "mixer_state",
     "parts",
 )
-_SHARED = sub_agents.PooledLinear(name="shared")
 
 
 class Mixture(Copyable):
@@ -152,7 +152,7 @@ class Mixture(Copyable):
 
         It learns the rows that another model has kept, given the slots' keys and features.
         """
-        self.sub_agents, self.waiting = [*self.sub_agents, _SHARED], None
+        self.sub_agents, self.waiting = [*self.sub_agents, SHARED], None
         self.changing().append(model := self._new_model(len(self.models)))
         earlier, self.mixer_state = self.mixer_state, self.settings.mixer.initial(self.roles)
         for name, known in earlier.items():
@@ -245,7 +245,7 @@ class Mixture(Copyable):
 
     def _new_model(self, index: int) -> RewardModel:
         own = self.sub_agents[index]
-        model = own.model(self.settings.key(BUILDING, index), self.is_catalogue or own == _SHARED)
+        model = own.model(self.settings.key(BUILDING, index), self.is_catalogue or own == SHARED)
         model.describe(*self.groups)
         if len(self.arm_features):
             model.resize(self.arm_features)

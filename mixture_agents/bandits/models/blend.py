@@ -37,8 +37,9 @@ class BlendModel(RewardModel):
 
     def learn(self, batch: Batch) -> None:
         terms, count = np.column_stack([batch.features, batch.reward]), len(batch.reward)
-        if len(self.products) != terms.shape[1]:  # The mixture has gained a sub-agent.
-            self.products, self.weight = np.zeros((terms.shape[1],) * 2), 0.0
+        if gained := (terms.shape[1] - len(self.products)) // 2:  # Sub-agents, which come last.
+            ends = np.repeat([len(self.products) // 2, len(self.products) - 1], gained)
+            self.products = np.insert(np.insert(self.products, ends, 0, 0), ends, 0, 1)
         self.rows += count
         kept = np.exp(-count / min(_MEMORY_SHARE * self.rows, _MOST_MEMORY))
         self.products = kept * self.products + terms.T @ (terms * batch.weight[:, None])

@@ -158,6 +158,7 @@ DEFAULTS = (
     Blend(name="blend"),
     Hashed(name="hashed"),
 )
+SHARED = PooledLinear(name="shared")  # What a run with fixed arms gains with unknown candidates.
 
 
 def _seed(own: int | None, otherwise: int) -> int:

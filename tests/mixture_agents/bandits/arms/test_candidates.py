@@ -10,13 +10,19 @@ from mixture_agents import Bandit
 from mixture_agents.bandits.bandit import learner_of
 from tests.mixture_agents.bandits import worlds
 
-DEFAULT = ["context_free", "linear", "forgetting", "trees", "kernel"]
+DEFAULT = ["context_free", "linear", "forgetting", "trees", "kernel", "blend", "hashed"]
 ITEMS = [*worlds.ARMS, *(f"item{n}" for n in range(300))]
 WITH_FEATURES = [{"id": "a", "price": 3}, {"id": "b", "price": 5}]
 
 
 def trust(bandit):
     return learner_of(bandit).mixture.trust
+
+
+def reliance_on_trees_and_kernel(bandit):
+    """Their own shares of the decisions, and their parts in the blend's."""
+    policy = learner_of(bandit).snapshot.policy
+    return policy.reliance @ [DEFAULT[index] in ("trees", "kernel") for index in policy.asked]
 
 
 @pytest.mark.parametrize("candidates", [["a", "b"], ["a", "b", "new"], WITH_FEATURES], ids=str)
@@ -28,7 +34,7 @@ def test_a_run_with_fixed_arms_loses_nothing_to_candidates(candidates):
     assert bandit.scores(rows) == [pytest.approx(own, abs=1e-5) for own in before]
     assert bandit.learn(list(map(worlds.rewarded, decided)))["rows_learnt"] == 200
     assert min(worlds.accuracy(bandit), worlds.accuracy(bandit, candidates=candidates)) > 0.95
-    assert (list(trust(bandit))[:5], bandit.arms) == (DEFAULT, worlds.ARMS)
+    assert (list(trust(bandit))[:7], bandit.arms) == (DEFAULT, worlds.ARMS)
 
 
 def test_candidates_that_are_its_arms_need_no_other_sub_agent():
@@ -58,6 +64,7 @@ def test_any_call_may_be_the_first_to_bring_an_unknown_candidate(call):
     assert worlds.accuracy(bandit) > 0.95
 
 
+@pytest.mark.slow
 def test_unknown_candidates_are_judged_by_their_features_in_the_run_and_its_export(
     tmp_path, caplog
 ):
@@ -70,6 +77,7 @@ def test_unknown_candidates_are_judged_by_their_features_in_the_run_and_its_expo
             part = enumerate(rows[start : start + 500], start)
             shown = bandit.decide([row | {"candidates": offers(n)} for n, row in part])
             bandit.learn([row | {"reward": row["action"].startswith(row["sky"])} for row in shown])
+            assert worlds.accuracy(bandit) > 0.95
     assert caplog.text.count("a new sub-agent, 'shared'") == 1
     bandit.save(tmp_path)
     request = {"x": 0.5, "y": -0.5, "sky": "snow"}
@@ -93,7 +101,7 @@ def test_a_catalogue_gets_the_trees_and_the_kernel_for_its_most_played_ids(arms,
     bandit = Bandit(arms, seed=0)
     bandit.learn([row | {"candidates": worlds.ARMS} for row in worlds.uniform_log(1900)])
     assert list(trust(bandit)) == DEFAULT
-    assert trust(bandit)["trees"] + trust(bandit)["kernel"] > 0.8
+    assert reliance_on_trees_and_kernel(bandit) > 0.8
     bandit.save(tmp_path, export=False)
     for each in (bandit, mixture_agents.load(tmp_path)):
         assert worlds.accuracy(each, candidates=["item7", *worlds.ARMS]) > 0.9
@@ -103,4 +111,4 @@ def test_a_ranking_is_made_by_the_trees_and_the_kernel_too():
     rows = worlds.visitors(200, seed=1)
     shown = worlds.taught().decide(rows, greedy=True, top_k=2)
     assert sum(row["action"] == worlds.best(row) for row in shown[::2]) > 190
-    assert {DEFAULT[row["mixture_agent_id"]] for row in shown} & {"trees", "kernel"}
+    assert reliance_on_trees_and_kernel(worlds.taught()) > 0.8

@@ -56,7 +56,7 @@ def regret(decided):
 @pytest.fixture(scope="module")
 def bandit():
     """Tests share it, and teach it nothing more."""
-    bandit = Bandit(ITEMS, seed=0)
+    bandit = Bandit(ITEMS, seed=0, exploration_floor=0.05)
     assert regret(bandit.decide(requests(300, 1), greedy=True)) > 3
     bandit.learn(uniform_log(2000))
     return bandit

@@ -18,15 +18,17 @@ LATE = np.arange(1000) % 4 == 0
 def feed(stored, rows, pending=False, ids=None, most=None, is_file=True):
     """Learns up to `most` new rows; returns the ledger as stored, and how many rows were new."""
     ledger, places, ones = Ledger(stored), np.arange(len(rows)), np.ones(len(rows))
-    keys = Keys.of(places, [rows], np.where(pending, np.nan, ones), ones, ids)
+    keys = Keys.of(places, [rows], reward := np.where(pending, np.nan, ones), ones, ids)
     survey = Survey(ledger, is_file)
     for start in range(0, len(rows), 300):
-        survey.add(keys.take(slice(start, start + 300)))
+        survey.add(keys.take(chunk := slice(start, start + 300)), reward[chunk])
     survey.finish()
     fresh = keys.take(keys.rewarded & ~survey.learnt(places) & ~survey.repeated(places))
-    ledger.begin(survey)
-    ledger.add(fresh.take(slice(most)))
-    return plain_state.loads(plain_state.dumps(ledger.get_state())), len(fresh.places)
+    step, learnt = stored["step"] if stored else 0, fresh.take(slice(most))
+    ledger.begin(survey, step)
+    ledger.add(learnt, reward[learnt.places], step + np.arange(len(learnt.places)))
+    state = ledger.get_state() | {"step": step + len(learnt.places)}
+    return plain_state.loads(plain_state.dumps(state)), len(fresh.places)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_options_settle_decimal_commas_and_words_for_no_value(read):
         (CLEAN.splitlines()[0], "has no rows"),
         (JSON_LINES[:-8], "line 3: it is cut off"),
         (JSON_LINES.replace("-0.5", "Infinity"), "row 3: 'inf' is not finite"),
-        (json.dumps({f"c{n}": n for n in range(1001)}), "line 1: 'c1000' passes the limit"),
+        (json.dumps({f"c{n}": n for n in range(10_001)}), "line 1: 'c10000' passes the limit"),
         (CLEAN + "1," + "r" * 3_000_000 + ",1,1,1\n", "line 5: .*[Ll]ine size|line 5: .*limit"),
     ],
     ids=lambda value: ascii(value)[-30:],

@@ -60,33 +60,33 @@ def test_a_wild_reward_is_named_and_does_no_harm(wild, tmp_path, caplog):
     assert bandit.decide({"x": [0.15, 0.5, 0.85]}, greedy=True)["action"] == ["k0", "k1", "k2"]
 
 
-def test_a_wild_first_reward_is_dropped_once_it_stands_out(caplog):
+def test_a_wild_first_reward_is_limited_once_it_stands_out(caplog):
     bandit = Bandit(["a", "b"], seed=0, sub_agents=KERNEL)
     bandit.learn({"action": "a", "reward": 1e6, "propensity": 0.5})
     bandit.learn({"action": ["a", "b"] * 50, "reward": [0, 1] * 50, "propensity": 0.5})
-    assert bandit.scores() == pytest.approx({"a": 0, "b": 1}, abs=0.05)
-    assert "up to 1e+06" in caplog.text
+    assert bandit.scores() == pytest.approx({"a": 10 / 51, "b": 1}, abs=0.05)
+    assert "1e+06 now counts as 10" in caplog.text
 
 
 def one_reward(reward, decision_id):
     return {"action": "a", "reward": reward, "propensity": 0.5, "decision_id": decision_id}
 
 
-def test_a_wild_reward_is_undone_and_only_other_rows_like_it_make_a_jackpot(caplog):
+def test_a_wild_reward_is_limited_and_only_other_rows_like_it_make_a_jackpot(caplog):
     bandit = Bandit(["a", "b"], seed=0, sub_agents=[ContextFreeBanditAgent])
     log = {"action": ["a", "b"] * 500, "propensity": 0.5}
     bandit.learn(log | {"reward": [1e4] + [0] * 999})
     bandit.learn(log | {"reward": [0, 1] * 500})
-    assert bandit.scores() == pytest.approx({"a": 0, "b": 1}, abs=0.05)
-    assert "start again" in caplog.text
+    assert bandit.scores() == pytest.approx({"a": 10 / 1000, "b": 500 / 1000}, abs=0.05)
+    assert "10000 now counts as 10" in caplog.text
 
-    def learnt(ids):
-        return [bandit.learn(one_reward(1e4, each))["rows_learnt"] for each in ids]
-
-    assert learnt("xxxxx") == [0] * 5
-    assert "keep coming" not in caplog.text
-    assert learnt("yzx") == [0, 1, 1]
-    assert "keep coming" in caplog.text
+    counts = [bandit.learn(one_reward(1e4, "x")) for _ in range(5)]
+    assert [each["rows_learnt"] for each in counts] == [1, 0, 0, 0, 0]
+    assert [each["rows_with_wild_reward"] for each in counts] == [1, 0, 0, 0, 0]
+    assert bandit.scores() == pytest.approx({"a": 20 / 1001, "b": 0.5}, abs=0.05)
+    assert bandit.learn(one_reward(1e4, "y"))["rows_with_wild_reward"] == 0
+    bandit.learn(log | {"reward": [0, 1] * 500})
+    assert sum(bandit.scores().values()) == pytest.approx(3e4 / 1502 + 1000 / 1500, rel=0.05)
 
 
 def test_a_run_of_format_1_knows_a_wild_reward(tmp_path):
@@ -119,23 +119,24 @@ def test_a_first_row_does_not_settle_what_its_columns_can_hold(caplog):
 
 
 def wild_among(rewards):
-    levels = outliers.levels(np.array(rewards, float))
-    limit = outliers.RewardCounts().counting(levels).lowest_outlier
-    return np.array(rewards)[levels >= limit].tolist()
+    rewards = np.array(rewards, float)
+    scale = outliers.RewardScale().counting(rewards, np.ones(len(rewards)))
+    return rewards[scale.limited(rewards) != rewards].tolist()
 
 
 @pytest.mark.parametrize(
     ("rewards", "wild"),
     [
         ([0, 1] * 5 + [1e6, -1e6], [1e6, -1e6]),
-        ([0] * 5000 + [1] * 100 + [1e6] * 20, [1e6] * 20),
         ([100, 110] * 50 + [1e6], [1e6]),
         ([0, 1e25], [1e25]),
         ([0] * 100 + [1, 1e6], [1e6]),
-        ([0, 1] * 500 + [9999] + [1e6] * 9, [9999] + [1e6] * 9),
+        ([0, 1] * 500 + [9999], [9999]),
+        ([0, 1] * 500 + [9999] * 3 + [1e6], [1e6]),
         ([0] * 100 + [1e6], []),
-        ([0, 1] * 500 + [500], []),
-        ([0, 1] * 5000 + [2000] * 4, []),
+        ([0, 1] * 500 + [10], []),
+        ([0, 1] * 5000 + [2500] * 3, []),
+        ([0] * 5000 + [1] * 100 + [1e6] * 20, []),
         ([-0.0001] * 1000 + [1] * 20, []),
     ],
 )
@@ -144,8 +145,9 @@ def test_what_is_wild(rewards, wild):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1e-6, 1, 1e6]), st.sampled_from([20, 5000]))
-def test_an_honest_heavy_tail_is_not_wild(seed, unit, rows):
-    assert wild_among(unit * np.random.default_rng(seed).lognormal(0, 2, rows)) == []
+def test_of_an_honest_heavy_tail_only_the_two_largest_can_be_limited(seed, unit, rows):
+    rewards = unit * np.random.default_rng(seed).lognormal(0, 2, rows)
+    assert set(wild_among(rewards)) <= set(np.sort(rewards)[-2:])
 
 
 @pytest.mark.slow
