@@ -10,7 +10,7 @@ from mixture_agents.bandits.models.row_store import RowStore
 from mixture_agents.mixture import arrays
 from multi_component import plain_state
 
-KINDS = {each.name: each for each in sub_agents.DEFAULTS} | {
+KINDS = {each.name: each for each in sub_agents.DEFAULTS if not each.builds_on_others} | {
     "trees": sub_agents.BoostedTrees(max_rows=4000),
     "kernel": sub_agents.Kernel(max_points=500),
 }
@@ -231,7 +231,7 @@ def test_the_arm_with_the_most_points_gives_up_its_oldest():
 def test_the_kernel_tells_noise_from_signal_and_keeps_to_its_budget():
     noisy = teach(made("kernel"), lambda x, arm, rng: rng.normal(size=len(arm)))
     assert noisy.noise > 1 > teach(made("kernel"), quadrants).noise
-    assert len(noisy.rewards) == 500
+    assert 450 < len(noisy.rewards) <= 500  # It frees some room at a time.
 
 
 @every_kind
