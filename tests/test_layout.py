@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "mixture_agents": [],
     "mixture_agents.mixture": [],
     "mixture_agents.portfolio": ["episodes"],
-    "mixture_agents.data": [],
+    "mixture_agents.data": ["mixture"],
     "mixture_agents.bandits": ["data", "mixture", "harness"],
     "mixture_agents.self_play": ["policies", "agents", "environments", "episodes", "harness"],
     "mixture_agents.api": ["data", "harness"],

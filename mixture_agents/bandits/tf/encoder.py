@@ -196,7 +196,7 @@ def _hashed_parts(kind: str, cells: tf.Tensor, match_case: bool, precise: bool) 
     _, same = tf.unique(_hashed(found) + row)
     amounts = 1 / tf.gather(tf.math.bincount(same, dtype=tf.float32), same)  # Each counts once.
     if kind == kinds.TAG:
-        pattern = tokens.WITH_AMOUNT.pattern
+        pattern = spellings.WITH_AMOUNT.pattern
         has_one = tf.strings.regex_full_match(found, pattern)
         spelt = tf.where(has_one, tf.strings.regex_replace(found, pattern, r"\2"), "1")
         amount = tf.strings.to_number(spelt, tf.float64)
@@ -237,6 +237,7 @@ def _part_indicators(
     rows = tf.shape(texts, tf.int64)[1]
     texts = tf.reshape(tf.gather(texts, [names.index(n) for n in used]), [-1])
     found, cells = _PARTS[features[0].kind](tidy(texts, match_case))
+    found = tf.strings.regex_replace(found, f"^{spellings.WITH_AMOUNT.pattern}$", r"\1")
     keys = _hashed(found) + cells // rows
     vocabulary, places = np.unique(
         _spelling_table(features) + [used.index(feature.column) for feature in features], True

@@ -16,6 +16,7 @@ from mixture_agents.data.columns import Column
 from mixture_agents.data.features.encoding import TAG, VALUE, WORD, Feature
 from mixture_agents.data.table_format import LIST_SEPARATOR, MAX_TAGS, MAX_TEXT, composed
 
+WITH_AMOUNT = re.compile(r"(.*):=(-?[0-9]{1,40}(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,2})?)")  # A tag.
 _SPACES = " \t\n\v\f\r"
 _CURLY = {"'": ("\u2018", "\u2019"), '"': ("\u201c", "\u201d")}
 _STRAIGHT = {ord(curly): quote for quote, pair in _CURLY.items() for curly in pair}
@@ -35,7 +36,14 @@ def tags(text: str) -> list[str]:
     return list(filter(None, (tag.strip(_SPACES) for tag in listed)))
 
 
-PARTS = {WORD: words, TAG: tags}
+def tag_names(text: str) -> list[str]:
+    """The tags less their amounts, which an indicator does not have."""
+    if ":=" not in text:
+        return tags(text)
+    return [found[1] if (found := WITH_AMOUNT.fullmatch(tag)) else tag for tag in tags(text)]
+
+
+PARTS = {WORD: words, TAG: tag_names}
 
 
 def of_features(features: Sequence[Feature]) -> list[list[str]]:

@@ -7,7 +7,6 @@ plus `BUCKETS` times its group. The tokens of a group share a prior.
 import dataclasses
 import functools
 import math
-import re
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +20,7 @@ from mixture_agents.data.features.encoding import EncodedColumn
 from mixture_agents.mixture.arrays import Array, Namespace
 
 BUCKETS, GROUPS = 2**20, 16
-WITH_AMOUNT = re.compile(r"(.*):=(-?[0-9]{1,40}(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,2})?)")  # A tag.
+_PARTS = {kinds.WORD: spellings.words, kinds.TAG: spellings.tags}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +59,7 @@ def of_text(name: str, column: EncodedColumn, tidied: str) -> list[tuple[int, fl
     """The keys and the amounts of one cell, for each way in which its column is hashed."""
     found: list[tuple[int, float]] = []
     for kind, group in column.hashed.items() if tidied else ():
-        parts = [tidied] if kind == kinds.VALUE else dict.fromkeys(spellings.PARTS[kind](tidied))
+        parts = [tidied] if kind == kinds.VALUE else dict.fromkeys(_PARTS[kind](tidied))
         pairs = map(_with_amount, parts) if kind == kinds.TAG else ((part, 1.0) for part in parts)
         first, shift = group * BUCKETS, salt(name, kind)
         found += [(first + (farmhash.Fingerprint64(t) + shift) % BUCKETS, x) for t, x in pairs]
@@ -93,7 +92,7 @@ class WideColumns:
 
 def _with_amount(tag: str) -> tuple[str, float]:
     """Amounts come in any unit, so they are logarithms, which keep -1, 0 and 1."""
-    if ":=" not in tag or not (found := WITH_AMOUNT.fullmatch(tag)):
+    if ":=" not in tag or not (found := spellings.WITH_AMOUNT.fullmatch(tag)):
         return tag, 1.0
     amount = float(found[2])
     return found[1], math.copysign(math.log2(1 + abs(amount)), amount)

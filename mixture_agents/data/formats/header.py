@@ -89,7 +89,7 @@ def _split(lines: list[str], separator: str) -> Iterator[SplitLine]:
     """A title may have any quotes, so only a well-formed row goes on over several lines."""
     start = 0
     while start < len(lines):
-        rows = csv_rows(itertools.islice(lines, start, None), separator, strict=True)
+        rows = csv_rows(map(lines.__getitem__, range(start, len(lines))), separator, strict=True)
         try:
             cells, stop = next(rows), start + rows.line_num  # type: ignore[attr-defined]
         except csv.Error:

@@ -25,11 +25,11 @@ def in_quotes(message: str) -> str:
     return re.sub(r"(?<=')[^\s']+(?=')", lambda quoted: masked(quoted[0]), message)
 
 
-def in_path(path: str, is_bare: bool) -> str:
-    """With a hash for each part that is an identifier, or for a bare word, that may be one."""
+def in_path(path: str) -> str:
+    """With a hash for each part that is an identifier."""
     return NESTING.join(
         f"id_{hashlib.sha256(part.encode(errors='replace')).hexdigest()[:16]}"
-        if SURELY.search(part[:200]) or (is_bare and PERHAPS.search(part[:200]))
+        if SURELY.search(part[:200])
         else part
         for part in path.split(NESTING)
     )

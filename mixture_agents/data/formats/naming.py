@@ -125,10 +125,10 @@ class Naming:
     def _name_the_rest(self, hides: bool) -> None:
         """The short name, or else the path. A number goes before a category of the same path."""
         taken, free = {*self._known.numbers, *self.names.values()}, self._free()
-        folded, varied = set(map(fold, taken)), {self._schema.paths[i] for i in self._schema.varied}
+        folded = set(map(fold, taken))
         uses = collections.Counter(fold(short_name(path)) for path in set(map(plain, free)))
         for path in sorted(free, key=lambda path: path.endswith(TEXT)):
-            whole = hiding.in_path(plain(path), path not in varied) if hides else plain(path)
+            whole = hiding.in_path(plain(path)) if hides else plain(path)
             name = short_name(whole)
             if not name or uses[fold(short_name(plain(path)))] > 1 or fold(name) in folded:
                 is_taken = whole in taken or bool(self.names.get(plain(path)))

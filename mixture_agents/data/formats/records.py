@@ -58,7 +58,7 @@ def flatten(
         name, item = pending.popleft()
         if not isinstance(item, dict | list):
             record[name] = str(item).lower() if isinstance(item, bool) else item
-        elif ignored and ignored & _ways_to_name(name):
+        elif ignored and ignored & ways_to_name(name):
             record[name] = None  # `spool` leaves it out, and knows that it was there.
         elif len(name) > MAX_PREFIX:
             raise UserError(f"{long_prefix(name)}.")
@@ -82,15 +82,14 @@ def long_prefix(name: str) -> str:
 class Schema:
     """The columns of spooled records, and the positions of those with numbers and with text.
 
-    `listed` has those with lists, which are text too. `varied` has those with a value that no bare
-    word has. `left_out` has the folded names in `TableFormat.ignore` that some record had.
+    `listed` has those with lists, which are text too. `left_out` has the folded names in
+    `TableFormat.ignore` that some record had.
     """
 
     paths: list[str] = dataclasses.field(default_factory=list)
     numeric: set[int] = dataclasses.field(default_factory=set)
     textual: set[int] = dataclasses.field(default_factory=set)
     listed: set[int] = dataclasses.field(default_factory=set)
-    varied: set[int] = dataclasses.field(default_factory=set)
     first_values: list[Any] = dataclasses.field(default_factory=list)
     left_out: set[str] = dataclasses.field(default_factory=set)
 
@@ -108,7 +107,7 @@ def spool(
             row: list[Any] = [None] * len(positions)
             for name, value in record.items():
                 if name not in positions:
-                    if ignored and (named := ignored & _ways_to_name(name)):
+                    if ignored and (named := ignored & ways_to_name(name)):
                         schema.left_out |= named
                         continue
                     if (budget := budget - (fold(name) not in table_format.BOOKKEEPING)) < 0:
@@ -122,14 +121,12 @@ def spool(
                 if value is not None:
                     row[index := positions[name]] = value
                     (schema.textual if isinstance(value, str) else schema.numeric).add(index)
-                    if value not in (0, 1):
-                        schema.varied.add(index)
             writer.writerow(row)
     schema.paths = list(positions)
     return schema
 
 
-def _ways_to_name(path: str) -> set[str]:
+def ways_to_name(path: str) -> set[str]:
     path = path.removesuffix(TEXT)
     return {fold(path), *map(fold, path.split(NESTING))}
 

@@ -25,7 +25,7 @@ from mixture_agents.data.formats import (
 from mixture_agents.data.formats.cells import Cells
 from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.formats.parts import Dialect
-from mixture_agents.data.formats.vowpal import detection
+from mixture_agents.data.formats.vowpal import detection, sparse
 from mixture_agents.data.formats.vowpal.offers import OfferKeys, TooManyActionsError
 from mixture_agents.data.formats.vowpal.reading import Reading
 from mixture_agents.data.table_format import PROPENSITY, REWARD, TableFormat
@@ -83,6 +83,7 @@ def _load(cells: Cells, known: KnownColumns, spool: Path) -> None:
     )
     if examples := detection.examples(reading, head):
         with contextlib.suppress(TooManyActionsError):
+            examples = sparse.gathered(examples, known, form)
             return _load_records(cells, examples, known, spool, reading)
         return _load(cells, dataclasses.replace(known, candidate_numbers=()), spool)
     if json_file.is_json(head[0]) or suffix in (".json", ".jsonl", ".ndjson", ".dsjson"):

@@ -142,9 +142,9 @@ def test_free_text_gives_its_words():
         (["Oslo", "Faro"] * 50, ["Bern", "Nice"] * 50),
         ([0] * 100, [0, 1] * 50),
         ([0] * 1000, [0] * 995 + [1] * 5),
-        (np.linspace(0, 10, 100), np.linspace(20, 30, 100)),
+        (np.linspace(0, 10, 100), np.linspace(30, 20, 100)),
         (np.linspace(0, 10, 100), np.linspace(-3, -1, 100)),
-        ([*np.linspace(0, 10, 100), 1e9], np.linspace(100, 200, 100)),
+        ([*np.linspace(0, 10, 100), 1e9], np.linspace(200, 100, 100)),
         ([1.5, 2.5, 3.5] * 30, [2.5, None] * 50),
         ([1, 2, 3] * 30, [4, 5] * 50),
     ],
@@ -169,13 +169,13 @@ def test_a_new_column_is_zero_for_rows_that_lack_it(values):
     assert [column.required for column in encoding.types.values()] == [True, False]
 
 
-def test_a_clock_needs_few_ramps_and_steady_numbers_none():
+def test_a_clock_and_steady_numbers_get_no_more_ramps():
     generator = np.random.default_rng(0)
     days = [{"at": np.arange(500.0) + 500 * n, "x": generator.normal(size=500)} for n in range(64)]
     encoding = fit(**days[0])
     for day in days[1:]:
         encoding = extend(encoding, **day)
-    assert [len(features) for features in encoding.by_column.values()] == [6, 1]
+    assert [len(features) for features in encoding.by_column.values()] == [1, 1]
 
 
 def test_an_encoding_of_format_1_keeps_its_order():
@@ -230,3 +230,25 @@ def test_an_earlier_releases_knots_are_rounded_for_the_export_and_hardly_move():
     assert 1000 < np.abs(np.subtract.outer(held, knots[:2])).min(axis=0).min() < 1e7
     served = GraphEncoder(encoding)({"a": tf.constant(knots, tf.float64)})
     np.testing.assert_allclose(served[:, 0], [-1, 0, 1], atol=1e-3)
+
+
+def test_the_export_cuts_and_weighs_words_and_tags_as_a_table_does():
+    tags = [[f"t{n % 40}:={n % 3}.5", f"rare{n}", "all"] for n in range(200)]
+    notes = [f"Größe {n % 40} no {n}" for n in range(200)]
+    encoding = fitting.fit(table(tags=tags, note=notes), False, fitting.Room(512, 9)).encoding
+    asked = table(
+        tags=[["t1:=-3", "new"], [*(f"a{n}" for n in range(10_000)), "t1"], []],
+        note=["größe 7", "ö" * 9_994 + " größe 7", ""],
+    )
+    raw = {column.name: tf.constant(column.values.tolist()) for column in asked.columns}
+    graph, encoded = GraphEncoder(encoding), Encoder(encoding)(asked)
+    np.testing.assert_allclose(graph(raw), encoded.dense, atol=1e-6)
+    named = [
+        [f.value for f, v in zip(encoding.features, r, strict=True) if v] for r in encoded.dense
+    ]
+    assert named[:2] == [["t1", "größe", "7"], ["größe"]]
+    both = encoded.tokens.padded(), [each.numpy() for each in graph.tokens(raw, 3)]
+    ours, served = (
+        [np.bincount(k % 99_991, x, 99_991) for k, x in zip(*own, strict=True)] for own in both
+    )
+    assert all(np.abs(a - b).max() < 1e-5 for a, b in zip(ours, served, strict=True))

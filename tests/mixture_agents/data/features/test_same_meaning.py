@@ -90,7 +90,7 @@ def test_a_zoned_time_is_the_same_from_every_source(tmp_path):
     files = (read_table(tmp_path / n, "label", TableFormat()) for n in ("t.csv", "t.parquet"))
     for source in (*(file.contexts for file in files), table(a=frame["a"]), table(a=TIMES)):
         assert source.columns[0].values.tolist() == ["2024-02-29 22:30", "2025-01-01 05:00"]
-    encoding = fitting.fit(source, False, 99).encoding
+    encoding = fitting.fit(source, False, fitting.Room(99)).encoding
     features = Encoder(encoding).encode(source)
     np.testing.assert_allclose(served(encoding, a=TIMES), features, atol=1e-6)
 

@@ -152,11 +152,12 @@ def test_a_spreadsheet_s_empty_columns_do_not_count(load):
     assert (names[:2], rows[0][:2]) == (["x", "label"], ("1", "a"))
 
 
-def test_only_columns_to_learn_from_count_towards_the_limit(load):
-    names = ["", *(f"x\n{n}" for n in range(1000)), "id", "action", "reward", "decision_id"]
+def test_only_columns_to_learn_from_count_towards_the_limit(load, monkeypatch):
+    monkeypatch.setattr("mixture_agents.data.formats.cells.MAX_COLUMNS", 100)
+    names = ["", *(f"x\n{n}" for n in range(100)), "id", "action", "reward", "decision_id"]
     content = ",".join(f'"{name}"' for name in names) + "\n" + ",".join("1" * len(names))
-    assert len(load(content, anchors=["action"], ignore=["id"])[1][0]) == 1005
-    with pytest.raises(UserError, match=r"1,001 columns; the limit is 1,000.*ignore="):
+    assert len(load(content, anchors=["action"], ignore=["id"])[1][0]) == 105
+    with pytest.raises(UserError, match=r"101 columns; the limit is 100.*ignore="):
         load(content, anchors=["action"])
 
 

@@ -96,7 +96,7 @@ def test_gzip_parquet_and_a_name_that_looks_like_a_pattern(read, tmp_path):
         ("a,label\n2024-01-01,x\n2024-01-02,y\nsoon,x\n", "row 3: 'soon' is not a date"),
         (b"a,label\n\xe9,x\n", "line 2.*encoding='cp1252'"),
         (CLEAN.encode("utf-16"), "expected encoding"),
-        (",".join(map(str, range(1001))) + ",label\n", "the limit is 1,000"),
+        (",".join(map(str, range(10_001))) + ",label\n", "the limit is 10,000"),
     ],
     ids=lambda value: ascii(value)[:30],
 )

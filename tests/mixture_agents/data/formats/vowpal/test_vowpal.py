@@ -1,5 +1,4 @@
 import contextlib
-import hashlib
 import json
 from types import SimpleNamespace
 
@@ -284,11 +283,11 @@ def test_such_a_run_s_column_is_not_guessed_among_namespaces(read):
         (with_context(u={"bob@example.com": True, "sport": True}), "bob@example.com", 1),
     ],
 )
-def test_a_word_that_may_identify_a_person_names_its_column_by_a_hash(read, content, word, value):
-    columns = {f"id_{hashlib.sha256(word.encode()).hexdigest()[:16]}": [value], "sport": [1]}
+def test_a_word_that_may_identify_a_person_is_a_tag_and_no_column(read, content, word, value):
+    columns = {"_features": [json.dumps([word + ":=0.5" * (value != 1)])], "sport": [1]}
     first = read(content)
     assert first.columns == columns
-    run = KnownColumns(dict.fromkeys(columns, True), first.new_paths)
+    run = KnownColumns({"_features": False, "sport": True}, first.new_paths)
     assert read(content, known=run).columns == columns
 
 
@@ -338,7 +337,7 @@ def test_doubts_are_named(read, content, message):
             "shared | a\n0:0:1 | b\n" + "| c\n" * 10_000,
             "over 10,000 actions, which is the limit",
         ),
-        ("".join(f"1:0:1 | w{n}\n" for n in range(1001)), "'w1000' passes the limit .* Leave some"),
+        ("1:0:1 | " + " ".join(f"w{n}=a" for n in range(10_001)), "'w10000' passes the limit"),
         (as_text(EVENT) * 2 + "{", r"^[^,]*, line 3: it is cut off"),
         ("1:0:0.5 | " + "a " * 1_000_001, "line 1: it is longer than the limit"),
         ("ccb shared | a\nccb action | b\nccb slot 0:1:0.5 | c\n", r"line 1: .*\(CCB\)"),
