@@ -52,5 +52,5 @@ class Contexts:
 
 
 def rounded(propensity: float) -> float:
-    """As in a file, since float32's last digits mean nothing."""
+    """To six digits, as in a file, since float32's last ones are rounding error."""
     return float(f"{propensity:.6g}")

@@ -1,7 +1,7 @@
-"""The direct way from one plain dict to a decision, for columns and values that a run knows.
+"""The fast path from one plain dict to a decision, for columns and values that a run knows.
 
-It answers None to anything else, and so leaves every error to the general way, which goes through
-a table. A property test holds the two to the same features.
+It returns None for anything else, and so leaves every error to the general path, which builds a
+table. A property test holds the two to the same features.
 """
 
 import bisect
@@ -76,7 +76,7 @@ class RowEncoder:
         return features[None]
 
     def tokens(self, row: dict[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """`[1, T]` keys and amounts, for a row that has features."""
+        """`[1, T]` hashed keys and their values, for a row that `__call__` has accepted."""
         encoder = self.encoder
         pairs = [p for n in encoder.hashed for p in encoder.tokens_of(n, self.cell(n, row.get(n)))]
         keys, amounts = (
@@ -255,11 +255,11 @@ class DirectDecider:
         }
 
     def slot(self, action: Any) -> int | None:
-        """That of an arm that is given exactly as a decision has it."""
+        """The slot of an arm that has the value and the type that `decide` returns; or None."""
         return self._slots.get((type(action), action)) if type(action) in _PLAIN else None
 
     def legal(self, available: Any) -> np.ndarray | None:
-        """`[1, A]`, for a list of such arms."""
+        """The `[1, A]` mask of a list of arms; None unless `slot` knows them all."""
         slots = list(map(self.slot, available)) if type(available) in (list, tuple) else [None]
         if not slots or None in slots:
             return None
