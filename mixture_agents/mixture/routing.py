@@ -31,9 +31,9 @@ def draw(xp: Namespace, weights: Array, draws: Array) -> Array:
     return xp.argmax(edges > draws[:, None] * edges[:, -1:], 1)
 
 
-def propensity(xp: Namespace, backing: Array, legal_arms: Any, floor: float) -> Array:
+def propensity(xp: Namespace, proposal_probability: Array, legal_arms: Any, floor: float) -> Array:
     """`(1 - floor) * (the weight of the sub-agents that propose the arm) + floor / legal arms`."""
-    return xp.minimum((1 - floor) * backing + floor / legal_arms, 1.0)
+    return xp.minimum((1 - floor) * proposal_probability + floor / legal_arms, 1.0)
 
 
 def decide(
@@ -47,8 +47,12 @@ def decide(
     rank = xp.cumsum(xp.astype(legal, weights.dtype), 1)
     by_floor = xp.argmax(rank > draws[2][:, None] * rank[:, -1:], 1)
     action = xp.where(explored, by_floor, xp.take_each(proposals, agent))
-    backing = xp.sum((xp.astype(proposals == action[:, None], weights.dtype)) * weights, 1)
-    return Decision(action, propensity(xp, backing, rank[:, -1], floor), agent, explored)
+    proposal_probability = xp.sum(
+        (xp.astype(proposals == action[:, None], weights.dtype)) * weights, 1
+    )
+    return Decision(
+        action, propensity(xp, proposal_probability, rank[:, -1], floor), agent, explored
+    )
 
 
 def decide_ranking(
@@ -62,9 +66,11 @@ def decide_ranking(
     agent, explored = draw(xp, weights[None], draws[0]), (draws[1] < floor)[:, None]
     shuffled = xp.largest(xp.where(legal, xp.transpose(draws[2:]), -1.0), xp.size(rankings, 2))
     action = xp.where(explored, shuffled, xp.take_each(rankings, agent))
-    backing = xp.sum(xp.astype(rankings == action[:, None], weights.dtype) * weights[:, None], 1)
+    proposal_probability = xp.sum(
+        xp.astype(rankings == action[:, None], weights.dtype) * weights[:, None], 1
+    )
     legal_arms = xp.sum(xp.astype(legal, weights.dtype), 1)[:, None]
-    chance = propensity(xp, backing, legal_arms, floor)
+    chance = propensity(xp, proposal_probability, legal_arms, floor)
     return Decision(action, chance, agent[:, None] + 0 * action, explored | (action < 0))
 
 
@@ -79,6 +85,6 @@ def propensities(
 ) -> Array:
     """`[B, A]`: the propensity of every arm, for `[B, K]` proposals."""
     is_proposed = proposals[:, :, None] == xp.arange(xp.size(legal, 1))
-    backing = xp.sum(xp.astype(is_proposed, weights.dtype) * weights[:, None], 1)
+    proposal_probability = xp.sum(xp.astype(is_proposed, weights.dtype) * weights[:, None], 1)
     allowed = xp.astype(legal, weights.dtype)
-    return allowed * propensity(xp, backing, xp.sum(allowed, 1)[:, None], floor)
+    return allowed * propensity(xp, proposal_probability, xp.sum(allowed, 1)[:, None], floor)

@@ -57,7 +57,7 @@ class Trial:
         self.sample = self.log.sample
         orders = self._choose_arms()
         self.best_arms = orders[BEST_ARM][: max(1, len(set(self.sample.position.tolist()) - {-1}))]
-        self.is_learnt = found.survey.learnt(self.places)
+        self.is_learnt = found.scan.learnt(self.places)
         low, high = self.reward.min(), self.reward.max()
         first = int(0 not in found.positions.seen and 0 not in self.sample.position)
         self.sums: dict[str, RunningSums] = collections.defaultdict(RunningSums)
@@ -70,7 +70,7 @@ class Trial:
         """The rows that are used, a chunk at a time, with their places."""
         width = self.learner.features.encoding.width
         for decisions, keys in self.log.map(lambda *chunk: chunk, width):
-            (rows,) = np.nonzero(keys.rewarded & ~self.found.survey.repeated(keys.places))
+            (rows,) = np.nonzero(keys.rewarded & ~self.found.scan.repeated(keys.places))
             if len(rows):
                 yield keys.places[rows], decisions.take(rows)
 

@@ -17,10 +17,12 @@ from mixture_agents.data.logs.log import NO_POSITION
 
 
 def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: float) -> None:
-    """The rows have their new rewards, and the `step` at which each was learnt with `earlier`."""
+    """Replaces the `earlier` rewards with the rows' own. `rows.step` says when each was learnt."""
     reward, before = learner.rewards.limited(rows.reward), learner.rewards.limited(earlier)
-    backing = _teach(learner, rows, reward, before, is_late=True)
-    learner.record.correct(rows, earlier, backing, centre, learner.mixture.shares_weights)
+    proposal_probability = _teach(learner, rows, reward, before, is_late=True)
+    learner.record.correct(
+        rows, earlier, proposal_probability, centre, learner.mixture.shares_weights
+    )
     if (is_ranked := rows.position != NO_POSITION).any():
         stratum, origin = named.keys(rows.action) % STRATA, learner.rewards.origin
         columns = (

@@ -9,7 +9,7 @@ from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.learning.bitset import Bitset
 from mixture_agents.bandits.learning.keys import Keys
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.bandits.learning.ledger import Survey, differ
+from mixture_agents.bandits.learning.ledger import DuplicateScan, differ
 from mixture_agents.bandits.learning.logged import LoggedRows, RunLog
 from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import STRATA, Positions
@@ -27,7 +27,7 @@ class Intake:
     """What a log holds. A row is `fresh`, `pending`, `learnt`, `repeated` or `corrected`.
 
     Attributes:
-      survey: What the ledger knows of it.
+      scan: What the ledger knows of it.
       scale: The run's, with this log's new rewards.
       rewards: A spread of its rewards that are no outliers.
       positions: The run's, with this log's fresh rows.
@@ -38,7 +38,7 @@ class Intake:
       too_old: How many of those `learnt` cannot be corrected, since their reward was not kept.
     """
 
-    survey: Survey
+    scan: DuplicateScan
     scale: RewardScale
     rewards: np.ndarray
     positions: Positions
@@ -79,23 +79,26 @@ def arms_after(arms: Arms, log: Log, retires: bool, most: int) -> Arms:
 def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
     """Reads every row and changes nothing. `is_counted`: whether the run has counted them."""
     rows, stored = log.log.source.rows, learner.rewards
-    survey, shares = Survey(learner.ledger, log.log.source.is_file), learner.mixture.shares_weights
+    scan, shares = (
+        DuplicateScan(learner.ledger, log.log.source.is_file),
+        learner.mixture.shares_weights,
+    )
     chunks, spreads, ranked = [], [], []
     for decisions, keys in log:
-        survey.add(keys, decisions.reward)
+        scan.add(keys, decisions.reward)
         chunks.append((decisions.reward, decisions.count.astype(np.float32)))
         spreads.append(_spread(decisions.reward[keys.rewarded], len(keys.places) / rows))
         ranked.append(_ranked_rows(decisions, keys))
         if not shares and (sets := decisions.candidates):
             shares = bool(sets.features.columns or (log.arms.slots_of(sets.ids) < 0).any())
-    survey.finish()
+    scan.finish()
     reward, count = map(np.concatenate, zip(*chunks, strict=True))
     places, has_reward = np.arange(len(reward)), ~np.isnan(reward)
-    repeated = survey.repeated(places)
-    learnt = survey.learnt(places) & has_reward & ~repeated
+    repeated = scan.repeated(places)
+    learnt = scan.learnt(places) & has_reward & ~repeated
     is_new = has_reward & ~learnt & ~repeated
     intake = Intake(
-        survey, stored, np.concatenate(spreads), learner.positions, needs_shared_model=shares
+        scan, stored, np.concatenate(spreads), learner.positions, needs_shared_model=shares
     )
     intake.to_learn.add(places[is_new])
     intake.fresh, intake.pending, intake.repeated = (
@@ -103,7 +106,7 @@ def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
     )
     scale = stored if learner.is_provisional else dataclasses.replace(stored, guess=1.0)
     for decisions, keys in log if learnt.any() else ():
-        earlier, step = learner.ledger.earlier(keys, survey.file)
+        earlier, step = learner.ledger.earlier(keys, scan.file)
         intake.too_old += int(np.sum(np.isnan(earlier) & learnt[keys.places]))
         if len(own := np.flatnonzero(differ(decisions.reward, earlier) & learnt[keys.places])):
             changed = dataclasses.replace(decisions.take(own), step=step[own].astype(int))

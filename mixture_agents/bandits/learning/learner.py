@@ -103,7 +103,7 @@ class Learner(Copyable):
 
     @property
     def most_arms(self) -> int:
-        """Past these, the arms are a catalogue. That comes early only if nothing is lost by it."""
+        """With more, the run is a catalogue. The lower limit holds until anything is learnt."""
         settings = self.settings
         is_usual = settings.is_ours and isinstance(settings.mixer, AdaptiveMixer)
         can_share = is_usual and any(each.can_share for each in settings.sub_agents)
@@ -195,9 +195,9 @@ class Learner(Copyable):
 
         Returns each learnt row's proposal probability: that of the sub-agents that propose its arm.
         """
-        backing = self.train_again(rows, features, to_step, self.record)
-        self.steps += len(backing)
-        return backing
+        proposal_probability = self.train_again(rows, features, to_step, self.record)
+        self.steps += len(proposal_probability)
+        return proposal_probability
 
     def train_again(
         self, rows: LoggedRows, features: Encoded, to_step: float = math.inf, record: Any = None
@@ -227,8 +227,10 @@ class Learner(Copyable):
                 )
                 step += len(found[-1])
                 self._give_slots(rows.action[own.start : step - first])
-        backing = np.concatenate(found)
-        return np.bincount(row[: len(backing)], backing) / np.bincount(row[: len(backing)])
+        proposal_probability = np.concatenate(found)
+        return np.bincount(row[: len(proposal_probability)], proposal_probability) / np.bincount(
+            row[: len(proposal_probability)]
+        )
 
     def outcomes(self, rows: LoggedRows, reward: np.ndarray) -> Outcomes:
         examination, origin = self.positions.of(rows.position), self.rewards.origin
@@ -253,11 +255,11 @@ class Learner(Copyable):
         policy = asked.snapshot.policy
         scored, noise = policy.scores(xp, inputs), acting.noise_for(policy, inputs, generator)
         proposals = policy.preferences(xp, inputs, scored, noise).argmax(2)
-        backing, loss = teaching.learn(self.mixture, inputs, own, scored, proposals)
-        trained = self.mixture.run_due(step, step + len(backing))
+        proposal_probability, loss = teaching.learn(self.mixture, inputs, own, scored, proposals)
+        trained = self.mixture.run_due(step, step + len(proposal_probability))
         if record:
             record.add_update(loss, [MIXTURE, *trained])
-        return backing
+        return proposal_probability
 
     def _give_slots(self, played: np.ndarray) -> None:
         arms, mixture = self.arms, self.mixture

@@ -108,15 +108,15 @@ class Ledger(Copyable):
             found[:, rows] = self._past.find(series, numbers)
         return found
 
-    def begin(self, survey: "Survey", step: int) -> None:
-        """Rows that are added from now on are of the surveyed log."""
-        if survey.is_file:
-            file = dataclasses.replace(survey.file, name=survey.file.name or f"file {step}")
+    def begin(self, scan: "DuplicateScan", step: int) -> None:
+        """Rows that are added from now on are of the scanned log."""
+        if scan.is_file:
+            file = dataclasses.replace(scan.file, name=scan.file.name or f"file {step}")
             self._files = [
-                own for own in self.files() if own.get("name") != file.name or survey.is_shorter
+                own for own in self.files() if own.get("name") != file.name or scan.is_shorter
             ]
             self._current = file
-        self._keeps_places = survey.is_file
+        self._keeps_places = scan.is_file
 
     def add(self, keys: Keys, reward: np.ndarray, step: np.ndarray) -> None:
         """It changes nothing that a copy of the ledger has."""
@@ -164,7 +164,7 @@ class Ledger(Copyable):
         return found
 
 
-class Survey:
+class DuplicateScan:
     """Which rows of one log a ledger has. Call `add` with every chunk, and then `finish`.
 
     Attributes:

@@ -68,7 +68,7 @@ class LogTraining:
                 learner.say(f"Warning: {rows:,} rows of {name} were not reached; give it again.")
         count, total, _ = learner.record.history.series(REWARD).sum(axis=0)
         self._centre = (total + found.rewards.sum()) / (count + len(found.rewards) or 1)
-        learner.ledger.begin(found.survey, learner.clock)
+        learner.ledger.begin(found.scan, learner.clock)
         corrections.rescale(learner, found.scale)
         for rows, keys, earlier in found.corrections:
             corrections.correct(learner, self._for_models(rows, rows.step), earlier, self._centre)
@@ -97,11 +97,15 @@ class LogTraining:
                 rows.take(rest).numbered(learner.clock),
                 features[rest[0] : rest[-1] + 1],
             )
-            backing = learner.train(rows, features, to_step)
-            rows = rows if len(backing) == len(rows) else rows.take(np.arange(len(backing)))
+            proposal_probability = learner.train(rows, features, to_step)
+            rows = (
+                rows
+                if len(proposal_probability) == len(rows)
+                else rows.take(np.arange(len(proposal_probability)))
+            )
             learner.ledger.add(keys.take(rest[: len(rows)]), rows.reward, rows.step)
             corrections.hold_largest(learner, rows)
-            known = None if self._log.stand_in == NO_PROPENSITY else backing
+            known = None if self._log.stand_in == NO_PROPENSITY else proposal_probability
             mixture = learner.mixture
             learner.record.add_log(rows, known, mixture.trust, self._centre, mixture.shares_weights)
             self._taken, self.left = self._taken + len(rows), self.left - len(rows)

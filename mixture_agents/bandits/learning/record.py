@@ -60,7 +60,7 @@ class Record(Copyable):
     def add_log(
         self,
         rows: LoggedRows,
-        backing: np.ndarray | None,
+        proposal_probability: np.ndarray | None,
         trust: Mapping[str, float],
         centre: float,
         is_shortlisted: bool,
@@ -69,13 +69,13 @@ class Record(Copyable):
 
         Args:
           rows: The rows.
-          backing: The probability that the mixture would have played each row's arm. None if the
-            propensities are only stand-ins.
+          proposal_probability: That with which the mixture would have played each row's arm. None
+            if the propensities are only stand-ins.
           trust: Each sub-agent's probability.
           centre: A typical reward: a baseline, which lowers the lifts' variance.
           is_shortlisted: Whether the mixture saw other choices than the log had.
         """
-        self._add_outcomes(rows, backing, trust, centre, is_shortlisted)
+        self._add_outcomes(rows, proposal_probability, trust, centre, is_shortlisted)
         rows = rows.uncounted(_SAMPLE_ROWS)
         self._latest.append(rows.take(np.arange(len(rows))[-_SAMPLE_ROWS:]))
         while (
@@ -84,12 +84,12 @@ class Record(Copyable):
             del self._latest[0]
 
     def correct(
-        self, rows: LoggedRows, earlier: np.ndarray, backing: np.ndarray, *rest: Any
+        self, rows: LoggedRows, earlier: np.ndarray, proposal_probability: np.ndarray, *rest: Any
     ) -> None:
         """Takes back the rows as they were, and adds them anew. `rest` is as in `add_log`."""
         before = dataclasses.replace(rows, reward=earlier, count=-rows.count)
         for each in (before, rows):
-            self._add_outcomes(each, backing, {}, *rest)
+            self._add_outcomes(each, proposal_probability, {}, *rest)
         self._latest = [
             dataclasses.replace(
                 own, reward=replaced(own.reward, own.step, rows.step, rows.reward)[0]
@@ -104,7 +104,7 @@ class Record(Copyable):
     def _add_outcomes(
         self,
         rows: LoggedRows,
-        backing: np.ndarray | None,
+        proposal_probability: np.ndarray | None,
         trust: Mapping[str, float],
         centre: float,
         is_shortlisted: bool,
@@ -113,12 +113,12 @@ class Record(Copyable):
         self.add_rewards(float(reward @ rows.count), float(rows.count.sum()), trust)
         lifts, gain, shown = {}, reward - centre, units.without(rows.contexts, self._unit)
         rows = dataclasses.replace(rows, reward=reward, contexts=shown)
-        if backing is not None:
-            weight = backing / rows.propensity * rows.count
+        if proposal_probability is not None:
+            weight = proposal_probability / rows.propensity * rows.count
             self._add({"estimated_reward": (float(weight @ rows.reward), float(weight.sum()))})
             lifts[OVER_UNIFORM] = (1 - 1 / (np.maximum(rows.choices, 1) * rows.propensity)) * gain
             if not is_shortlisted and rows.position.max() <= 0:
-                lifts[OVER_LOGGED] = (backing / rows.propensity - 1) * gain
+                lifts[OVER_LOGGED] = (proposal_probability / rows.propensity - 1) * gain
         # A request may be spread over many calls, so its places are taken to move together.
         draws = rows.count / np.maximum(rows.position.max() + (0 in rows.position), 1)
         self.history.add(rows, {name: np.stack([own, draws]) for name, own in lifts.items()}, trust)

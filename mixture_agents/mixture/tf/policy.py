@@ -207,12 +207,12 @@ class MixturePolicy(TFPolicy):
     def _without_floor(self, agent: tf.Tensor, proposals: list[Any]) -> routing.Decision:
         """Plays the proposals of those sub-policies. An action may be any nest."""
         action = actions.select(agent, proposals)
-        backing = tf.where(_agreeing(action, proposals), self._probabilities(), 0.0)
-        chance = tf.minimum(tf.reduce_sum(backing, axis=1), 1.0)
+        proposal_probability = tf.where(_agreeing(action, proposals), self._probabilities(), 0.0)
+        chance = tf.minimum(tf.reduce_sum(proposal_probability, axis=1), 1.0)
         return routing.Decision(action, chance, agent, tf.zeros_like(agent, tf.bool))
 
-    def _with_floor(self, backing: tf.Tensor, legal_arms: tf.Tensor) -> tf.Tensor:
-        return routing.propensity(xp, backing, legal_arms, self._floor)
+    def _with_floor(self, proposal_probability: tf.Tensor, legal_arms: tf.Tensor) -> tf.Tensor:
+        return routing.propensity(xp, proposal_probability, legal_arms, self._floor)
 
     def _info(
         self, time_step: TimeStep, decision: routing.Decision, steps: list[PolicyStep]

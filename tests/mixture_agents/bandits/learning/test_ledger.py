@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from mixture_agents.bandits.acting.ids import DecisionIds
 from mixture_agents.bandits.learning.bitset import Bitset
 from mixture_agents.bandits.learning.keys import Keys
-from mixture_agents.bandits.learning.ledger import Ledger, Survey
+from mixture_agents.bandits.learning.ledger import DuplicateScan, Ledger
 from multi_component import plain_state
 
 MONDAY, TUESDAY = np.random.default_rng(0).integers(1, 2**23, (2, 1000))
@@ -19,13 +19,13 @@ def feed(stored, rows, pending=False, ids=None, most=None, is_file=True):
     """Learns up to `most` new rows; returns the ledger as stored, and how many rows were new."""
     ledger, places, ones = Ledger(stored), np.arange(len(rows)), np.ones(len(rows))
     keys = Keys.of(places, [rows], reward := np.where(pending, np.nan, ones), ones, ids)
-    survey = Survey(ledger, is_file)
+    scan = DuplicateScan(ledger, is_file)
     for start in range(0, len(rows), 300):
-        survey.add(keys.take(chunk := slice(start, start + 300)), reward[chunk])
-    survey.finish()
-    fresh = keys.take(keys.rewarded & ~survey.learnt(places) & ~survey.repeated(places))
+        scan.add(keys.take(chunk := slice(start, start + 300)), reward[chunk])
+    scan.finish()
+    fresh = keys.take(keys.rewarded & ~scan.learnt(places) & ~scan.repeated(places))
     step, learnt = stored["step"] if stored else 0, fresh.take(slice(most))
-    ledger.begin(survey, step)
+    ledger.begin(scan, step)
     ledger.add(learnt, reward[learnt.places], step + np.arange(len(learnt.places)))
     state = ledger.get_state() | {"step": step + len(learnt.places)}
     return plain_state.loads(plain_state.dumps(state)), len(fresh.places)
