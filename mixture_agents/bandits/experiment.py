@@ -207,7 +207,7 @@ class TableExperiment(runs.BanditRun):
             self.bandit.progress = {} if "table" in self.bandit.progress else self.bandit.progress
             return self.steps
         self._log.begin()
-        self._advance = self._log.advance
+        self._advance = self._log.advance_by_batch
         began, end = self.steps - self._log.found.learnt, self.steps + self._log.left
         if requested is None or not began < requested < end:
             return end

@@ -111,6 +111,11 @@ class LogTraining:
             self._taken, self.left = self._taken + len(rows), self.left - len(rows)
             self._note_progress()
 
+    def advance_by_batch(self, to_step: float) -> None:
+        """`advance`, for a caller whose steps depend on the clock. The record then does not."""
+        while self.left and self._learner.steps < to_step:
+            self.advance(self._learner.steps + 1)
+
     def _note_progress(self) -> None:
         self._learner.progress = {"log": self._name, "rows": self.left} if self.left else {}
 

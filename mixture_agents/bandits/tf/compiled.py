@@ -69,9 +69,10 @@ class CompiledPlay:
             action, _, info = agent.collect_policy.action(seen, seed=seed)
             reward = tf.cast(action == tf.gather(right, rows), tf.float32)
             steps = trajectory.single_step(seen.observation, action, info, reward, 0 * reward)
-            loss += agent.train(tf.nest.map_structure(lambda leaf: leaf[:, None], steps)).loss
+            trained = agent.train(tf.nest.map_structure(lambda leaf: leaf[:, None], steps))
+            loss += tf.cast(trained.loss, tf.float64)  # So the sum does not depend on the calls.
             drawn += tf.reduce_sum(tf.one_hot(info[MIXTURE_AGENT_ID], len(self._models)), 0)
             return done + 1, earned + tf.reduce_sum(reward), drawn, loss
 
-        first = tf.zeros([], tf.int64), tf.zeros([]), tf.zeros(len(self._models)), tf.zeros([])
+        first = np.int64(0), tf.zeros([]), tf.zeros(len(self._models)), np.float64(0)
         return tf.while_loop(lambda done, *_: done < count, play, first, parallel_iterations=1)[1:]

@@ -27,6 +27,7 @@ TWO = [
     "TableExperiment.sub_agents=[@linear_thompson/RidgeBanditAgent, @linear_ucb/RidgeBanditAgent]",
     "linear_thompson/RidgeBanditAgent.alpha = 100",
     "RunSettings.save_every_steps = 500",
+    "TableExperiment.serving_floor = 0.05",
 ]
 FILES = ["mixture_from_logs.gin", "mixture_linear.gin"]
 
