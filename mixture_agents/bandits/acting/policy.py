@@ -62,13 +62,10 @@ class Policy:
         self.own = [k for k, model in enumerate(self.models) if model.formula]
         self.is_blended = [each.predicts and not each.builds_on_others for each in own]
         self._mixing = _mixing(self.models, self.asked, self.is_blended)
-        if self._mixing is not None:
-            import os
-
-            plain = [isinstance(own[k], ContextFree) for k in self.own]
-            self._widening = self._mixing + np.float32(
-                float(os.environ.get("CF", 1)) * np.outer([s.builds_on_others for s in own], plain)
-            )
+        if self._mixing is not None:  # A blend doubts each arm's mean more than its parts do.
+            is_plain = [isinstance(own[k], ContextFree) for k in self.own]
+            builds = [each.builds_on_others for each in own]
+            self._widening = self._mixing + np.outer(builds, is_plain)
         self._proposing = [k for k, settings in enumerate(own) if not settings.is_ours]
         self._bonus, self._spread = np.array([s.bonus_and_spread for s in own], "f").T[..., None]
         units = [model.parameters["units"] for model in self.models if "units" in model.parameters]

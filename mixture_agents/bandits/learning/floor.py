@@ -1,15 +1,13 @@
 """The exploration floor that a bandit sets itself: it falls with the rows since the last change."""
 
 import dataclasses
-import os
 
 import numpy as np
 
 from mixture_agents.bandits.models.forgetting import cusum
 
-_MOST, _ROWS_PER_ARM = float(os.environ.get("FM", 0.1)), float(os.environ.get("FR", 2))
-# At its least, each arm still gets the 100 rows that a verdict needs within 200,000 decisions.
-_LEAST_PER_ARM, _LEAST = 0.0005, (0.005, 0.01)
+# At its least, each of up to 20 arms gets the 100 rows that a verdict needs in 200,000 decisions.
+_MOST, _LEAST_PER_ARM, _MOST_AT_REST = 0.1, 0.0005, 0.01
 _ALARM, _NOISE_ROWS = 15.0, 5000.0
 
 
@@ -31,8 +29,8 @@ class Floor:
 
     def value(self, arms: float) -> float:
         arms = self.arms or arms
-        least = min(max(_LEAST_PER_ARM * arms, _LEAST[0]), _LEAST[1])
-        return float(f"{max(min(_ROWS_PER_ARM * arms / max(self.age, 1), _MOST), least):.2g}")
+        least = min(_LEAST_PER_ARM * max(arms, 2), _MOST_AT_REST)
+        return float(f"{max(min(arms / max(self.age, 1), _MOST), least):.2g}")
 
     def after(self, error: np.ndarray, advantage: np.ndarray, arms: float) -> "Floor":
         """Takes in the errors of the most trusted model, and the played arms' advantages by it."""

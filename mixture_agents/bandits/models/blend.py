@@ -5,17 +5,12 @@ The reward is regressed on all the baselines and all the advantages, from before
 the row, with no weight below 0. Only the advantages' weights decide which arm is played.
 """
 
-import os
-
 import numpy as np
 
 from mixture_agents.bandits.models.reward_model import Batch, RewardModel
 
-_PRIOR = float(os.environ.get("BP", 10))  # The precision of each weight, around an equal share.
-_MEMORY_SHARE, _MOST_MEMORY = (
-    float(os.environ.get("BM", 0.3)),
-    float(os.environ.get("BX", 20_000)),
-)  # Of the rows so far; and in rows.
+_PRIOR = 10.0  # The precision of each weight, around an equal share.
+_MEMORY_SHARE, _MOST_MEMORY = 0.3, 20_000  # Of the rows so far; and in rows.
 _SWEEPS = 30
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 import re
 from collections.abc import Mapping
 from typing import ClassVar
@@ -127,13 +126,7 @@ class Kernel(SubAgent):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Blend(SubAgent):
     gin_name, builds_on_others = "BlendedSubAgent", True
-    alpha: float = float(os.environ.get("BA", 0.5))
-
-    @property
-    def bonus_and_spread(self) -> tuple[float, float]:
-        return float(os.environ.get("BB", 1.5)) * self.alpha, self.alpha * float(
-            os.environ.get("BS", 1)
-        )
+    alpha: float = 0.3
 
     def model(self, seed: int, shares: bool = False) -> RewardModel:
         return BlendModel()
