@@ -97,6 +97,7 @@ class TrainFlags:
             run = RunDirectory(one.root_dir)
             if self.init_from and not (self.resume and run.config.exists()):
                 RunDirectory(self.init_from).metadata()
+            run.refuse_if_served()
             with run.held(reuse=self.resume or self.force):
                 pass  # Refuses a directory that is taken, before any run starts.
             reader = run.to_resume() if self.resume and run.config.exists() else None

@@ -3,7 +3,8 @@
   mixture-serve --root_dir=runs/offers --arms=coat,shirt --port=8080
 
 POST /v1/decide takes {"context": {...}}, and POST /v1/reward {"decision_id": ..., "reward": ...}.
-GET /v1/status, /healthz, /readyz and /metrics say how it is going. SIGTERM drains it and saves.
+GET /v1/status, /healthz, /readyz and /metrics say how it is going, and /openapi.json describes
+every route. SIGTERM drains it and saves.
 """
 
 import os
@@ -13,7 +14,7 @@ from absl import flags
 
 from mixture_agents.bin import launch
 from mixture_agents.serving import logs, starting
-from mixture_agents.serving.settings import TOKEN_VARIABLE, ServiceSettings
+from mixture_agents.serving.settings import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, ServiceSettings
 from multi_component.errors import UserError
 
 _DEFAULT = ServiceSettings(Path())
@@ -22,11 +23,16 @@ _SETTINGS = [
     flags.DEFINE_string("host", _DEFAULT.host, "Default: loopback. Any other needs a token."),
     flags.DEFINE_list("arms", None, "For a new run: the arms' names, as in coat,shirt."),
     flags.DEFINE_bool("candidates", False, "For a new run whose requests all list their own."),
-    flags.DEFINE_float("reward_window", _DEFAULT.reward_window, "Seconds to wait. Default: 600."),
-    flags.DEFINE_float("default_reward", 0, "For a decision that gets none in time. Default: 0."),
+    flags.DEFINE_float(
+        "reward_window", _DEFAULT.reward_window, "Seconds to accept rewards for. Default: 7 days."
+    ),
+    flags.DEFINE_float("default_reward", 0, "A decision's, until it gets one. Default: 0."),
     flags.DEFINE_bool("learn", True, "With --learn=false, a replica of a service that does."),
     flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between saves. Default: 60."),
     flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
+    flags.DEFINE_float("version_every", _DEFAULT.version_every, "In seconds. Default: 600."),
+    flags.DEFINE_float("max_versions_mb", _DEFAULT.max_versions_mb, "For versions. Default: 1024."),
+    flags.DEFINE_integer("max_bandits", _DEFAULT.max_bandits, "With names. Default: 100.", 0),
     flags.DEFINE_float("stop_within", _DEFAULT.stop_within, "Seconds after SIGTERM. Default: 25."),
 ]
 _ITEMS = flags.DEFINE_string(
@@ -36,6 +42,10 @@ _STORE = flags.DEFINE_string("store", None, "A folder for decisions. Default: in
 _TOKEN_FILE = flags.DEFINE_string(
     "token_file", None, f"Has a bearer token, as {TOKEN_VARIABLE} may."
 )
+_ADMIN_TOKEN_FILE = flags.DEFINE_string(
+    "admin_token_file", None, f"Likewise for the operator's routes, as {ADMIN_TOKEN_VARIABLE} may."
+)
+_UNIT = flags.DEFINE_string("unit", None, "The context's key that says who a decision is for.")
 _WRITE_LOG = flags.DEFINE_string("write_log", None, "Write the decisions to this .jsonl, and exit.")
 
 
@@ -44,15 +54,17 @@ def _serve() -> int:
         raise UserError("mixture-serve takes its settings from the run, and runs on the CPU.")
     settings = ServiceSettings(
         Path(launch.ROOT_DIR.value or "").expanduser(),
-        token=_token(),
+        token=_token(_TOKEN_FILE.value, TOKEN_VARIABLE),
+        admin_token=_token(_ADMIN_TOKEN_FILE.value, ADMIN_TOKEN_VARIABLE),
+        unit=_UNIT.value or None,
         items=Path(_ITEMS.value).expanduser() if _ITEMS.value else None,
         store=Path(_STORE.value).expanduser() if _STORE.value else None,
         verbose=flags.FLAGS["verbosity"].value > 0,
         **{flag.name: flag.value for flag in _SETTINGS},
     )
     if _WRITE_LOG.value:
-        rows, pruned, rare = logs.write(settings.store_folder, Path(_WRITE_LOG.value).expanduser())
-        notes = [f"Wrote {rows:,} settled decisions to {_WRITE_LOG.value}."]
+        rows, pruned, rare = logs.write(settings, Path(_WRITE_LOG.value).expanduser())
+        notes = [f"Wrote {rows:,} decisions to {_WRITE_LOG.value}."]
         if pruned:
             notes.append(f"The {pruned:,} before them have been pruned.")
         if rare:
@@ -63,11 +75,11 @@ def _serve() -> int:
     return 0
 
 
-def _token() -> str | None:
-    if not _TOKEN_FILE.value:
-        return os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    if not (token := Path(_TOKEN_FILE.value).expanduser().read_text("ascii", "replace").strip()):
-        raise UserError(f"{_TOKEN_FILE.value} is empty.")
+def _token(path: str | None, variable: str) -> str | None:
+    if not path:
+        return os.environ.get(variable, "").strip() or None
+    if not (token := Path(path).expanduser().read_text("ascii", "replace").strip()):
+        raise UserError(f"{path} is empty.")
     return token
 
 

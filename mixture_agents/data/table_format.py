@@ -28,6 +28,7 @@ LARGEST = 3.4e38  # In float32.
 ACTION, REWARD, PROPENSITY = "action", "reward", "propensity"
 AGENT, DECISION, VERSION = "mixture_agent_id", "decision_id", "policy_version"
 DECIDED = (ACTION, PROPENSITY, AGENT, DECISION, VERSION)
+STAMP = "mixture_time"  # When a service made the decision. It is for reports, and is no feature.
 SHARES, NO_PROPENSITY = STAND_INS = ("shares", "none")  # For a log that has no propensities.
 AVAILABLE = "available_actions"
 AVAILABLE_SEPARATOR = "|"

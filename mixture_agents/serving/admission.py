@@ -12,6 +12,7 @@ from mixture_agents.data.table_format import (
     ID,
     MAX_COLUMNS,
     MAX_TEXT,
+    STAMP,
     fold,
 )
 from mixture_agents.data.tables import memory
@@ -55,7 +56,8 @@ class Admission:
     """Callers cannot add arms either, but by listing candidates, which cost nothing to keep."""
 
     def __init__(self) -> None:
-        self._columns, self._features = Names(BOOKKEEPING), Names([ID], MAX_LEARNT_FEATURES)
+        self._columns = Names([*BOOKKEEPING, STAMP])
+        self._features = Names([ID], MAX_LEARNT_FEATURES)
 
     def __call__(
         self, rows: list[Record], run: Learner, counts: collections.Counter[str]
@@ -63,7 +65,6 @@ class Admission:
         """The rows to learn from. What they leave out or change is added to `counts`."""
         before, is_first = self._left_out(), not run.features.is_fitted
         own = _among_own_arms(rows, run)
-        counts["rows_not_learnt"] += len(rows) - len(own)
         rows, counts["values_taken_as_text"] = strings.moved(own, run)
         rows = self._columns.admit(rows, run.features.encoding.columns, is_first)
         texts = (cell for row in rows for cell in row.values() if type(cell) is str)

@@ -1,58 +1,78 @@
 """Answers the requests that are waiting together: one call of the policy, one write to disk."""
 
 import asyncio
-import sqlite3
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
-from mixture_agents.serving.bodies import Decide, Reward
+from mixture_agents.serving.bodies import Decide
+from mixture_agents.serving.database import StoreError
 from mixture_agents.serving.faults import STORE, Faults
 from mixture_agents.serving.policy import ServedPolicy
-from mixture_agents.serving.store import Request, Store
+from mixture_agents.serving.rewards import Joined, Reward
+from mixture_agents.serving.store import Request, Store, StoreFullError
+from multi_component.errors import UserError
 
 Result = TypeVar("Result")
 _MOST_AT_ONCE = 256
+FULL_SECONDS, _RETRY_SECONDS = 5.0, 0.05
 
 
 class Batcher:
     """One thread has the policy and the store. A request is answered once its batch is on disk."""
 
-    def __init__(
-        self, policy: ServedPolicy, store: Store, faults: Faults, reward_window: float
-    ) -> None:
-        self._faults = faults
-        self._policy, self._store, self._window = policy, store, reward_window
+    def __init__(self, policy: ServedPolicy, store: Store, faults: Faults) -> None:
+        self.policy, self.store, self._faults = policy, store, faults
         self._thread = futures.ThreadPoolExecutor(1)
-        self._waiting: dict[type, list[tuple[Any, asyncio.Future]]] = {Reward: [], Decide: []}
+        self._waiting: dict[Any, list[tuple[Any, asyncio.Future]]] = {
+            self._join: [],
+            self._decide: [],
+        }
         self._answering: asyncio.Task | None = None
 
-    async def answer(self, request: Decide | Reward) -> Any:
-        """A `Decide` gets its `Request`, and a `Reward` what `Store.join` returns.
+    async def decide(self, asked: Sequence[Decide]) -> list[Request]:
+        """All or none. Raises `UserError` for a context that does not fit, and `StoreError`."""
+        deadline = time.monotonic() + FULL_SECONDS
+        while True:
+            try:
+                return await self._in_batch(self._decide, asked)
+            except StoreFullError:  # The trainer is about to save, which makes room.
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
 
-        Raises `UserError` for a context that does not fit, and `sqlite3.Error` for a full disk.
-        """
-        future = asyncio.get_running_loop().create_future()
-        self._waiting[type(request)].append((request, future))
-        if self._answering is None or self._answering.done():
-            self._answering = asyncio.create_task(self._answer_all())
-        return await future
+    async def join(self, given: Sequence[Reward]) -> list[tuple[Joined, float]]:
+        """What `Store.join` returns for each."""
+        return await self._in_batch(self._join, given)
 
     async def between_batches(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Calls a function that uses the policy or the store."""
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Likewise from another thread."""
+        return self._thread.submit(function, *arguments).result()
+
     def transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Likewise from another thread, and in a transaction of the store."""
-        return self._thread.submit(self._transact, function, *arguments).result()
+        """Likewise, in a transaction of the store."""
+        return self.call(self._transact, function, *arguments)
+
+    def _in_batch(self, work: Callable[..., list], request: Any) -> asyncio.Future:
+        future = asyncio.get_running_loop().create_future()
+        self._waiting[work].append((request, future))
+        if self._answering is None or self._answering.done():
+            self._answering = asyncio.create_task(self._answer_all())
+        return future
 
     async def _answer_all(self) -> None:
         """Rewards and decisions take turns, since a full store takes only the former."""
         while any(self._waiting.values()):
-            for kind, work in ((Reward, self._join), (Decide, self._decide)):
-                if batch := self._waiting[kind][:_MOST_AT_ONCE]:
-                    del self._waiting[kind][:_MOST_AT_ONCE]
+            for work, waiting in self._waiting.items():
+                sizes = itertools.accumulate(len(request) for request, _ in waiting)
+                if batch := waiting[: max(sum(size <= _MOST_AT_ONCE for size in sizes), 1)]:
+                    del waiting[: len(batch)]
                     await self._answer(work, batch)
 
     async def _answer(self, work: Callable[..., list], batch: list[tuple[Any, Any]]) -> None:
@@ -62,24 +82,33 @@ class Batcher:
             answers = [error] * len(batch)
         for (_, future), answer in zip(batch, answers, strict=True):
             if not future.done():
-                settle = (
-                    future.set_exception if isinstance(answer, Exception) else future.set_result
-                )
-                settle(answer)
+                is_fault = isinstance(answer, Exception)
+                (future.set_exception if is_fault else future.set_result)(answer)
 
-    def _decide(self, batch: Sequence[Decide]) -> list[Any]:
-        decided = self._policy.decide(batch)
-        if requests := [each for each in decided if isinstance(each, Request)]:
-            self._transact(self._store.add, requests, time.time(), self._window)
-        return decided
+    def _decide(self, batch: Sequence[Sequence[Decide]]) -> list[Any]:
+        decided = iter(self.policy.decide([each for asked in batch for each in asked]))
+        answers = [_all_or_none([next(decided) for _ in asked]) for asked in batch]
+        if requests := [each for own in answers if isinstance(own, list) for each in own]:
+            self._transact(self.store.add, requests)
+        return answers
 
-    def _join(self, batch: Sequence[Reward]) -> list[Any]:
-        return self._transact(lambda: [self._store.join(*each, time.time()) for each in batch])
+    def _join(self, batch: Sequence[Sequence[Reward]]) -> list[Any]:
+        return self._transact(lambda: [list(map(self.store.join, given)) for given in batch])
 
     def _transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
-            with self._store.transaction():
+            with self.store.transaction():
                 return function(*arguments)
-        except sqlite3.Error as error:
-            self._faults.note_error(STORE, error)
+        except StoreError as error:
+            if not isinstance(error, StoreFullError):  # That is a fault only if it lasts.
+                self._faults.note_error(STORE, error)
             raise
+
+
+def _all_or_none(decided: list[Any]) -> list[Request] | Exception:
+    for index, each in enumerate(decided):
+        if isinstance(each, UserError) and decided[1:]:
+            return UserError(f"contexts[{index}]: {each}")
+        if isinstance(each, Exception):
+            return each
+    return decided

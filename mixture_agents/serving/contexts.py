@@ -10,6 +10,7 @@ from mixture_agents.data.table_format import (
     DECIDED,
     POSITION,
     REWARD,
+    STAMP,
     STAND_INS,
     fold,
     is_index,
@@ -29,11 +30,12 @@ class ContextChecker:
 
     def __init__(self, run: Learner) -> None:
         features = run.features
-        self._run, self._columns = run, features.encoding.types
+        self._run, types = run, features.encoding.types
+        self._columns = {name: own for name, own in types.items() if name != STAMP}
         paths = {fold(path.removesuffix(TEXT)): name for name, path in features.paths.items()}
         self._spellings = paths | {fold(name): name for name in self._columns}
         named = {*filter(None, [*vars(run.settings.log_columns).values(), features.weight])}
-        self._reserved = {*DECIDED, REWARD, *map(fold, named - {*STAND_INS})}
+        self._reserved = {*DECIDED, REWARD, STAMP, *map(fold, named - {*STAND_INS})}
         self._required = [name for name, wanted in self._columns.items() if wanted.required]
 
     def __call__(self, given: Record) -> Record:
@@ -77,7 +79,7 @@ class ContextChecker:
         for name in unknown_arms(names, self._run) if names else ():
             raise UserError(
                 f"{AVAILABLE} has {name!r:.80}, which is not an arm of the run. A request cannot "
-                "add one: use mixture-train --resume --items."
+                "add one: use PUT /v1/arms."
             )
 
 

@@ -2,20 +2,29 @@
 
 import contextlib
 import logging
-import sqlite3
 from collections.abc import Iterator
 
+from mixture_agents.serving.database import StoreError
 from multi_component.errors import UserError, cause, located
 
-TRAINER, SAVING, STORE, POLICY, INBOX = PARTS = ("trainer", "saving", "store", "policy", "inbox")
+PARTS = ("trainer", "saving", "versions", "store", "policy", "inbox")
+TRAINER, SAVING, VERSIONS, STORE, POLICY, INBOX = PARTS
 _LOGGER = logging.getLogger("mixture_agents")
+
+
+class UnknownError(UserError):
+    """What a request names is not there."""
+
+
+class UnavailableError(Exception):
+    """A request cannot be served now, and may be sent again."""
 
 
 class Faults:
     """Each part's fault is said once, and is shown until it has passed. Any thread may use it."""
 
-    def __init__(self) -> None:
-        self._faults = dict.fromkeys(PARTS, "")
+    def __init__(self, bandit: str = "") -> None:
+        self._faults, self.prefix = dict.fromkeys(PARTS, ""), bandit and f"The bandit {bandit}: "
 
     @property
     def by_part(self) -> dict[str, str]:
@@ -24,11 +33,11 @@ class Faults:
     def note(self, part: str, fault: str) -> None:
         """With no `fault`, the part's has passed."""
         if fault and fault != self._faults[part]:
-            _LOGGER.warning("%s", fault)
+            _LOGGER.warning("%s%s", self.prefix, fault)
         self._faults[part] = fault
 
     def note_error(self, part: str, error: Exception) -> None:
-        self.note(part, f"The {part} has a fault: {reason(error)}.")
+        self.note(part, f"There is a fault in the {part}: {reason(error)}.")
 
     @contextlib.contextmanager
     def noting(self, part: str) -> Iterator[None]:
@@ -43,5 +52,5 @@ class Faults:
 
 def reason(error: Exception) -> str:
     """A bug is told with its place."""
-    is_expected = isinstance(error, UserError | OSError | sqlite3.Error)
+    is_expected = isinstance(error, UserError | OSError | StoreError)
     return (cause(error) if is_expected else located(error)).rstrip(".")

@@ -1,4 +1,4 @@
-"""A store's settled decisions as JSON Lines: for the user, and from replicas to the trainer."""
+"""A store's decisions as JSON Lines: for the user, and from replicas to the trainer."""
 
 import collections
 import contextlib
@@ -15,15 +15,16 @@ from mixture_agents.data.table_format import (
     DECIDED,
     DECISION,
     MAX_COLUMNS,
+    MAX_POSITION,
     POSITION,
     REWARD,
 )
+from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import (
     CONSUMED,
     LAST,
     Record,
     Request,
-    Row,
     Store,
     StoreReader,
     as_records,
@@ -31,63 +32,46 @@ from mixture_agents.serving.store import (
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
-_MOST_ROWS, _MOST_BYTES = 4096, 4_000_000
 _OF_A_DECISION = (*DECIDED, POSITION, REWARD)
 
 
-def write(folder: Path, target: Path) -> tuple[int, int, int]:
+def write(settings: ServiceSettings, target: Path) -> tuple[int, int, int]:
     """Counts the rows, older ones that the store has let go, and rare columns that do not fit."""
     if not target.name.lower().removesuffix(".gz").endswith(".jsonl"):
         raise UserError(
             "--write_log is written as JSON Lines: end its name with .jsonl or .jsonl.gz."
         )
-    if not any(folder.glob("*.sqlite")):
+    if not any((folder := settings.store_folder).glob("*.sqlite")):
         raise UserError(f"Nothing has been served from {folder}.")
-
-    def records(store: StoreReader, after: int = 0) -> Iterator[Record]:
-        while rows := store.settled(after, _MOST_ROWS, _MOST_BYTES):
-            yield from as_records(rows)
-            after = rows[-1].number
-
-    with contextlib.closing(StoreReader(folder)) as store:
-        names = collections.Counter(name for record in records(store) for name in record)
+    with contextlib.closing(StoreReader(folder, settings.default_reward)) as store:
+        names = collections.Counter(name for record in store.records() for name in record)
         rare = {name for name, _ in names.most_common()[MAX_COLUMNS:]} - set(BOOKKEEPING)
-        kept = ({k: v for k, v in record.items() if k not in rare} for record in records(store))
-        return _write(target, kept), store.read_counts().get("rows_pruned", 0), len(rare)
+        kept = ({k: v for k, v in each.items() if k not in rare} for each in store.records())
+        return _write(target, kept), store.counts["rows_pruned"], len(rare)
 
 
 def hand_over(store: Store, inbox: Path, most_bytes: float) -> bool:
     """Writes a replica's next rows to the inbox, unless that is full. Returns whether it did.
 
-    After a crash some may be written twice. They are known by their ids, and count once.
+    A row comes again when its reward changes, or after a crash. It is known by its id.
     """
-    rows = store.settled(store.counts.get(CONSUMED, 0), _MOST_ROWS, _MOST_BYTES)
-    if not rows or _size_of(inbox) > most_bytes:
+    after = store.counts[CONSUMED]
+    if after == store.counts[LAST] or _size_of(inbox) > most_bytes:
         return False
-    _leave(rows, inbox)
     with store.transaction():
-        store.set_count(CONSUMED, rows[-1].number)
+        rows, end = store.changes(after)
+    if rows:
+        _write(inbox / f"{end:012d}-{uuid.uuid4().hex[:12]}.jsonl", as_records(rows))
+    with store.transaction():
+        store.note({CONSUMED: end})
     return True
-
-
-def hand_over_the_rest(store: Store, inbox: Path) -> None:
-    """For a replica that stops, perhaps for good: every reward, also behind an open decision.
-
-    If it starts again, it writes them a second time, with those that were open.
-    """
-    while hand_over(store, inbox, LAST):
-        pass
-    after = store.counts.get(CONSUMED, 0)
-    while rows := store.settled(after, _MOST_ROWS, _MOST_BYTES, until=LAST):
-        _leave(rows, inbox)
-        after = rows[-1].number
 
 
 def waiting(inbox: Path) -> list[Path]:
     return sorted(inbox.glob("*.jsonl"))
 
 
-def take_in(store: Store, path: Path, now: float) -> None:
+def take_in(store: Store, path: Path) -> None:
     """Moves a replica's log into the trainer's store. One that is not such a log is set aside."""
     try:
         records = [json.loads(line) for line in path.read_bytes().splitlines()]
@@ -98,7 +82,7 @@ def take_in(store: Store, path: Path, now: float) -> None:
         path.rename(path.with_suffix(".refused"))
         raise UserError(f"{path} is not a replica's log, and is set aside: {error!r}.") from error
     with store.transaction():
-        store.add_settled(_requests(records), now)
+        store.merge(_requests(records))
     path.unlink()
 
 
@@ -109,7 +93,9 @@ def _requests(records: Iterable[Record]) -> Iterator[Request]:
         return {name: cell for name, cell in record.items() if name not in _OF_A_DECISION}
 
     for shared, own in itertools.groupby(records, context):
-        yield Request(shared, [{k: r[k] for k in _OF_A_DECISION if k in r} for r in own])
+        decisions = [{k: r[k] for k in _OF_A_DECISION if k in r} for r in own]
+        for start in range(0, len(decisions), MAX_POSITION):
+            yield Request(shared, decisions[start : start + MAX_POSITION])
 
 
 def _size_of(inbox: Path) -> int:
@@ -118,10 +104,6 @@ def _size_of(inbox: Path) -> int:
         with contextlib.suppress(FileNotFoundError):  # The trainer has just taken it.
             size += path.stat().st_size
     return size
-
-
-def _leave(rows: list[Row], inbox: Path) -> None:
-    _write(inbox / f"{rows[-1].number:012d}-{uuid.uuid4().hex[:12]}.jsonl", as_records(rows))
 
 
 def _write(target: Path, records: Iterable[Record]) -> int:

@@ -2,59 +2,67 @@
 
 import collections
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.acting import requests
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, DECIDED, POSITION
-from mixture_agents.serving import strings
+from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, DECIDED, POSITION, STAMP
+from mixture_agents.serving import revisions, strings
 from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.contexts import ContextChecker
 from mixture_agents.serving.store import Record, Request
 from multi_component.errors import UserError
 
 _REQUEST = "\0request"  # No caller's column has this name, which is not printable.
+_MOST_DIRECT = 32  # More rows are quicker as a table.
 
 
 class ServedPolicy:
-    """It shares no lock with the trainer's `Bandit`, so no request waits for a batch or a save."""
+    """It shares no lock with the trainer's `Bandit`, so no request waits for a batch or a save.
 
-    def __init__(self, learner: Learner) -> None:
-        self._bandit = bandits.Bandit(None)  # With no seed, or every replica would draw alike.
+    Attributes:
+      pinned: The name of the version that it serves, if that is pinned.
+    """
+
+    def __init__(self, learner: Learner, pinned: str | None = None) -> None:
+        self._bandit = revisions.as_bandit(learner)
         self._lock, self._has_met_candidates = threading.Lock(), False
-        self.adopt(learner)
+        self.adopt(learner, pinned)
 
     @property
     def learner(self) -> Learner:
         return bandits.learner_of(self._bandit)
 
-    def adopt(self, learner: Learner) -> Learner:
+    def adopt(self, learner: Learner, pinned: str | None = None) -> Learner:
         """Returns what it now serves: that one, with any model that requests have needed."""
         if self._has_met_candidates and not learner.mixture.shares_weights:
             (learner := learner.copy()).share_weights()
         check = ContextChecker(learner)
         with self._lock:
             bandits.adopt(self._bandit, learner)
-            self._check = check
+            self._check, self.pinned = check, pinned
         return learner
 
     def decide(self, asked: Sequence[Decide]) -> list[Request | Exception]:
         """Each request with its decisions, or its fault. Those alike are decided together."""
         groups, found = collections.defaultdict(list), dict[int, Any]()
+        stamp = {STAMP: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
         with self._lock:
             learner = self.learner
             for index, (given, top_k) in enumerate(asked):
                 try:
                     requests.check_top_k(top_k, learner.features.encoding.columns)
-                    found[index] = Request(context := self._check(given), [])
+                    found[index] = Request((context := self._check(given)) | stamp, [])
                     group = top_k, isinstance(context.get(CANDIDATES), list)
                     groups[group].append(context | {_REQUEST: index})
                 except UserError as error:
                     found[index] = error
             for (top_k, is_listed), rows in groups.items():
                 is_direct = top_k == 1 and not (is_listed or learner.mixture.shares_weights)
+                is_direct &= len(rows) <= _MOST_DIRECT
                 self._decide(rows, top_k, is_direct, found)
             self._has_met_candidates |= self.learner is not learner
         return [found[index] for index in range(len(asked))]

@@ -1,171 +1,179 @@
-"""The HTTP routes. Every refusal is JSON, with its cause under `error`."""
+"""The HTTP routes, as `openapi.py` lists them. Every refusal is JSON, with its cause in `error`."""
 
 import asyncio
-import hmac
 import logging
-import sqlite3
 import time
-import urllib.parse
-from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-import prometheus_client
 from aiohttp import web
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from mixture_agents.data.table_format import DECISION, REWARD
-from mixture_agents.serving import bodies
-from mixture_agents.serving.faults import PARTS, Faults
-from mixture_agents.serving.settings import TOKEN_VARIABLE, is_loopback
-from mixture_agents.serving.store import Joined
+from mixture_agents.serving import access, bodies, openapi, orders
+from mixture_agents.serving.access import Role
+from mixture_agents.serving.database import StoreError
+from mixture_agents.serving.faults import UnavailableError, UnknownError, reason
+from mixture_agents.serving.hosted import HostedBandit
+from mixture_agents.serving.hosting import Hosting
+from mixture_agents.serving.metrics import Metrics
+from mixture_agents.serving.rewards import MAX_EVENTS, Joined, Reward
+from mixture_agents.serving.settings import ServiceSettings
 from multi_component.errors import UserError
 
-MAX_IN_FLIGHT = 512
+Json = dict[str, Any]
+MAX_IN_FLIGHT = 512  # For each bandit.
 _READ_SECONDS = 10
-_HEALTH, _READY = _PROBES = "/healthz", "/readyz"  # They need no token.
 _REFUSED_REWARDS = {
-    Joined.UNKNOWN: (
-        404,
-        "The decision_id is unknown: it was not issued here, or has been pruned.",
+    Joined.UNKNOWN: (404, "The decision_id is unknown: it was not issued here, or is deleted."),
+    Joined.LATE: (409, "The decision's reward window has closed, so its reward stays as it is."),
+    Joined.TOO_LARGE: (
+        400,
+        f"A decision may have {MAX_EVENTS} events, whose total must be finite in float32.",
     ),
-    Joined.LATE: (409, "The decision's reward window has closed, and it has the default reward."),
 }
 
 
 class Routes:
-    """`answer` is `Batcher.answer`, and `status` gives most of the JSON of `/v1/status`."""
+    """Each operation is the method of its name. One that returns a dict answers with that."""
 
-    def __init__(
-        self,
-        answer: Callable[[Any], Awaitable[Any]],
-        status: Callable[[], dict[str, Any]],
-        faults: Faults,
-        token: str | None,
-    ) -> None:
-        self._answer, self._status, self._token, self._in_flight = answer, status, token, 0
-        self._faults, self._registry = faults, prometheus_client.CollectorRegistry()
-        self._seconds = prometheus_client.Histogram(
-            "mixture_request_seconds",
-            "Time to answer.",
-            ["route", "status"],
-            registry=self._registry,
-        )
+    def __init__(self, settings: ServiceSettings, hosting: Hosting) -> None:
+        self._settings, self._hosting, self._metrics = settings, hosting, Metrics()
+        self._roles: dict[Any, Role] = {}
 
     def application(self) -> web.Application:
         @web.middleware
         async def guard(request: web.Request, handler: Any) -> web.StreamResponse:
             started, response = time.perf_counter(), await self._guarded(request, handler)
-            route = request.path if request.match_info.route.resource else "other"
-            self._seconds.labels(route, response.status).observe(time.perf_counter() - started)
+            resource = request.match_info.route.resource
+            route = resource.canonical if resource else "other"
+            self._metrics.observe(route, response.status, time.perf_counter() - started)
             return response
 
         application = web.Application(middlewares=[guard], client_max_size=bodies.MAX_BODY_BYTES)
-        application.add_routes(
-            [
-                web.post("/v1/decide", self._decide),
-                web.post("/v1/reward", self._reward),
-                web.get("/v1/status", self._get_status),
-                web.get(_HEALTH, self._health),
-                web.get(_READY, self._ready),
-                web.get("/metrics", self._metrics),
-            ]
-        )
+        for path, operation in openapi.routes():
+            handler = getattr(self, operation.name)
+            self._roles[handler] = operation.role
+            path = path.replace("{id}", "{id:.+}")  # An id may have braces.
+            application.add_routes([web.route(operation.method, path, handler)])
         return application
 
     async def _guarded(self, request: web.Request, handler: Any) -> web.StreamResponse:
-        if not self._token and (header := _foreign_header(request)):
-            return _refusal(
-                403,
-                f"The {header} {request.headers[header]!r:.80} is not this machine's own, so the "
-                f"request may be a web page's. To serve other names, set {TOKEN_VARIABLE}.",
-            )
-        if request.path not in _PROBES and not self._is_authorised(request):
-            challenge = {"WWW-Authenticate": "Bearer"}
-            return _refusal(
-                401, "Give the service's token, as Authorization: Bearer TOKEN.", challenge
-            )
-        # The other routes wait for nothing, and are needed most under overload.
-        if request.method == "POST" and self._in_flight >= MAX_IN_FLIGHT:
-            return _unavailable(f"The service is overloaded: {MAX_IN_FLIGHT} requests are waiting.")
-        self._in_flight += 1
+        role = self._roles.get(request.match_info.handler, Role.CALLER)
+        if refused := access.refusal(request, role, self._settings):
+            return _refusal(*refused, {"WWW-Authenticate": "Bearer"} if refused[0] == 401 else None)
         try:
-            return await handler(request)
+            answer = await handler(request)
         except Exception as error:
             return _refusal_for(error, request)
-        finally:
-            self._in_flight -= 1
+        return web.json_response(answer) if isinstance(answer, dict) else answer
 
-    def _is_authorised(self, request: web.Request) -> bool:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        return not self._token or (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(given.strip().encode(errors="replace"), self._token.encode())
-        )
+    def _bandit(self, request: web.Request) -> HostedBandit:
+        return self._hosting[request.match_info.get("name", "")]
 
-    async def _decide(self, request: web.Request) -> web.Response:
-        asked = bodies.decide(await _body(request))
-        decisions = (await self._answer(asked)).decisions
-        return web.json_response(decisions[0] if asked.top_k == 1 else {"decisions": decisions})
+    async def decide(self, request: web.Request) -> Json:
+        with _Waiting(bandit := self._bandit(request)):
+            asked, is_batch = bodies.decide(await _body(request))
+            decided = await bandit.batcher.decide(asked)
+        answers = [each.decisions[0] if asked[0].top_k == 1 else each.decisions for each in decided]
+        if is_batch:
+            return {"decisions": answers}
+        return answers[0] if isinstance(answers[0], dict) else {"decisions": answers[0]}
 
-    async def _reward(self, request: web.Request) -> web.Response:
-        given = bodies.reward(await _body(request))
-        joined, kept = await self._answer(given)
-        if joined in _REFUSED_REWARDS:
-            return _refusal(*_REFUSED_REWARDS[joined])
-        return web.json_response(
-            {DECISION: given.decision_id, REWARD: kept, "repeat": joined is Joined.REPEAT}
-        )
+    async def reward(self, request: web.Request) -> Json | web.Response:
+        with _Waiting(bandit := self._bandit(request)):
+            given, is_batch = bodies.reward(await _body(request))
+            joined = await bandit.batcher.join(given)
+        answers = [_joined(each, *own) for each, own in zip(given, joined, strict=True)]
+        if is_batch:
+            return {"rewards": answers}
+        return _refusal(own["status"], own["error"]) if "error" in (own := answers[0]) else own
 
-    async def _get_status(self, _: web.Request) -> web.Response:
-        return web.json_response(self._status() | {"faults": [*self._faults.by_part.values()]})
+    async def get_arms(self, request: web.Request) -> Json:
+        bandit = self._bandit(request)
+        return {"arms": bandit.arms(), "policy_version": bandit.status()["policy_version"]}
 
-    async def _health(self, _: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
+    async def set_arms(self, request: web.Request) -> Json:
+        body = await _body(request.clone(client_max_size=bodies.MAX_ARMS_BYTES))
+        given = await asyncio.to_thread(bodies.arms, body)
+        return await self._hosting.set_arms(request.match_info.get("name", ""), *given)
 
-    async def _ready(self, request: web.Request) -> web.Response:
-        """A cause may quote a path or a value, so a caller with no token gets only its part."""
-        if not (faults := self._faults.by_part):
-            return web.json_response({"status": "ready"})
+    async def list_versions(self, request: web.Request) -> Json:
+        return {"versions": await asyncio.to_thread(self._bandit(request).versions)}
+
+    async def keep_version(self, request: web.Request) -> Json:
+        bodies.nothing(await _body(request))
+        return await self._bandit(request).order(orders.KeepVersion())
+
+    async def roll_back(self, request: web.Request) -> Json:
+        return await self._bandit(request).order(bodies.rollback(await _body(request)))
+
+    async def erase_unit(self, request: web.Request) -> Json:
+        return await self._bandit(request).order(orders.Erase(request.match_info["id"]))
+
+    async def get_status(self, request: web.Request) -> Json:
+        return self._bandit(request).status()
+
+    async def get_health(self, request: web.Request) -> Json:
+        self._probed(request)
+        return {"status": "ok"}
+
+    async def get_readiness(self, request: web.Request) -> Json:
+        if not (faults := self._probed(request).faults.by_part):
+            return {"status": "ready"}
         parts = f"There is a fault in: {', '.join(faults)}. /v1/status has the cause."
-        return _unavailable(" ".join(faults.values()) if self._is_authorised(request) else parts)
+        raise UnavailableError(" ".join(faults.values()) if self._is_caller(request) else parts)
 
-    async def _metrics(self, _: web.Request) -> web.Response:
-        parts: list[Any] = [self._registry, _StatusMetrics(self._status(), self._faults.by_part)]
-        text = b"".join(map(prometheus_client.generate_latest, parts))
+    async def get_metrics(self, request: web.Request) -> web.Response:
+        if name := request.match_info.get("name"):
+            text = self._metrics.text({name: self._bandit(request)}, {})
+        else:
+            text = self._metrics.text(self._hosting.bandits, self._hosting.broken)
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
+    async def list_bandits(self, _: web.Request) -> Json:
+        faults = {
+            name: [*own.faults.by_part.values()] for name, own in self._hosting.bandits.items()
+        }
+        faults |= {name: [fault] for name, fault in self._hosting.broken.items()}
+        listed = [{"name": name, "faults": faults[name]} for name in sorted(faults) if name]
+        return {"bandits": listed, "limit": self._settings.max_bandits}
 
-class _StatusMetrics:
-    def __init__(self, status: dict[str, Any], faults: dict[str, str]) -> None:
-        self._status, self._faults = status, faults
+    async def get_openapi(self, _: web.Request) -> Json:
+        return openapi.document()
 
-    def collect(self) -> Iterator[Any]:
-        for name, value in self._status.items():
-            if type(value) is int:
-                yield CounterMetricFamily(f"mixture_{name}", f"{name}, as in /v1/status.", value)
-        yield GaugeMetricFamily("mixture_faults", "As in /v1/status.", len(self._faults))
-        by_part = GaugeMetricFamily("mixture_fault", "1 while the part has one.", labels=["part"])
-        for part in PARTS:
-            by_part.add_metric([part], part in self._faults)
-        yield by_part
+    def _probed(self, request: web.Request) -> HostedBandit:
+        """A cause may quote a path or a value, so a caller with no token does not get it."""
+        if request.match_info.get("name") in self._hosting.broken and not self._is_caller(request):
+            raise UnavailableError("The bandit cannot be opened. /v1/bandits has the cause.")
+        return self._bandit(request)
+
+    def _is_caller(self, request: web.Request) -> bool:
+        return not access.refusal(request, Role.CALLER, self._settings)
 
 
-def _foreign_header(request: web.Request) -> str | None:
-    """Any web page can post to loopback, from its own origin or under a name that it rebinds."""
-    for header, start in (("Host", "//"), ("Origin", "")):
-        for value in request.headers.getall(header, ()):
-            try:
-                host = urllib.parse.urlsplit(start + value).hostname
-            except ValueError:
-                host = None
-            if not is_loopback(host or ""):
-                return header
-    return None
+class _Waiting:
+    """Counts a decision or a reward in flight. The other routes are needed most under overload."""
+
+    def __init__(self, bandit: HostedBandit) -> None:
+        self._bandit = bandit
+
+    def __enter__(self) -> None:
+        if self._bandit.in_flight >= MAX_IN_FLIGHT:
+            raise UnavailableError(f"It is overloaded: {MAX_IN_FLIGHT} requests are waiting.")
+        self._bandit.in_flight += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._bandit.in_flight -= 1
+
+
+def _joined(given: Reward, joined: Joined, total: float) -> Json:
+    if refused := _REFUSED_REWARDS.get(joined):
+        return {DECISION: given.decision_id, "status": refused[0], "error": refused[1]}
+    return {DECISION: given.decision_id, REWARD: total, "repeat": joined is Joined.REPEAT}
 
 
 async def _body(request: web.Request) -> bytes:
-    if (size := request.content_length or 0) > bodies.MAX_BODY_BYTES:
-        raise web.HTTPRequestEntityTooLarge(bodies.MAX_BODY_BYTES, size)
+    if (size := request.content_length or 0) > request.client_max_size:
+        raise web.HTTPRequestEntityTooLarge(request.client_max_size, size)
     if request.content.is_eof():
         return await request.read()
     return await asyncio.wait_for(request.read(), _READ_SECONDS)
@@ -173,11 +181,10 @@ async def _body(request: web.Request) -> bytes:
 
 def _refusal_for(error: Exception, request: web.Request) -> web.Response:
     if isinstance(error, UserError):
-        return _refusal(400, str(error))
+        return _refusal(404 if isinstance(error, UnknownError) else 400, str(error))
     if isinstance(error, web.HTTPRequestEntityTooLarge):
-        return _refusal(
-            413, f"The body is too large: the limit is {bodies.MAX_BODY_BYTES:,} bytes."
-        )
+        limit = bodies.MAX_ARMS_BYTES if request.method == "PUT" else bodies.MAX_BODY_BYTES
+        return _refusal(413, f"The body is too large: the limit is {limit:,} bytes.")
     if isinstance(error, web.HTTPException):
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
         cause = f"{error.reason}: {request.method} {request.path[:80]}"
@@ -186,10 +193,14 @@ def _refusal_for(error: Exception, request: web.Request) -> web.Response:
         return _refusal(400, "The body is damaged, or is not in its Content-Encoding.")
     if isinstance(error, asyncio.TimeoutError | ConnectionError):
         return _refusal(408, f"The body did not arrive whole within {_READ_SECONDS} seconds.")
-    if isinstance(error, sqlite3.Error):
+    if isinstance(error, UnavailableError):
+        return _unavailable(str(error))
+    if isinstance(error, StoreError):
         return _unavailable(f"Nothing was stored, since the store has a fault: {error}.")
+    if isinstance(error, OSError):
+        return _unavailable(f"The run could not be written: {reason(error)}. Send it again.")
     logging.getLogger("mixture_agents").error("A request failed.", exc_info=error)
-    return _refusal(500, "The service has a fault, which is in its log. Nothing was stored.")
+    return _refusal(500, "The service has a fault, which is in its log.")
 
 
 def _unavailable(cause: str) -> web.Response:

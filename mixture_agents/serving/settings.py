@@ -3,14 +3,24 @@
 import dataclasses
 import ipaddress
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from mixture_agents.serving.rewards import LARGEST_REWARD
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
-TOKEN_VARIABLE = "MIXTURE_SERVE_TOKEN"
-LARGEST_REWARD = 3.4e38  # Of float32.
+TOKEN_VARIABLE, ADMIN_TOKEN_VARIABLE = "MIXTURE_SERVE_TOKEN", "MIXTURE_SERVE_ADMIN_TOKEN"
+BANDIT_NAME = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_POSITIVE = (
+    "reward_window",
+    "save_every",
+    "version_every",
+    "max_disk_mb",
+    "max_versions_mb",
+    "stop_within",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,17 +31,33 @@ class ServiceSettings:
     host: str = "127.0.0.1"
     port: int = 8080
     token: str | None = dataclasses.field(default=None, repr=False)
+    admin_token: str | None = dataclasses.field(default=None, repr=False)
     arms: Sequence[str] | None = None
     items: Path | None = None
     candidates: bool = False
-    reward_window: float = 600.0
+    unit: str | None = None
+    reward_window: float = 7 * 86_400.0
     default_reward: float = 0.0
     learn: bool = True
     store: Path | None = None
     save_every: float = 60.0
+    version_every: float = 600.0
     max_disk_mb: float = 1024.0
+    max_versions_mb: float = 1024.0
+    max_bandits: int = 100
     stop_within: float = 25.0
     verbose: bool = False
+    name: str = ""  # That of one of several bandits.
+
+    def named(self, name: str) -> "ServiceSettings":
+        """Those of a named bandit, which is a run of its own inside this one."""
+        if not BANDIT_NAME.fullmatch(name):
+            raise UserError(
+                f"{name!r:.80} cannot name a bandit: use up to 64 ASCII letters, digits, - and _, "
+                "with a letter or a digit first."
+            )
+        root, store = self.root_dir / "bandits" / name, self.store and self.store / "bandits" / name
+        return dataclasses.replace(self, root_dir=root, store=store, name=name, unit=None)
 
     @property
     def run(self) -> RunDirectory:
@@ -47,7 +73,7 @@ class ServiceSettings:
         return self.run.serving / "inbox"
 
     def check(self) -> None:
-        for name in ("reward_window", "save_every", "max_disk_mb", "stop_within"):
+        for name in _POSITIVE:
             if not 0 < getattr(self, name) < math.inf:
                 raise UserError(f"--{name} must be above 0; got {getattr(self, name)}.")
         if not abs(self.default_reward) < LARGEST_REWARD:
@@ -57,6 +83,8 @@ class ServiceSettings:
                 f"--host={self.host} can be reached from other machines, so it needs a bearer "
                 f"token: set {TOKEN_VARIABLE}, or give --token_file."
             )
+        if self.token and self.token == self.admin_token:
+            raise UserError("The admin token must differ from the one that callers have.")
         self._check_run()
 
     def _check_run(self) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.data.columns import DATE, NUMBER, ColumnType, text_part
 from mixture_agents.data.logs import candidates
-from mixture_agents.data.table_format import BOOKKEEPING, CANDIDATES, ID, TableFormat, fold
+from mixture_agents.data.table_format import BOOKKEEPING, CANDIDATES, ID, STAMP, TableFormat, fold
 from mixture_agents.data.tables import dates, frames
 from mixture_agents.data.tables.memory import MemoryReader
 from mixture_agents.serving.store import Record
@@ -24,7 +24,7 @@ def moved(rows: list[Record], run: Learner, known_only: bool = False) -> tuple[l
     With `known_only`, columns that the run does not have are left as they are.
     """
     own, form = run.features.encoding.types, run.settings.form
-    kept = {name: ColumnType() for name in BOOKKEEPING}
+    kept = {name: ColumnType() for name in filter(None, (*BOOKKEEPING, STAMP, run.settings.unit))}
     rows, count = _moved(rows, kept | own, form, known_only)
     if listed := listed_in(rows):
         features = {**run.snapshot.arm_types, ID: ColumnType()}

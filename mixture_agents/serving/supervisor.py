@@ -21,15 +21,14 @@ _LEAST_WORK_SECONDS = 0.005
 
 async def supervise(
     new_trainer: Callable[[], Trainer], faults: Faults, count_failure: Callable[[], Awaitable[None]]
-) -> Trainer:
-    """Returns the last trainer, once one has ended after the service was stopped."""
+) -> None:
+    """Returns once a trainer has ended after the service was stopped."""
     while fault := await _Thread(trainer := new_trainer()).watched(faults):
         faults.note(TRAINER, fault)
         await count_failure()
         if trainer.stopping.is_set():
             break
         await asyncio.sleep(RETRY_SECONDS)
-    return trainer
 
 
 class _Thread(threading.Thread):

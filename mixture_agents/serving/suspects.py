@@ -1,5 +1,6 @@
 """Finds a row that breaks the trainer, by giving it ever smaller parts of the rows that did."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 _PARTS, _SAVED_PARTS = 32, 2  # A save costs about as much as a failure, and a small batch little.
@@ -12,7 +13,7 @@ class Suspects(NamedTuple):
     They are stored before the work and cleared after it, so the death of the process counts too.
 
     Attributes:
-      after: The number of the decision before them.
+      after: The place before them, in the store's sequence.
       last: That of their last.
       broke_saving: Whether they were learnt, and could then not be saved.
       failures: How many failures in a row exactly these have been in.
@@ -22,6 +23,13 @@ class Suspects(NamedTuple):
     last: int = 0
     broke_saving: int = False
     failures: int = 0
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int]) -> "Suspects":
+        return cls(*(counts[f"suspects_{name}"] for name in cls._fields))
+
+    def as_counts(self) -> dict[str, int]:
+        return {f"suspects_{name}": value for name, value in self._asdict().items()}
 
     @property
     def is_proven(self) -> bool:

@@ -86,6 +86,17 @@ class RunDirectory:
             raise UserError(f"{self.root} has no exported policy yet: finish it with --resume.")
         return self.policy
 
+    def refuse_if_served(self) -> None:
+        """A service that learns would go on with its own arms and weights."""
+        if (lock := self.serving / ".lock").exists():
+            try:
+                filelock.FileLock(lock, timeout=0).acquire().lock.release()
+            except filelock.Timeout:
+                raise UserError(
+                    f"mixture-serve is learning in {self.root}: change its arms with PUT /v1/arms "
+                    "and its policy with POST /v1/rollback, or stop it first."
+                ) from None
+
     @contextlib.contextmanager
     def held(self, reuse: bool) -> Iterator[None]:
         """Keeps other runs out. If no run was begun in the end, nothing is left behind."""

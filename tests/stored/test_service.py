@@ -22,7 +22,7 @@ def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(tmp_
     run, log = archives.unpack(3, "service", tmp_path), tmp_path / "log.jsonl"
     stored = json.loads((tmp_path / "service.json").read_text())
     rewards, before = stored["rewards"], written_log(run, log)
-    assert 80 <= len(before) <= 100
+    assert len(before) == 120
     with contextlib.ExitStack() as stack:
         server = Server(stack, f"--root_dir={run}", *PATIENT)
         new = server.call("/v1/decide", context=make_bandits.shoppers(1, seed=1)[0], top_k=2)
@@ -36,5 +36,5 @@ def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(tmp_
     assert summary["environment_steps"] == len(rewards) == 122
     assert summary["mean_reward"] * 122 == pytest.approx(sum(rewards.values()))
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards
-    assert rows[: len(before)] == before
+    assert [row | {"reward": 0} for row in rows[:120]] == [row | {"reward": 0} for row in before]
     assert mixture_agents.load(run).learn(log)["rows_already_learnt"] == 122

@@ -11,7 +11,9 @@ import pytest
 import tensorflow as tf
 
 import mixture_agents.configurables
-from mixture_agents.serving.store import Joined, Store, as_records
+from mixture_agents.serving.rewards import Joined, Reward
+from mixture_agents.serving.settings import ServiceSettings
+from mixture_agents.serving.store import Store
 from multi_component.harness import checkpoints, commands, comparison, config, loop
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions, inputs, weights
@@ -176,9 +178,9 @@ def test_a_catalogue_scores_as_it_did_and_learns_on(run):
 
 @pytest.mark.parametrize(("version", "kind"), [(3, "served")])
 def test_a_killed_services_store_has_its_rewards_and_takes_the_one_that_was_due(run):
-    (rewards, waiting), store = read_json("served.json"), Store(run / "serving/own", 2**20)
+    (rewards, waiting), store = read_json("served.json"), Store(ServiceSettings(run))
     with store.transaction():
-        assert store.join(waiting, 5.0, now=0.0) == (Joined.NEW, 5.0)
-    rows = as_records(store.settled(0, 100, 2**20))
+        assert store.join(Reward(waiting, 5.0)) == (Joined.NEW, 5.0)
+    rows = list(store.records())
     store.close()
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards | {waiting: 5.0}

@@ -11,7 +11,7 @@ from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features import fitting, near_misses
 from mixture_agents.data.features.encoder import Encoder
 from mixture_agents.data.features.encoding import Encoding
-from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.table_format import STAMP, TableFormat
 from mixture_agents.data.tables import identifiers
 
 Say = Callable[[str], None]
@@ -70,6 +70,7 @@ class Features(Copyable):
         self._warn_of_crowding(growth, say)
         if table.rows >= LEAST_ROWS or is_file:
             told = {name for what, name in self._told if what == "doubt"} | growth.crowded.keys()
+            told.add(STAMP)
             if not is_file:  # In a stream it is usual for a column not to have varied yet.
                 told |= {column.name for column in table.columns if column.is_constant}
             for name, line in near_misses.of_columns(

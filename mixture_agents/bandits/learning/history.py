@@ -11,7 +11,7 @@ from mixture_agents.bandits.clusters import moments
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.models.reward_model import Copyable
 from mixture_agents.data.columns import CATEGORY, DATE, NUMBER, Column, Table
-from mixture_agents.data.table_format import fold
+from mixture_agents.data.table_format import STAMP, fold
 from mixture_agents.data.tables import identifiers
 
 # The tables of a period. A column's is named by its kind and its name.
@@ -141,9 +141,9 @@ def _clock(contexts: Table) -> str | None:
     for column in (column for column in dates if _NAMES_THE_TIME.fullmatch(column.name)):
         return column.name
     for column in dates if contexts.rows >= _LEAST_IN_ORDER else ():
-        if np.mean(column.values[1:] >= column.values[:-1]) > _MOSTLY:
+        if column.name != STAMP and np.mean(column.values[1:] >= column.values[:-1]) > _MOSTLY:
             return column.name
-    return None
+    return next((column.name for column in dates if column.name == STAMP), None)
 
 
 def _period(

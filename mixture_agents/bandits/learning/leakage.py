@@ -11,6 +11,7 @@ import numpy as np
 
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.data.columns import Column
+from mixture_agents.data.table_format import STAMP
 from mixture_agents.data.table_format import MAX_ARMS
 
 _LEVELS, _QUANTILES = 16, np.linspace(0, 1, 9)[1:-1]
@@ -25,6 +26,7 @@ def warnings(rows: LoggedRows) -> Iterator[tuple[str, str]]:
     if len(rows) < 2 * _LEAST_ROWS:
         return
     levels = {column.name: _levels(column) for column in rows.contexts.columns if not column.length}
+    levels.pop(STAMP, None)
     arm, always = _arms(rows)
     tests = max(1, len(always) * sum(codes.max() + 1 for codes in levels.values()))
     critical = statistics.NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * tests))

@@ -16,6 +16,7 @@ from mixture_agents.data.columns import CATEGORY, DATE, LEAST_ROWS, NUMBER, VECT
 from mixture_agents.data.features import encoder, hashing, ramps, spellings, vectors
 from mixture_agents.data.features import encoding as kinds
 from mixture_agents.data.features.encoding import EncodedColumn, Encoding, Feature
+from mixture_agents.data.table_format import STAMP
 
 _LEAST_KNOTS_TO_BEND = 4
 _SCALING_ROWS = 16_384
@@ -94,6 +95,9 @@ def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) ->
         name, have = column.name, encoding.by_column.get(column.name, [])
         column = column.as_tags() if name in columns and columns[name].is_list else column
         known = _known(column, columns.get(name), name in late)
+        if name == STAMP:
+            columns[name] = dataclasses.replace(known, late=True)
+            continue
         if name == room.unit:
             is_hashed = room.columns is not None and column.kind == CATEGORY
             columns = hashing.also(columns | {name: known}, name, [kinds.VALUE] * is_hashed)

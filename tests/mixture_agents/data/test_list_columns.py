@@ -192,7 +192,7 @@ def test_an_item_s_list_is_read_alike_from_a_table_and_from_a_file(tmp_path):
 
 def served(learner, context):
     body = json.dumps({"context": context}).encode()
-    [answer] = ServedPolicy(learner).decide([bodies.decide(body)])
+    [answer] = ServedPolicy(learner).decide(bodies.decide(body)[0])
     return answer
 
 
@@ -200,7 +200,7 @@ def served(learner, context):
 def test_the_service_makes_one_decision_for_a_request_and_stores_its_lists(bandit, has_learnt):
     context = ASKED[1] | {"note": "word " * 5000, "new": [1, 2]}
     answer = served(learner_of(bandit if has_learnt else Bandit(["a", "b"])), context)
-    assert answer.context == context
+    assert answer.context == context | {"mixture_time": answer.context["mixture_time"]}
     assert [decision["action"] in ("a", "b") for decision in answer.decisions] == [True]
 
 

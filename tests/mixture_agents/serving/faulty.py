@@ -7,9 +7,10 @@ from pathlib import Path
 
 from mixture_agents.bandits.bandit import Bandit
 from mixture_agents.bin import launch, serve
+from mixture_agents.serving import batcher
 from multi_component import installs
 
-FATAL_REWARD = 0.125
+FATAL_NEED = "a kill"
 
 
 def main():
@@ -22,11 +23,11 @@ def main():
             time.sleep(0.05)
         if (root / "raise").exists():
             raise KeyError("as told")
-        if any(row["reward"] == FATAL_REWARD for row in rows):
+        if any(row.get("need") == FATAL_NEED for row in rows):
             os.kill(os.getpid(), signal.SIGKILL)
         return learn(bandit, rows)
 
-    Bandit.learn, installs.is_full = obeying, lambda: False
+    Bandit.learn, installs.is_full, batcher.FULL_SECONDS = obeying, lambda: False, 0.5
     serve.main()
 
 

@@ -1,44 +1,35 @@
 """The guards: on the flags, on requests, and on the names that callers may teach."""
 
-import asyncio
 import gzip
-import sqlite3
+import threading
+from concurrent import futures
 
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
 
-from mixture_agents.serving import admission, routes
-from mixture_agents.serving.faults import Faults
+from mixture_agents.serving import admission, openapi, routes
+from mixture_agents.serving.access import Role
+from mixture_agents.serving.database import StoreError
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import Joined, Request
 from multi_component.errors import UserError
-
-DECISION = dict.fromkeys(
-    ["action", "propensity", "mixture_agent_id", "decision_id", "policy_version"], 1
-)
+from tests.mixture_agents.serving.running import Caller, Running
 
 
-async def decided(_):
-    return Request({"city": "Oslo"}, [DECISION])
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Running(tmp_path_factory.mktemp("served") / "run", unit="user") as server:
+        yield server
 
 
-def with_client(use, answer=decided, token=None, faults=None):
-    async def serve():
-        served = routes.Routes(answer, lambda: {"decisions": 3}, faults or Faults(), token)
-        async with TestClient(TestServer(served.application(), host="127.0.0.1")) as client:
-            return await use(client)
+@pytest.fixture
+def server(shared, monkeypatch):
+    """`server.set` changes its flags for one test."""
 
-    return asyncio.run(serve())
+    def change(**flags):
+        for name, value in flags.items():
+            monkeypatch.setitem(vars(shared.settings), name, value)
 
-
-async def send(client, path, body=None, headers=None):
-    response = await client.request("POST" if body else "GET", path, data=body, headers=headers)
-    is_json = response.content_type == "application/json"
-    return response.status, await (response.json() if is_json else response.text())
-
-
-def post(path, body, headers=None, **service):
-    return with_client(lambda client: send(client, path, body, headers), **service)
+    shared.set, shared.token, shared.bandit = change, None, shared.hosting[""]
+    return shared
 
 
 @pytest.mark.parametrize(
@@ -56,60 +47,68 @@ def post(path, body, headers=None, **service):
         ("decide", b" " * (2**20 + 1), 413, "1,048,576 bytes"),
         ("reward", b'{"decision_id": "a", "reward": "1"}', 400, "finite number"),
         ("reward", b'{"reward": 1}', 400, "decision_id must be"),
+        ("reward", b'{"decision_id": "a", "reward": 1}', 404, "is unknown"),
+        ("reward", b'{"decision_id": "a", "reward": 1, "event_id": ""}', 400, "event_id must"),
+        ("reward", b'{"rewards": [{"decision_id": "a", "reward": 1}, 1]}', 400, "rewards[1]: "),
+        ("reward", b'{"rewards": [], "reward": 1}', 400, "both rewards and reward"),
+        ("decide", b'{"contexts": [%s{}]}' % (b"{}," * 1000), 400, "1 to 1,000"),
+        ("decide", b'{"context": {"mixture_time": 1}}', 400, "the key 'mixture_time'"),
+        ("rollback", b"{}", 400, "policy_version must"),
+        ("rollback", b'{"pin": true}', 400, "policy_version must"),
+        ("versions", b'{"name": "good"}', 400, "no keys"),
         ("other", b"{}", 404, "Not Found"),
         ("status", b"{}", 405, "Not Allowed"),
     ],
     ids=lambda value: str(value)[:30],
 )
-@pytest.mark.filterwarnings("ignore:Sending a large body")
-def test_a_bad_request_is_told_its_cause(path, body, status, cause):
-    found, answer = post(f"/v1/{path}", body)
-    assert (found, cause in answer["error"]) == (status, True), answer
+def test_a_bad_request_is_told_its_cause(server, path, body, status, cause):
+    answer = server.send("POST", f"/v1/{path}", body)
+    assert (server.status_code, cause in answer["error"]) == (status, True), answer
 
 
-@pytest.mark.parametrize(("joined", "status"), [(Joined.UNKNOWN, 404), (Joined.LATE, 409)])
-def test_a_reward_that_is_not_taken_is_not_acknowledged(joined, status):
-    async def answer(_):
-        return joined, None
-
-    assert post("/v1/reward", b'{"decision_id": "a", "reward": 1}', answer=answer)[0] == status
-
-
-def test_a_full_disk_is_no_acknowledgement():
-    async def answer(_):
-        raise sqlite3.OperationalError("database or disk is full")
-
-    status, answer = post("/v1/decide", b"{}", answer=answer)
-    assert (status, "disk is full" in answer["error"]) == (503, True)
+def test_a_reward_after_its_window_is_not_acknowledged(server):
+    [decision] = server.decide([{}])
+    server.set(reward_window=1e-3)
+    server.wait_for(lambda status: status["default_rewards"])
+    answer = server.call("/v1/reward", decision_id=decision["decision_id"], reward=1)
+    assert (server.status_code, "has closed" in answer["error"]) == (409, True)
 
 
-def test_overload_is_refused_at_once_and_can_be_watched(monkeypatch):
+def test_a_full_disk_is_no_acknowledgement(server, monkeypatch):
+    def add(_):
+        raise StoreError("database or disk is full")
+
+    monkeypatch.setattr(server.bandit.batcher.store, "add", add)
+    answer = server.call("/v1/decide", context={})
+    assert (server.status_code, "disk is full" in answer["error"]) == (503, True)
+    server.wait_for(lambda status: not status["faults"])
+
+
+def test_overload_is_refused_at_once_and_can_be_watched(server, monkeypatch):
     monkeypatch.setattr(routes, "MAX_IN_FLIGHT", 3)
-    done = asyncio.Event()
+    done, decide = threading.Event(), server.bandit.batcher.policy.decide
 
-    async def answer(request):
-        await done.wait()
-        return await decided(request)
+    def send(path, body=None):
+        (caller := Caller()).url = server.url
+        caller.send("POST" if body else "GET", path, body)
+        return caller.status_code
 
-    async def overload(client):
-        sent = [asyncio.create_task(send(client, "/v1/decide", b"{}")) for _ in range(4)]
-        await asyncio.wait(sent, return_when="FIRST_COMPLETED")
-        watched = [await send(client, p) for p in ("/metrics", "/v1/status", "/healthz", "/readyz")]
+    monkeypatch.setattr(server.bandit.batcher.policy, "decide", lambda a: done.wait() and decide(a))
+    with futures.ThreadPoolExecutor(4) as pool:
+        sent = [pool.submit(send, "/v1/decide", b"{}") for _ in range(4)]
+        futures.wait(sent, return_when="FIRST_COMPLETED")
+        watched = list(map(send, ("/metrics", "/v1/status", "/healthz", "/readyz")))
         done.set()
-        return watched, await asyncio.gather(*sent)
-
-    watched, answers = with_client(overload, answer)
-    assert sorted(status for status, _ in answers) == [200, 200, 200, 503]
-    assert [status for status, _ in watched] == [200] * 4
-    assert 'seconds_count{route="/v1/decide",status="503"} 1.0' in watched[0][1]
+    assert (sorted(each.result() for each in sent), watched) == ([200, 200, 200, 503], [200] * 4)
+    assert 'seconds_count{route="/v1/decide",status="503"}' in server.call("/metrics")
 
 
 @pytest.mark.parametrize(
     ("method", "path", "allowed"), [("GET", "/v1/decide", "POST"), ("POST", "/healthz", "GET,HEAD")]
 )
-def test_a_wrong_method_is_told_the_right_ones(method, path, allowed):
-    response = with_client(lambda client: client.request(method, path))
-    assert (response.status, response.headers["Allow"]) == (405, allowed)
+def test_a_wrong_method_is_told_the_right_ones(server, method, path, allowed):
+    server.send(method, path)
+    assert (server.status_code, server.headers["Allow"]) == (405, allowed)
 
 
 @pytest.mark.parametrize(
@@ -123,9 +122,9 @@ def test_a_wrong_method_is_told_the_right_ones(method, path, allowed):
     ],
     ids=["sound", "plain", "cut short", "wrong checksum", "too large"],
 )
-def test_a_gzipped_body_is_checked(body, status):
-    found, answer = post("/v1/decide", body, {"Content-Encoding": "gzip"})
-    assert (found, "error" in answer) == (status, status != 200)
+def test_a_gzipped_body_is_checked(server, body, status):
+    answer = server.send("POST", "/v1/decide", body, {"Content-Encoding": "gzip"})
+    assert (server.status_code, "error" in answer) == (status, status != 200)
 
 
 @pytest.mark.parametrize(
@@ -143,30 +142,56 @@ def test_a_gzipped_body_is_checked(body, status):
     ],
     ids=str,
 )
-def test_with_no_token_a_foreign_page_is_refused(headers, status):
-    assert post("/v1/decide", b"{}", headers | {"Content-Type": "text/plain"})[0] == status
-    assert post("/v1/status", None, headers)[0] == status
-    assert post("/v1/decide", b"{}", headers | {"Authorization": "Bearer k"}, token="k")[0] == 200
+def test_with_no_token_a_foreign_page_is_refused(server, headers, status):
+    for request in [("POST", "/v1/decide", b"{}"), ("GET", "/v1/status", None)]:
+        server.send(*request, headers | {"Content-Type": "text/plain"})
+        assert server.status_code == status
+    server.set(token="k")
+    server.token = "k"
+    assert "action" in server.send("POST", "/v1/decide", b"{}", headers)
+    server.send("POST", "/v1/rollback", {"pin": False}, headers)  # It may come through a proxy.
+    assert server.status_code == status
 
 
-def test_a_fault_shows_in_every_view_and_its_cause_only_with_the_token():
-    faults, key = Faults(), {"Authorization": "Bearer key"}
-    service = {"token": "key", "faults": faults}
-    assert post("/readyz", None, **service) == (200, {"status": "ready"})
-    faults.note("trainer", "It has died.")
-    assert post("/readyz", None, key, **service) == (503, {"error": "It has died."})
-    status, answer = post("/readyz", None, **service)
-    assert (status, "trainer" in answer["error"], "died" in answer["error"]) == (503, True, False)
-    assert post("/healthz", None, **service)[0] == 200
-    assert post("/v1/status", None, key, **service)[1]["faults"] == ["It has died."]
-    lines = post("/metrics", None, key, **service)[1].splitlines()
-    assert {'mixture_fault{part="trainer"} 1.0', 'mixture_fault{part="store"} 0.0'} <= set(lines)
+def test_a_fault_shows_in_every_view_and_its_cause_only_with_the_token(server):
+    server.set(token="key")
+    assert server.call("/readyz") == {"status": "ready"}
+    server.bandit.faults.note("policy", "It has died.")
+    error = server.call("/readyz")["error"]
+    assert (server.status_code, "policy" in error, "died" in error) == (503, True, False)
+    assert server.call("/healthz") == {"status": "ok"}
+    server.token = "key"
+    assert server.call("/readyz") == {"error": "It has died."}
+    assert server.call("/v1/status")["faults"] == ["It has died."]
+    lines = server.call("/metrics").splitlines()
+    server.bandit.faults.note("policy", "")
+    assert {'mixture_fault{part="policy"} 1.0', 'mixture_fault{part="store"} 0.0'} <= set(lines)
 
 
-@pytest.mark.parametrize(("given", "status"), [("Bearer key", 200), ("Bearer no", 401), ("", 401)])
-def test_a_token_is_checked(given, status):
-    found, answer = post("/v1/decide", b"{}", token="key", headers={"Authorization": given})
-    assert (found, answer == DECISION) == (status, status == 200)
+@pytest.mark.parametrize(
+    ("flags", "token", "caller", "admin"),
+    [
+        ({}, None, None, None),
+        ({"token": "key"}, "key", None, None),
+        ({"token": "key"}, "no", 401, 401),
+        ({"admin_token": "root"}, None, None, 401),
+        ({"token": "key", "admin_token": "root"}, None, 401, 401),
+        ({"token": "key", "admin_token": "root"}, "key", None, 403),
+        ({"token": "key", "admin_token": "root", "host": "shop.invalid"}, "root", None, None),
+        ({"token": "key", "host": "shop.invalid"}, "key", None, 403),
+    ],
+    ids=str,
+)
+def test_every_route_asks_for_its_token(server, flags, token, caller, admin):
+    """The service listens on loopback, whatever its `host` is set to afterwards."""
+    server.set(**flags)
+    server.token, refusals = token, {Role.ANYONE: None, Role.CALLER: caller, Role.ADMIN: admin}
+    for path, operation in openapi.routes():
+        server.send(operation.method, path.format(name="none", id="%20"), b"[]")
+        found = server.status_code if server.status_code in (401, 403) else None
+        assert found == refusals[operation.role], path
+    harmful = {each.name for each in openapi.OPERATIONS if each.role is Role.ADMIN}
+    assert harmful == {"set_arms", "keep_version", "roll_back", "erase_unit"}
 
 
 @pytest.mark.parametrize(
@@ -177,6 +202,7 @@ def test_a_token_is_checked(given, status):
         ({"reward_window": 0}, "--reward_window must be above 0"),
         ({"default_reward": float("nan")}, "must be finite"),
         ({"arms": ["a", "b"], "candidates": True}, "at most one"),
+        ({"token": "key", "admin_token": "key"}, "must differ"),
         ({}, "holds no run"),
     ],
 )

@@ -1,14 +1,12 @@
 """`mixture-serve` in processes of its own, on loopback."""
 
 import contextlib
+import functools
 import http.client
 import json
 import os
 import subprocess
 import sys
-import time
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -16,59 +14,28 @@ import pytest
 import mixture_agents
 from multi_component import installs
 from tests.mixture_agents.serving import faulty
+from tests.mixture_agents.serving.running import ARMS, Caller, learnt_of, summary_of
 
 pytestmark = pytest.mark.slow
 
-ARMS = ["hat", "cap"]
 SERVE = [sys.executable, "-m", "mixture_agents.bin.serve"]
 FAULTY = [sys.executable, "-m", faulty.__name__]
 PATIENT = "--port=0", "--stop_within=300"  # So that a busy machine fails no test.
 
 
-class Server:
+class Server(Caller):
     def __init__(self, stack, *flags, command=SERVE):
         self.process = subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True)
         stack.enter_context(self.process)
         stack.callback(self.process.kill)
-        self.url = self.status_code = None
 
-    def call(self, path, **body):
-        self.url = self.url or next(x for x in self.process.stdout if "http:" in x).split()[-1]
-        request = urllib.request.Request(
-            self.url + path, json.dumps(body).encode() if body else None
-        )
-        try:
-            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
-        except urllib.error.HTTPError as refusal:
-            response = refusal
-        with response:
-            self.status_code = response.status
-            return response.read().decode() if path == "/metrics" else json.load(response)
+    @functools.cached_property
+    def url(self):
+        return next(line for line in self.process.stdout if "http:" in line).split()[-1]
 
-    def teach(self, contexts, paying):
-        """The rewards by id. `paying` gives the arm that pays in a context."""
-        rewards = {}
-        for context in contexts:
-            decision = self.call("/v1/decide", context=context)
-            assert self.status_code == 200, decision
-            reward = rewards[decision["decision_id"]] = decision["action"] == paying(context)
-            answer = self.call("/v1/reward", decision_id=decision["decision_id"], reward=reward)
-            assert answer["repeat"] is False
-        return rewards
-
-    def visits(self, count):
-        """The arm named as the `need` pays."""
-        return self.teach([{"need": need} for need in ARMS * (count // 2)], lambda c: c["need"])
-
-    def wait_for(self, condition):
-        deadline = time.monotonic() + 300
-        while not condition(status := self.call("/v1/status")):
-            assert time.monotonic() < deadline, status
-            time.sleep(0.1)
-        return status
-
-    def wait_until_learnt(self):
-        return self.wait_for(lambda s: s["rows_learnt"] + s["rows_not_learnt"] == s["decisions"])
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def stop(self):
         self.process.terminate()
@@ -77,10 +44,6 @@ class Server:
 
 def save_bandit(run, arms, **more):
     mixture_agents.Bandit(arms, seed=0, exploration_floor=0.2).save(run, export=False, **more)
-
-
-def summary_of(run):
-    return json.loads((run / "summary.json").read_text())
 
 
 def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_saves(tmp_path):
@@ -96,13 +59,12 @@ def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_
         ranking = first.call("/v1/decide", context={"position": "left"}, top_k=2)["decisions"]
         if sys.platform == "linux":
             assert "tensorflow" not in Path(f"/proc/{first.process.pid}/maps").read_text()
-        first.process.kill()
-        first.process.wait()
+        first.kill()
         os.truncate(max(run.glob("checkpoints/step_*")) / "state.npz", 100)
 
         second = Server(stack, *flags, "--save_every=1")
         replica = Server(stack, *flags, "--learn=false")
-        assert second.call("/v1/reward", decision_id=min(later), reward=9)["repeat"] is True
+        assert second.call("/v1/reward", decision_id=min(later), reward=later[min(later)])["repeat"]
         for shown in ranking:
             assert (
                 second.call("/v1/reward", decision_id=shown["decision_id"], reward=0)["reward"] == 0
@@ -110,31 +72,32 @@ def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_
             rewards[shown["decision_id"]] = 0
         version = second.wait_until_learnt()["policy_version"]
         replica.wait_for(lambda status: status["policy_version"] == version)
-        replica.call("/v1/decide", context={})  # It stays open, ahead of the others.
+        rewards[replica.call("/v1/decide", context={})["decision_id"]] = 0  # It stays open.
         rewards |= later | replica.visits(20)
         assert (list(run.rglob("*-shm")), replica.stop()) == ([], 0)
-        assert second.wait_for(lambda status: status["rows_from_replicas"] == 20)["faults"] == []
-        second.wait_for(lambda _: summary_of(run)["environment_steps"] == 322)
+        assert second.wait_for(lambda status: status["rows_from_replicas"] == 21)["faults"] == []
+        second.wait_for(lambda _: summary_of(run)["environment_steps"] == 323)
         subprocess.run([*SERVE, *flags, f"--write_log={tmp_path}/log.jsonl"], check=True)
         assert second.stop() == 0
 
     summary = summary_of(run)
-    assert summary["environment_steps"] == 322
-    assert summary["mean_reward"] * 322 == pytest.approx(sum(rewards.values()))
+    assert summary["environment_steps"] == 323
+    assert summary["mean_reward"] * 323 == pytest.approx(sum(rewards.values()))
     assert ((run / "report.html").exists(), (run / "policy").exists()) == (True, installs.is_full())
     rows = list(map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines()))
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards
     assert [row["position"] for row in rows if row.get("context_position") == "left"] == [1, 2]
-    assert mixture_agents.load(run).learn(tmp_path / "log.jsonl")["rows_already_learnt"] == 322
+    assert mixture_agents.load(run).learn(tmp_path / "log.jsonl")["rows_already_learnt"] == 323
 
 
 def test_a_replaced_run_learns_the_open_decisions_of_its_own_arms_only(tmp_path):
     save_bandit(run := tmp_path / "run", ARMS)
     with contextlib.ExitStack() as stack:
-        server = Server(stack, f"--root_dir={run}", *PATIENT)
+        (run / "freeze").touch()
+        server = Server(stack, f"--root_dir={run}", *PATIENT, command=FAULTY)
         shown = server.call("/v1/decide", context={"available_actions": ARMS}, top_k=2)["decisions"]
-        server.process.kill()
-        server.process.wait()
+        server.kill()
+        (run / "freeze").unlink()
         save_bandit(run, ["cap", "scarf"], force=True)
         server = Server(stack, f"--root_dir={run}", *PATIENT, command=FAULTY)
         for each in shown:
@@ -144,7 +107,7 @@ def test_a_replaced_run_learns_the_open_decisions_of_its_own_arms_only(tmp_path)
     assert mixture_agents.load(run).arms == ["cap", "scarf"]
 
 
-def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up_a_stop(tmp_path):
+def test_a_store_that_a_frozen_trainer_fills_says_so_and_recovers_and_a_stop_is_in_time(tmp_path):
     flags = "--max_disk_mb=0.3", "--default_reward=-0.1", "--reward_window=1", "--stop_within=2"
     listed = [{"id": f"item{n}", "size": str(n), "self": n} for n in range(100)]
     context = {"candidates.id": 7, "candidates": listed}
@@ -155,7 +118,7 @@ def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up
         while "error" not in (answer := server.call("/v1/decide", context=context, top_k=5)):
             pass
         assert (server.status_code, "0.3 MB are full" in answer["error"]) == (503, True)
-        status = server.wait_for(lambda status: status["default_rewards"] == status["decisions"])
+        status = server.wait_for(lambda s: s["faults"] and s["default_rewards"] == s["decisions"])
         assert status["decisions"] > 5 * 30  # A request takes 4.5 kB, and is stored once.
         assert ("are full" in server.call("/readyz")["error"], server.status_code) == (True, 503)
         assert 'mixture_fault{part="store"} 1.0' in server.call("/metrics")
@@ -167,7 +130,6 @@ def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up
         large = [{"id": "coat", "size": "XL"}]
         assert server.call("/v1/decide", context={"candidates": large})["action"] == "coat"
 
-        server.wait_for(lambda now: now["default_rewards"] == now["decisions"])
         server.process.terminate()
         assert server.process.wait(timeout=15) == 1
         freeze.unlink()
@@ -176,21 +138,41 @@ def test_a_full_store_says_so_and_recovers_and_a_frozen_trainer_does_not_hold_up
     assert summary_of(tmp_path / "run")["environment_steps"] == status["decisions"] + 1
 
 
+def test_corrections_arms_and_a_rollback_survive_kills_and_retries_count_once(tmp_path):
+    flags = f"--root_dir={tmp_path}", "--arms=hat,cap", *PATIENT
+    with contextlib.ExitStack() as stack:
+        rewards = (server := Server(stack, *flags, command=FAULTY)).visits(20)
+        server.wait_until_learnt()
+        kept = server.must("POST", "/v1/versions")["policy_version"]
+        dropped = server.visits(10)
+        server.must("PUT", "/v1/arms", arms=[*ARMS, "fez"])
+        server.must("POST", "/v1/rollback", policy_version=kept)
+        for _ in range(2):
+            server.kill()
+            server = Server(stack, *flags, command=FAULTY)
+            server.reward(dict.fromkeys(rewards | dropped, 2), event_id="order")
+            status = server.wait_until_learnt()
+        assert (server.call("/v1/arms")["arms"], server.stop()) == ([*ARMS, "fez"], 0)
+    assert learnt_of(tmp_path) == (20, sum(rewards.values()) + 40)
+    names = "rows_corrected", "rows_dropped", "corrections_dropped", "repeated_rewards"
+    assert [status[name] for name in names] == [20, 10, 10, 30]
+
+
 def test_a_row_that_kills_the_process_is_set_aside_at_the_third_restart(tmp_path):
     flags = f"--root_dir={tmp_path}", "--arms=hat,cap", *PATIENT
     with contextlib.ExitStack() as stack:
         server = Server(stack, *flags, command=FAULTY)
         server.visits(10)
         server.wait_until_learnt()
-        name = server.call("/v1/decide", context={})["decision_id"]
         with contextlib.suppress(OSError, http.client.HTTPException):  # It may die as it answers.
-            server.call("/v1/reward", decision_id=name, reward=faulty.FATAL_REWARD)
+            server.call("/v1/decide", context={"need": faulty.FATAL_NEED})
         for _ in range(3):
             assert server.process.wait(timeout=300) == -9
             server = Server(stack, *flags, command=FAULTY)
+        server.wait_until_learnt()
         server.visits(10)
-        status = server.wait_until_learnt()
-    assert [status[f"rows_{n}"] for n in ("learnt", "not_learnt", "set_aside")] == [20, 1, 1]
+        assert (server.wait_until_learnt()["rows_set_aside"], server.stop()) == (1, 0)
+    assert learnt_of(tmp_path)[0] == 20
 
 
 class TestOneServer:
@@ -203,10 +185,9 @@ class TestOneServer:
         save_bandit(run := folder / "run", [*ARMS, "fez"])
         counted = {"action": "hat", "reward": 0.5, "propensity": 0.5, "views": 2}
         (bandit := mixture_agents.load(run)).learn(counted, weight="views")
+        bandit.set_arms(ARMS)
         bandit.save(run, export=False)
         steps = summary_of(run)["environment_steps"]
-        (folder / "items.csv").write_text("id\nhat\ncap\n")
-        mixture_agents.train(run, resume=True, items=folder / "items.csv")
         with contextlib.ExitStack() as stack:
             server = Server(stack, f"--root_dir={run}", *PATIENT, command=FAULTY)
             server.run = run

@@ -12,8 +12,10 @@ import mixture_agents
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.storage import runs
 from mixture_agents.serving import supervisor, trainer
+from mixture_agents.serving.batcher import Batcher
 from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.faults import Faults
+from mixture_agents.serving.orders import Orders
 from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import Request, Store
@@ -30,9 +32,11 @@ class Supervised:
     def __init__(self, folder, monkeypatch):
         self.bandit = mixture_agents.Bandit(["hat", "cap"], seed=0)
         self.settings, self.faults = ServiceSettings(folder / "run", save_every=0.01), Faults()
-        self.run, self.store, self.lock = self.settings.run, Store(folder, 1e6), threading.Lock()
+        self.run, self.store = self.settings.run, Store(ServiceSettings(folder, store=folder))
         self.save(self.bandit)
         self.policy, self.served = ServedPolicy(bandits.learner_of(self.bandit)), []
+        self.batcher = Batcher(self.policy, self.store, self.faults)
+        self.transact = self.batcher.transact
         self.broken, self.is_awake, self.obeyed = None, threading.Event(), []
         learn, results = bandits.Bandit.learn, runs.BanditRun.results
 
@@ -64,19 +68,15 @@ class Supervised:
     def save(self, bandit):
         bandits.save(bandit, self.run.root, force=False, export=False, is_whole=False)
 
-    def transact(self, function, *arguments):
-        with self.lock, self.store.transaction():
-            return function(*arguments)
-
     def add(self, names, context=None):
         own = {"unsavable": {"reward": UNSAVABLE}}
         rows = [PLAYED | {"decision_id": name} | own.get(name, {}) for name in names]
-        self.transact(self.store.add_settled, [Request(context or {}, [row]) for row in rows], 0)
+        self.transact(self.store.merge, [Request(context or {}, [row]) for row in rows])
 
     def supervise(self, *conditions):
         """Until each has held in turn. Then it is stopped."""
         stopping = threading.Event()
-        parts = self.settings, self.store, self.transact, self.policy, self.faults, stopping
+        parts = self.settings, self.batcher, self.faults, Orders(), stopping
 
         async def count_failure():
             self.transact(self.store.count, {"trainer_failures": 1})
@@ -124,7 +124,7 @@ def test_a_row_that_breaks_the_trainer_is_set_aside_and_counted(service, name, c
     service.add([*SOUND[:5], name, *SOUND[5:]])
     service.supervise(
         service.has_fault("trainer", cause),
-        lambda: "rows_set_aside" in service.store.counts,
+        lambda: service.store.counts["rows_set_aside"],
         service.has_learnt(8),
     )
     counts = service.store.counts
@@ -157,7 +157,7 @@ def test_no_row_is_blamed_for_a_save_that_fails_without_it(service, error, part,
         lambda: not setattr(service, "broken", None),
         service.has_learnt(1),
     )
-    assert (service.saved_rows, "rows_set_aside" in service.store.counts) == (1, False)
+    assert (service.saved_rows, service.store.counts["rows_set_aside"]) == (1, 0)
 
 
 def test_the_rows_of_a_lost_checkpoint_are_learnt_again_and_counted_once(service):
@@ -177,7 +177,9 @@ def test_what_another_has_taught_the_run_meanwhile_is_kept(service):
         service.add(SOUND)
         return True
 
-    service.supervise(lambda: "consumed" in service.store.counts, teach, service.has_learnt(9))
+    service.supervise(
+        lambda: any(service.run.serving.glob("versions/v*")), teach, service.has_learnt(9)
+    )
     assert (service.saved_rows, service.store.counts["rows_learnt"]) == (9, 8)
 
 
@@ -190,7 +192,7 @@ def test_a_trainer_that_stalls_is_reported_and_replaced_and_requests_do_not_wait
 ):
     if limit == "IDLE" and not hasattr(time, "pthread_getcpuclockid"):
         pytest.skip("The system does not tell a thread's processor time to others.")
-    usual, before = getattr(supervisor, f"{limit}_SECONDS"), set(threading.enumerate())
+    usual = getattr(supervisor, f"{limit}_SECONDS")
 
     def decides():
         [answer] = service.policy.decide([Decide({"candidates": ["fez"]})])
@@ -209,7 +211,7 @@ def test_a_trainer_that_stalls_is_reported_and_replaced_and_requests_do_not_wait
         service.has_learnt(9),
     )
     service.is_awake.set()
-    for thread in set(threading.enumerate()) - before:
+    for thread in (each for each in threading.enumerate() if each.name == "trainer"):
         thread.join(30)
         assert not thread.is_alive()
     assert (service.saved_rows, service.policy.learner.steps) == (9, 9)
@@ -224,9 +226,7 @@ def test_candidates_cost_a_run_with_fixed_arms_nothing_and_add_no_arm(service):
     service.add(SOUND)
     service.supervise(service.has_learnt(8))
     assert service.policy.learner.mixture.names == (*names, "shared")  # Or it would be made again.
-    service.transact(
-        service.store.add_settled, [Request(context, [answer.decisions[0] | {"reward": 1}])], 0
-    )
+    service.transact(service.store.merge, [Request(context, [answer.decisions[0] | {"reward": 1}])])
     service.supervise(service.has_learnt(9))
     summary = json.loads(service.run.summary.read_text())
     assert tuple(summary["mixture_probabilities"]) == (*names, "shared")
