@@ -88,9 +88,10 @@ class Column:
         return dataclasses.replace(self, distinct=np.array([""], object), codes=np.zeros(rows, int))
 
     def take(self, rows: Any) -> "Column":
-        if self.codes is None:
-            return dataclasses.replace(self, distinct=self.distinct[rows])
-        return dataclasses.replace(self, codes=self.codes[rows])
+        distinct, codes = self.distinct, self.codes
+        cells = (distinct[rows], None) if codes is None else (distinct, codes[rows])
+        # `dataclasses.replace` takes three times as long, and a wide table is cut often.
+        return Column(self.name, self.kind, *cells, self.order, self.may_be_text, self.is_list)
 
 
 @dataclasses.dataclass(frozen=True)

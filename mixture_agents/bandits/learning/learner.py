@@ -41,7 +41,7 @@ from multi_component.errors import UserError
 MANY_ARMS = 200  # From here on, a model for each arm is slow, and has too few rows to learn from.
 # A candidate that is played so often gets a slot, while there are fewer than so many such slots.
 _PLAYS_FOR_A_SLOT, _EARNED_SLOTS = 16, 64
-_MOST_OPTIONAL_FEATURES, _MOST_DENSE_COLUMNS = 512, 1024
+_MOST_OPTIONAL_FEATURES, _MOST_DENSE_COLUMNS = 512, 512
 _ITEMS_FITTED = 16_384
 # The mixer judges sub-agents on rows before they learn them, so a batch stays this many times
 # smaller than the run so far. Later, large batches are much the faster.
