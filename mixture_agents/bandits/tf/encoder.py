@@ -167,6 +167,7 @@ def tidy(text: tf.Tensor, match_case: bool) -> tf.Tensor:
 
 def words(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every word of `[N]` texts, in lower case, with the index of its text."""
+    text = tf.strings.regex_replace(text, r"\x00", " ")  # Changing case would stop there.
     start = tf.strings.substr(tidy(text, False), 0, MAX_TEXT, unit="UTF8_CHAR")
     spaced = tf.strings.regex_replace(start, r"[^\pL\pM\pN]+", " ")
     places, found, _ = tf.raw_ops.StringSplitV2(input=spaced, sep="")

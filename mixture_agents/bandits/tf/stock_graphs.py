@@ -1,6 +1,9 @@
 """Builds a TF-Agents bandit agent, and the graphs through which a `Bandit` calls it."""
 
+import contextlib
 import functools
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,8 @@ from mixture_agents.mixture.tf.agent import exploiting_policy
 from mixture_agents.mixture.tf.policy import for_played_arm
 from multi_component import seeding
 from multi_component.tracing import own_function, traced
+
+_BUILDING = threading.RLock()
 
 
 class StockGraphs(Holder):
@@ -93,7 +98,20 @@ def build(factory: Factory, seed: int, arm_features: np.ndarray, width: int) -> 
     if SPLITTER in factory.parameters:
         observation = observation, BoundedTensorSpec([arms], tf.int32, 0, 1)
     action = BoundedTensorSpec((), tf.int32, 0, arms - 1)
-    return factory(offered, time_step_spec=time_step_spec(observation), action_spec=action)
+    with _own_global_step():
+        return factory(offered, time_step_spec=time_step_spec(observation), action_spec=action)
+
+
+@contextlib.contextmanager
+def _own_global_step() -> Iterator[None]:
+    """Stock agents count their updates in the process's global step, and so would all share it."""
+    with _BUILDING:
+        steps = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.GLOBAL_STEP)
+        before, steps[:] = list(steps), [tf.Variable(0, dtype=tf.int64, trainable=False)]
+        try:
+            yield
+        finally:
+            steps[:] = before
 
 
 def _act(policy: Any, time_step: TimeStep, noise: tf.Tensor) -> Any:

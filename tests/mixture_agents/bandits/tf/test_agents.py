@@ -28,6 +28,7 @@ MEMBERS = {
         **{key: value for key, value in vars(each).items() if value is not None},
     )
     for each in sub_agents.DEFAULTS
+    if not each.builds_on_others  # Those are no TF-Agents agents.
 }
 every_member = pytest.mark.parametrize("name", MEMBERS)
 

@@ -118,6 +118,13 @@ def test_a_pickled_or_saved_one_learns_on_bit_for_bit(kind, tmp_path):
     assert found[0] == found[1] == found[2]
 
 
+def test_a_stock_agent_leaves_the_global_step_alone():
+    before = int(step := tf.compat.v1.train.get_or_create_global_step())
+    Bandit(ARMS, sub_agents=[LIN_UCB]).learn(log(40))
+    assert tf.compat.v1.train.get_global_step() is step
+    assert int(step) == before
+
+
 def test_a_users_mixer_is_given_the_rows_and_sets_the_probabilities():
     mixture = learner_of(taught("own mixer")).mixture
     earned = mixture.mixer_state["/earned"]

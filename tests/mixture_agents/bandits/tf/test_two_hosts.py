@@ -1,4 +1,7 @@
-"""From the same weights and draws, `Bandit`, the TF-Agents policy and the export decide alike."""
+"""From the same weights and draws, `Bandit`, the TF-Agents policy and the export decide alike.
+
+The blend and the hashed model are no TF-Agents agents, so a default bandit has two hosts.
+"""
 
 import functools
 
@@ -16,6 +19,8 @@ from mixture_agents.bandits.bandit import learner_of
 from multi_component import seeding
 from tests.mixture_agents.bandits import worlds
 from tests.mixture_agents.bandits.tf.test_agents import MEMBERS, specs
+
+pytestmark = pytest.mark.slow
 
 numbers = st.floats(-2, 2, width=32) | st.none()
 skies = st.sampled_from(["sun", "rain", "snow", "fog", None])
@@ -49,7 +54,7 @@ def by_the_bandit(bandit, given, seed):
 def features(bandit, rows):
     learner = learner_of(bandit)
     asked = Contexts(rows, learner.snapshot, learner.settings).requests(learner.snapshot)
-    return tf.constant(asked.features)
+    return tf.constant(asked.features.dense)
 
 
 def assert_alike(found, expected):
@@ -78,11 +83,15 @@ def as_an_agent(bandit):
     return agent
 
 
-@pytest.fixture(scope="module", params=[96, 1900], ids=["young", "taught"])
+@pytest.fixture(scope="module", params=["young", "taught", "default"])
 def hosts(request, tmp_path_factory):
-    """A young bandit draws all of its sub-agents often."""
-    bandit = Bandit(worlds.ARMS, seed=0, exploration_floor=0.2)
-    bandit.learn(worlds.uniform_log(request.param))
+    """The bandit, its export, and the ways to explore as it does. A young one draws all often."""
+    sub_agents = None if request.param == "default" else list(MEMBERS.values())
+    bandit = Bandit(worlds.ARMS, seed=0, exploration_floor=0.2, sub_agents=sub_agents)
+    bandit.learn(worlds.uniform_log(96 if request.param == "young" else 1900))
+    export = exported(bandit, tmp_path_factory.mktemp("run"))
+    if not sub_agents:
+        return bandit, export, [export.seeded]
     agent = as_an_agent(bandit)
 
     @functools.partial(tf.function, reduce_retracing=True)
@@ -90,28 +99,56 @@ def hosts(request, tmp_path_factory):
         step = agent.collect_policy.action(restart(features, tf.shape(features)[:1]), seed=seed)
         return step.action, step.info["propensity"], step.info["mixture_agent_id"]
 
-    return bandit, act, exported(bandit, tmp_path_factory.mktemp("run"))
+    return bandit, export, [export.seeded, act]
 
 
 @given(requests, seeds)
 def test_they_give_the_same_arms_and_propensities(hosts, rows, seed):
-    bandit, act, export = hosts
+    bandit, _, ways = hosts
     expected = by_the_bandit(bandit, rows, seed)
-    assert_alike(act(features(bandit, rows), seed), expected)
-    assert_alike(export.seeded(features(bandit, rows), seed), expected)
+    for explore in ways:
+        assert_alike(explore(features(bandit, rows), seed), expected)
 
 
 @given(contexts, seeds)
 def test_so_does_the_direct_way_for_one_dict(hosts, row, seed):
-    bandit, _, export = hosts
+    bandit, export, _ = hosts
     assert_alike(export.seeded(features(bandit, [row]), seed), by_the_bandit(bandit, row, seed))
 
 
+def served(export, rows, name="serving_default", **lists):
+    specs = (signature := export.signatures[name]).structured_input_signature[1]
+    columns = {name: [row[name] for row in rows] for name in rows[0]} | lists
+    found = signature(**{name: tf.constant(columns[name], s.dtype) for name, s in specs.items()})
+    return found["action"].numpy().astype(str).tolist()
+
+
 def test_the_export_is_greedy_as_the_bandit_is(hosts):
-    (bandit, _, export), rows = hosts, worlds.visitors(300, seed=5)
-    columns = {name: tf.constant([row[name] for row in rows]) for name in rows[0]}
-    served = export.signatures["serving_default"](**columns)["action"].numpy().astype(str)
-    assert served.tolist() == [row["action"] for row in bandit.decide(rows, greedy=True)]
+    (bandit, export, _), rows = hosts, worlds.visitors(300, seed=5)
+    assert served(export, rows) == [row["action"] for row in bandit.decide(rows, greedy=True)]
+
+
+@pytest.mark.parametrize("arms", [worlds.ARMS, None], ids=["arms", "catalogue"])
+def test_the_export_knows_each_hashed_user_as_the_bandit_does(arms, tmp_path):
+    """There are too many users for an indicator each, and each has an arm of their own."""
+    bandit, listed = Bandit(arms, seed=0), {} if arms else {"candidates": worlds.ARMS}
+    users, played = np.random.default_rng(0).integers([[700], [3]], size=(2, 8000))
+    log = [
+        {"user": f"user{user}", "action": worlds.ARMS[arm], "reward": float(user % 3 == arm)}
+        for user, arm in zip(users, played, strict=True)
+    ]
+    bandit.learn([row | listed | {"propensity": 1 / 3} for row in log])
+    assert learner_of(bandit).mixture.trust["hashed"] > 0.5
+    rows, export = [{"user": f"user{n}"} for n in range(750)], exported(bandit, tmp_path)
+    actions = [row["action"] for row in bandit.decide([r | listed for r in rows], greedy=True)]
+    assert np.mean(np.array(actions) == np.resize(worlds.ARMS, 750)) > 0.85
+    ids = {"candidates_id": [worlds.ARMS] * 750}
+    assert (
+        served(export, rows, "serving_default" if arms else "serving_candidates", **ids) == actions
+    )
+    explored = served(export, rows, "explore" if arms else "explore_candidates", **ids)
+    assert np.mean(np.array(explored) == actions) > 0.7
+    assert [bandit.decide(row | listed, greedy=True)["action"] for row in rows[:50]] == actions[:50]
 
 
 def test_a_catalogue_with_slots_explores_as_its_export_does(tmp_path):
