@@ -14,7 +14,7 @@ from multi_component.caching import cached_property
 
 _AGES = np.append(0, 2.0 ** np.arange(4, 36))  # The edges of the ranges in which rewards arrive.
 _MOST_SPANS, _PRIOR_ROWS, _LEAST_EXPOSED = 48, 10.0, 0.05
-_JUDGED_WHEN_LEFT, _MOST_OF_RUN = 0.25, 0.25
+_JUDGED_WHEN_LEFT, _MOST_OF_RUN, _LEAST_JUDGED = 0.25, 0.25, 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,9 +63,10 @@ class Delays:
         owed = np.sum(kept * ((1 - _passed(self._ages)) @ self._rates.T), axis=0)
         return padded(owed / (kept.sum(axis=0) + _PRIOR_ROWS), slots + 1)[1 : slots + 1]
 
-    def owed(self, slot: np.ndarray, age: np.ndarray) -> np.ndarray:
-        """`[N]`: what rows of those ages are still to earn."""
-        return np.sum(padded(self._rates, slot.max() + 2)[slot + 1] * (1 - _passed(age)), axis=1)
+    def exposure(self, slot: np.ndarray, age: np.ndarray) -> np.ndarray:
+        """`[N]`: the share of their late rewards that rows of those ages have had."""
+        rates = np.abs(padded(self._rates, slot.max() + 2))[slot + 1] + 1e-300
+        return np.maximum(np.sum(rates * _passed(age), axis=1) / rates.sum(axis=1), _LEAST_JUDGED)
 
     @cached_property
     def maturity(self) -> float:

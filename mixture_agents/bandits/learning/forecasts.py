@@ -15,6 +15,7 @@ class Forecasts:
     Attributes:
       step: `[N]`, at which each row was learnt.
       slot: `[N]`, the played arm's, or -1.
+      first: `[N]`, the reward that it was first learnt with.
       proposed: `[N, K]`, 1 for each that proposed the played arm.
       played: `[N, K]`, each one's prediction for it.
       usual: `[N, K]`, the mean of its predictions for all the candidates.
@@ -24,6 +25,7 @@ class Forecasts:
     step: np.ndarray
     slot: np.ndarray
     reward: np.ndarray
+    first: np.ndarray
     weight: np.ndarray
     propensity: np.ndarray
     proposed: np.ndarray

@@ -65,7 +65,7 @@ def learn(
     mixture.delays = mixture.delays.with_rows(made.slot, made.reward, made.weight, now)
     wait = mixture.delays.maturity * (mixture.settings.mixer.is_ours and explored is None)
     if wait or mixture.waiting:
-        _judge_when_due(mixture, made, now, wait, inputs.legal.sum() / len(made.step))
+        _judge_when_due(mixture, made, wait, inputs.legal.sum() / len(made.step))
     else:
         _judge(
             mixture,
@@ -120,7 +120,7 @@ def _forecasts(
     return Forecasts(
         rows.marks[:, 0],
         rows.place if inputs.slot is None else _of_played(inputs.slot, rows.place),
-        (rows.reward - low) / (high - low),
+        *[(rows.reward - low) / (high - low)] * 2,
         rows.weight,
         np.maximum(rows.propensity, mixers.LEAST_PROBABILITY),
         proposed,
@@ -130,16 +130,18 @@ def _forecasts(
     )
 
 
-def _judge_when_due(mixture: Mixture, made: Forecasts, now: int, wait: float, arms: float) -> None:
+def _judge_when_due(mixture: Mixture, made: Forecasts, wait: float, arms: float) -> None:
+    """Ages count up to these rows, since no reward can have come while they were given."""
+    now = int(made.step.min())
     made = made.take(made.step % (1 + int(wait) // _MOST_WAITING) == 0)
     made = mixture.waiting.followed_by(made) if mixture.waiting else made
-    is_due = made.step < now - wait
+    is_due = made.step < now - wait if wait else made.step >= 0
     mixture.waiting = None if is_due.all() else made.take(~is_due)
     # A sub-agent that was resting made no forecast, so those rows would count against it.
     if (is_due := is_due & made.is_asked[:, mixture.policy.asked].all(axis=1)).any():
         due = made.take(is_due)
-        owed = mixture.delays.owed(due.slot, now - due.step)
-        _judge(mixture, dataclasses.replace(due, reward=due.reward + owed), arms, None)
+        late = (due.reward - due.first) / mixture.delays.exposure(due.slot, now - due.step)
+        _judge(mixture, dataclasses.replace(due, reward=due.first + late), arms, None)
 
 
 def _judge(mixture: Mixture, made: Forecasts, arms: float, given: Any) -> None:
