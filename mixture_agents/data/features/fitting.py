@@ -24,6 +24,7 @@ _FEW_VALUES, _LEAST_COMPONENTS = 32, 64
 _MANY_COLUMNS = 32  # Past these, a column of two values gets one indicator, to save time.
 _LEAST_SHARE, _LEAST_WORD_SHARE = 0.001, 0.003
 _MANY_FEATURES = 64  # Past these, a column's later values need an ever larger share of the rows.
+_MOST_TAGS = 64  # With indicators, if there is hashing. A dense model's cost is their cube.
 _NEARLY_A_YEAR = 300
 _ID_FROM = 100_000
 _SURELY_VECTORS = 16  # Lists of one length. Fewer may have it by chance, and get no features yet.
@@ -114,6 +115,8 @@ def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) ->
             continue
         if column.kind == CATEGORY:
             features = _for_text(column, known, have, encoding.match_case)
+            if known.is_list and room.columns is not None:  # The rest are hashed.
+                features = features[: max(_MOST_TAGS - len(have), 0)]
             if len(features) == 2 and not have and len(table.columns) > _MANY_COLUMNS:
                 known = dataclasses.replace(known, baseline=features.pop(0).value)
             columns[name], wanted[name] = known, features

@@ -66,9 +66,3 @@ def only_available(listed: Listed, available: Available, form: TableFormat) -> L
     )
     count = np.bincount(request[kept], minlength=len(listed.count))
     return Listed(count, listed.ids[kept], listed.given_ids[kept], listed.features.take(kept), {})
-
-
-def as_available(listed: Listed) -> Available:
-    """The candidates' ids alone."""
-    lists = [own.tolist() or None for own in np.split(listed.ids, np.cumsum(listed.count)[:-1])]
-    return Available(lists, np.arange(len(lists)))

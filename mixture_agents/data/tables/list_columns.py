@@ -2,6 +2,7 @@
 
 import collections
 import decimal
+import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
@@ -41,8 +42,7 @@ def read(name: str, cells: Sequence[Any], wanted: ColumnType, refuse: Refuse) ->
     if wanted.kind == CATEGORY or length <= 0:
         return _tags(name, cells, refuse)
     fits, is_odd = sizes == length, (sizes != length) & (sizes != 0)
-    own = np.array([cell for cell, fit in zip(cells, fits, strict=True) if fit], float)
-    own = own.reshape(-1, length)
+    own = _stacked(list(itertools.compress(cells, fits))).reshape(-1, length)
     is_open = not wanted.kind or wanted.may_be_text
     is_open &= length < _LONG or 2 * len(own) < counts.total() or not (own % 1 > 0).any()
     if is_open and is_odd.any():
@@ -56,6 +56,13 @@ def read(name: str, cells: Sequence[Any], wanted: ColumnType, refuse: Refuse) ->
     values = np.full((len(cells), length), np.nan, np.float32)
     values[fits] = own
     return Column(name, VECTOR, values, may_be_text=is_open)
+
+
+def _stacked(vectors: list[Any]) -> np.ndarray:
+    try:
+        return np.array(vectors, float)
+    except OverflowError:  # A whole number may be beyond any float.
+        return np.array([[x and min(max(x, -1e300), 1e300) for x in own] for own in vectors], float)
 
 
 def _vector_size(cell: Any) -> int:

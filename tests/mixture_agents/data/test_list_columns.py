@@ -149,6 +149,7 @@ def test_lists_of_ids_are_tags_though_the_first_few_had_one_length():
         (["x"] * 12, "is not a list of 12 numbers"),
         (3, "is not a list of 12 numbers"),
         ([1e39] * 12, "not finite in float32"),
+        ([10**400] * 12, "not finite in float32"),
     ],
 )
 def test_a_cell_that_is_not_the_column_s_vector_is_refused_by_its_row(bandit, cell, fault):
@@ -170,6 +171,18 @@ def test_a_run_with_a_column_for_each_place_still_reads_a_list_so(tmp_path):
     assert bandit.learn(tmp_path / "log.jsonl")["rows_learnt"] == len(LOG)
     assert "vector" not in kinds(bandit)
     assert served(learner_of(bandit), ASKED[0]).context["emb_0"] == 2
+
+
+def test_rare_tags_are_learnt_too_and_add_no_features():
+    log = [
+        {"tags": [f"t{n % 300}", "all"], "action": action, "reward": int(n % 2 == (action == "a"))}
+        for n in range(1500)
+        for action in "ab"
+    ]
+    bandit = learnt(pd.DataFrame(log).assign(propensity=0.5))
+    decided = bandit.decide([{"tags": [f"t{n}", "all"]} for n in range(300)], greedy=True)
+    assert [row["action"] for row in decided] == ["b", "a"] * 150
+    assert learner_of(bandit).features.encoding.width == 64
 
 
 def test_a_long_text_is_cut_and_counted(caplog):
