@@ -1,4 +1,4 @@
-"""Stores a small run of each kind in today's format: python -m tests.stored.make
+"""Stores small runs in today's format: python -m tests.stored.make
 
 It uses the public interface alone, and makes only the archives that are missing.
 """
@@ -140,7 +140,7 @@ def make_newer():
 
 def finish(run):
     """Notes what the run decides, and drops what a resume does not need."""
-    if run.name in ("catalogue", "served", *archives.BANDITS, "service", *archives.UNUSUAL):
+    if run.name not in (*archives.BASIC, *archives.MORE, "bandit", "portfolio"):
         return
     decided = {"export": decisions.of_export(run)}
     if run.name in ("kernel", "items"):
@@ -153,6 +153,7 @@ def finish(run):
 def main():
     here = Path(__file__).resolve().parent
     makers = {"": make_basic, "_more": make_more, "_newer": make_newer}
+    makers = makers if FORMAT_VERSION in archives.WITH_ALL_KINDS else {}
     makers |= {"_bandits": make_bandits.make, "_unusual": make_unusual.make}
     for suffix, make in makers.items():
         stored = here / f"format_{FORMAT_VERSION}{suffix}"
@@ -165,6 +166,7 @@ def main():
             for marker in Path().glob("*/run.json"):
                 finish(marker.parent)
             shutil.make_archive(str(stored), "xztar")
+            os.chdir(here)
 
 
 if __name__ == "__main__":

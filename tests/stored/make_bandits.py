@@ -8,6 +8,7 @@ import contextlib
 import functools
 import json
 import random
+import shutil
 from pathlib import Path
 
 import mixture_agents
@@ -45,7 +46,23 @@ def shoppers(count, seed):
     return [row | {"candidates": own} for row, own in zip(rows, offers, strict=True)]
 
 
+def members(count, seed):
+    """Contexts with a user's id, a set of tags and a vector."""
+    rng = random.Random(seed)
+    return [
+        row
+        | {
+            "user": f"member{rng.randrange(150)}",
+            "likes": [*rng.sample(_WORDS, rng.randrange(3)), f"tag{rng.randrange(600)}"],
+            "taste": [round(rng.gauss(0, 1), 3) for _ in range(6)],
+        }
+        for row in inputs.contexts(count, seed)
+    ]
+
+
 def requests(name):
+    if name == "live":
+        return members(64, seed=99)
     return (shoppers if name in ("ranked", "converted", "shop") else visitors)(64, seed=99)
 
 
@@ -66,6 +83,46 @@ def make_default():
                 del row["decision_id"]
         learn(bandit, "default", kind, rows)
     finish(bandit, "default")
+
+
+def make_live():
+    """Has a unit, late rewards, an outlier, a retired arm, an erasure and rows that wait.
+
+    It has been told none of the rewards in `live_due.jsonl` yet.
+    """
+    bandit, days = mixture_agents.Bandit([*ARMS, "fez"], seed=0, unit="user"), []
+    for day in range(4):
+        shown = bandit.decide(members(500, seed=day))
+        if day == 1:
+            shown = [row | {"decision_id": f"order-{n}"} for n, row in enumerate(shown)]
+        bandit.learn([row | {"reward": 0} for row in shown])
+        if days:
+            assert bandit.learn(days[-1])["rows_corrected"]
+        days.append([bought(row) for row in shown])
+    bandit.set_arms(ARMS)
+    bandit.forget("member0")
+    singles = [bought(bandit.decide(row)) for row in members(4, seed=4)]
+    singles[0]["reward"] = 1e6
+    for row in singles:
+        assert bandit.learn(row)["rows_learnt"] == 1
+    write("live.own.jsonl", [row for rows in (*days[:-1], singles) for row in rows])
+    write("live_due.jsonl", days[-1])
+    finish(bandit, "live")
+
+
+def bought(row):
+    """Each member has a favourite, which pays besides what suits the weather."""
+    favourite = ARMS[int(row["user"].removeprefix("member")) % 4]
+    return row | {"reward": inputs.with_reward(row)["reward"] + 8 * (row["action"] == favourite)}
+
+
+def make_labelled():
+    """The default mixture has played `weather.csv`, a labelled table, and has an export."""
+    inputs.write()
+    # Flags would store the file's absolute path.
+    problem = ["RunProblem.data = 'weather.csv'", "RunProblem.label = 'wear'"]
+    mixture_agents.train("labelled", gin_file="mixture.gin", gin_param=problem, steps=640)
+    note_decisions(mixture_agents.load("labelled"), "labelled")
 
 
 def make_young():
@@ -93,7 +150,7 @@ def make_ranked():
 
 
 def make_service():
-    """Killed with rankings open, and with rewarded decisions that no checkpoint has."""
+    """Killed with a version kept, rankings open, and decisions that no checkpoint has."""
     from tests.mixture_agents.serving.test_service import Server
 
     rng, rewards, waiting = random.Random(0), {}, []
@@ -108,12 +165,22 @@ def make_service():
                 server.call("/v1/reward", decision_id=shown["decision_id"], reward=reward)
             if number == 39:
                 server.wait_for(lambda _: _saved_steps("service") == 80)
-    Path("service.json").write_text(json.dumps({"rewards": rewards, "open": waiting}))
+                kept = server.must("POST", "/v1/versions")["policy_version"]
+    stored = {"rewards": rewards, "open": waiting, "version": kept}
+    Path("service.json").write_text(json.dumps(stored))
 
 
 def make():
-    for each in (make_default, make_young, make_stock, make_ranked, make_service):
+    for each in (make_default, make_live, make_labelled, make_young, make_stock, make_ranked):
         each()
+    drop_reports()
+    make_service()
+
+
+def drop_reports():
+    for run in (marker.parent for marker in Path().glob("*/run.json")):
+        shutil.rmtree(run / "tensorboard", ignore_errors=True)
+        (run / "report.html").unlink()
 
 
 def _saved_steps(name):
@@ -135,7 +202,7 @@ def teach_and_finish(bandit, name, count):
 
 
 def finish(bandit, name):
-    bandit.save(name)
+    bandit.save(name, export=False)
     note_decisions(bandit, name)
 
 

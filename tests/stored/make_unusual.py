@@ -4,7 +4,6 @@ import functools
 import importlib
 import random
 import shutil
-from pathlib import Path
 
 import mixture_agents
 from mixture_agents import Bandit, PooledLinearBanditAgent
@@ -88,10 +87,8 @@ def make_halfway():
 def make():
     for each in (make_neural, make_exp3, make_converted, make_shop, make_one_by_one, make_halfway):
         each()
-    for run in (marker.parent for marker in Path().glob("*/run.json")):
-        for folder in ("policy", "tensorboard"):
-            shutil.rmtree(run / folder)
-        (run / "report.html").unlink()
+    shutil.rmtree("halfway/policy")
+    make_bandits.drop_reports()
 
 
 def _without(name, row):

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import mixture_agents
+from tests.mixture_agents.serving.running import Running
 from tests.mixture_agents.serving.test_service import PATIENT, SERVE, Server, summary_of
 from tests.stored import archives, make_bandits
 
@@ -18,8 +19,9 @@ def written_log(run, path):
     return list(map(json.loads, path.read_text().splitlines()))
 
 
-def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(tmp_path):
-    run, log = archives.unpack(3, "service", tmp_path), tmp_path / "log.jsonl"
+@pytest.mark.parametrize("version", archives.VERSIONS[2:])
+def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(version, tmp_path):
+    run, log = archives.unpack(version, "service", tmp_path), tmp_path / "log.jsonl"
     stored = json.loads((tmp_path / "service.json").read_text())
     rewards, before = stored["rewards"], written_log(run, log)
     assert len(before) == 120
@@ -38,3 +40,13 @@ def test_its_open_decisions_take_their_rewards_and_every_row_is_learnt_once(tmp_
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards
     assert [row | {"reward": 0} for row in rows[:120]] == [row | {"reward": 0} for row in before]
     assert mixture_agents.load(run).learn(log)["rows_already_learnt"] == 122
+
+
+@pytest.mark.parametrize("version", archives.VERSIONS[3:])
+def test_it_rolls_back_to_the_version_that_was_kept(version, tmp_path):
+    run = archives.unpack(version, "service", tmp_path)
+    kept = json.loads((tmp_path / "service.json").read_text())["version"]
+    with Running(run) as server:
+        assert server.wait_until_learnt()["rows_learnt"] == 120
+        server.must("POST", "/v1/rollback", policy_version=kept)
+        assert server.wait_until_learnt()["policy_version"] == kept

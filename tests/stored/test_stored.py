@@ -20,17 +20,17 @@ from tests.stored import archives, decisions, inputs, weights
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("uncompiled")]
 
-KINDS = archives.BASIC + archives.MORE
+VERSIONS, KINDS = archives.WITH_ALL_KINDS, archives.BASIC + archives.MORE
 SCORES = {"table": "mean_reward", "kernel": "mean_reward", "self_play": "score"}
 LOGS = {"log": "log.csv", "items": "all_days.csv"}
 BANDITS = ("table", "log", "kernel", "items")
 # Stored as in the format before, which a test checks. So it is enough to train the older one.
-UNCHANGED = [(version, kind) for version in (2, 4) for kind in KINDS if kind not in BANDITS]
+UNCHANGED = [(2, kind) for kind in KINDS if kind not in BANDITS]
 UNCHANGED += [(3, kind) for kind in KINDS if kind != "items"]
-CHANGED = [each for each in itertools.product(archives.VERSIONS, KINDS) if each not in UNCHANGED]
+CHANGED = [each for each in itertools.product(VERSIONS, KINDS) if each not in UNCHANGED]
 CHANGED += [(3, "portfolio")]
 ADDED_NOTES = {"instruments", "arm_encoding", "history", "positions", "set_aside"}
-every_format = pytest.mark.parametrize("version", archives.VERSIONS)
+every_format = pytest.mark.parametrize("version", VERSIONS)
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def assert_same_outputs(actual, expected):
 
 
 def test_every_format_is_stored():
-    assert all(archives.path_of(v, kind).exists() for v in archives.VERSIONS for kind in KINDS)
+    assert all(archives.path_of(v, kind).exists() for v in VERSIONS for kind in KINDS)
 
 
 @pytest.mark.parametrize(("version", "kind"), UNCHANGED)
@@ -152,7 +152,7 @@ def test_a_loaded_policy_acts_as_the_export_did(run):
     np.testing.assert_allclose(actions, decided(run)["export"]["action"], atol=1e-4)
 
 
-@pytest.mark.parametrize("version", archives.VERSIONS[archives.SINCE["bandit"] - 1 :])
+@pytest.mark.parametrize("version", VERSIONS[archives.SINCE["bandit"] - 1 :])
 def test_a_saved_bandit_keeps_its_seed_its_ledger_and_its_late_column(version, tmp_path):
     run = archives.unpack(version, "bandit", tmp_path)
     bandit = mixture_agents.load(run)
