@@ -1,4 +1,4 @@
-"""The default `Bandit`'s CPU time on `clicks` after 20,000 rows, beside Vowpal Wabbit's from Python.
+"""The default `Bandit`'s CPU time on `clicks` after 20,000 rows, beside Vowpal Wabbit's.
 
 python -m benchmarks.bandit_cost [--seed 0]
 
@@ -47,7 +47,9 @@ class Vowpal:
     def decide(self, row):
         cells = (f"{k}={v}" if isinstance(v, str) else f"{k}:{v}" for k, v in row.items())
         chances = self.model.predict(line := "| " + " ".join(cells))
-        arm = min(bisect.bisect(list(itertools.accumulate(chances)), self.random()), len(chances) - 1)
+        arm = min(
+            bisect.bisect(list(itertools.accumulate(chances)), self.random()), len(chances) - 1
+        )
         return line, arm, chances[arm]
 
     def one_by_one(self, rows, rewards):
@@ -92,7 +94,9 @@ def main():
                 task(learner, columns, rows, paid)
                 seconds[index] += time.process_time() - started
         ours, peer = 1e6 * seconds / (ROUND * TURNS)
-        print(f"{title}: {ours:.1f} µs a row, against {peer:.1f}: {ours / peer:.2f} times", flush=True)
+        print(
+            f"{title}: {ours:.1f} µs a row, against {peer:.1f}: {ours / peer:.2f} times", flush=True
+        )
 
 
 if __name__ == "__main__":

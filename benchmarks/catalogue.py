@@ -1,18 +1,18 @@
 """A shop of 5,000 items with 30 candidates in each request: ours beside Vowpal Wabbit.
 
-python -m benchmarks.catalogue TOOLS score [--learners=vw,ours] [--seeds=0,1,2]
-python -m benchmarks.catalogue TOOLS size [--items=50000]
+python -m benchmarks.catalogue score [--learners=vw,ours] [--seeds=0,1,2]
+python -m benchmarks.catalogue size [--items=50000]
 """
 
 import argparse
-import importlib
 import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.tools import catalogue as simulator
 
 VW_SETTINGS = {
     "vw-epsilon": "--epsilon 0.05",
@@ -82,21 +82,21 @@ class VowpalWabbit:
 
 
 class Timed:
-    """Counts the seconds that a learner takes in each round."""
+    """Counts the CPU seconds that a learner takes in each round."""
 
     def __init__(self, learner):
         self.learner, self.seconds = learner, []
 
     def decide(self, *given):
-        started = time.perf_counter()
+        started = time.process_time()
         chosen = self.learner.decide(*given)
-        self.seconds.append(time.perf_counter() - started)
+        self.seconds.append(time.process_time() - started)
         return chosen
 
     def learn(self, *given):
-        started = time.perf_counter()
+        started = time.process_time()
         self.learner.learn(*given)
-        self.seconds[-1] += time.perf_counter() - started
+        self.seconds[-1] += time.process_time() - started
 
 
 def _standardised(name, values):
@@ -104,7 +104,7 @@ def _standardised(name, values):
     return (values - values.mean()) / values.std()
 
 
-def score(simulator, given):
+def score(given):
     for name in given.learners.replace("vw,", ",".join(VW_SETTINGS) + ",").strip(",").split(","):
         for seed in map(int, given.seeds.split(",")):
             shop = simulator.Shop(seed)
@@ -114,7 +114,7 @@ def score(simulator, given):
             print(f"{name}, seed {seed}: {earned:.3f}, {speed:,.0f} requests a second", flush=True)
 
 
-def size(simulator, given):
+def size(given):
     simulator.ITEMS = given.items
     shop = simulator.Shop(0)
     simulator.play(shop, timed := Timed(Ours(shop)), given.decisions)
@@ -133,15 +133,13 @@ def size(simulator, given):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tools", help="The folder that has catalogue.py and traffic.py.")
     parser.add_argument("what", choices=["score", "size"])
     parser.add_argument("--learners", default="vw,ours")
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--items", type=int, default=5000)
     parser.add_argument("--decisions", type=int, default=100_000)
     given = parser.parse_args()
-    sys.path.insert(0, given.tools)
-    {"score": score, "size": size}[given.what](importlib.import_module("catalogue"), given)
+    {"score": score, "size": size}[given.what](given)
 
 
 if __name__ == "__main__":

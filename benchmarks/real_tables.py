@@ -29,7 +29,7 @@ class Ours:
         return self.decisions["action"].map(self.index).to_numpy()
 
     def learn(self, contexts, arms, rewards):
-        self.bandit.learn(self.decisions.assign(reward=rewards))
+        self.bandit.learn(self.decisions.copy().assign(reward=rewards))
 
 
 LEARNERS = {"ours": Ours, **PEERS}
@@ -49,11 +49,17 @@ def main():
         for learner in options.learners:
             started, make = time.process_time(), LEARNERS[learner]
             each = [replay.play(table, make(table, s), s, options.decisions) for s in options.seeds]
-            means[learner], seconds[learner] = np.mean(each), (time.process_time() - started) / len(each)
-        uniform = np.mean([table.rewards[table.order(s, options.decisions)].mean() for s in options.seeds])
+            means[learner], seconds[learner] = (
+                np.mean(each),
+                (time.process_time() - started) / len(each),
+            )
+        uniform = np.mean(
+            [table.rewards[table.order(s, options.decisions)].mean() for s in options.seeds]
+        )
         best = max(mean for learner, mean in means.items() if learner in PEERS or len(means) == 1)
         cells = (
-            f"{learner} {(mean - uniform) / (best - uniform):.3f} ({mean:.4f}, {seconds[learner]:.0f} s)"
+            f"{learner} {(mean - uniform) / (best - uniform):.3f} "
+            f"({mean:.4f}, {seconds[learner]:.0f} s)"
             for learner, mean in means.items()
         )
         print(f"{name}, uniform {uniform:.4f}: {', '.join(cells)}", flush=True)

@@ -82,7 +82,9 @@ class LinUcb(Peer):
             self.sums[:, arm] += rewards[arms == arm] @ x, x.sum(axis=0)
             self.inverse[arm] = np.linalg.inv(self.gram[arm])
         mean, std = self.units(rewards)
-        self.weights = (self.inverse @ (self.sums[0] - mean * self.sums[1])[..., None])[..., 0] / std
+        self.weights = (self.inverse @ (self.sums[0] - mean * self.sums[1])[..., None])[
+            ..., 0
+        ] / std
 
 
 class Ucb(LinUcb):
@@ -133,13 +135,17 @@ class VowpalWabbit(Peer):
 
     def decide(self, contexts):
         rows = self.features(contexts)
-        self.shared = ["shared |u " + " ".join(f"{i}:{x[i]:.4g}" for i in np.flatnonzero(x)) for x in rows]
+        self.shared = [
+            "shared |u " + " ".join(f"{i}:{x[i]:.4g}" for i in np.flatnonzero(x)) for x in rows
+        ]
         self.chances = np.array([self.model.predict([line, *self.lines]) for line in self.shared])
         edges = self.chances.cumsum(axis=1)
         return np.argmax(edges > self.rng.random((len(rows), 1)) * edges[:, -1:], axis=1)
 
     def learn(self, contexts, arms, rewards):
-        for shared, chances, arm, reward in zip(self.shared, self.chances, arms, rewards, strict=True):
+        for shared, chances, arm, reward in zip(
+            self.shared, self.chances, arms, rewards, strict=True
+        ):
             lines = list(self.lines)
             lines[arm] = f"0:{(self.low - reward) / self.span}:{chances[arm]} {lines[arm]}"
             self.model.learn([shared, *lines])

@@ -1,21 +1,28 @@
 """What a practitioner might use instead, behind the interface of `benchmarks/traffic.py`."""
 
+import types
+
 import numpy as np
+import pandas as pd
+
+from benchmarks import table_peers
 
 FLOOR = 0.05
 
 
 class Peer:
-    """A learner with `predict(contexts)`, which can also learn from a randomised log."""
-
     def __init__(self, arms, seed):
         self.arms, self.rng = np.array(arms), np.random.default_rng(seed)
+        self.units = {}
 
-    def fit_and_choose(self, log, contexts):
-        arms = np.searchsorted(self.arms, log["action"])
-        self.propensities = log["propensity"]
-        self.learn({name: log[name] for name in contexts}, arms, log["reward"])
-        return self.arms[self.predict(contexts).argmax(axis=1)]
+    def standardised(self, name, values):
+        """By the first round. A long tail becomes a logarithm first."""
+        if name not in self.units:
+            is_skewed = values.min() >= 0 and values.mean() > 1.3 * np.median(values)
+            first = np.log1p(values) if is_skewed else values
+            self.units[name] = is_skewed, first.mean(), first.std() or 1.0
+        is_skewed, mean, std = self.units[name]
+        return ((np.log1p(values) if is_skewed else values) - mean) / std
 
 
 class Thompson(Peer):
@@ -84,7 +91,7 @@ class LightGbm(Peer):
 
 
 class VowpalWabbit(Peer):
-    """`--cb_explore --epsilon 0.1 -l 0.03`, on the raw columns."""
+    """`--cb_explore --epsilon 0.1 -l 0.03`, on standardised numbers."""
 
     def __init__(self, arms, seed):
         import vowpalwabbit
@@ -95,7 +102,8 @@ class VowpalWabbit(Peer):
         )
 
     def predict(self, contexts):
-        return np.array([self.model.predict(line) for line in _lines(contexts)])
+        self.lines = self._lines(contexts)
+        return np.array([self.model.predict(line) for line in self.lines])
 
     def decide(self, contexts):
         probabilities = self.predict(contexts)
@@ -105,19 +113,35 @@ class VowpalWabbit(Peer):
         return arms
 
     def learn(self, contexts, arms, rewards):
-        for line, *row in zip(_lines(contexts), arms + 1, -rewards, self.propensities, strict=True):
+        for line, *row in zip(self.lines, arms + 1, -rewards, self.propensities, strict=True):
             self.model.learn("{}:{}:{} ".format(*row) + line)
+
+    def _lines(self, contexts):
+        columns = [
+            [f"{name}={'_'.join(value.split())}" for value in values.tolist()]
+            if values.dtype.kind == "U"
+            else [f"{name}:{value:.6g}" for value in self.standardised(name, values).tolist()]
+            for name, values in contexts.items()
+        ]
+        return ["| " + " ".join(row) for row in zip(*columns, strict=True)]
+
+
+class LinUcb(table_peers.LinUcb):
+    """That of the real tables, with the ranks and the categories of the first round."""
+
+    def __init__(self, arms, seed):
+        self.start = arms, seed
+
+    def decide(self, contexts):
+        contexts = pd.DataFrame(contexts)
+        if self.start:
+            (arms, seed), self.start = self.start, None
+            super().__init__(types.SimpleNamespace(arms=arms, contexts=contexts), seed)
+        return super().decide(contexts)
+
+
+PEERS = {"linucb": LinUcb, "lightgbm": LightGbm, "thompson": Thompson, "vowpal": VowpalWabbit}
 
 
 def _rows(contexts):
     return len(next(iter(contexts.values())))
-
-
-def _lines(contexts):
-    columns = [
-        [f"{name}={'_'.join(value.split())}" for value in values.tolist()]
-        if values.dtype.kind == "U"
-        else [f"{name}:{value:.6g}" for value in values.tolist()]
-        for name, values in contexts.items()
-    ]
-    return ["| " + " ".join(row) for row in zip(*columns, strict=True)]
