@@ -67,10 +67,11 @@ def _header(
     path: Path, anchors: Sequence[str], known: Mapping[str, ColumnType], fills_gaps: bool
 ) -> Iterator[Cells]:
     """Yields it, if it can be read and is certain: later records might bring more columns."""
-    numbers = {name: column.kind == NUMBER for name, column in known.items() if fills_gaps}
+    numbers = {name: column.kind == NUMBER for name, column in known.items()}
+    columns = KnownColumns(numbers) if fills_gaps else KnownColumns.of_lists(numbers)
     try:
         cells = table_file.load(
-            path, anchors, TableFormat.plain(), known=KnownColumns(numbers), first_rows=_FIRST_ROWS
+            path, anchors, TableFormat.plain(), known=columns, first_rows=_FIRST_ROWS
         )
     except MissingColumnError:
         raise

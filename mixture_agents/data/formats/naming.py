@@ -37,6 +37,11 @@ class KnownColumns:
     has_described_arms: bool = False
     candidate_numbers: Sequence[str] | None = None
 
+    @classmethod
+    def of_lists(cls, numbers: Mapping[str, bool]) -> "KnownColumns":
+        """Of those columns, only what tells that a list is read as a column for each place."""
+        return cls({name: is_number for name, is_number in numbers.items() if name.endswith("_0")})
+
     def has(self, path: str) -> bool:
         """Whether the run has a column for the path, which ends in `TEXT` for a category."""
         return path in self._spellings or short_name(path) in self._spellings

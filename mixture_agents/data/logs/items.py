@@ -54,7 +54,7 @@ def read_file(path: Path, action: str | None, form: TableFormat, texts: Collecti
     from mixture_agents.data.tables.file_reader import FileReader
 
     form = dataclasses.replace(form, sheet=form.items_sheet or form.sheet)
-    known = KnownColumns({name: False for name in texts if name.endswith("_0")})
+    known = KnownColumns.of_lists(dict.fromkeys(texts, False))
     with contextlib.closing(table_file.load(path, [], form, known=known)) as cells:
         if cells.rows == 1 and any(NESTING in each for each in cells.paths[:1]):
             raise UserError(f"{path} is one object: give an array, with an object for each item.")

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from mixture_agents.data import cell_text
-from mixture_agents.data.columns import Column, ColumnType, Table
+from mixture_agents.data.columns import NUMBER, Column, ColumnType, Table
 from mixture_agents.data.formats import table_file
+from mixture_agents.data.formats.naming import KnownColumns
 from mixture_agents.data.table_format import (
     MAX_ARMS,
     TableFormat,
@@ -45,7 +46,8 @@ def read_table(
     """Reads the file. The columns that a run already knows are read as the same kinds."""
     if known is None and path.is_file() and path.stat().st_size > _LONG_FILE_BYTES:
         _check_first_labels(path, label, form)
-    with contextlib.closing(table_file.load(path, [label], form)) as cells:
+    lists = KnownColumns.of_lists({name: t.kind == NUMBER for name, t in (known or {}).items()})
+    with contextlib.closing(table_file.load(path, [label], form, known=lists)) as cells:
         if cells.offers is not None:
             raise UserError(f"{path} is a Vowpal Wabbit log, not a table: give it as --log.")
         reader, target = FileReader(cells), cells.position(label)

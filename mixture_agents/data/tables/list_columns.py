@@ -36,13 +36,16 @@ def parsed(text: str) -> Any:
 
 def read(name: str, cells: Sequence[Any], wanted: ColumnType, refuse: Refuse) -> Column:
     """A row for each of the `cells`, which are lists or texts. An empty one is missing."""
-    sizes = np.fromiter(map(_vector_size, cells), int, len(cells))
+    if wanted.kind == CATEGORY:
+        return _tags(name, cells, refuse)
+    vectors = [cell if _has_only_numbers(cell) else _unquoted(cell) for cell in cells]
+    sizes = np.fromiter((-1 if own is None else len(own) for own in vectors), int, len(cells))
     counts = collections.Counter(sizes[sizes != 0].tolist())
     length = wanted.length or max(counts, key=counts.__getitem__, default=0)
-    if wanted.kind == CATEGORY or length <= 0:
+    if length <= 0:
         return _tags(name, cells, refuse)
     fits, is_odd = sizes == length, (sizes != length) & (sizes != 0)
-    own = _stacked(list(itertools.compress(cells, fits))).reshape(-1, length)
+    own = _stacked(list(itertools.compress(vectors, fits))).reshape(-1, length)
     is_open = not wanted.kind or wanted.may_be_text
     is_open &= length < _LONG or 2 * len(own) < counts.total() or not (own % 1 > 0).any()
     if is_open and is_odd.any():
@@ -65,15 +68,21 @@ def _stacked(vectors: list[Any]) -> np.ndarray:
         return np.array([[x and min(max(x, -1e300), 1e300) for x in own] for own in vectors], float)
 
 
-def _vector_size(cell: Any) -> int:
-    """Its length; or -1 if it has anything but numbers, or they have no order."""
+def _has_only_numbers(cell: Any) -> bool:
+    """And they have an order. So has any that is empty."""
+    if not len(cell) or isinstance(cell, str | Set | Mapping):
+        return not len(cell)
     if isinstance(cell, np.ndarray) and cell.dtype != object:
-        is_vector = cell.ndim == 1 and cell.dtype.kind in "fiub"
-    else:
-        is_vector = not isinstance(cell, str | Set | Mapping) and all(
-            issubclass(kind, _NUMBERS) for kind in set(map(type, cell))
-        )
-    return len(cell) if is_vector or not len(cell) else -1
+        return cell.ndim == 1 and cell.dtype.kind in "fiub"
+    return all(issubclass(kind, _NUMBERS) for kind in set(map(type, cell)))
+
+
+def _unquoted(cell: Any) -> np.ndarray | None:
+    """The numbers that a list's texts spell, if any is a fraction. Whole ones are ids."""
+    if isinstance(cell, str | Set | Mapping) or "." not in "".join(texts := list(map(str, cell))):
+        return None
+    values = np.array([cell_text.number(text.strip(), ()) for text in texts])
+    return None if np.isinf(values).any() else values
 
 
 def _tags(name: str, cells: Sequence[Any], refuse: Refuse) -> Column:

@@ -1,5 +1,6 @@
 """A list is one column, a vector or a set of tags, whichever way it comes in."""
 
+import collections
 import csv
 import json
 import logging
@@ -14,7 +15,11 @@ from pyarrow import parquet
 import mixture_agents
 from mixture_agents import Bandit
 from mixture_agents.bandits.bandit import learner_of
+from mixture_agents.data.columns import NUMBER, ColumnType
+from mixture_agents.data.table_format import TableFormat
+from mixture_agents.data.tables.labelled import read_table
 from mixture_agents.serving import bodies
+from mixture_agents.serving.admission import Admission
 from mixture_agents.serving.policy import ServedPolicy
 
 DEPARTMENTS = ["shoes", "books", "food", "garden tools", "toys"]
@@ -48,6 +53,10 @@ def as_arrays(rows):
 
 def as_cells(rows):
     return pd.DataFrame([row | {k: np.array(row[k]) for k in ("emb", "recent")} for row in rows])
+
+
+def as_texts(rows):
+    return [row | {"emb": list(map(str, row["emb"]))} for row in rows]
 
 
 TABLES = [list, columns, as_arrays, as_cells, pd.DataFrame, pl.DataFrame, pa.Table.from_pylist]
@@ -123,6 +132,12 @@ def test_one_mapping_is_one_row_and_the_order_of_tags_means_nothing(bandit, tags
     assert decision["recent"] is tags
 
 
+def test_fractions_in_quotes_are_numbers_and_whole_ones_are_ids(bandit):
+    assert learnt(as_texts(LOG)).scores(as_texts(ASKED)) == bandit.scores(ASKED)
+    ids = learnt([row | {"emb": [str(n % 3), "7"]} for n, row in enumerate(LOG[:40])])
+    assert kinds(ids) == {"tags": ["emb", "recent"]}
+
+
 def test_rows_that_come_one_at_a_time_count_once_with_or_without_their_lists():
     bandit = learnt(LOG)
     rows = [row | {"decision_id": f"visit {n}"} for n, row in enumerate(LOG[:3])]
@@ -171,6 +186,24 @@ def test_a_run_with_a_column_for_each_place_still_reads_a_list_so(tmp_path):
     assert bandit.learn(tmp_path / "log.jsonl")["rows_learnt"] == len(LOG)
     assert "vector" not in kinds(bandit)
     assert served(learner_of(bandit), ASKED[0]).context["emb_0"] == 2
+
+
+@pytest.mark.parametrize(
+    ("known", "names"),
+    [(None, ["emb"]), (dict.fromkeys(["emb_0", "emb_1"], ColumnType(NUMBER)), ["emb_0", "emb_1"])],
+)
+def test_a_labelled_table_s_list_is_read_as_its_run_has_it(tmp_path, known, names):
+    write_json(path := tmp_path / "t.jsonl", [{"user": {"emb": [1, 2.5]}, "label": "a"}])
+    assert list(read_table(path, "label", TableFormat(), known).contexts.by_name()) == names
+
+
+def test_a_long_list_leaves_the_service_room_for_a_later_column():
+    bandit, admit = Bandit(["a", "b"], seed=0), Admission()
+    first = [row | {"emb": row["emb"] * 25} for row in LOG[:8]]
+    later = [row | {"emb": None, "vip": row["reward"]} for row in LOG[8:40]]
+    for rows in (first, later):
+        bandit.learn(admit(rows, learner_of(bandit), collections.Counter()))
+    assert kinds(bandit) == {"vector": ["emb"], "tags": ["recent"], "number": ["vip"]}
 
 
 def test_rare_tags_are_learnt_too_and_add_no_features():
