@@ -1,6 +1,6 @@
-"""mixture-serve on loopback: its speed, kills under load, and drifting traffic through HTTP.
+"""mixture-serve on loopback: its speed, many bandits' memory, and its score with late rewards.
 
-python -m benchmarks.serving speed|kills|drift
+python -m benchmarks.serving speed|many|late
 """
 
 import argparse
@@ -17,6 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
+import mixture_agents
+from benchmarks.tools import subscriptions
 from benchmarks.tools import traffic as simulator
 
 CLIENTS, TURN_SECONDS = 16, 5
@@ -32,9 +34,9 @@ class Client:
         client.reader, client.writer = await asyncio.open_connection("127.0.0.1", port)
         return client
 
-    async def call(self, path, value=None):
+    async def call(self, path, value=None, method=None):
         body = b"" if value is None else json.dumps(value).encode()
-        head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\n"
+        head = f"{method or ('POST' if body else 'GET')} {path} HTTP/1.1\r\nHost: localhost\r\n"
         self.writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         head = await self.reader.readuntil(b"\r\n\r\n")
         body = await self.reader.readexactly(int(head.split(b"Length: ")[1].split()[0]))
@@ -58,21 +60,23 @@ def bare_server(folder):
     from aiohttp import web
 
     from mixture_agents.bandits.acting.ids import DecisionIds
+    from mixture_agents.serving.rewards import Reward
+    from mixture_agents.serving.settings import ServiceSettings
     from mixture_agents.serving.store import Request, Store
 
-    store, ids = Store(Path(folder), 1e9), DecisionIds()
+    store, ids = Store(ServiceSettings(Path(folder), store=Path(folder))), DecisionIds()
     fixed = {"action": "offer_0", "propensity": 1, "mixture_agent_id": 0, "policy_version": "v0"}
 
     async def decide(request):
         context, decision = (await request.json())["context"], fixed | {"decision_id": ids.one()}
         with store.transaction():
-            store.add([Request(context, [decision])], time.time(), 600)
+            store.add([Request(context, [decision])])
         return web.json_response(decision)
 
     async def reward(request):
         given = await request.json()
         with store.transaction():
-            store.join(given["decision_id"], given["reward"], time.time())
+            store.join(Reward(**given))
         return web.json_response(given | {"repeat": False})
 
     async def serve():
@@ -91,9 +95,9 @@ def rows_of(contexts):
     return [dict(zip(contexts, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-async def load(port, traffic, seconds, interrupt=None):
-    """Each client decides and rewards in turn. Returns the latencies, and the rewards by id."""
-    rng, latencies, acknowledged, is_over = np.random.default_rng(), [], {}, False
+async def load(port, traffic, seconds):
+    """Each client decides and rewards in turn. Returns the latencies."""
+    rng, latencies, is_over = np.random.default_rng(), [], False
     contexts = traffic.contexts(20_000, rng)
     visitors = itertools.cycle(zip(rows_of(contexts), traffic.means(contexts, 0), strict=True))
 
@@ -108,23 +112,14 @@ async def load(port, traffic, seconds, interrupt=None):
         for context, means in itertools.takewhile(lambda _: not is_over, visitors):
             decision = await timed(client, "/v1/decide", {"context": context})
             reward = float(rng.random() < means[traffic.arms.index(decision["action"])])
-            await timed(
-                client, "/v1/reward", {"decision_id": decision["decision_id"], "reward": reward}
-            )
-            acknowledged[decision["decision_id"]] = reward
+            await timed(client, "/v1/reward", reward_for(decision, reward))
 
     clients = [asyncio.create_task(visit()) for _ in range(CLIENTS)]
     for failed in (await asyncio.wait(clients, timeout=seconds))[0]:
         failed.result()
-    is_over = True  # An open decision would hold up all learning after it.
-    if interrupt:
-        interrupt()
-    await asyncio.gather(*clients, return_exceptions=bool(interrupt))
-    return latencies, acknowledged
-
-
-async def status_of(port):
-    return await (await Client.to(port)).call("/v1/status")
+    is_over = True
+    await asyncio.gather(*clients)
+    return latencies
 
 
 def cost_of(server):
@@ -148,7 +143,7 @@ def speed(folder, given):
         before = {name: cost_of(server)[0] for name, (server, _) in servers.items()}
         latencies, turns = {name: [] for name in servers}, max(given.seconds // TURN_SECONDS, 1)
         for _, (name, (_, port)) in itertools.product(range(turns), servers.items()):
-            latencies[name] += asyncio.run(load(port, traffic, TURN_SECONDS))[0]
+            latencies[name] += asyncio.run(load(port, traffic, TURN_SECONDS))
         for name, own in latencies.items():
             (p50, p99), (cpu, peak) = 1e3 * np.quantile(own, [0.5, 0.99]), cost_of(servers[name][0])
             print(
@@ -156,62 +151,51 @@ def speed(folder, given):
                 f"p50 {p50:.1f} ms, p99 {p99:.1f} ms, "
                 f"{1e6 * (cpu - before[name]) / len(own):.0f} µs of CPU each, {peak:.0f} MB"
             )
-        status = asyncio.run(status_of(servers["ours"][1]))
+        [status] = Clients(servers["ours"][1]).send("/v1/status", [None])
         print(f"Learnt meanwhile: {status['rows_learnt']:,} of {status['decisions']:,} decisions")
+        servers["ours"][0].kill()
 
 
-def kills(folder, given):
-    """The kills fall at random, in the trainer's start, its learning and its saves."""
-    traffic, rng, acknowledged = simulator.Clicks(0), np.random.default_rng(0), {}
-    command = [*SERVE, f"--root_dir={folder}/run", f"--arms={','.join(traffic.arms)}"]
-    command += ["--save_every=1", "--reward_window=1", "--stop_within=600"]
-    for _ in range(given.kills):
-        with started(*command) as (server, port):
-            acknowledged |= asyncio.run(load(port, traffic, rng.uniform(0.5, 20), server.kill))[1]
-    with started(*command):
-        time.sleep(2)
-    subprocess.run([*command, f"--write_log={folder}/log.jsonl"], check=True)
-    rows = list(map(json.loads, Path(folder, "log.jsonl").read_text().splitlines()))
-    stored = {row["decision_id"]: row["reward"] for row in rows}
-    summary = json.loads(Path(folder, "run/summary.json").read_text())
-    steps = summary["environment_steps"]
-    print(
-        f"{given.kills} kills: {len(acknowledged):,} rewards acknowledged, of which "
-        f"{len(acknowledged.items() - stored.items())} are lost. Stored: {len(rows):,} "
-        f"decisions, with {sum(stored.values()):,.0f} clicks. Learnt: {steps:,} rows, with "
-        f"{summary['mean_reward'] * steps:,.0f} clicks."
-    )
+def many(folder, given):
+    """Each named bandit has 5 arms, and learns 2,000 rows."""
+    traffic, rng = type("Small", (simulator.Clicks,), {"arm_count": 5})(0), np.random.default_rng(0)
+    with started(*SERVE, f"--root_dir={folder}/run", "--candidates") as (server, port):
+        clients = Clients(port)
+        places = [f"/v1/bandits/b{number}" for number in range(given.bandits)]
+        for at in places:
+            clients.send(f"{at}/arms", [{"arms": traffic.arms}], "PUT")
+        for _, at in itertools.product(range(4), places):
+            contexts = traffic.contexts(500, rng)
+            [answer] = clients.send(f"{at}/decide", [{"contexts": rows_of(contexts)}])
+            pairs = zip(answer["decisions"], traffic.means(contexts, 0), strict=True)
+            paid = [
+                d for d, means in pairs if rng.random() < means[traffic.arms.index(d["action"])]
+            ]
+            clients.send(f"{at}/reward", [{"rewards": [reward_for(d, 1) for d in paid]}])
+        rows = sum(clients.wait_until_learnt(at)["rows_learnt"] for at in places)
+        cpu = cost_of(server)[0]
+        time.sleep(10)
+        idle, peak = cost_of(server)
+        print(
+            f"{given.bandits} bandits have learnt {rows:,} rows in {peak:.0f} MB. Idle, they take "
+            f"{(idle - cpu) / 10:.1%} of a core."
+        )
+    print(f"It has stopped with the status {server.returncode}.")
 
 
-class ThroughHttp:
-    """A learner for `traffic.play`. If it `waits`, a round starts once the last one is learnt."""
+class Clients:
+    """Sends bodies through several connections at once, and gives their answers in order."""
 
-    def __init__(self, port, arms, waits):
-        self.waits, self.rows = waits, 0
-        self.arms, self.loop = arms, asyncio.new_event_loop()
+    def __init__(self, port):
+        self.loop = asyncio.new_event_loop()
         self.clients = [self.loop.run_until_complete(Client.to(port)) for _ in range(CLIENTS)]
 
-    def decide(self, contexts):
-        self.decisions = self._send("/v1/decide", [{"context": row} for row in rows_of(contexts)])
-        return [self.arms.index(decision["action"]) for decision in self.decisions]
-
-    def learn(self, contexts, arms, rewards):
-        pairs = zip(self.decisions, rewards.tolist(), strict=True)
-        self._send("/v1/reward", [{"decision_id": d["decision_id"], "reward": r} for d, r in pairs])
-        self.rows += len(rewards)
-        while self.waits and self._rows_in_policy() < self.rows:
-            time.sleep(0.05)
-
-    def _rows_in_policy(self):
-        [status] = self._send("/v1/status", [None])
-        return int(status["policy_version"][1:].partition("-")[0])
-
-    def _send(self, path, bodies):
+    def send(self, path, bodies, method=None):
         answers, waiting = {}, enumerate(bodies)
 
         async def work(client):
             for index, body in waiting:
-                answers[index] = await client.call(path, body)
+                answers[index] = await client.call(path, body, method)
 
         async def together():
             await asyncio.gather(*map(work, self.clients))
@@ -219,28 +203,78 @@ class ThroughHttp:
         self.loop.run_until_complete(together())
         return [answers[index] for index in range(len(bodies))]
 
+    def wait_until_learnt(self, at="/v1"):
+        while (status := self.send(f"{at}/status", [None])[0])["backlog"]:
+            time.sleep(0.02)
+        return status
 
-def drift(folder, given):
-    for seed in map(int, given.seeds.split(",")):
-        traffic = simulator.Drift(seed)
-        with started(*SERVE, f"--root_dir={folder}/{seed}", f"--arms={','.join(traffic.arms)}") as (
-            _,
-            port,
-        ):
-            score = simulator.play(traffic, ThroughHttp(port, traffic.arms, not given.flood))
-        print(f"drift through HTTP, seed {seed}: {score:.3f}", flush=True)
+
+def reward_for(decision, reward):
+    return {"decision_id": decision["decision_id"], "reward": reward}
+
+
+class InProcess:
+    """A learner for `subscriptions.play`. It learns each decision with 0, and corrects it."""
+
+    def __init__(self, arms):
+        self.bandit, self.decisions = mixture_agents.Bandit(arms, unit="user_id"), []
+
+    def decide(self, contexts):
+        self.decisions += (new := self.bandit.decide(rows_of(contexts)))
+        self.bandit.learn([row | {"reward": 0} for row in new])
+        return [subscriptions.ARMS.index(row["action"]) for row in new]
+
+    def paid(self, numbers):
+        self.bandit.learn([self.decisions[number] | {"reward": 1} for number in numbers])
+
+
+class ThroughHttp:
+    """Likewise. With the `pace` "rounds", a round starts once the last one is learnt."""
+
+    def __init__(self, port, pace):
+        self.clients, self.pace, self.decisions = Clients(port), pace, []
+
+    def decide(self, contexts):
+        if self.pace == "flood":
+            new = self.clients.send("/v1/decide", [{"context": row} for row in rows_of(contexts)])
+        else:
+            new = self.clients.send("/v1/decide", [{"contexts": rows_of(contexts)}])[0]["decisions"]
+        self.decisions += new
+        return [subscriptions.ARMS.index(decision["action"]) for decision in new]
+
+    def paid(self, numbers):
+        self.clients.send("/v1/reward", [reward_for(self.decisions[at], 1) for at in numbers])
+        if self.pace == "rounds":
+            self.clients.wait_until_learnt()
+
+
+def late(folder, given):
+    """`flood` and `batches` never wait for learning. The latter sends 500 contexts at a time."""
+    flags = f"--arms={','.join(subscriptions.ARMS)}", "--unit=user_id"
+    for pace in given.paces.split(","):
+        scores = []
+        for seed in map(int, given.seeds.split(",")):
+            with contextlib.ExitStack() as stack:
+                learner = InProcess(subscriptions.ARMS)
+                if pace != "Bandit":
+                    command = *SERVE, f"--root_dir={folder}/{pace}{seed}", *flags
+                    server, port = stack.enter_context(started(*command))
+                    stack.callback(server.kill)
+                    learner = ThroughHttp(port, pace)
+                scores.append(subscriptions.play(subscriptions.Subscribers(seed), learner))
+        print(f"{pace}: {np.mean(scores):.3f}, the mean of {np.round(scores, 3)}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "kills", "drift"])
-    parser.add_argument("--seconds", type=int, default=90)
-    parser.add_argument("--kills", type=int, default=30)
+    parser.add_argument("what", choices=["speed", "many", "late"])
+    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--bandits", type=int, default=50)
     parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--flood", action="store_true", help="drift: never wait for learning")
+    parser.add_argument("--paces", default="Bandit,rounds,flood,batches")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        {"speed": speed, "kills": kills, "drift": drift}[given.what](folder, given)
+        {"speed": speed, "many": many, "late": late}[given.what](folder, given)
 
 
 if __name__ == "__main__":

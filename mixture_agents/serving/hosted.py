@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -14,6 +14,7 @@ import filelock
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.serving import logs, revisions
 from mixture_agents.serving.batcher import Batcher
+from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.database import StoreError
 from mixture_agents.serving.faults import INBOX, POLICY, STORE, Faults, UnavailableError
 from mixture_agents.serving.orders import Erase, Order, Orders
@@ -21,7 +22,7 @@ from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.rewards import Joined
 from mixture_agents.serving.saving import SavedRun, stamp_of
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import CONSUMED, LAST, Store
+from mixture_agents.serving.store import CONSUMED, LAST, Request, Store
 from mixture_agents.serving.supervisor import supervise
 from mixture_agents.serving.trainer import Trainer
 from mixture_agents.serving.versions import Versions
@@ -29,6 +30,7 @@ from multi_component.errors import UserError
 
 _LOGGER = logging.getLogger("mixture_agents")
 _TICK_SECONDS, _FILES_IN_A_TICK = 1.0, 8
+_DECISIONS_PER_PAUSE, _PAUSE_SECONDS = 10, 0.02
 REPLICA_SECONDS, ORDER_SECONDS = 5.0, 60.0
 COUNTS = (
     "decisions",
@@ -81,6 +83,14 @@ class HostedBandit:
         await self.batcher.between_batches(self._tidy)
         self._drained.set()
         await work
+
+    async def decide(self, asked: Sequence[Decide]) -> list[Request]:
+        """Batches can be decided far faster than they are learnt, so they let the trainer gain."""
+        for _ in range(len(asked) // _DECISIONS_PER_PAUSE):
+            if not (self.trainer and self.trainer.is_behind) or self.faults.by_part:
+                break
+            await asyncio.sleep(_PAUSE_SECONDS)
+        return await self.batcher.decide(asked)
 
     async def order(self, order: Order) -> dict[str, Any]:
         """An order that the trainer has not begun within a minute is withdrawn."""

@@ -72,7 +72,7 @@ class Routes:
     async def decide(self, request: web.Request) -> Json:
         with _Waiting(bandit := self._bandit(request)):
             asked, is_batch = bodies.decide(await _body(request))
-            decided = await bandit.batcher.decide(asked)
+            decided = await bandit.decide(asked)
         answers = [each.decisions[0] if asked[0].top_k == 1 else each.decisions for each in decided]
         if is_batch:
             return {"decisions": answers}

@@ -191,8 +191,9 @@ class Store(StoreReader):
         self._read = max(self._read, end)
         return rows, end
 
-    def decisions_after(self, place: int) -> int:
-        return self._database.one("SELECT count(*) FROM decisions WHERE number > ?", place)
+    def decisions_between(self, after: int, until: int) -> int:
+        query = "SELECT count(*) FROM decisions WHERE number > ? AND number <= ?"
+        return self._database.one(query, after, until)
 
     def corrections_after(self, place: int) -> int:
         """How many of the decisions up to there have had their rewards changed since."""

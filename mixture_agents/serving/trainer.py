@@ -33,7 +33,7 @@ _LOGGER = logging.getLogger("mixture_agents")
 # Requests need the interpreter too, so it rests this many times as long as it has worked; but only
 # until this share of the rows so far are waiting, within these bounds.
 _REST_FACTOR, _REST_SECONDS = 6, (0.1, 2.0)
-_LAG_SHARE, _LAG_ROWS = 1 / 32, (256, 4096)
+_LAG_SHARE, _LAG_ROWS = 1 / 64, (256, 2048)
 _LAST_BATCH_SHARE = 0.25  # Of the time to stop in.
 SAVE_RETRY_SECONDS = 5.0
 _TURNS, _TURN_SECONDS = threading.Lock(), 1.0
@@ -111,8 +111,8 @@ class Trainer:
         """From the run's newest checkpoint. It is ahead of the counts after a rollback."""
 
         def note() -> None:
-            skipped = store.decisions_after(store.counts[COUNTED]) - store.decisions_after(position)
-            store.count(counts | {"rows_not_learnt": max(skipped, 0)})
+            skipped = store.decisions_between(store.counts[COUNTED], position)
+            store.count(counts | {"rows_not_learnt": skipped})
             places = {name: max(store.counts[name], position) for name in (COUNTED, LAST)}
             store.note(places | {CONSUMED: position})
 
@@ -125,12 +125,18 @@ class Trainer:
         self._publish()
 
     @property
+    def is_behind(self) -> bool:
+        """Whether many more rows wait than it lets wait. Any thread may ask."""
+        return self._waiting >= 2 * self._lag
+
+    @property
     def _waiting(self) -> int:
         return self._store.counts[LAST] - self.position
 
     @property
     def _lag(self) -> int:
-        return int(min(max(_LAG_SHARE * self._learn.learner.steps, _LAG_ROWS[0]), _LAG_ROWS[1]))
+        rows = self._store.counts["rows_learnt"]
+        return int(min(max(_LAG_SHARE * rows, _LAG_ROWS[0]), _LAG_ROWS[1]))
 
     @property
     def _mark(self) -> list[int]:
@@ -201,12 +207,12 @@ class Trainer:
         """Rests, and carries out any orders that come meanwhile."""
         deadline, is_first = time.monotonic() + seconds, True
         while is_first or (time.monotonic() < deadline and not self.stopping.is_set()):
-            is_behind = self._waiting >= self._lag or (self._waiting and self._store.is_crowded)
-            wait, is_first = min(seconds, _REST_SECONDS[0]) * (not is_behind), False
+            is_due = self._waiting >= self._lag or (self._waiting and self._store.is_crowded)
+            wait, is_first = min(seconds, _REST_SECONDS[0]) * (not is_due), False
             try:
                 order, answer = self._orders.get(timeout=wait)
             except queue.Empty:
-                if is_behind:
+                if is_due:
                     return
                 continue
             try:
@@ -254,9 +260,8 @@ class Trainer:
         if _made_with(learner) != _made_with(present):
             raise UserError(f"{name} is of a run with other settings, which has been replaced.")
         identity, since = version.mark or (None, 0)
-        counts["rows_dropped"] = max(present.steps - learner.steps, 0) + self._stored(
-            lambda: store.decisions_after(self.position) - store.decisions_after(end)
-        )
+        unlearnt = self._stored(store.decisions_between, self.position, end)
+        counts["rows_dropped"] = max(present.steps + unlearnt - learner.steps, 0)
         is_ours = identity == store.counts[IDENTITY]
         counts["corrections_dropped"] = is_ours * self._stored(store.corrections_after, since)
         self.saved.replace(self._settings.run, learner, [store.counts[IDENTITY], end])
