@@ -293,14 +293,14 @@ def test_chosen_agents_are_saved_again_and_again_and_replace_a_run_only_by_force
     agents = [*LINEAR, functools.partial(LinearUCBAgent, alpha=0.5, add_bias=True)]
     mixture = functools.partial(mixture_agents.Exp3MixtureAgent, share_rows=True)
     bandit = Bandit(ARMS, sub_agents=agents, mixture=mixture)
-    bandit.save(tmp_path)
+    bandit.save(tmp_path, export=False)
     bandit.learn(uniform_log(600))
     bandit.save(tmp_path)
     assert mixture_agents.load(tmp_path).scores(contexts(3)) == bandit.scores(contexts(3))
     assert "LinearUCBAgent.alpha = 0.5" in (tmp_path / "config.gin").read_text()
     with pytest.raises(ValueError, match="holds another run"):
         Bandit([1, 2], sub_agents=LINEAR).save(tmp_path)
-    Bandit([1, 2], sub_agents=LINEAR).save(tmp_path, force=True)
+    Bandit([1, 2], sub_agents=LINEAR).save(tmp_path, force=True, export=False)
     assert mixture_agents.load(tmp_path).arms == [1, 2]
 
 

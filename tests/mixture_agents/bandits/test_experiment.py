@@ -73,6 +73,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, data, tmp_path):
         assert (tmp_path / name).read_text() == (run / name).read_text()
 
 
+@pytest.mark.slow
 def test_another_seed_and_period_give_another_run(run, data, tmp_path):
     other = train(tmp_path, data, 1280, "TableExperiment.train_every_steps = 80", seed=2)
     assert other["mixture_probabilities"] != summary(run)["mixture_probabilities"]

@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import uuid
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -121,13 +122,14 @@ def test_the_commands_write_and_log_no_identifier_and_still_know_the_regulars(tm
     told = {"train": said.encode(), "eval": done.stdout + done.stderr, "page": page.read_bytes()}
     assert leaks(everyone, told) == {}
     assert_lists_no_identifiers(page)
-    kept = {"checkpoint": b"".join(p.read_bytes() for p in run.glob("checkpoints/*/notes.json"))}
-    assert leaks(everyone, kept)
+    with zipfile.ZipFile(max(run.glob("checkpoints/*/state.npz"))) as state:
+        assert leaks(everyone, {name: state.read(name) for name in state.namelist()})
     contexts = days[2].drop(columns=["action", "propensity", "reward"])
     decided = mixture_agents.load(run).decide(contexts, greedy=True)["action"]
     assert served(run, contexts) == decided.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["userId", "number", "dial"])
 def test_the_export_tells_the_regulars_by_one_column_alone(name, tmp_path):
     log = visits(1500, 0)[[name, "action", "propensity", "reward"]]
@@ -140,6 +142,7 @@ def test_the_export_tells_the_regulars_by_one_column_alone(name, tmp_path):
     assert served(tmp_path, regulars) == ARMS * REGULARS
 
 
+@pytest.mark.slow
 def test_a_candidates_identifiers_stay_out_of_the_export(tmp_path):
     sellers = [KINDS["contact"](n % 5) for n in range(200)]
     offers = [[{"id": "a", "seller": seller}, {"id": "b"}] for seller in sellers]
@@ -199,6 +202,7 @@ def test_an_older_run_is_cleaned_when_it_is_next_written_and_decides_as_it_did(n
             assert [row["action"].lstrip("'") for row in csv.DictReader(file)] == expected
 
 
+@pytest.mark.slow
 def test_vowpal_wabbit_s_bare_words_stay_out_of_the_export_and_the_log(tmp_path, caplog):
     people = [KINDS[name](n) for name in ("contact", "userId", "seen") for n in range(2)]
     lines = [

@@ -192,6 +192,7 @@ def test_vowpal_wabbits_actions_are_candidates(bandit, form, tmp_path):
     assert found == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_export_takes_candidates_and_honours_availability(signatures):
     ids = {"candidates.id": [["i0", "new", "i1"], ["i3", "i0", ""]]}
     features = {
@@ -267,6 +268,7 @@ def test_a_term_with_no_features_adds_nothing_whatever_lies_next_to_it_in_memory
     assert term.apply(np.zeros((0, 0))).tolist() == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_export_of_a_few_arms_honours_availability(tmp_path):
     bandit = Bandit(["a", "b", "c"], seed=0, sub_agents=[mixture_agents.ContextFreeBanditAgent])
     bandit.learn({"action": list("abc") * 50, "reward": [3, 2, 1] * 50, "propensity": 1 / 3})

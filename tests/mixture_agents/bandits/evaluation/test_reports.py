@@ -48,7 +48,7 @@ def bandit():
 
 @pytest.fixture(scope="module")
 def run(bandit, tmp_path_factory):
-    bandit.save(root := tmp_path_factory.mktemp("shop") / "run")
+    bandit.save(root := tmp_path_factory.mktemp("shop") / "run", export=False)
     uniform_log(4000, 1).to_csv(root.parent / "log.csv", index=False)
     return root
 

@@ -34,6 +34,7 @@ def test_a_clear_difference_is_decided(lift, decision):
     assert found["relative_lift"]["low"] < lift < found["relative_lift"]["high"]
 
 
+@pytest.mark.slow
 def test_the_rows_that_it_asks_for_would_mostly_decide():
     rng = np.random.default_rng(1)
     first = next(v for v in iter(lambda: judged(rng, 4000, 0.3), None) if v["more_rows_needed"])

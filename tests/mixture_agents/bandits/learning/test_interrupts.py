@@ -80,6 +80,7 @@ def fingerprint(bandit):
     return repr(bandit), learner_of(bandit).snapshot.version
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_it_ends_as_if_it_had_never_been_interrupted(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

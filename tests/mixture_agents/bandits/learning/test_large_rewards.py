@@ -58,11 +58,10 @@ def test_the_verdict_is_that_of_rewards_near_zero():
         assert own == pytest.approx(expected["estimates"]["mixture"][estimator], abs=2e-3)
 
 
-@pytest.mark.slow
 def test_the_default_bandit_goes_on_after_it_is_saved(tmp_path):
     bandit = Bandit(ARMS, seed=0)
     bandit.learn(log(1e8))
-    bandit.save(tmp_path)
+    bandit.save(tmp_path, export=False)
     loaded = mixture_agents.load(tmp_path)
     loaded.learn(log(1e8, seed=1))
     assert loaded.decide({"sky": SKIES}, greedy=True)["action"] == ARMS

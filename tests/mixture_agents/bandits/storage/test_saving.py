@@ -36,6 +36,7 @@ def test_a_full_disk_leaves_a_run_that_opens(tmp_path, mocker):
     assert mixture_agents.load(tmp_path).arms == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_save_with_no_export_leaves_no_earlier_one(tmp_path):
     bandit = worlds.taught()
     bandit.save(tmp_path, export=False)

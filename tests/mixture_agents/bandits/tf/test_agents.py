@@ -176,6 +176,7 @@ def default_mixture():
     return mixture_agents.PredictiveMixtureAgent([make(*specs()) for make in MEMBERS.values()])
 
 
+@pytest.mark.slow
 def test_the_default_mixture_learns_and_resumes_bit_for_bit(tmp_path):
     unbroken, resumed = default_mixture(), default_mixture()
     play = player(unbroken)

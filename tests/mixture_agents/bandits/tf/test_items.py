@@ -1,5 +1,6 @@
 import numpy as np
 import pandas
+import pytest
 import tensorflow as tf
 
 from mixture_agents import Bandit, PooledLinearBanditAgent
@@ -34,6 +35,7 @@ def test_a_request_s_value_goes_before_the_item_s_in_each_column(monkeypatch):
     np.testing.assert_allclose(held(rows, given), encoder.encode(both), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_items_identifiers_stay_out_of_the_export_and_still_count(tmp_path):
     ids, sellers = [f"item{n}" for n in range(300)], np.arange(300) % 6
     shop = pandas.DataFrame(

@@ -27,6 +27,7 @@ def test_every_name_gets_a_keyword_of_its_own():
     ]
 
 
+@pytest.mark.slow
 def test_each_input_reaches_its_own_column_whatever_its_name(tmp_path):
     rng = np.random.default_rng(0)
     ids = [f"item{n}" for n in range(300)]

@@ -107,6 +107,7 @@ def test_it_keeps_what_it_knew_as_arms_columns_and_candidates_come(kind, tmp_pat
     assert explored.count(b"cap") > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["neural", "own mixer"])
 def test_a_pickled_or_saved_one_learns_on_bit_for_bit(kind, tmp_path):
     bandit = copy.copy(taught(kind))

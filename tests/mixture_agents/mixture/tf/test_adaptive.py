@@ -24,6 +24,7 @@ def three():
     return reset
 
 
+@pytest.mark.slow
 def test_it_finds_the_best(three):
     assert three()(100, [0.3, 0.6, 0.4])[1] > 0.9
 
