@@ -89,9 +89,11 @@ class Column:
 
     def take(self, rows: Any) -> "Column":
         distinct, codes = self.distinct, self.codes
-        cells = (distinct[rows], None) if codes is None else (distinct, codes[rows])
+        distinct, codes = (distinct[rows], None) if codes is None else (distinct, codes[rows])
         # `dataclasses.replace` takes three times as long, and a wide table is cut often.
-        return Column(self.name, self.kind, *cells, self.order, self.may_be_text, self.is_list)
+        return Column(
+            self.name, self.kind, distinct, codes, self.order, self.may_be_text, self.is_list
+        )
 
 
 @dataclasses.dataclass(frozen=True)
