@@ -13,15 +13,23 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from typing import Any
 
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.serving import logs, revisions
 from mixture_agents.serving.batcher import Batcher
 from mixture_agents.serving.batches import BatchLearner
 from mixture_agents.serving.database import StoreError
-from mixture_agents.serving.faults import SAVING, TRAINER, VERSIONS, Faults, reason
-from mixture_agents.serving.orders import Erase, Order, Orders, RollBack, SetArms
+from mixture_agents.serving.faults import (
+    SAVING,
+    TRAINER,
+    VERSIONS,
+    Faults,
+    UnavailableError,
+    reason,
+)
+from mixture_agents.serving.operations import Operation
+from mixture_agents.serving.orders import Order, Orders, RollBack
 from mixture_agents.serving.saving import SavedRun
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import CONSUMED, COUNTED, IDENTITY, LAST
@@ -66,11 +74,12 @@ class Trainer:
         self._settings, self._batcher, self._faults = settings, batcher, faults
         self._store, self._orders, self._versions = batcher.store, orders, Versions(settings)
         self.stopping, self.steps, self.position = stopping, 0, self._store.counts[CONSUMED]
+        self._has_started = False
         self._save_at, self._retry_at = time.monotonic() + settings.save_every, 0.0
 
     def run(self) -> None:
         self._start()
-        rest = 0.0
+        self._has_started, rest = True, 0.0
         while not self.stopping.is_set():
             self._obey_for(rest)
             started, before = time.thread_time(), self.position
@@ -107,22 +116,29 @@ class Trainer:
             self._version_at = min(newest, time.time()) + self._settings.version_every
         self._keep_any_version_due()
 
-    def _go_on_from(self, learner: Learner, position: int, **counts: int) -> None:
+    def _go_on_from(self, learner: Learner, position: int) -> None:
         """From the run's newest checkpoint. It is ahead of the counts after a rollback."""
 
         def note() -> None:
             skipped = store.decisions_between(store.counts[COUNTED], position)
-            store.count(counts | {"rows_not_learnt": skipped})
+            store.count({"rows_not_learnt": skipped})
             places = {name: max(store.counts[name], position) for name in (COUNTED, LAST)}
             store.note(places | {CONSUMED: position})
 
         store, self._learn = self._store, BatchLearner(learner)
         self.position = self._consumed = position
         self._stored(note)
-        self._pinned = self._versions.pinned
+        self._serve()
+
+    def _serve(self) -> None:
+        """At a start, a policy that is ahead of the checkpoint stays until it is caught up with."""
+        self._pinned, policy = self._versions.pinned, self._batcher.policy
         if self._pinned:
-            self._batcher.policy.adopt(self._versions.beside(self._pinned, learner), self._pinned)
-        self._publish()
+            policy.adopt(self._versions.beside(self._pinned, self._learn.learner), self._pinned)
+        elif self._has_started:
+            self._learn.learner = policy.adopt(self._learn.learner)
+        else:
+            self._publish(self.position)
 
     @property
     def is_behind(self) -> bool:
@@ -165,9 +181,9 @@ class Trainer:
             self._faults.note(TRAINER, "")
             self._keep_any_version_due()
 
-    def _publish(self, position: int = 0) -> None:
+    def _publish(self, position: int) -> None:
         """A trainer that is still learning rows again has a worse policy than the one served."""
-        if not self._pinned and max(position, self.position) >= self._store.counts[COUNTED]:
+        if not self._pinned and position >= self._store.counts[COUNTED]:
             self._learn.learner = self._batcher.policy.adopt(self._learn.learner)
 
     def _keep_any_version_due(self) -> None:
@@ -204,88 +220,46 @@ class Trainer:
             self._retry_at = time.monotonic() + SAVE_RETRY_SECONDS
 
     def _obey_for(self, seconds: float) -> None:
-        """Rests, and carries out any orders that come meanwhile."""
-        deadline, is_first = time.monotonic() + seconds, True
-        while is_first or (time.monotonic() < deadline and not self.stopping.is_set()):
+        """Rests until that time has passed or enough rows wait, and carries out any orders."""
+        deadline = time.monotonic() + seconds
+        while not self.stopping.is_set():
             is_due = self._waiting >= self._lag or (self._waiting and self._store.is_crowded)
-            wait, is_first = min(seconds, _REST_SECONDS[0]) * (not is_due), False
-            try:
-                order, answer = self._orders.get(timeout=wait)
-            except queue.Empty:
-                if is_due:
-                    return
-                continue
-            try:
+            wait = 0 if is_due else min(deadline - time.monotonic(), _REST_SECONDS[0])
+            with contextlib.suppress(queue.Empty):
+                order, answer = self._orders.get(timeout=max(wait, 0))
                 if answer.set_running_or_notify_cancel():
-                    answer.set_result(self._carry_out(order))
-            except Exception as error:
-                answer.set_exception(error)
-                if self.saved.is_stale:  # It failed after its checkpoint.
-                    self._start()
+                    self._obey(order, answer)
+            if is_due or time.monotonic() >= deadline:
+                return
+
+    def _obey(self, order: Order, answer: futures.Future) -> None:
+        """After a restart it first learns what it had before, unless that is to be dropped."""
+        try:
+            is_hurried = isinstance(order, RollBack) or self._suspects.last
+            while self.position < self._store.counts[COUNTED] and not is_hurried:
+                self._turn(held=0)
+            answer.set_result(self._carry_out(order))
+        except (UserError, OSError, StoreError) as error:
+            answer.set_exception(error)
+        except BaseException:  # A new trainer takes over.
+            answer.set_exception(UnavailableError("The trainer has failed: see /v1/status."))
+            raise
 
     def _carry_out(self, order: Order) -> dict[str, Any]:
-        self._catch_up(order)
-        learner, answer = self._learn.learner, dict[str, Any]()
-        if isinstance(order, SetArms):
-            self.saved.save(learner := revisions.with_arms(learner, order.arms), self._mark)
-            self._go_on_from(learner, self.position)
-            answer = {"arms": revisions.as_bandit(learner).arms}
-        elif isinstance(order, RollBack):
-            answer = self._roll_back(*order)
-        elif isinstance(order, Erase):
-            answer = {"rows_erased": self._erase(order.unit)}
-        else:
-            kept = self._pinned or self._versions.keep(self.saved, learner, self._mark, True)
-            return {"policy_version": kept}
-        if not self._pinned:
-            self._learn.learner = self._batcher.policy.adopt(self._learn.learner)
-        return answer | {"policy_version": self._batcher.policy.learner.snapshot.version}
-
-    def _catch_up(self, order: Order) -> None:
-        """After a restart it first learns what it had before, unless that is to be dropped."""
-        while self.position < self._store.counts[COUNTED] and not isinstance(order, RollBack):
-            if self._suspects.last:
-                return
-            self._turn(held=0)
-
-    def _roll_back(self, name: str | None, pin: bool) -> dict[str, Any]:
-        """The version's learner goes on from the store's present end."""
-        store, present, counts = self._store, self._learn.learner, dict[str, int]()
-        if name is None:
-            self._versions.pin(None)
-            self._pinned = None
-            return {"pinned": False, "rows_dropped": 0, "corrections_dropped": 0}
-        version, end = self._versions.open(name, present.settings.unit), store.counts[LAST]
-        learner = revisions.with_arms_of(version.learner, present)
-        if _made_with(learner) != _made_with(present):
-            raise UserError(f"{name} is of a run with other settings, which has been replaced.")
-        identity, since = version.mark or (None, 0)
-        unlearnt = self._stored(store.decisions_between, self.position, end)
-        counts["rows_dropped"] = max(present.steps + unlearnt - learner.steps, 0)
-        is_ours = identity == store.counts[IDENTITY]
-        counts["corrections_dropped"] = is_ours * self._stored(store.corrections_after, since)
-        self.saved.replace(self._settings.run, learner, [store.counts[IDENTITY], end])
+        before, parts = self.saved.learner, (self.saved, self._learn.learner, self.position)
         try:
-            self._versions.pin(name if pin else None)
-        finally:
-            self._go_on_from(learner, end, **counts)
-        return {"pinned": pin, **counts}
+            done = Operation(self._settings, self._batcher, *parts).carry_out(order, self._get_on)
+        finally:  # It may have failed after its checkpoint.
+            if self.saved.is_stale:
+                self._start()
+            elif self.saved.learner is not before and self.saved.mark:
+                self._go_on_from(self.saved.learner, self.saved.mark[1])
+            elif self._pinned != self._versions.pinned:
+                self._serve()
+        return {"policy_version": self._batcher.policy.learner.snapshot.version} | done
 
-    def _erase(self, unit: str) -> int:
-        """The store goes first, so that no crash can bring the rows back into a checkpoint."""
-        key = revisions.required_unit_key(unit, self._learn.learner.settings)
-        for path in logs.waiting(self._settings.inbox):
-            self._batcher.call(logs.take_in, self._store, path)
-        erased = self._batcher.call(self._store.erase, key)
-        for version in self._versions.opened(self._learn.learner.settings.unit):
-            self.steps += 1
-            version.replace(
-                version.run, revisions.without_unit(version.learner, unit), version.mark
-            )
-        learner = revisions.without_unit(self._learn.learner, unit)
-        self.saved.replace(self._settings.run, learner, self._mark)
-        self._go_on_from(learner, self.position)
-        return erased
+    def _get_on(self) -> None:
+        self.steps += 1
 
     @contextlib.contextmanager
     def _suspecting(self, after: int, last: int, is_saving: bool) -> Iterator[None]:
@@ -305,10 +279,6 @@ class Trainer:
                 return self._batcher.transact(function, *arguments)
             except StoreError:
                 time.sleep(1)
-
-
-def _made_with(learner: Learner) -> tuple[Any, ...]:
-    return learner.settings.seed, [each.gin_name for each in learner.settings.sub_agents]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Earlier policies, to go back to. Each is a run directory, named as its `policy_version`."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,8 @@ from mixture_agents.serving import revisions
 from mixture_agents.serving.faults import UnknownError
 from mixture_agents.serving.saving import SavedRun
 from mixture_agents.serving.settings import ServiceSettings
-from multi_component.harness import storage
+from multi_component.errors import UserError
+from multi_component.harness import checkpoints, storage
 from multi_component.harness.run_directory import RunDirectory
 
 # Periods, in units of --version_every, and for how many of the latest of them the first is kept.
@@ -67,10 +69,21 @@ class Versions:
         return revisions.with_arms_of(self.open(name, present.settings.unit).learner, present)
 
     def opened(self, unit: str | None) -> Iterator[SavedRun]:
-        """Every one. What a crash has left of others is deleted."""
+        """Every one, to erase from. Those that are damaged or half written are deleted."""
         for path in self._folder.glob(".*"):
             storage.remove(path)
-        return (self.open(version.policy_version, unit) for version in self.listed())
+        for name in (version.policy_version for version in self.listed()):
+            try:
+                checkpoints.newest_sound(
+                    RunDirectory(self._folder / name).checkpoints, lambda _: None
+                )
+            except UserError as error:
+                if name == self.pinned:
+                    raise
+                logging.getLogger("mixture_agents").warning("%s That version is deleted.", error)
+                storage.discard(self._folder / name)
+            else:
+                yield self.open(name, unit)
 
     def keep(self, saved: SavedRun, learner: Learner, mark: list[int], on_demand: bool) -> str:
         """Keeps a learner of that run, and thins out the others."""

@@ -10,7 +10,7 @@ import pytest
 
 import mixture_agents
 from mixture_agents.bandits import bandit as bandits
-from mixture_agents.serving import hosted, logs, saving, supervisor, versions
+from mixture_agents.serving import hosted, logs, saving, supervisor, trainer, versions
 from mixture_agents.serving.versions import Version
 from tests.mixture_agents.serving.running import ARMS, Running, learnt_of
 
@@ -185,7 +185,7 @@ def test_a_pin_holds_across_a_restart_and_on_a_replica_until_it_is_released(run,
         replica.wait_for(lambda status: not status["pinned"])
 
 
-def test_a_rollback_that_cannot_be_written_changes_nothing(run, monkeypatch):
+def test_an_order_that_cannot_be_written_changes_nothing(run, monkeypatch):
     def full(*_, **__):
         raise OSError(28, "No space left on device")
 
@@ -195,15 +195,9 @@ def test_a_rollback_that_cannot_be_written_changes_nothing(run, monkeypatch):
         before = server.wait_until_learnt()
         with monkeypatch.context() as patch:
             patch.setattr(saving.runs.state, "write", full)
-            for route in [
-                ("POST", "rollback", {"policy_version": kept}),
-                ("PUT", "arms", {"arms": [1, 2]}),
-            ]:
-                server.send(route[0], f"/v1/{route[1]}", route[2])
-                assert (server.status_code in (400, 503), server.call("/v1/status")) == (
-                    True,
-                    before,
-                )
+            assert "is full" in server.call("/v1/rollback", policy_version=kept)["error"]
+            assert "No space" in server.send("PUT", "/v1/arms", {"arms": [1, 2]})["error"]
+            assert (server.status_code, server.call("/v1/status")) == (503, before)
     assert learnt_of(run) == (20, sum(rewards.values()))
 
 
@@ -258,8 +252,11 @@ def test_an_erased_unit_is_nowhere_in_the_run(run, is_named_late):
     with Running(run, unit="user") as server:
         server.decide(contexts[:2])
         assert b"kim/7@shop" in everything_in(run / "checkpoints")
+        [damaged] = run.glob("serving/versions/v0-*/checkpoints/*/state.npz")
+        os.truncate(damaged, 10)
         assert server.must("DELETE", "/v1/units/kim%2F7@shop")["rows_erased"] == 31
         stored = everything_in(run)
+        assert not damaged.exists()
         assert (b"kim/7" in stored, b"lee-8@shop" in stored) == (False, True)
         assert server.must("DELETE", "/v1/units/kim%2F7@shop")["rows_erased"] == 0
         assert server.reward({next(iter(rewards)): 5})[0]["status"] == 404
@@ -311,3 +308,14 @@ def test_training_beside_a_service_is_refused_with_the_route_to_use(run, flag, t
     with Running(run), pytest.raises(ValueError, match="PUT /v1/arms"):
         mixture_agents.train(run, items=tmp_path / "items.csv", **{flag: True})
     assert mixture_agents.load(run).arms == ARMS
+
+
+def test_a_batch_waits_for_a_trainer_that_is_behind_and_a_single_decision_does_not(
+    run, monkeypatch
+):
+    asked = []
+    with Running(run) as server:
+        monkeypatch.setattr(trainer.Trainer, "is_behind", property(lambda _: not asked.append(1)))
+        server.decide([{}])
+        assert asked == []
+        assert (len(server.decide([{}] * 30)), len(asked)) == (30, 3)
