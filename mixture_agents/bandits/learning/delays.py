@@ -12,9 +12,11 @@ import numpy as np
 from mixture_agents.bandits.models.reward_model import padded
 from multi_component.caching import cached_property
 
-_AGES = np.append(0, 2.0 ** np.arange(4, 36))  # The edges of the ranges in which rewards arrive.
+_AGES = np.append(
+    0, 2.0 ** np.arange(4, 36, 0.5)
+)  # The edges of the ranges in which rewards arrive.
 _MOST_SPANS, _PRIOR_ROWS, _LEAST_EXPOSED = 48, 10.0, 0.05
-_JUDGED_WHEN_LEFT, _MOST_OF_RUN, _LEAST_JUDGED = 0.25, 0.25, 0.25
+_JUDGED_WHEN_LEFT, _MOST_OF_RUN = 0.25, 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +60,22 @@ class Delays:
         return dataclasses.replace(self, arrived=arrived, deliveries=[count + (now != last), now])
 
     def pending(self, slots: int, memory: float) -> np.ndarray:
-        """`[slots]`: the mean reward still to come, for rows that fade over that many steps."""
+        """`[slots]`: the mean reward still to come, for rows that fade over that many steps.
+
+        A few deliveries show no delays: one may well bring all that was owed, to rows of any age.
+        """
         kept = self.plays * np.exp(-self._ages / memory)[:, None]
         owed = np.sum(kept * ((1 - _passed(self._ages)) @ self._rates.T), axis=0)
+        owed *= (1 - 1 / max(self.deliveries[0], 1)) ** 2
         return padded(owed / (kept.sum(axis=0) + _PRIOR_ROWS), slots + 1)[1 : slots + 1]
 
     def exposure(self, slot: np.ndarray, age: np.ndarray) -> np.ndarray:
         """`[N]`: the share of their late rewards that rows of those ages have had."""
-        rates = np.abs(padded(self._rates, slot.max() + 2))[slot + 1] + 1e-300
-        return np.maximum(np.sum(rates * _passed(age), axis=1) / rates.sum(axis=1), _LEAST_JUDGED)
+        rates = np.abs(padded(self._rates, slot.max() + 2))
+        before = np.pad(rates.cumsum(axis=1), [(0, 0), (1, 0)]) + 1e-300
+        at = np.searchsorted(_AGES, age.clip(0, _AGES[-1] - 1), "right") - 1
+        part = ((age - _AGES[at]) / np.diff(_AGES)[at]).clip(0, 1)
+        return (before[slot + 1, at] + part * rates[slot + 1, at]) / before[slot + 1, -1]
 
     @cached_property
     def maturity(self) -> float:
@@ -84,13 +93,9 @@ class Delays:
 
     @cached_property
     def _rates(self) -> np.ndarray:
-        """`[A, B]`: the reward that arrives in each range of ages, per row that is that old.
-
-        A few deliveries show no delays: one may well bring all that was owed, to rows of any age.
-        """
+        """`[A, B]`: the mean reward in each range of ages, of rows that have passed it."""
         exposed = self.plays.T @ np.maximum(_passed(self._ages), _LEAST_EXPOSED)
-        arrived = padded(self.arrived, len(exposed))[: len(exposed)]
-        return arrived / (exposed + _PRIOR_ROWS) * (1 - 1 / max(self.deliveries[0], 1)) ** 2
+        return padded(self.arrived, len(exposed))[: len(exposed)] / (exposed + _PRIOR_ROWS)
 
 
 def _passed(age: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ class Mixture(Copyable):
         odds = mixer.probabilities(xp, self.mixer_state), mixer.may_rest(self.roles)
         slots, is_late = len(self.arm_features), len(self.delays.arrived) > 1
         pending = [
-            self.delays.pending(slots, model.memory) if is_late and model.has_slots else 0.0
+            self.delays.pending(slots, model.span) if is_late and model.has_slots else 0.0
             for model in self.models
         ]
         return Policy(self.sub_agents, self.models, *odds, slots, self.reward_range, pending)
@@ -145,7 +145,8 @@ class Mixture(Copyable):
         """Starts again, with the same sub-agents, slots and features."""
         self.models = [self._new_model(index) for index in range(len(self.changing()))]
         self.mixer_state, self.floor = self.settings.mixer.initial(self.roles), Floor()
-        self.delays, self.waiting = dataclasses.replace(Delays(), arrived=self.delays.arrived), None
+        late = {"arrived": self.delays.arrived, "deliveries": self.delays.deliveries}
+        self.delays, self.waiting = dataclasses.replace(Delays(), **late), None
 
     def add_shared_model(self, keys: np.ndarray, arm_features: np.ndarray) -> None:
         """For candidates that have no slot. It has no weight until the mixer is next updated.

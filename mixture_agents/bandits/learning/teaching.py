@@ -17,6 +17,7 @@ from mixture_agents.mixture import mixers
 UNNAMED = -1  # The sub-agent of a logged decision that names none.
 _NEEDED_SHARE, _KEEPS_AWAKE = 0.02, 0.25
 _MOST_WAITING = 16_384  # Forecasts. If more would wait for their rewards, a sample does.
+_MOST_KEPT, _LEAST_EXPOSURE = 3 * _MOST_WAITING, 0.4
 
 
 class Outcomes(NamedTuple):
@@ -131,17 +132,20 @@ def _forecasts(
 
 
 def _judge_when_due(mixture: Mixture, made: Forecasts, wait: float, arms: float) -> None:
-    """Ages count up to these rows, since no reward can have come while they were given."""
-    now = int(made.step.min())
+    """Rewards may come in batches, so ages count up to the last delivery, unless that is old."""
+    now = max(mixture.delays.deliveries[1], made.step.min() - wait)
     made = made.take(made.step % (1 + int(wait) // _MOST_WAITING) == 0)
     made = mixture.waiting.followed_by(made) if mixture.waiting else made
-    is_due = made.step < now - wait if wait else made.step >= 0
-    mixture.waiting = None if is_due.all() else made.take(~is_due)
+    if not len(made.step):
+        return
+    exposure = mixture.delays.exposure(made.slot, now - made.step) if wait else 1 + 0 * made.reward
+    is_due = ((made.step < now - wait) | (not wait)) & (exposure > _LEAST_EXPOSURE)
+    mixture.waiting = None if is_due.all() else made.take(np.flatnonzero(~is_due)[-_MOST_KEPT:])
     # A sub-agent that was resting made no forecast, so those rows would count against it.
     if (is_due := is_due & made.is_asked[:, mixture.policy.asked].all(axis=1)).any():
         due = made.take(is_due)
-        late = (due.reward - due.first) / mixture.delays.exposure(due.slot, now - due.step)
-        _judge(mixture, dataclasses.replace(due, reward=due.first + late), arms, None)
+        reward = due.first + (due.reward - due.first) / exposure[is_due]
+        _judge(mixture, dataclasses.replace(due, reward=reward), arms, None)
 
 
 def _judge(mixture: Mixture, made: Forecasts, arms: float, given: Any) -> None:

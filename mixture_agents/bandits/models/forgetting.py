@@ -38,6 +38,10 @@ class ForgettingModel(PooledModel):
         self.memory, self.seen, self.fades = _LEAST_MEMORY, 0, np.zeros((0, 2))
         self.trailing, self.lag, self.alarm = np.zeros((0, 1)), np.zeros(2), 0.0
 
+    @property
+    def span(self) -> float:
+        return min(self.memory, self.rows + 1)
+
     def add(self, batch: Batch) -> None:
         if self.parameters["units"][1]:
             self._watch(batch)

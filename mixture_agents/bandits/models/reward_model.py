@@ -74,13 +74,11 @@ class RewardModel(Copyable, abc.ABC):
       groups: The group of each feature. Those of a group, such as the indicators of one column's
         categories, share a prior.
       width: One more than the last feature that was ever not 0.
-      memory: The rows over which a row's weight falls by a factor of e.
     """
 
     formula: ClassVar[Any] = None
     shares_weights: ClassVar[bool] = False
     builds_on_others: ClassVar[bool] = False
-    memory = math.inf
     _is_needed, _are_rewards_late = True, False
 
     def __init__(self) -> None:
@@ -115,6 +113,11 @@ class RewardModel(Copyable, abc.ABC):
 
     def notice_change(self) -> None:
         """Reports an abrupt change, which a model cannot detect itself if rewards are delayed."""
+
+    @property
+    def span(self) -> float:
+        """About how many of the latest rows it goes by."""
+        return math.inf
 
     @property
     def has_slots(self) -> bool:

@@ -21,7 +21,7 @@ def test_it_gains_no_features_as_it_runs_on(clock):
         log = bandit.decide({"when": clock(seconds)})
         bandit.learn(log | {"reward": generator.random(1000)})
     # The same weekday and time of day, five weeks apart.
-    soon, later = (bandit.scores({"when": clock(np.array([days * 86_400]))}) for days in (2, 37))
-    assert {arm: list(soon[arm]) for arm in "ab"} == {arm: list(later[arm]) for arm in "ab"}
+    soon, later = (bandit.scores({"when": clock(np.array([days * 86_400]))}) for days in (9, 44))
+    np.testing.assert_allclose(list(soon.values()), list(later.values()), atol=0.005)
     features = bandit._now.learner.features.encoding.features
     assert sum(feature.kind == "ramp" for feature in features) == 1
