@@ -1,4 +1,4 @@
-"""Finds columns that cannot have been known before the decision, and so are outcomes.
+"""Finds target leakage: columns that cannot have been known before the decision.
 
 Such a column gives the reward away, differs by the action more than the propensities allow, or is
 a step without which no reward comes. Each column is cut into a few levels, and those are tested.
