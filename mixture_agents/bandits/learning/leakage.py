@@ -11,8 +11,7 @@ import numpy as np
 
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.data.columns import Column
-from mixture_agents.data.table_format import STAMP
-from mixture_agents.data.table_format import MAX_ARMS
+from mixture_agents.data.table_format import MAX_ARMS, STAMP
 
 _LEVELS, _QUANTILES = 16, np.linspace(0, 1, 9)[1:-1]
 _LEAST_ROWS = 20  # For each level, and of rewards other than the commonest.
