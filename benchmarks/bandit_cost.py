@@ -10,6 +10,8 @@ import argparse
 import bisect
 import itertools
 import random
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -19,6 +21,14 @@ from benchmarks.tools import traffic
 from mixture_agents import Bandit
 
 ROUND, TURNS = 1000, 20
+START = """
+import pathlib, time
+from mixture_agents import Bandit
+bandit = Bandit(["a", "b"])
+bandit.learn(bandit.decide({"age": 31, "city": "Oslo"}) | {"reward": 1})
+peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+print(f"Import, first decision and first row: {time.process_time():.2f} s, in {peak:.0f} MB")
+"""
 
 
 class Ours:
@@ -72,6 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     seed = parser.parse_args().seed
+    subprocess.run([sys.executable, "-c", START], check=True)
     world, rng = traffic.Clicks(seed), np.random.default_rng(seed)
 
     def visitors():
