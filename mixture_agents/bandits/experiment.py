@@ -85,7 +85,9 @@ class TableExperiment(runs.BanditRun):
             serving_floor=serving_floor,
             unit=problem.unit,
         )
-        super().__init__(_starting_point(setup, settings))
+        learner, own = _starting_point(setup, settings)
+        super().__init__(learner)
+        self.own = own
         self._table: TableTraining | None = None
         self._log: log_training.LogTraining | None = None
         _check_not_ignored(self.bandit)
@@ -243,11 +245,12 @@ def _check_not_ignored(learner: Learner) -> None:
         )
 
 
-def _starting_point(setup: Setup, settings: BanditSettings) -> Learner:
+def _starting_point(setup: Setup, settings: BanditSettings) -> tuple[Learner, dict[str, Any]]:
+    """The learner; and the draws of a seeded `Bandit` that it goes on from."""
     if setup.checkpoint is None:
         learner = Learner(settings, setup.log)
         learner.features.label = (setup.metadata or {}).get("label")
-        return learner
+        return learner, {}
     stored = runs.read(setup.checkpoint, setup.log, settings, setup.resumed)
     if not setup.resumed:
         root, saved = setup.checkpoint.parents[1], checkpoints.notes_of(setup.checkpoint)["learner"]
@@ -258,4 +261,4 @@ def _starting_point(setup: Setup, settings: BanditSettings) -> Learner:
     learner = stored.with_all_rows()
     if not setup.resumed:
         state.start_counting(learner)
-    return learner
+    return learner, stored.own | {"waiting": []} if setup.resumed else {}

@@ -45,15 +45,16 @@ class History(Copyable):
         return [self.date_column, self.span, self.rows, sorted(self.periods.items())]
 
     def add(
-        self, rows: LoggedRows, lifts: Mapping[str, np.ndarray], trust: Mapping[str, float]
+        self, rows: LoggedRows, lifts: Mapping[str, np.ndarray], trust: Mapping[str, float] | None
     ) -> None:
         """`lifts` are `[2, N]`: terms, and how often each counts. `trust` holds for all rows.
 
-        With no `trust` the rows are corrections, and change only the sums of rewards.
+        If it is None, the rows are corrections, and change only the sums of rewards.
         """
         if not self.rows and (name := _clock(rows.contexts)):
             self.date_column, self.span = name, _HOURS[0]
-        times = self._times(rows.contexts) if trust or self.date_column else rows.step
+        is_new = trust is not None
+        times = self._times(rows.contexts) if is_new or self.date_column else rows.step
         while len(np.union1d(times // self.span, list(self.periods))) > _MOST_PERIODS:
             self._lengthen_periods()
         numbers = times // self.span
@@ -61,7 +62,7 @@ class History(Copyable):
             (own,) = np.nonzero(numbers == number)
             period = _merged(self.periods.get(number, {}), _period(rows, own, lifts, trust))
             self.periods = self.periods | {number: period}
-        self.rows += len(times) * bool(trust)
+        self.rows += len(times) * is_new
 
     def drop_column(self, name: str | None) -> None:
         self.periods = {
@@ -147,16 +148,19 @@ def _clock(contexts: Table) -> str | None:
 
 
 def _period(
-    rows: LoggedRows, own: np.ndarray, lifts: Mapping[str, np.ndarray], trust: Mapping[str, float]
+    rows: LoggedRows,
+    own: np.ndarray,
+    lifts: Mapping[str, np.ndarray],
+    trust: Mapping[str, float] | None,
 ) -> Period:
     reward, count = rows.reward[own], rows.count[own]
     period = {
         REWARD: {"": _sums(reward, count)},
         ARMS: _by_value(Column.of_texts("", rows.action[own].tolist()), count, reward, _MOST_ARMS),
         LIFTS: {name: _sums(*terms[:, own]) for name, terms in lifts.items()},
-        TRUST: {name: [len(own), len(own) * share] for name, share in trust.items()},
+        TRUST: {name: [len(own), len(own) * share] for name, share in (trust or {}).items()},
     }
-    columns = rows.contexts.columns[: _MOST_COLUMNS * bool(trust)]
+    columns = rows.contexts.columns[: _MOST_COLUMNS * (trust is not None)]
     if numbers := {f"{NUMBER}:{c.name}": c.distinct[own] for c in columns if c.kind == NUMBER}:
         values = np.array(list(numbers.values()))
         is_known, values = ~np.isnan(values), np.nan_to_num(values)

@@ -212,17 +212,17 @@ class Mixture(Copyable):
     @property
     def parts(self) -> list[str]:
         """The names of the configured sub-agents, then one for the mixer of just those."""
-        names = self.names[: len(self.models) - self._has_added_model]
+        names = self.names[: len(self.models) - self.has_added_model]
         return [*names, f"{self.settings.mixer.title} of {', '.join(names)}"]
 
     @property
-    def _has_added_model(self) -> bool:
+    def has_added_model(self) -> bool:
         return self.shares_weights and not self.is_catalogue
 
     def get_state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _STORED} | {
             "models": {n: m.get_state() for n, m in zip(self.names, self.models, strict=True)},
-            "has_added_model": self._has_added_model,
+            "has_added_model": self.has_added_model,
         }
 
     @classmethod

@@ -89,7 +89,7 @@ class Record(Copyable):
         """Takes back the rows as they were, and adds them anew. `rest` is as in `add_log`."""
         before = dataclasses.replace(rows, reward=earlier, count=-rows.count)
         for each in (before, rows):
-            self._add_outcomes(each, proposal_probability, {}, *rest)
+            self._add_outcomes(each, proposal_probability, None, *rest)
         self._latest = [
             dataclasses.replace(
                 own, reward=replaced(own.reward, own.step, rows.step, rows.reward)[0]
@@ -105,12 +105,12 @@ class Record(Copyable):
         self,
         rows: LoggedRows,
         proposal_probability: np.ndarray | None,
-        trust: Mapping[str, float],
+        trust: Mapping[str, float] | None,
         centre: float,
         is_shortlisted: bool,
     ) -> None:
         reward = rows.reward.clip(-MOST, MOST)
-        self.add_rewards(float(reward @ rows.count), float(rows.count.sum()), trust)
+        self.add_rewards(float(reward @ rows.count), float(rows.count.sum()), trust or {})
         lifts, gain, shown = {}, reward - centre, units.without(rows.contexts, self._unit)
         rows = dataclasses.replace(rows, reward=reward, contexts=shown)
         if proposal_probability is not None:

@@ -153,10 +153,15 @@ def _judge(mixture: Mixture, made: Forecasts, arms: float, given: Any) -> None:
     policy, mixer, state = mixture.policy, mixture.settings.mixer, mixture.mixer_state
     relied = policy.asked[policy.reliance > _KEEPS_AWAKE].tolist()
     roles, advantage = mixture.roles._replace(relied_on=relied), made.played - made.usual
+    is_part = np.isin(range(len(mixture.models)), policy.asked[policy.is_blended])
+    outcome = made.reward, made.weight
+    if mixture.has_added_model:  # Where no candidate has a slot, all have had that model's scores.
+        is_alike = (made.slot < 0) & (np.ptp(made.usual[:, is_part], 1) <= 1e-5 * policy.units[1])
+        outcome = made.reward * ~is_alike, made.weight * ~is_alike
     if sum(roles.predicts) > 1:
         predictions = made.usual[:, roles.predicts], advantage[:, roles.predicts]
-        state = mixer.compare(xp, roles, state, *predictions, made.reward, made.weight)
-    feedback = mixers.Feedback.of_log(made.reward, made.weight, made.proposed, made.propensity)
+        state = mixer.compare(xp, roles, state, *predictions, *outcome)
+    feedback = mixers.Feedback.of_log(*outcome, made.proposed, made.propensity)
     if given and given[3] is not None:
         chosen = np.eye(len(mixture.models))[given[2]] * ~given[3][:, None]
         odds = np.maximum(mixer.probabilities(xp, state), mixers.LEAST_PROBABILITY)
@@ -166,7 +171,6 @@ def _judge(mixture: Mixture, made: Forecasts, arms: float, given: Any) -> None:
         trusted = policy.asked[policy.most_trusted]
         error = made.reward - made.played[:, trusted]
         mixture.floor = mixture.floor.after(error, advantage[:, trusted], arms)
-    is_part = np.isin(range(len(mixture.models)), policy.asked[policy.is_blended])
     for model in mixture.models:
         if isinstance(model, BlendModel):
             parts = np.hstack([(made.usual - policy.units[0]) * is_part, advantage * is_part])

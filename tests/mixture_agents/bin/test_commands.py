@@ -24,6 +24,8 @@ def call_without_tensorflow(command, *words, cwd=None):
     """Importing TensorFlow or matplotlib, which take seconds, would fail."""
     script = f"""
 import sys
+from multi_component import installs
+installs.is_full()  # It remembers the answer, so this does not pass for the light install.
 sys.modules["tensorflow"] = sys.modules["matplotlib"] = None
 from mixture_agents.bin import {command}
 {command}.main()
