@@ -10,31 +10,30 @@ import itertools
 import tempfile
 from pathlib import Path
 
-import gin
 import numpy as np
 import vowpalwabbit
 
-import mixture_agents.configurables  # noqa: F401
 from benchmarks import log_files
 from benchmarks.log_files import Rows
+from mixture_agents import Bandit
 from mixture_agents.bandits.estimators import RunningSums
-from mixture_agents.bandits.tf import export
-from mixture_agents.data.table_format import TableFormat
-from mixture_agents.data.tables.labelled import read_table
-from mixture_agents.mixture import routing
-from multi_component.harness import commands
-from multi_component.harness.run_directory import RunDirectory
 
-LOG_ROWS, LOGS, ROWS_PER_LOG, FLOOR = 20_000, 200, 5_000, 0.05
+LOG_ROWS, EARLIER_ROWS, LOGS, ROWS_PER_LOG, FLOOR = 20_000, 500, 200, 5_000, 0.05
 
 
-def train(log: Path, root: Path, seed: int) -> RunDirectory:
-    gin.clear_config()
-    run = RunDirectory(root)
-    with run.held(reuse=False):
-        flags = {"RunProblem.log": str(log), "RunSettings.seed": seed}
-        commands.train(run, ["mixture_from_logs.gin"], [], flags)
-    return run
+def columns(rows: Rows) -> dict[str, list[str]]:
+    return dict(zip(rows.header, rows.cells.T.tolist(), strict=True))
+
+
+def trained(log: Path, rows: Rows, seed: int) -> Bandit:
+    bandit = Bandit(rows.classes.tolist(), seed=seed)
+    bandit.learn(log)
+    return bandit
+
+
+def greedy(bandit: Bandit, rows: Rows) -> np.ndarray:
+    """The index in the classes of each row's action."""
+    return rows.classes.searchsorted(bandit.decide(columns(rows), greedy=True)["action"])
 
 
 def as_vowpal_wabbit(rows: Rows, like: Rows, standardised: bool) -> list[str]:
@@ -61,22 +60,19 @@ def vowpal_wabbit(log: Rows, played: np.ndarray, held_out: Rows) -> dict[str, fl
     return scores
 
 
-def coverage(run: RunDirectory, held_out: Rows, file: Path, generator: np.random.Generator) -> None:
+def coverage(
+    bandit: Bandit, before: Bandit, held_out: Rows, generator: np.random.Generator
+) -> None:
     """Logs are drawn from the held-out rows, so the truth is the accuracy on those."""
-    policy, arms = export.read(run.policy), len(held_out.classes)
-    table = read_table(file, "label", TableFormat(), policy.encoder.encoding.types).contexts
-    features, legal = policy.encoder.encode(table), np.ones((table.rows, arms), bool)
-    proposals = policy.proposer.advise(features, legal, np.zeros(2, np.int32))
-    greedy, model = proposals.greedy.numpy(), proposals.rewards.numpy()
-    chosen = greedy[np.arange(table.rows), routing.vote(greedy, proposals.probabilities)]
-    right = policy.metadata.arms.indices(held_out.classes, TableFormat())[held_out.right]
-    linear = greedy[:, next(n for n, name in enumerate(policy.sub_agents) if "linear" in name)]
-    truth, model = np.mean(chosen == right), np.clip(model, 0, 1)
-    for logger, floor in {"uniform": 1, "the linear sub-agent, with the floor": FLOOR}.items():
+    chosen, earlier, right = greedy(bandit, held_out), greedy(before, held_out), held_out.right
+    scores, arms = bandit.scores(columns(held_out)), len(held_out.classes)
+    model = np.clip([scores[name] for name in held_out.classes], 0, 1).T
+    truth = np.mean(chosen == right)
+    for logger, floor in {"uniform": 1, "the earlier policy, with the floor": FLOOR}.items():
         intervals = []
         for _ in range(LOGS):
-            rows = generator.integers(table.rows, size=ROWS_PER_LOG)
-            usual, any_arm = linear[rows], generator.integers(arms, size=len(rows))
+            rows = generator.integers(len(right), size=ROWS_PER_LOG)
+            usual, any_arm = earlier[rows], generator.integers(arms, size=len(rows))
             played = np.where(generator.random(len(rows)) < floor, any_arm, usual)
             propensity = floor / arms + (1 - floor) * (played == usual)
             predictions = model[rows, played], model[rows, chosen[rows]]
@@ -111,14 +107,14 @@ def main() -> None:
         played = generator.integers(len(rows.classes), size=LOG_ROWS)
         with tempfile.TemporaryDirectory() as folder:
             log = rows.write_uniform_log(Path(folder, "log.csv"), played)
-            run = train(log, Path(folder, "run"), arguments.seed)
-            file = held_out.write_labelled(Path(folder, "held_out.csv"))
-            flags = {"RunProblem.data": str(file), "RunProblem.label": "label"}
-            print(f"{name}: ours {commands.evaluate(run, [], flags, None)['mean_reward']:.4f}")
-            scores = {} if arguments.no_vw else vowpal_wabbit(rows, played, held_out)
-            for options, score in scores.items():
-                print(f"  vw {options}: {score:.4f}", flush=True)
-            coverage(run, held_out, file, generator)
+            bandit = trained(log, rows, arguments.seed)
+            rows.take(first := np.arange(EARLIER_ROWS)).write_uniform_log(log, played[first])
+            before = trained(log, rows, arguments.seed)
+        print(f"{name}: ours {np.mean(greedy(bandit, held_out) == held_out.right):.4f}")
+        scores = {} if arguments.no_vw else vowpal_wabbit(rows, played, held_out)
+        for options, score in scores.items():
+            print(f"  vw {options}: {score:.4f}", flush=True)
+        coverage(bandit, before, held_out, generator)
 
 
 if __name__ == "__main__":
