@@ -34,7 +34,9 @@ near_dates = st.from_regex(
 disguises = st.sampled_from([str, str.upper, str.lower, " {}\t".format])
 cities = st.builds(lambda text, change: change(text), st.sampled_from([*CITIES, ""]), disguises)
 sentences = st.lists(st.sampled_from([*WORDS, *CITIES, ", ", " ", " ", "-", "!"])).map("".join)
-numbers = st.floats(-1e9, 1e9, width=32) | st.sampled_from([0, -0.0, 1, 2, 3, math.nan])
+# TensorFlow takes a subnormal number for 0.
+numbers = st.floats(-1e9, 1e9, width=32, allow_subnormal=False)
+numbers |= st.sampled_from([0, -0.0, 1, 2, 3, math.nan])
 ids = st.integers(900_000_000, 900_000_005)
 COLUMNS = {"x": numbers, "few": numbers, "user": ids, "city": cities, "note": sentences}
 COLUMNS |= {"day": times.map(str) | st.just(""), "late": cities, "late_number": numbers}
