@@ -14,11 +14,17 @@ def BlendedSubAgent(
 ) -> sub_agents.Blend:
     """Mixes the other sub-agents' predictions, so that it can beat the best of them.
 
-    The weights are a non-negative least-squares fit to rows that those had not yet learnt.
+    The weights are a non-negative least-squares fit to rows that they had not yet learnt.
 
     Args:
       name: Its name in reports.
       alpha: How far it explores, in standard deviations.
+
+    Returns:
+      Its settings. List the function itself, or a partial of it, in a `Bandit`'s `sub_agents`.
+
+    Raises:
+      ValueError: `alpha` is negative.
 
     Example:
       >>> import mixture_agents as ma
@@ -40,6 +46,12 @@ def HashedSubAgent(
     Args:
       name: Its name in reports.
       alpha: How far it explores, in standard deviations.
+
+    Returns:
+      Its settings. List the function itself, or a partial of it, in a `Bandit`'s `sub_agents`.
+
+    Raises:
+      ValueError: `alpha` is negative.
 
     Example:
       >>> import mixture_agents as ma
