@@ -84,7 +84,7 @@ class GymnasiumEnvironment(PyEnvironment):
         if isinstance(env, str):
             make = functools.partial(_make, env, make_arguments or {}, batch_size)
         with contextlib.ExitStack() as stack:
-            first: Any = stack.enter_context(contextlib.closing(make()))
+            first: Any = stack.enter_context(contextlib.closing(make()))  # type: ignore[operator]
             self._is_simulator = isinstance(first, VectorEnv)
             observations, self._action_space = _single_spaces(first)
             self._observation_spec = spec_of(observations)

@@ -104,7 +104,7 @@ class TwoRowsEach(Checked):
         self._size, self._playing = envs.num_envs, np.arange(envs.num_envs)
 
     @property
-    def num_envs(self) -> int:  # type: ignore[override]
+    def num_envs(self) -> int:
         return 2 * self._size
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:

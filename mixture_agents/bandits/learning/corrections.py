@@ -64,7 +64,7 @@ def rescale(learner: Learner, scale: RewardScale) -> None:
         pairs = zip(moved.reward, reward[is_moved], strict=True)
         said = " and ".join(f"{given:g} now counts as {learnt:g}" for given, learnt in pairs)
         start = "Warning: " if scale.limit < before.limit else "  "
-        learner.say(f"{start}given the new rewards, the earlier one of {said}.")
+        learner.say(f"{start}the limit on outlying rewards has moved, so the reward {said}.")
 
 
 def _teach(

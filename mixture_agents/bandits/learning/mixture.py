@@ -145,8 +145,8 @@ class Mixture(Copyable):
         """Starts again, with the same sub-agents, slots and features."""
         self.models = [self._new_model(index) for index in range(len(self.changing()))]
         self.mixer_state, self.floor = self.settings.mixer.initial(self.roles), Floor()
-        late = {"arrived": self.delays.arrived, "deliveries": self.delays.deliveries}
-        self.delays, self.waiting = dataclasses.replace(Delays(), **late), None
+        self.delays = Delays(arrived=self.delays.arrived, deliveries=self.delays.deliveries)
+        self.waiting = None
 
     def add_shared_model(self, keys: np.ndarray, arm_features: np.ndarray) -> None:
         """For candidates that have no slot. It has no weight until the mixer is next updated.

@@ -121,7 +121,8 @@ def _forecasts(
     return Forecasts(
         rows.marks[:, 0],
         rows.place if inputs.slot is None else _of_played(inputs.slot, rows.place),
-        *[(rows.reward - low) / (high - low)] * 2,
+        reward := (rows.reward - low) / (high - low),
+        reward,
         rows.weight,
         np.maximum(rows.propensity, mixers.LEAST_PROBABILITY),
         proposed,

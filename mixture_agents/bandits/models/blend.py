@@ -27,7 +27,8 @@ class BlendModel(RewardModel):
 
     def __init__(self) -> None:
         super().__init__()
-        self.products, self.rows, self.weight = np.zeros((1, 1)), 0, 0.0
+        self.products: np.ndarray = np.zeros((1, 1))
+        self.rows, self.weight = 0, 0.0
         self.parameters = {"weights": np.zeros(0)}
 
     def learn(self, batch: Batch) -> None:
