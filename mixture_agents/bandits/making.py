@@ -9,6 +9,7 @@ from multi_component import installs
 from multi_component.errors import UserError
 
 Make = Callable[..., Any]
+_MAKING_SETTINGS = ("mixture_agents.bandits.light", "mixture_agents.bandits.stacked")
 
 
 def parts(sub_agents: Sequence[Make] | None, mixture: Make | None, seed: int) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def _sub_agent(make: Make, seed: int, index: int) -> SubAgent:
 
 def _in_light_install(make: Make) -> Any:
     """There, our gin names stand for the settings themselves."""
-    if getattr(make, "__module__", None) != "mixture_agents.bandits.light":
+    if getattr(make, "__module__", None) not in _MAKING_SETTINGS:
         installs.require_full("A sub-agent or a mixture that is a TF-Agents agent")
     return make()
 

@@ -11,7 +11,7 @@ SINCE = {"bandit": 2}  # Kinds that earlier formats lack. They are stored with M
 NEWER = ("catalogue", "served", "portfolio")  # Since format 3.
 BANDITS = ("default", "young", "stock", "ranked")  # Since format 3, with a "service".
 UNUSUAL = ("neural", "exp3", "converted", "shop", "one_by_one", "halfway")  # Since format 3.
-LATEST = ("live", "labelled")  # Since format 4. They are stored with BANDITS.
+LATEST = ("live", "late", "labelled")  # Since format 4. They are stored with BANDITS.
 VERSIONS = range(1, FORMAT_VERSION + 1)
 # Format 4 changed bandits alone, so it has only BANDITS, UNUSUAL and LATEST.
 WITH_ALL_KINDS = [version for version in VERSIONS if version != 4]

@@ -52,7 +52,7 @@ def members(count, seed):
     return [
         row
         | {
-            "user": f"member{rng.randrange(150)}",
+            "user": f"member{rng.randrange(60)}",
             "likes": [*rng.sample(_WORDS, rng.randrange(3)), f"tag{rng.randrange(600)}"],
             "taste": [round(rng.gauss(0, 1), 3) for _ in range(6)],
         }
@@ -86,28 +86,39 @@ def make_default():
 
 
 def make_live():
-    """Has a unit, late rewards, an outlier, a retired arm, an erasure and rows that wait.
-
-    It has been told none of the rewards in `live_due.jsonl` yet.
-    """
-    bandit, days = mixture_agents.Bandit([*ARMS, "fez"], seed=0, unit="user"), []
-    for day in range(4):
-        shown = bandit.decide(members(500, seed=day))
-        if day == 1:
-            shown = [row | {"decision_id": f"order-{n}"} for n, row in enumerate(shown)]
-        bandit.learn([row | {"reward": 0} for row in shown])
-        if days:
-            assert bandit.learn(days[-1])["rows_corrected"]
-        days.append([bought(row) for row in shown])
+    """Has a unit, tags, a vector, an outlier, a retired arm, an erasure and rows that wait."""
+    bandit = mixture_agents.Bandit([*ARMS, "fez"], seed=0, unit="user")
+    learn_late(bandit, "live", members, bought, late_rows=40)
     bandit.set_arms(ARMS)
     bandit.forget("member0")
-    singles = [bought(bandit.decide(row)) for row in members(4, seed=4)]
+    singles = [bought(bandit.decide(row)) for row in members(4, seed=7)]
     singles[0]["reward"] = 1e6
     for row in singles:
         assert bandit.learn(row)["rows_learnt"] == 1
-    write("live.own.jsonl", [row for rows in (*days[:-1], singles) for row in rows])
-    write("live_due.jsonl", days[-1])
+    write("live.singles.jsonl", singles)
     finish(bandit, "live")
+
+
+def make_late():
+    """Has had every reward late, so its sub-agents' forecasts wait to be judged."""
+    bandit = mixture_agents.Bandit(ARMS, seed=0)
+    learn_late(bandit, "late", visitors, inputs.with_reward, late_rows=400)
+    finish(bandit, "late")
+
+
+def learn_late(bandit, name, contexts, rewarded, late_rows):
+    """Each day's first rows have 0 until the next. The last day's are due, in `NAME_due.jsonl`."""
+    days = []
+    for day in range(4):
+        rows = list(map(rewarded, bandit.decide(contexts(400, seed=day))))
+        if day % 2:
+            rows = [row | {"decision_id": f"order-{day}-{n}"} for n, row in enumerate(rows)]
+        bandit.learn([row | {"reward": 0} for row in rows[:late_rows]] + rows[late_rows:])
+        if days:
+            assert bandit.learn(days[-1])["rows_corrected"]
+        days.append(rows)
+    write(f"{name}.days.jsonl", [row for rows in days[:-1] for row in rows])
+    write(f"{name}_due.jsonl", days[-1][:late_rows])
 
 
 def bought(row):
@@ -171,7 +182,9 @@ def make_service():
 
 
 def make():
-    for each in (make_default, make_live, make_labelled, make_young, make_stock, make_ranked):
+    for each in (make_default, make_young, make_stock, make_ranked):
+        each()
+    for each in (make_live, make_late, make_labelled):
         each()
     drop_reports()
     make_service()

@@ -66,28 +66,35 @@ def test_single_rows_that_are_given_again_are_known(version, tmp_path):
 
 
 @since_format_4
-def test_the_rewards_that_were_due_correct_its_rows_and_a_member_can_be_erased(version, tmp_path):
-    bandit = mixture_agents.load(run := archives.unpack(version, "live", tmp_path))
-    assert bandit.arms == make_bandits.ARMS
-    due = list(map(json.loads, (tmp_path / "live_due.jsonl").read_text().splitlines()))
-    counts = bandit.learn(tmp_path / "live_due.jsonl")
-    assert counts["rows_corrected"] == sum(row["reward"] > 0 for row in due) > 100
+@pytest.mark.parametrize("name", ["live", "late"])
+def test_the_rewards_that_were_due_correct_its_rows(version, name, tmp_path):
+    bandit = mixture_agents.load(archives.unpack(version, name, tmp_path))
+    due = list(map(json.loads, (tmp_path / f"{name}_due.jsonl").read_text().splitlines()))
+    counts = bandit.learn(due)
+    assert counts["rows_corrected"] == sum(row["reward"] > 0 for row in due) > 10
     assert counts["rows_corrected"] + counts["rows_already_learnt"] == len(due)
+
+
+@since_format_4
+def test_it_has_its_members_effects_and_can_erase_one(version, tmp_path):
+    bandit = mixture_agents.load(run := archives.unpack(version, "live", tmp_path))
+    context = make_bandits.requests("live")[0]
+    assert bandit.arms == make_bandits.ARMS
 
     def advantage(user):
         """Of the member's favourite, over what it is worth to a stranger."""
-        own, strangers = bandit.scores([due[0] | {"user": name} for name in (user, "stranger")])
+        own, strangers = bandit.scores([context | {"user": name} for name in (user, "stranger")])
         return (
             own[favourite := bandit.arms[int(user.removeprefix("member")) % 4]]
             - strangers[favourite]
         )
 
-    fondest = max((f"member{number}" for number in range(150)), key=advantage)
+    fondest = max((f"member{number}" for number in range(60)), key=advantage)
     assert advantage(fondest) > 2
     bandit.forget(fondest)
     assert advantage(fondest) == pytest.approx(0, abs=0.01)
     bandit.save(run, export=False)
-    assert "with 2,004 rows" in repr(mixture_agents.load(run))
+    assert "with 1,604 rows" in repr(mixture_agents.load(run))
 
 
 @since_format_4

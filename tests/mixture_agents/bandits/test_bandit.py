@@ -230,7 +230,7 @@ def test_the_callers_own_ids_count_once_in_memory_and_in_a_file(learner, tmp_pat
 
 
 def test_threads_decide_while_another_learns_new_arms_and_values():
-    bandit, done, results = Bandit(ARMS, seed=0, sub_agents=LINEAR), threading.Event(), []
+    bandit, done, results = Bandit(ARMS, seed=0), threading.Event(), []
 
     def decide():
         while not done.is_set() or not results:

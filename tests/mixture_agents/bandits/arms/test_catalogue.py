@@ -209,12 +209,14 @@ def test_the_export_takes_candidates_and_honours_availability(signatures):
     assert KIND_OF[action.decode()] == "cap"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("listed", "message"), [(["gone"], "no arm"), (["i1"] * 2, "than once")])
 def test_the_export_refuses_a_bad_list(signatures, listed, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         call(signatures["serving_available"], need=["hat"], available_actions=[listed])
 
 
+@pytest.mark.slow
 def test_mixture_predict_decides_ranks_and_scores_as_the_bandit_does(bandit, run, tmp_path):
     rows = requests(10, 3)
     for top_k in (1, 3):

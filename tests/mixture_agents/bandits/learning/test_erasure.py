@@ -81,6 +81,7 @@ def test_rewards_are_still_corrected_afterwards():
     assert learner_of(bandit).window.reward.tolist() == [5] + [0] * 19
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [[f"person{n}x" for n in range(8)], list(range(70_001, 70_009))])
 def test_a_column_that_is_named_only_later_loses_the_id_too(tmp_path, ids):
     bandit = Bandit(ARMS, seed=0)

@@ -16,6 +16,7 @@ from multi_component.harness.run_directory import RunDirectory
 from tests.mixture_agents.bandits import worlds
 from tests.mixture_agents.bandits.test_copies import play
 from tests.multi_component.harness.test_replacement import contents
+from tests.stored import make_bandits
 
 
 @pytest.mark.slow
@@ -61,6 +62,25 @@ def test_rows_that_wait_for_a_batch_are_saved_and_wait_on(tmp_path):
     scores = commands.evaluate(RunDirectory(root), [], {"RunProblem.log": str(log)}, None)
     assert scores == mixture_agents.load(root).evaluate(log)
     assert scores["rows_trained_on"] == 5
+
+
+def test_one_that_is_saved_and_loaded_each_day_goes_on_as_if_unbroken(tmp_path):
+    """It has tokens, late rewards, an outlier, a new column, and at last unknown candidates."""
+    bandits, due = [Bandit(make_bandits.ARMS, seed=0, unit="user") for _ in "12"], []
+    for day in range(5):
+        more = {2: {"shop": "north"}, 4: {"candidates": ["hat", "new"]}}.get(day, {})
+        rows = [row | more for row in make_bandits.members(300, seed=day)]
+        shown, again = (worlds.without_ids(each.decide(rows)) for each in bandits)
+        assert shown == again
+        shown = [row | {"decision_id": f"order-{day}-{n}"} for n, row in enumerate(shown)]
+        counts = [each.learn(due + [row | {"reward": 0} for row in shown]) for each in bandits]
+        assert counts[0] == counts[1]
+        assert bool(counts[0]["rows_corrected"]) == (day > 0)
+        due = list(map(make_bandits.bought, shown))
+        due[0]["reward"] = 1e6
+        bandit_module.save(bandits[1], tmp_path, force=False, export=False, is_whole=False)
+        bandits[1] = mixture_agents.load(tmp_path)
+    assert bandits[0].scores(rows) == bandits[1].scores(rows)
 
 
 def test_a_run_on_disk_holds_no_pickle(tmp_path):
