@@ -51,6 +51,7 @@ def check_columns(
         for header in _header(Path(log), [columns.action or ACTION, DECISION], known, True):
             columns.locate(header, or_usual=header.offers is not None)
             _require(header, () if header.paths else ignored)  # It may be a namespace.
+            _require(header, [unit] if (unit := problem.get("unit")) else [])
     elif (data := problem.get("data")) and (label := names.get("label")):
         for header in _header(Path(data), [label], known, False):
             _require(header, [label, *ignored])

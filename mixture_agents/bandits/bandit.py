@@ -1,12 +1,13 @@
 """The object that a program decides with, and teaches."""
 
 import copy
+import functools
 import logging
 import os
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from mixture_agents.bandits import making
 from mixture_agents.bandits.acting import requests, scoring
 from mixture_agents.bandits.acting.answers import Contexts
 from mixture_agents.bandits.acting.ids import DecisionIds
+from mixture_agents.bandits.acting.pacing import Pacer
 from mixture_agents.bandits.acting.snapshot import Requests
 from mixture_agents.bandits.arms import given
 from mixture_agents.bandits.learning import erasure, intake, log_training, opening, remarks
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.published import Published
 from mixture_agents.bandits.settings import DECIDING, BanditSettings, check_floor
+from mixture_agents.bandits.steering import Steering
 from mixture_agents.data.logs.contexts import available
 from mixture_agents.data.table_format import TableFormat
 from multi_component import installs
@@ -48,13 +51,19 @@ class Bandit:
         can judge other policies. By default it falls as rows come, and rises after a change.
       unit: The context's column that says who a decision is for, such as a user's id. Its values
         are learnt only as hashes, are in no report, and can be erased with `forget`.
+      control: The arm that the holdout gets, unless a request has its own `default_action`.
+      holdout: The share of the units that always get that, so that `lift` can measure the rest.
+        With 1 the bandit only watches and learns. With no `unit`, each decision is one.
+      caps: For some arms, the largest share of the decisions. Each goes where it gains most.
+      costs: For each arm, what a decision for it costs.
+      budget: The largest mean cost of a decision.
       sub_agents: Classes or functions that make bandit agents, ours or TF-Agents', from
         `time_step_spec` and `action_spec`. Give their other arguments with `functools.partial`.
       mixture: A mixture's class, which is called with `agents`.
 
     Raises:
-      ValueError: There are fewer than two arms, or over 2,000,000; an arm is listed twice; or
-        another argument is out of its range.
+      ValueError: There are fewer than two arms, or over 2,000,000; an arm is listed twice;
+        another argument is out of its range; or the rules cannot all hold.
 
     Example:
       >>> from mixture_agents import Bandit
@@ -74,6 +83,11 @@ class Bandit:
         seed: int | None = None,
         exploration_floor: float | None = None,
         unit: str | None = None,
+        control: Any = None,
+        holdout: float | None = None,
+        caps: Mapping[Any, float] | None = None,
+        costs: Mapping[Any, float] | None = None,
+        budget: float | None = None,
         sub_agents: Sequence[Callable[..., Any]] | None = None,
         mixture: Callable[..., Any] | None = None,
     ) -> None:
@@ -90,6 +104,7 @@ class Bandit:
         learner = Learner(settings, _say)
         learner.set_arms(given.read(arms, settings.form, learner.most_arms, _say, learner.arms))
         self._start(learner, {"is_seeded": seed is not None}, None, set())
+        self.set_rules(control=control, holdout=holdout, caps=caps, costs=costs, budget=budget)
 
     def _start(
         self, learner: Learner, own: dict[str, Any], config: str | None, saves: set[str]
@@ -99,7 +114,8 @@ class Bandit:
         self._generator = np.random.default_rng([learner.settings.seed, DECIDING, learner.steps])
         if own.get("generator"):
             self._generator.bit_generator.state = own["generator"]
-        self._now = Published(learner)
+        self._now, self._pacer = Published(learner), Pacer(learner.rules, own.get("pacing"))
+        self._steering: Steering | None = None
         self._now.wait_again(own.get("waiting", ()))
         self._become_distinct()
         _ALL.add(self)
@@ -107,13 +123,15 @@ class Bandit:
     def _become_distinct(self) -> None:
         """A copy, or a forked process, issues ids of its own, and draws too unless it is seeded."""
         self._ids, self._learning = DecisionIds(), threading.RLock()
+        self._pacer.renew_lock()
         state, self._generator = self._generator.bit_generator.state, np.random.default_rng()
         if self._is_seeded:
             self._generator.bit_generator.state = state
 
     def _own(self, now: Published) -> dict[str, Any]:
         state = self._generator.bit_generator.state if self._is_seeded else None
-        return {"is_seeded": self._is_seeded, "generator": state, "waiting": now.waiting_rows()}
+        own = {"is_seeded": self._is_seeded, "generator": state, "waiting": now.waiting_rows()}
+        return own | {"pacing": self._pacer.get_state()}
 
     def __getstate__(self) -> tuple[Any, ...]:
         return (now := self._now).learner, self._own(now), self._config, set(self._saves)
@@ -154,7 +172,78 @@ class Bandit:
             learner = self._now.with_all_rows()
             form = learner.settings.form
             learner.set_arms(given.read(arms, form, learner.most_arms, _say, learner.arms))
+            learner.check_rules()
             self._now = Published(learner, self._now)
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """`control`, `holdout`, `caps`, `costs` and `budget`; and what has been `spent` of them.
+
+        That has the `decisions` since the caps or the budget were set, the capped arms' `shares` of
+        those, and their mean `cost`.
+        """
+        learner = self._now.learner
+        return learner.rules.as_given(learner.arms) | {"spent": self._pacer.spent(learner.arms)}
+
+    def set_rules(self, **rules: Any) -> None:
+        """Changes the holdout, the caps or the budget. The comparison with the holdout goes on.
+
+        A larger holdout keeps all the units of a smaller one. New limits count from now.
+
+        Args:
+          **rules: Any of `control`, `holdout`, `caps`, `costs` and `budget`, as the constructor
+            takes them. None removes one, and those that are not given stay.
+
+        Raises:
+          ValueError: One is out of its range or names no arm, or they cannot all hold.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["old", "new"], unit="user", control="old", holdout=1)
+          >>> bandit.decide({"user": "u17"})["action"]
+          'old'
+          >>> bandit.set_rules(holdout=0.1, caps={"new": 0.5})
+        """
+        with self._learning:
+            learner = self._now.with_all_rows()
+            learner.rules = learner.rules.changed(rules, learner.arms, learner.settings.form)
+            learner.check_rules()
+            self._now = Published(learner, self._now)
+            self._pacer = self._pacer.under(learner.rules)
+
+    def lift(self, over: Any = None) -> dict[str, Any]:
+        """What the decisions have earned, with a 95% interval that holds however often it is read.
+
+        Each unit is one observation. The interval allows for rewards that are still to come, so
+        learn every decision, with 0 until its reward arrives.
+
+        Args:
+          over: An arm, or "best_arm", to compare with always playing that, by the propensities. By
+            default it is the holdout; with none, the control arm; and with none, the best arm.
+
+        Returns:
+          `value`, `low` and `high` of the lift in reward per decision. They are NaN and infinite
+          until there is something to compare. `relative` has the same as shares of the rival's
+          `baseline_reward`, if that is positive, and `total` for all the bandit's `decisions`.
+          `over` is "holdout", "best_arm" or "arm", and `arm` names the latter two. `sizes_match` is
+          false if `holdout_decisions` is not the share that it should be. `headline` says it all in
+          a sentence, and `warnings` what to mend.
+
+        Raises:
+          ValueError: `over` is no arm. Or there is no holdout, and the arms are a catalogue.
+
+        Example:
+          >>> from mixture_agents import Bandit
+          >>> bandit = Bandit(["old", "new"], seed=0, control="old", holdout=0.2)
+          >>> for _ in range(10):
+          ...     log = bandit.decide([{}] * 100)
+          ...     _ = bandit.learn([row | {"reward": row["action"] == "new"} for row in log])
+          >>> bandit.lift()["low"] > 0.5
+          True
+        """
+        from mixture_agents.bandits.evaluation import lift
+
+        return lift.of(self._now.with_all_rows(), over)
 
     def forget(self, unit: Any) -> None:
         """Erases a unit's id, the rows that are kept of it, and its own effects.
@@ -186,7 +275,8 @@ class Bandit:
             pandas, Polars or Arrow table. None is one decision with no context. A column
             `available_actions` lists the arms that may be played in its row, and a new name there
             is a new arm. A column `candidates` lists mappings, each with an `id`, new or not, and
-            its features for this request.
+            its features for this request. With a holdout, a column `default_action` takes the
+            control arm's place.
           greedy: Whether to play the arm that seems best, and not explore.
           top_k: How many distinct arms to show. Above 1, each context gets a row for each
             `position`, which counts from 1, and one mapping gets a list of them.
@@ -194,8 +284,9 @@ class Bandit:
         Returns:
           A copy of the same kind, with five more columns: `action`; `propensity`, the probability
           with which it was played; `mixture_agent_id`, the sub-agent that was drawn; a unique
-          `decision_id`; and `policy_version`. An earlier decision's columns and its `reward` are
-          left out. Add a `reward`, and it is a log for `learn`.
+          `decision_id`; and `policy_version`. With a holdout there is a sixth, `holdout`, which is
+          true for its units. An earlier decision's columns and its `reward` are left out. Add a
+          `reward`, and it is a log for `learn`.
 
         Raises:
           ValueError: A column that the bandit has learnt is missing or has a value of the wrong
@@ -207,13 +298,22 @@ class Bandit:
           >>> bandit.decide({"age": [31, 58], "available_actions": [["a"], ["c"]]})["action"]
           ['a', 'c']
         """
-        generator = None if greedy else self._generator
-        is_plain = type(contexts) is dict and type(top_k) is int and top_k == 1
-        if is_plain and (decision := self._now.decide(contexts, generator, self._ids)):
-            return decision
+        now, generator = self._now, self._generator
+        if type(contexts) is dict and type(top_k) is int and top_k == 1:
+            if now.has_rules:
+                decision = self._steered(now).decide_one(
+                    now, contexts, generator, greedy, self._ids
+                )
+            else:
+                decision = now.decide(contexts, None if greedy else generator, self._ids)
+            if decision:
+                return decision
         requests.check_top_k(top_k, self._now.learner.features.encoding.columns)
         rows, asked = self._asked(contexts, adds_arms=True)
-        return rows.answered(asked, generator, self._ids, int(top_k))
+        steering = Steering(asked.snapshot, now.learner.settings, self._pacer)
+        how = generator, greedy, asked.snapshot.floor, int(top_k)
+        decide = functools.partial(steering.decide, rows.reader, asked, *how)
+        return rows.answered(asked, decide, self._ids, int(top_k))
 
     def learn(
         self, log: Any, *, propensity: str | None = None, weight: str | None = None
@@ -281,7 +381,7 @@ class Bandit:
           `estimates[policy][estimator]` have a `value`, and `low` and `high` for its 95% interval.
           The verdict's `over_best_arm` has the same for the lift over the best single arm, and its
           `headline` and `worth_shipping` say which of the two to ship. `warnings` says when the log
-          supports no conclusion.
+          supports no conclusion. If a bandit wrote the log, `logged_lift` is its `lift` there.
 
         Raises:
           ValueError: As in `learn`, or no row has a reward.
@@ -385,6 +485,12 @@ class Bandit:
     def __repr__(self) -> str:
         return f"<Bandit of {len(self.arms):,} arms, with {self._now.rows:,} rows learnt>"
 
+    def _steered(self, now: Published) -> Steering:
+        kept, snapshot, pacer = self._steering, now.learner.snapshot, self._pacer
+        if kept is None or kept.snapshot is not snapshot or kept.pacer is not pacer:
+            self._steering = kept = Steering(snapshot, now.learner.settings, pacer)
+        return kept
+
     def _asked(self, contexts: Any, adds_arms: bool) -> tuple[Contexts, Requests]:
         """The first sound rows with an arm that no model can score make room for it."""
         learner = self._now.learner
@@ -446,6 +552,7 @@ def adopt(bandit: Bandit, learner: Learner) -> None:
     """It decides and learns on from that one, with its own ids and draws. Waiting rows are lost."""
     with bandit._learning:
         bandit._now = Published(learner, bandit._now)
+        bandit._pacer = bandit._pacer.under(learner.rules)
 
 
 def _say(line: str) -> None:

@@ -15,14 +15,17 @@ from typing import Any
 import numpy as np
 
 from mixture_agents.bandits.acting import ids, requests, scoring
+from mixture_agents.bandits.acting.pacing import Pacer
 from mixture_agents.bandits.acting.snapshot import Requests, Snapshot
 from mixture_agents.bandits.learning import opening, remarks
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.settings import DECIDING
+from mixture_agents.bandits.steering import Steering
 from mixture_agents.data import table_format
 from mixture_agents.data.columns import ColumnType
 from mixture_agents.data.formats import parquet
 from mixture_agents.data.logs import candidates, contexts
+from mixture_agents.data.logs.holdouts import HOLDOUT
 from mixture_agents.data.table_format import (
     ACTION,
     AVAILABLE,
@@ -38,6 +41,7 @@ from mixture_agents.data.tables.reader import Reader
 from multi_component.errors import UserError
 from multi_component.harness import storage
 
+_FLAGS = {True: "true", False: "false", None: ""}
 _NUMBER = r"[-+][\d.,]*\d(?:[eE][-+]?\d+)?"
 _RUNS_AS_A_FORMULA = re.compile(f"(?!{_NUMBER}$){table_format.FORMULA}")
 
@@ -68,6 +72,8 @@ def predict(learner: Learner, request: Request) -> int:
         source.sample.check_still_text(known)
         learner = _for_the_arms(learner, source)
         kept = _kept_columns(source, types, names, request, log)
+        if learner.rules.holdout is not None:
+            kept = [index for index in kept if index not in source.sample.find(HOLDOUT)]
         for warning in source.sample.row_warnings:
             log(f"Warning: {warning}")
         write = functools.partial(_write, source, learner, request, types, kept)
@@ -110,7 +116,8 @@ def _write(
 ) -> int:
     snapshot, form, is_far = learner.now(), source.sample.form, bool(learner.rewards.origin)
     width = max(snapshot.encoder.encoding.width, min(len(snapshot.arms.names), MAX_ARMS))
-    maker = _Scores(form, is_far) if request.scores else _Decisions(snapshot, request, form)
+    steering = Steering(snapshot, learner.settings, Pacer(learner.rules))
+    maker = _Scores(form, is_far) if request.scores else _Decisions(steering, request, form)
     chunks, rows = source.map(functools.partial(_read, source, snapshot, types, kept), width), 0
     opener: Any = gzip.open if request.output.suffix.lower() == ".gz" else open
     request.output.parent.mkdir(parents=True, exist_ok=True)
@@ -120,8 +127,8 @@ def _write(
     ):
         writer = csv.writer(file)
         writer.writerow(map(as_text, [*(source.cells.names[i] for i in kept), *maker.names]))
-        for cells, asked in chunks:
-            for own, added in maker(asked):
+        for cells, asked, reader in chunks:
+            for own, added in maker(asked, reader):
                 writer.writerows(zip(*(column[own] for column in cells), *added, strict=True))
                 rows += len(own)
     return rows
@@ -153,12 +160,14 @@ def _kept_columns(
 class _Decisions:
     """Makes the added columns. Equal requests with a seed get equal decisions and ids."""
 
-    def __init__(self, snapshot: Snapshot, request: Request, form: TableFormat) -> None:
+    def __init__(self, steering: Steering, request: Request, form: TableFormat) -> None:
+        snapshot, self._steering, self._greedy = steering.snapshot, steering, request.greedy
         self._version, self._form, self._top_k = snapshot.version, form, request.top_k
         self.names = [*DECIDED, *[POSITION] * (request.top_k > 1)]
+        self.names += [HOLDOUT] * (snapshot.rules.holdout is not None and request.top_k == 1)
         self._floor = floor = snapshot.floor if request.floor is None else request.floor
         seed = secrets.randbits(128) if request.seed is None else request.seed
-        self._generator = None if request.greedy else np.random.default_rng([seed, DECIDING])
+        self._generator = np.random.default_rng([seed, DECIDING])
         settings = [seed, snapshot.version, floor, request.greedy, request.top_k]
         digest = hashlib.sha256(repr(settings).encode())
         for part in parquet.files_of(request.data):
@@ -168,15 +177,17 @@ class _Decisions:
                     digest.update(block)
         self._ids = ids.DecisionIds(digest.digest())
 
-    def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
+    def __call__(self, asked: Requests, reader: Reader) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """The requests' rows, one for each row of the output, and those rows' new columns."""
-        found = asked.decide(self._generator, self._floor, self._top_k)
+        how = self._generator, self._greedy, self._floor, self._top_k
+        found, more = self._steering.decide(reader, asked, *how)
         added = [
             map(as_text, asked.ids[found.entry]),
             _numbers(found.propensity, self._form),
             found.agent.tolist(),
             self._ids.take(len(found.row), self._top_k > 1),
             [self._version] * len(found.row),
+            *([_FLAGS[each] for each in column.tolist()] for column in more.values()),
             found.position.tolist(),
         ]
         yield found.row, added[: len(self.names)]
@@ -190,7 +201,7 @@ class _Scores:
     def __init__(self, form: TableFormat, are_far_from_zero: bool) -> None:
         self._form, self._requests, self._digits = form, 0, 15 if are_far_from_zero else 6
 
-    def __call__(self, asked: Requests) -> Iterator[tuple[np.ndarray, list[Any]]]:
+    def __call__(self, asked: Requests, _: Reader) -> Iterator[tuple[np.ndarray, list[Any]]]:
         for row, entry, rewards in scoring.predictions(asked):
             order = np.lexsort([-rewards, row])
             row, actions = row[order], map(as_text, asked.ids[entry[order]])
@@ -211,11 +222,11 @@ def _read(
     reader: Reader,
     _: int,
 ) -> tuple[Any, ...]:
-    """The cells to write back, and the requests."""
+    """The cells to write back, the requests, and the reader."""
     aliases = snapshot.arms.name_offers(source.offers or {})
     offered = requests.offered(reader, snapshot, aliases)
     cells = [_cells(reader, index, index in source.cells.typed, aliases) for index in kept]
-    return cells, snapshot.requests(reader.table(types), offered)
+    return cells, snapshot.requests(reader.table(types), offered), reader
 
 
 def _cells(reader: Reader, index: int, is_number: bool, aliases: Mapping[str, str]) -> np.ndarray:

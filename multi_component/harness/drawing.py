@@ -39,6 +39,7 @@ table {{ margin-bottom: 1.5rem }} th {{ text-align: left; font-weight: 400; colo
 .list td.long {{ white-space: normal; overflow-wrap: anywhere }}
 .bar {{ background: linear-gradient(#cfe2f1, #cfe2f1) no-repeat left; min-width: 5rem }}
 .lead {{ border-left: 6px solid #d9a400; padding: .1rem 1rem; margin-bottom: 1.5rem }}
+h2 {{ font-size: 1.1rem; margin-top: 2rem }} .lead strong {{ font-size: 1.2rem }}
 .lead p, .lead ul {{ margin: .3rem 0 }} .lead ul {{ color: #555; font-size: 14px }}
 .ship {{ border-color: #2a8a4a }} .keep {{ border-color: #b33 }}
 .heat {{ font-size: 11px; border-spacing: 1px }} .heat th, .heat td {{ padding: 1px 4px;

@@ -66,10 +66,14 @@ class HeatMap:
 
 @dataclasses.dataclass(frozen=True)
 class Overview:
-    """The report's first figures, as HTML, and the keys of the `Curves` that they replace."""
+    """The report's first figures, as HTML, and the keys of the `Curves` that they replace.
+
+    With a `lead`, which is HTML too, that opens the page, and the results follow the figures.
+    """
 
     figures: str = ""
     replaces: Sequence[str] = ()
+    lead: str = ""
 
 
 class Experiment(abc.ABC):

@@ -130,5 +130,6 @@ def _report(run: RunDirectory, experiment: Experiment, summary: dict[str, Any]) 
         [*curves, *experiment.heat_maps()],
         run.config.read_text(encoding="utf-8"),
         overview.figures,
+        overview.lead,
     )
     storage.write_text(run.report, page)

@@ -21,8 +21,9 @@ def render(
     figures: Sequence[Curves | HeatMap],
     config: str,
     overview: str = "",
+    lead: str = "",
 ) -> str:
-    """Returns the page's HTML. `overview` is that of the figures that come first."""
+    """Returns the page's HTML. `overview` and `lead` are as in `Overview`."""
     results = "".join(
         f"<tr><th>{html.escape(name)}</th><td>{html.escape(value)}</td></tr>"
         for name, value in summaries.entries(summary)
@@ -32,9 +33,11 @@ def render(
         for figure in figures
     )
     settings = f"<details><summary>Settings</summary><pre>{html.escape(config)}</pre></details>"
-    return drawing.page(
-        title, f"<table>{results}</table>\n<main>{overview}{plots}</main>\n{settings}"
-    )
+    body = f"<table>{results}</table>\n<main>{overview}{plots}</main>"
+    if lead:
+        details = f"<h2>The learners</h2><table>{results}</table>\n<main>{plots}</main>"
+        body = f"{lead}\n<main>{overview}</main>\n{details}"
+    return drawing.page(title, f"{body}\n{settings}")
 
 
 def _figure(curves: Curves, rows: list[dict[str, Any]]) -> str:

@@ -1,12 +1,13 @@
 """Gives a table in memory back with its decisions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mixture_agents.bandits.acting import requests
 from mixture_agents.bandits.acting.ids import DecisionIds
-from mixture_agents.bandits.acting.snapshot import Requests, Snapshot
+from mixture_agents.bandits.acting.snapshot import Decisions, Requests, Snapshot
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.data.table_format import DECIDED, POSITION
 from mixture_agents.data.tables import frames
@@ -30,12 +31,18 @@ class Contexts:
         return snapshot.requests(table, requests.offered(self.reader, snapshot, {}))
 
     def answered(
-        self, asked: Requests, generator: np.random.Generator | None, ids: DecisionIds, top_k: int
+        self,
+        asked: Requests,
+        decide: Callable[[], tuple[Decisions, dict[str, np.ndarray]]],
+        ids: DecisionIds,
+        top_k: int,
     ) -> Any:
+        """`decide` gives the decisions, and any columns beyond the usual ones."""
         snapshot, frame, is_ranked = asked.snapshot, self.frame, top_k > 1
         known = snapshot.encoder.encoding.columns
         stale = requests.stale_columns(self.reader, known, self._names, is_ranked)
-        found = asked.decide(generator, snapshot.floor, top_k)
+        found, more = decide()
+        stale |= {index for name in more for index in self.reader.find(name)}
         chances, which = np.unique(found.propensity, return_inverse=True)
         columns = (
             asked.as_given(found.entry),
@@ -44,7 +51,7 @@ class Contexts:
             np.array(ids.take(len(which), is_ranked), object),
             np.full(len(which), snapshot.version, object),
         )
-        added = dict(zip(DECIDED, columns, strict=True))
+        added = dict(zip(DECIDED, columns, strict=True)) | more
         kept = [index for index in range(len(frame.names)) if index not in stale]
         if is_ranked:
             return frame.take(found.row).rebuild(added | {POSITION: found.position}, kept)

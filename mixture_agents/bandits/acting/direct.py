@@ -227,8 +227,13 @@ class DirectDecider:
         self._shape = 1, len(self._agents), len(self._actions)
 
     def __call__(
-        self, row: dict[Any, Any], generator: np.random.Generator | None, ids: DecisionIds
+        self,
+        row: dict[Any, Any],
+        generator: np.random.Generator | None,
+        ids: DecisionIds,
+        choose: Callable[[Inputs], Any] | None = None,
     ) -> dict[Any, Any] | None:
+        """`choose` takes the policy's place, and gives a `Decision` or None."""
         if not self._is_usable or (features := self._encode(row)) is None:
             return None
         legal = self._live if AVAILABLE not in row else self.legal(row[AVAILABLE])
@@ -237,7 +242,10 @@ class DirectDecider:
         policy, inputs = self._snapshot.policy, Inputs(features, legal)
         if self._hashes:
             inputs = Inputs(features, legal, None, None, None, *self._encode.tokens(row))
-        if generator is None:
+        if choose:
+            if (found := choose(inputs)) is None:
+                return None
+        elif generator is None:
             found = policy.best(xp, inputs)
         else:
             draws = (

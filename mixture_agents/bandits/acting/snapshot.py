@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixture_agents.bandits.acting.policy import Policy
+from mixture_agents.bandits.acting.rules import Rules
 from mixture_agents.bandits.arms import arms as named
 from mixture_agents.bandits.arms import given
 from mixture_agents.bandits.arms.arms import Arms
@@ -16,7 +17,7 @@ from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.models.scores import Inputs
 from mixture_agents.data.columns import ColumnType, Table
 from mixture_agents.data.features.encoder import Encoded, Encoder
-from mixture_agents.data.logs import contexts
+from mixture_agents.data.logs import contexts, holdouts
 from mixture_agents.data.table_format import MAX_ARMS
 from mixture_agents.mixture import arrays as xp
 from mixture_agents.mixture.routing import Decision
@@ -54,15 +55,16 @@ class Snapshot:
     policy: Policy
     floor: float
     steps: int
+    rules: Rules = dataclasses.field(default_factory=Rules)
 
     @cached_property
     def version(self) -> str:
-        """The step count, and a checksum of the arms and of the weights that decide."""
+        """The step count, a checksum of the arms and the weights, and any holdout's share."""
         digest = zlib.crc32(self.policy.weights.tobytes(), self.arms.digest)
         for model in self.policy.models:
             for values in model.acting_arrays():
                 digest = zlib.crc32(values.tobytes(), digest)
-        return f"v{self.steps}-{digest:08x}"
+        return f"v{self.steps}-{digest:08x}{holdouts.in_version(self.rules.holdout)}"
 
     @cached_property
     def arm_types(self) -> Mapping[str, ColumnType]:
@@ -102,11 +104,11 @@ class Requests:
     @cached_property
     def ids(self) -> np.ndarray:
         """The id of each entry, which is one candidate of the requests."""
-        return np.array(self.snapshot.arms.slots, object) if self.is_by_slot else self._sets.ids
+        return np.array(self.snapshot.arms.slots, object) if self.is_by_slot else self.offered.ids
 
     def as_given(self, entries: np.ndarray) -> np.ndarray:
         """Those entries as the caller knows them. A listed candidate comes back as it was given."""
-        kind, listed = self.snapshot.arms.number_type, self._sets.given_ids
+        kind, listed = self.snapshot.arms.number_type, self.offered.given_ids
         if len(self.ids) <= MAX_ARMS and not len(listed):
             return given.values(self.ids, kind)[entries]
         is_listed, found = entries < len(listed), np.empty(len(entries), object)
@@ -134,10 +136,10 @@ class Requests:
             inputs = inputs_of(self.features[rows], self._legal_slots(rows))
             return RequestBatch(rows, inputs, np.arange(len(self.ids))[None])
         most = _CANDIDATE_VALUES // max(snapshot.arm_encoder.encoding.width, 32)
-        widths = np.maximum.accumulate(self._sets.count[rows])
+        widths = np.maximum.accumulate(self.offered.count[rows])
         rows = slice(start, start + max(1, np.sum(widths * np.arange(1, len(widths) + 1) <= most)))
-        entries, legal = self._sets.take(rows).entries()
-        if self._sets.is_shared:
+        entries, legal = self.offered.take(rows).entries()
+        if self.offered.is_shared:
             return RequestBatch(
                 rows, inputs_of(self.features[rows], legal, *self._shared), entries[:1]
             )
@@ -161,17 +163,17 @@ class Requests:
         return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
-    def _sets(self) -> CandidateSets:
+    def offered(self) -> CandidateSets:
         return self.sets or CandidateSets.of_all(self.snapshot.arms, len(self.features))
 
     @cached_property
     def _slots(self) -> np.ndarray:
-        return self.snapshot.arms.slots_of(self._sets.ids)
+        return self.snapshot.arms.slots_of(self.offered.ids)
 
     @cached_property
     def _shared(self) -> tuple[np.ndarray | None, ...]:
         """The live arms are encoded once for all requests, and all snapshots that share them."""
-        entries, snapshot = self._sets.take(slice(1)).entries()[0], self.snapshot
+        entries, snapshot = self.offered.take(slice(1)).entries()[0], self.snapshot
         if self.sets is not None:
             return self._encoded(entries)
         arms, encoded = snapshot.arm_encoder.last
@@ -193,11 +195,11 @@ class Requests:
 
     def _encoded(self, entries: np.ndarray) -> tuple[np.ndarray | None, ...]:
         """The `slot`, `arm` and `key` of `Inputs`."""
-        snapshot, ids = self.snapshot, self._sets.ids[entries.ravel()]
+        snapshot, ids = self.snapshot, self.offered.ids[entries.ravel()]
         slot = snapshot.arms.slots_of(ids).reshape(entries.shape)
         if not snapshot.policy.shares_weights:
             return slot, None, None
-        features = snapshot.arm_encoder.encode(self._sets.table(snapshot.arms, entries.ravel()))
+        features = snapshot.arm_encoder.encode(self.offered.table(snapshot.arms, entries.ravel()))
         return slot, features.reshape(*entries.shape, -1), named.keys(ids).reshape(entries.shape)
 
 

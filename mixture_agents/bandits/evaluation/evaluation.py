@@ -9,11 +9,12 @@ import numpy as np
 
 from mixture_agents.bandits.clusters import Clusters
 from mixture_agents.bandits.estimators import RunningSums
+from mixture_agents.bandits.evaluation import lift as logged_lift
 from mixture_agents.bandits.evaluation import text, verdict
 from mixture_agents.bandits.evaluation.counterfactual import BEST_ARM, HALVES, LOGGING, MIXTURE
 from mixture_agents.bandits.evaluation.trial import Trial
 from mixture_agents.bandits.evaluation.verdict import SHIP, Lift, PolicyRows
-from mixture_agents.bandits.learning import remarks
+from mixture_agents.bandits.learning import remarks, units
 from mixture_agents.bandits.learning.history import History
 from multi_component.caching import cached_property
 
@@ -40,11 +41,14 @@ class Evaluation:
     def scores(self) -> dict[str, Any]:
         """The JSON of `mixture-eval --log`."""
         trial, sums, rewarded = self.trial, self._sums, dict(self.trial.rewarded)
+        lifts = trial.lifts()
         if self.baseline:
             rewarded[BASELINE] = self.baseline.rewarded[MIXTURE]
         return {
             "policy_version": trial.version,
             "verdict": self._verdict(),
+            "logged_lift": lifts
+            and logged_lift.for_json(logged_lift.of(trial.learner, None, lifts)),
             "rows": len(trial.places),
             "decisions": sums[LOGGING].rows,
             "rows_without_reward": trial.found.pending,
@@ -190,6 +194,8 @@ def _about_the_log(trial: Trial) -> Iterator[str]:
             f"The run was trained on {trial.found.learnt:,} of this log's {len(trial.places):,} "
             "rows, so the estimates flatter it. Use a later log."
         )
+    if (unit := trial.learner.settings.unit) and not units.name_among(log.sample.by_name(), unit):
+        yield f"The log has no column {unit!r}, so each row is taken for another unit's."
     if trial.unknown:
         yield f"{trial.unknown:,} rows have an action that the run does not know, and never plays."
     if logging.least_reward == logging.greatest_reward:

@@ -6,37 +6,47 @@ from typing import Any
 import numpy as np
 
 from mixture_agents.bandits.acting.snapshot import Requests
-from mixture_agents.bandits.evaluation import sections, text
+from mixture_agents.bandits.evaluation import earnings, lift, sections, text
 from mixture_agents.bandits.evaluation.counterfactual import requests_of
 from mixture_agents.bandits.evaluation.evaluation import BASELINE, Evaluation
 from mixture_agents.bandits.learning import units
-from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, History
+from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM
+from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.data.columns import Table
 from multi_component.harness import drawing
 
 SAMPLE_ROWS = 1000
 
 
-def overview(history: History, sample: tuple[Requests, Table] | None) -> str:
-    """The first figures of a run's report. `sample` has recent requests, and their contexts."""
-    figures = []
-    if history.rows:
-        figures = [
-            sections.lift(
-                history, OVER_UNIFORM, "Lift of the logged decisions over uniform choice"
-            ),
-            sections.lift(history, OVER_LOGGED, "What the new policy would have added"),
-            sections.rewards(history),
-            sections.trust(history),
-            sections.arms(history),
-            sections.changes(history),
-        ]
-    return "".join(figures) + (sections.reasons(*sample) if sample else "")
+def overview(
+    learner: Learner, sample: tuple[Requests, Table] | None, spent: dict[str, Any]
+) -> tuple[str, str]:
+    """The opening of a run's report, and its first figures.
+
+    `sample` has recent requests and their contexts, and `spent` is as `Pacer.spent` gives it.
+    """
+    history, reasons = learner.record.history, sections.reasons(*sample) if sample else ""
+    found = lift.of(learner) if history.rows and lift.can_be_measured(learner) else None
+    rules = earnings.kept_to(learner.rules, spent, found)
+    if not history.rows:
+        return "", reasons + rules
+    over_uniform = history, OVER_UNIFORM, "Lift of the logged decisions over uniform choice"
+    figures = [
+        earnings.over_time(learner, found) if found else sections.lift(*over_uniform),
+        sections.arms(history),
+        reasons,
+        rules,
+        sections.rewards(history),
+        sections.changes(history),
+        sections.lift(history, OVER_LOGGED, "What the new policy would have added"),
+        sections.trust(history),
+    ]
+    return earnings.lead(found) if found else "", "".join(figures)
 
 
 def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
     """`scores` are those of the evaluation."""
-    trial, history, lift = evaluation.trial, evaluation.history(), evaluation.lift
+    trial, history, paired = evaluation.trial, evaluation.history(), evaluation.lift
     headline, *rest = text.conclusion(scores)
     notes = "".join(f"<p>{html.escape(line)}</p>" for line in rest)
     warnings = "".join(f"<li>{html.escape(line)}</li>" for line in scores["warnings"])
@@ -45,7 +55,7 @@ def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
             history,
             BASELINE,
             "The lift, with its 95% band",
-            (lift.down, lift.up),
+            (paired.down, paired.up),
             scores["verdict"]["lift"].values(),
         ),
         drawing.captioned("Estimated reward per decision", drawing.table(*text.estimates(scores))),

@@ -35,6 +35,8 @@ def conclusion(scores: dict[str, Any]) -> list[str]:
     if verdict["worth_shipping"] == "best_arm":
         subject = f"The lift of {arm} over {baseline.replace('one', 'policy')}"
         lines.append(_paragraph(subject, verdict["best_arm_over_baseline"]))
+    if logged := scores.get("logged_lift"):
+        lines.append(" ".join(["In the log itself:", logged["headline"], *logged["warnings"]]))
     return lines
 
 

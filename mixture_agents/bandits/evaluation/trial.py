@@ -1,6 +1,7 @@
 """One run's policies on one log: what each would have played, and the sums of its estimates."""
 
 import collections
+import dataclasses
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,8 +16,9 @@ from mixture_agents.bandits.evaluation.counterfactual import (
     PolicyEvaluator,
 )
 from mixture_agents.bandits.evaluation.verdict import PolicyRows
-from mixture_agents.bandits.learning import intake, leakage, opening
+from mixture_agents.bandits.learning import intake, leakage, opening, units
 from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.bandits.learning.lifts import Lifts
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.settings import EVALUATING
 from mixture_agents.data.logs.log import Log
@@ -27,10 +29,12 @@ from multi_component.errors import UserError
 class Trial:
     """It reads the whole log. The rows that are used have a reward, and repeat no other.
 
+    The holdout's are not used, since they could never have got another arm.
+
     Attributes:
       places: Those rows' places in the log.
       reward: Their rewards.
-      clusters: How they fall into requests.
+      clusters: How they fall into units, or else into requests.
       is_learnt: Whether the run has learnt from each of them.
       first_half: The share of each that is in the first half of the log, of two random ones.
       best_arms: The best fixed choice on all of them: an arm for each place of a ranking.
@@ -54,7 +58,7 @@ class Trial:
         self.learner = learner
         if found.pending == log.source.rows:
             raise UserError(f"No row of {log.name} has a reward yet.")
-        self.sample = self.log.sample
+        self.sample = self.log.sample.without_holdout()
         orders = self._choose_arms()
         self.best_arms = orders[BEST_ARM][: max(1, len(set(self.sample.position.tolist()) - {-1}))]
         self.is_learnt = found.scan.learnt(self.places)
@@ -66,13 +70,24 @@ class Trial:
         evaluator = PolicyEvaluator(learner, (low, high), first, orders, generator)
         self.policies = _joined(self._add(*part) for part in self._whole_requests(evaluator))
 
-    def used(self) -> Iterator[tuple[np.ndarray, LoggedRows]]:
+    def used(self, with_holdout: bool = False) -> Iterator[tuple[np.ndarray, LoggedRows]]:
         """The rows that are used, a chunk at a time, with their places."""
         width = self.learner.features.encoding.width
         for decisions, keys in self.log.map(lambda *chunk: chunk, width):
-            (rows,) = np.nonzero(keys.rewarded & ~self.found.scan.repeated(keys.places))
+            is_used = keys.rewarded & (with_holdout | ~decisions.held)
+            (rows,) = np.nonzero(is_used & ~self.found.scan.repeated(keys.places))
             if len(rows):
                 yield keys.places[rows], decisions.take(rows)
+
+    def lifts(self) -> Lifts | None:
+        """Those of the logged decisions themselves, if a bandit of ours made them."""
+        found, sample = Lifts(), self.log.sample
+        if sample.holdout is None and not (sample.agent >= 0).any():
+            return None
+        for places, rows in self.used(with_holdout=True):
+            taught = self.learner.taught(dataclasses.replace(rows, step=places), None)
+            found = found.with_rows(taught, rows.holdout is not None)
+        return found if found.holdout or found.arms else None
 
     def outcomes_among_features(self) -> list[str]:
         used = self.learner.features.encoding.by_column
@@ -85,15 +100,23 @@ class Trial:
         for places, rows in self.used():
             arm = np.array([numbers.setdefault(name, len(numbers)) for name in rows.action])
             arm = np.where(rows.is_known & (rows.place >= 0), arm, -1)
-            parts.append((places, rows.count, arm, rows.reward, rows.propensity))
+            unit = units.keys(rows.contexts, self.learner.settings)
+            parts.append((places, unit, rows.count, arm, rows.reward, rows.propensity))
             self.unknown += int((~rows.is_known).sum())
-        self.places, count, *outcomes = map(np.concatenate, zip(*parts, strict=True))
+        if not parts:
+            raise UserError(
+                f"Every row of {self.log.log.name} is the holdout's, so it cannot judge a policy "
+                "that plays other arms. Lower the holdout, and use a later log."
+            )
+        self.places, unit, count, *outcomes = map(np.concatenate, zip(*parts, strict=True))
         played, log = best_arm.Played(*outcomes), self.log.log
         self.reward, self._propensity = played.reward, played.propensity
-        request, overlap = self.places, np.ones(len(count))
+        request, overlap = self.places, np.ones_like(count, float)
         if log.is_ranked:
             found = ranked_logs.requests(log.map(ranked_logs.Clues.of, 1))
             request, overlap = (values[self.places] for values in found)
+        if unit.any() and not log.weight_column:
+            request, overlap = np.where(unit, -1 - unit, request), np.where(unit, 1, overlap)
         self.clusters = Clusters(request, count, overlap)
         self.first_half = self.clusters.halved()
         shares = zip((BEST_ARM, *HALVES), (1, self.first_half, 1 - self.first_half), strict=True)

@@ -23,6 +23,8 @@ def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: flo
     learner.record.correct(
         rows, earlier, proposal_probability, centre, learner.mixture.shares_weights
     )
+    taught = learner.taught(rows, proposal_probability)
+    learner.lifts = learner.lifts.with_corrections(taught, earlier, learner.clock)
     if (is_ranked := rows.position != NO_POSITION).any():
         stratum, origin = named.keys(rows.action) % STRATA, learner.rewards.origin
         columns = (

@@ -31,6 +31,7 @@ def forget(learner: Learner, unit: Any) -> None:
     key = units.key(text, settings)
     learner.window, learner.largest = others(learner.window), others(learner.largest)
     learner.record.keep(others)
+    learner.lifts = learner.lifts.without(key)
     tokens = _unlink(learner, text)
     for model in mixture.changing():
         model.erase(key, tokens, len(learner.arms.slots))

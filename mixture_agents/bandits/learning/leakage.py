@@ -22,6 +22,7 @@ _FULL_SUPPORT = 0.2  # How far an arm's mean importance weight may be from 1.
 
 def warnings(rows: LoggedRows) -> Iterator[tuple[str, str]]:
     """Each suspect column's name, with a sentence. The rows must have rewards and known arms."""
+    rows = rows.without_holdout() or rows
     if len(rows) < 2 * _LEAST_ROWS:
         return
     levels = {column.name: _levels(column) for column in rows.contexts.columns if not column.length}

@@ -10,6 +10,7 @@ import numpy as np
 
 from mixture_agents.bandits import clusters
 from mixture_agents.bandits.acting import snapshot as acting
+from mixture_agents.bandits.acting.rules import Rules
 from mixture_agents.bandits.acting.snapshot import Requests, Snapshot
 from mixture_agents.bandits.arms import arms as named
 from mixture_agents.bandits.arms import candidate_sets, slot_features
@@ -19,6 +20,7 @@ from mixture_agents.bandits.learning import features as fitted
 from mixture_agents.bandits.learning import teaching, units
 from mixture_agents.bandits.learning.features import Features, Say
 from mixture_agents.bandits.learning.ledger import Ledger
+from mixture_agents.bandits.learning.lifts import Lifts, Taught
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.mixture import MIXTURE, Mixture
 from mixture_agents.bandits.learning.outliers import RewardScale
@@ -55,6 +57,8 @@ class Learner(Copyable):
     Attributes:
       say: Tells the user a line.
       steps: The rows learnt.
+      rules: What its decisions must keep to.
+      lifts: What they have earned over a holdout's, and over single arms'.
       inherited: The rows learnt by the runs that it started from, as with `--init_from`.
       erasures: How many units it has been told to forget.
       window: The latest rows, under `WINDOW` of them, so that small batches are looked at together.
@@ -70,6 +74,7 @@ class Learner(Copyable):
         self.features, self.mixture = Features(settings.form), Mixture(settings)
         self.ledger, self.record = Ledger(), Record(settings.unit)
         self.rewards, self.positions = RewardScale(), Positions()
+        self.rules, self.lifts = Rules(), Lifts()
         self.window: LoggedRows | None = None
         self.inherited = self.erasures = 0
         self.largest: LoggedRows | None = None
@@ -94,7 +99,7 @@ class Learner(Copyable):
             self.settings.serving_floor,
         )
         floor = self.mixture.floor.value(len(self.arms.playable)) if floor is None else floor
-        return Snapshot(self.arms, *encoders, self.mixture.policy, floor, self.steps)
+        return Snapshot(self.arms, *encoders, self.mixture.policy, floor, self.steps, self.rules)
 
     @property
     def clock(self) -> int:
@@ -241,10 +246,17 @@ class Learner(Copyable):
             rows.place if self.mixture.shares_weights else self.arms.slots_of(rows.action),
             origin + (reward - origin) / examination,
             rows.count * examination,
-            rows.propensity,
+            np.where(rows.held, np.inf, rows.propensity),  # The holdout's judge no sub-agent.
             np.where(is_named, rows.agent, UNNAMED).astype(int),
             np.column_stack([rows.step, units.keys(rows.contexts, self.settings)]),
         )
+
+    def taught(self, rows: LoggedRows, proposal_probability: np.ndarray | None) -> Taught:
+        arms = None if self.mixture.shares_weights else self.arms
+        return Taught(rows, units.keys(rows.contexts, self.settings), proposal_probability, arms)
+
+    def check_rules(self) -> None:
+        self.rules.check(self.arms, self.settings.serving_floor, self.features.encoding.columns)
 
     def _train_batch(
         self, asked: Requests, outcomes: Outcomes, start: int, step: int, record: Record | None

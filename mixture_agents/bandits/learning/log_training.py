@@ -108,6 +108,8 @@ class LogTraining:
             known = None if self._log.stand_in == NO_PROPENSITY else proposal_probability
             mixture = learner.mixture
             learner.record.add_log(rows, known, mixture.trust, self._centre, mixture.shares_weights)
+            taught = learner.taught(rows, known)
+            learner.lifts = learner.lifts.with_rows(taught, bool(learner.rules.holdout))
             self._taken, self.left = self._taken + len(rows), self.left - len(rows)
             self._note_progress()
 

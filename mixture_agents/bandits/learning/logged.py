@@ -32,6 +32,8 @@ class LoggedRows:
       choices: How many arms could have been played.
       candidates: Each row's; None if each had every live arm.
       step: The step at which each is learnt, once that is known.
+      is_held: Whether each was the holdout's; None if the log has no such column.
+      holdout: The holdout's share at the time, or NaN for a row of neither group; likewise.
     """
 
     contexts: Table
@@ -46,9 +48,19 @@ class LoggedRows:
     count: np.ndarray
     candidates: CandidateSets | None = None
     step: Any = None
+    is_held: Any = None
+    holdout: Any = None
 
     def __len__(self) -> int:
         return len(self.reward)
+
+    @property
+    def held(self) -> np.ndarray:
+        """The rows whose arm was not drawn, so that no importance weight stands for another."""
+        return np.zeros(len(self), bool) if self.is_held is None else self.is_held
+
+    def without_holdout(self) -> "LoggedRows":
+        return self.take(np.flatnonzero(~self.held)) if self.held.any() else self
 
     def take(self, rows: Any) -> "LoggedRows":
         """`rows` are indices."""
@@ -170,4 +182,6 @@ class RunLog:
             action[place >= 0] = sets.ids[(sets.start + place)[place >= 0]]
             is_arm |= (place >= 0) & (chunk.listed is not None)
         outcome = chunk.reward, chunk.propensity, chunk.agent, chunk.position, choices, chunk.count
-        return LoggedRows(chunk.contexts, action, place, is_arm, *outcome, sets)
+        return LoggedRows(
+            chunk.contexts, action, place, is_arm, *outcome, sets, None, *chunk.groups
+        )

@@ -69,7 +69,7 @@ def as_log(learner: Learner, source: Source, names: LogColumns, weight: str | No
     if weight in (None, features.weight):  # A later log may well have a row for each decision.
         weight = features.weight if source.sample.find(features.weight or ACTION) else None
     aliases, by_arm = arms.name_offers(source.offers or {}), arm_types(arms, features.arm_encoder)
-    return Log(source, names, known, aliases, never, by_arm, first, weight)
+    return Log(source, names, known, aliases, never, by_arm, first, weight, learner.rules.holdout)
 
 
 def for_run(learner: Learner, log: Log, arms: Arms) -> RunLog:

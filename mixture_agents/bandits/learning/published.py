@@ -25,6 +25,7 @@ class Published:
             dict[Any, Row](),
             waiting.room(learner.steps),
         )
+        self.has_rules = bool(learner.rules)
         if (
             before
             and "_encode" in vars(before)

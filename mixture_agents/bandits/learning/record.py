@@ -114,7 +114,8 @@ class Record(Copyable):
         lifts, gain, shown = {}, reward - centre, units.without(rows.contexts, self._unit)
         rows = dataclasses.replace(rows, reward=reward, contexts=shown)
         if proposal_probability is not None:
-            weight = proposal_probability / rows.propensity * rows.count
+            weight = proposal_probability / rows.propensity * rows.count * ~rows.held
+            gain = np.where(rows.held, np.nan, gain)
             self._add({"estimated_reward": (float(weight @ rows.reward), float(weight.sum()))})
             lifts[OVER_UNIFORM] = (1 - 1 / (np.maximum(rows.choices, 1) * rows.propensity)) * gain
             if not is_shortlisted and rows.position.max() <= 0:

@@ -6,6 +6,7 @@ from mixture_agents.bandits.acting.direct import DirectDecider, RowEncoder
 from mixture_agents.bandits.acting.ids import OUR_ID
 from mixture_agents.bandits.learning import keys, opening
 from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.data.logs.holdouts import DEFAULT_ACTION, HOLDOUT
 from mixture_agents.data.table_format import (
     ACTION,
     AGENT,
@@ -48,7 +49,15 @@ class RowChecker:
             return None
         context = dict(given)
         action, reward, chance = (context.pop(name, None) for name in (ACTION, REWARD, PROPENSITY))
-        agent, name, _ = (context.pop(name, None) for name in (AGENT, DECISION, VERSION))
+        agent, name, version = (context.pop(name, None) for name in (AGENT, DECISION, VERSION))
+        group = {}
+        if self._learner.rules.holdout is not None and HOLDOUT in context:
+            group, _ = (
+                {HOLDOUT: context.pop(HOLDOUT), VERSION: version},
+                context.pop(DEFAULT_ACTION, 0),
+            )
+            if type(group[HOLDOUT]) is not bool or type(version) is not str:
+                return None
         reward, chance = (
             v.item() if hasattr(v, "dtype") and v.ndim == 0 else v for v in (reward, chance)
         )
@@ -64,6 +73,7 @@ class RowChecker:
             REWARD: float(reward),
             PROPENSITY: chance,
             AGENT: agent,
+            **group,
         }
         if AVAILABLE in context:
             if (legal := self._decider.legal(context[AVAILABLE])) is None or not legal[0, slot]:

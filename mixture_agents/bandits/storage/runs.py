@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from mixture_agents.bandits.acting.pacing import Pacer
 from mixture_agents.bandits.acting.snapshot import Requests
 from mixture_agents.bandits.learning import log_training, units
 from mixture_agents.bandits.learning.features import Say
@@ -101,6 +102,11 @@ class BanditRun(Experiment):
                 from mixture_agents.bandits.tf import export
             deciding = self.published or self.bandit
             export.write(directory, deciding.now(), deciding.settings.form)
+        if ignored := deciding.rules.in_force:
+            deciding.say(
+                f"Warning: the export keeps no count and no unit, so it does not apply the "
+                f"{' or the '.join(ignored)}. Decide with Bandit, mixture-serve or mixture-predict."
+            )
 
     def results(self) -> dict[str, Any]:
         record = self.bandit.record
@@ -116,7 +122,9 @@ class BanditRun(Experiment):
 
         history, predicts = self.bandit.record.history, any(self.bandit.mixture.roles.predicts)
         replaced = _SHOWN_BY_PERIOD if history.rows and "table" not in self.bandit.progress else ()
-        return Overview(pages.overview(history, self.sample() if predicts else None), replaced)
+        spent = Pacer(self.bandit.rules, self.own.get("pacing")).spent(self.bandit.arms)
+        lead, figures = pages.overview(self.bandit, self.sample() if predicts else None, spent)
+        return Overview(figures, replaced, lead)
 
     def sample(self) -> tuple[Requests, Table] | None:
         """Recent requests and their contexts, if there are any, for the report."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mixture_agents.bandits.acting.rules import Rules
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import CandidateSets
 from mixture_agents.bandits.learning.delays import Delays
@@ -18,10 +19,12 @@ from mixture_agents.bandits.learning.floor import Floor
 from mixture_agents.bandits.learning.forecasts import Forecasts
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.learning.ledger import Ledger
+from mixture_agents.bandits.learning.lifts import Lifts
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.mixture import Mixture
 from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import Positions
+from mixture_agents.bandits.learning.tally import Tally
 from mixture_agents.bandits.models import sub_agents
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.bandits.storage.migrations import earlier_names
@@ -44,6 +47,9 @@ _VALUES = (
     Positions,
     RewardScale,
     Table,
+    Rules,
+    Lifts,
+    Tally,
 )
 _SETTINGS = (BanditSettings, LogColumns, TableFormat, *sub_agents.KINDS, *mixers.MIXERS)
 _CLASSES = {kind.__name__: kind for kind in (*_VALUES, *_SETTINGS)}
@@ -59,6 +65,8 @@ _FIELDS = (
     "widths",
     "inherited",
     "erasures",
+    "rules",
+    "lifts",
 )
 _OF_MIXTURE = ("delays", "floor", "waiting")
 _PARTS = ("features", "mixture", "ledger", "record")

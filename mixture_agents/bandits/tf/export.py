@@ -37,6 +37,8 @@ def write(directory: Path, snapshot: Snapshot, form: TableFormat) -> None:
         export.export_policy(directory, voting, *default, others, {"seeded": seeded})
     (directory / "assets.extra").mkdir(exist_ok=True)
     facts = {"format_version": FORMAT_VERSION, "steps": snapshot.steps, VERSION: snapshot.version}
+    if snapshot.rules.in_force:
+        facts["rules_not_applied"] = snapshot.rules.in_force
     storage.write_json(directory / "assets.extra" / "facts.json", facts)
 
 

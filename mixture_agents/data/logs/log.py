@@ -12,6 +12,7 @@ from mixture_agents.data.columns import NUMBER, Column, ColumnType, Table
 from mixture_agents.data.logs import candidates, contexts
 from mixture_agents.data.logs.candidates import Listed
 from mixture_agents.data.logs.contexts import Available
+from mixture_agents.data.logs.holdouts import HoldoutColumns
 from mixture_agents.data.table_format import (
     ACTION,
     AGENT,
@@ -62,6 +63,7 @@ class LogChunk:
       request: What names each row's request, if a ranked log has such a column.
       count: The decisions that each row stands for. One that stands for none has no reward.
       refuse_action: `Reader.refuse` for the column of actions.
+      groups: What `HoldoutColumns.read` gives.
     """
 
     places: np.ndarray
@@ -77,6 +79,7 @@ class LogChunk:
     request: Column | None
     count: np.ndarray
     refuse_action: Callable[[np.ndarray, Callable[[str], str]], None]
+    groups: tuple[np.ndarray, np.ndarray] | tuple[None, None]
 
 
 class Log:
@@ -91,6 +94,7 @@ class Log:
       arm_types: The features that the run knows its arms by.
       first_position: The lowest that the run has learnt from, if it has any.
       weight: The column that says how many decisions each row stands for.
+      holdout: The share of the run's holdout, if it has one.
 
     Attributes:
       sample: The contexts of an even spread of the rows, with any columns that are new.
@@ -111,6 +115,7 @@ class Log:
         arm_types: Mapping[str, ColumnType] | None = None,
         first_position: int | None = None,
         weight: str | None = None,
+        holdout: float | None = None,
     ) -> None:
         self.source, self.aliases, reader = source, aliases, source.sample
         self.name, self.form = reader.source, reader.form
@@ -129,7 +134,8 @@ class Log:
         has_zero = self._position_at is not None and 0 in reader.numbers([self._position_at])[0]
         self._position_shift = int(has_zero and bool(first_position))
         self._candidates_at = candidates.position(reader, known or {})
-        taken |= {self._position_at, self._candidates_at}
+        self._groups = groups = HoldoutColumns.find(reader, known or {}, holdout)
+        taken |= {self._position_at, self._candidates_at, groups.at, groups.default_at}
         if known is None and source.is_file:
             reader.check_options()  # type: ignore[attr-defined]
             self.sample, self.unused = reader.table(reader.others(taken)), dict[str, str]()
@@ -209,6 +215,7 @@ class Log:
             request=None if self._request_at is None else reader.text(self._request_at),
             count=count,
             refuse_action=refuse_action,
+            groups=self._groups.read(reader),
         )
 
     def _listed(self, reader: Reader) -> Listed | None:
