@@ -548,6 +548,15 @@ def learner_of(bandit: Bandit) -> Learner:
     return bandit._now.learner
 
 
+def pacer_of(bandit: Bandit) -> Pacer:
+    return bandit._pacer
+
+
+def pace_on(bandit: Bandit, stored: dict[str, Any] | None) -> None:
+    """It goes on from what another's pacer has spent, if that had the same limits."""
+    bandit._pacer = Pacer(bandit._now.learner.rules, stored)
+
+
 def adopt(bandit: Bandit, learner: Learner) -> None:
     """It decides and learns on from that one, with its own ids and draws. Waiting rows are lost."""
     with bandit._learning:

@@ -7,8 +7,10 @@ GET /v1/status, /healthz, /readyz and /metrics say how it is going, and /openapi
 every route. SIGTERM drains it and saves.
 """
 
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -27,6 +29,7 @@ _SETTINGS = [
         "reward_window", _DEFAULT.reward_window, "Seconds to accept rewards for. Default: 7 days."
     ),
     flags.DEFINE_float("default_reward", 0, "A decision's, until it gets one. Default: 0."),
+    flags.DEFINE_float("sticky", 0, "Seconds for which a unit keeps its decision. Default: 0."),
     flags.DEFINE_bool("learn", True, "With --learn=false, a replica of a service that does."),
     flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between saves. Default: 60."),
     flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
@@ -34,6 +37,13 @@ _SETTINGS = [
     flags.DEFINE_float("max_versions_mb", _DEFAULT.max_versions_mb, "For versions. Default: 1024."),
     flags.DEFINE_integer("max_bandits", _DEFAULT.max_bandits, "With names. Default: 100.", 0),
     flags.DEFINE_float("stop_within", _DEFAULT.stop_within, "Seconds after SIGTERM. Default: 25."),
+]
+_RULES = [
+    flags.DEFINE_string("control", None, "The arm that the holdout gets."),
+    flags.DEFINE_float("holdout", None, "The share of the units that always get the control arm."),
+    flags.DEFINE_string("caps", None, 'Arms\' largest shares, as JSON: {"coat": 0.2}.'),
+    flags.DEFINE_string("costs", None, 'Each arm\'s cost, as JSON: {"coat": 5, "shirt": 1}.'),
+    flags.DEFINE_float("budget", None, "The largest mean cost of a decision."),
 ]
 _ITEMS = flags.DEFINE_string(
     "items", None, "For a new run: a table of the arms and their features."
@@ -57,6 +67,7 @@ def _serve() -> int:
         token=_token(_TOKEN_FILE.value, TOKEN_VARIABLE),
         admin_token=_token(_ADMIN_TOKEN_FILE.value, ADMIN_TOKEN_VARIABLE),
         unit=_UNIT.value or None,
+        rules={flag.name: _rule(flag) for flag in _RULES if flag.value is not None},
         items=Path(_ITEMS.value).expanduser() if _ITEMS.value else None,
         store=Path(_STORE.value).expanduser() if _STORE.value else None,
         verbose=flags.FLAGS["verbosity"].value > 0,
@@ -73,6 +84,15 @@ def _serve() -> int:
     else:
         starting.serve(settings, lambda line: print(line, flush=True))
     return 0
+
+
+def _rule(flag: flags.FlagHolder) -> Any:
+    try:
+        return json.loads(flag.value) if flag.name in ("caps", "costs") else flag.value
+    except ValueError as error:
+        raise UserError(
+            f"--{flag.name} must be JSON, as in --{flag.name}='{{\"coat\": 0.2}}': {error}."
+        ) from error
 
 
 def _token(path: str | None, variable: str) -> str | None:

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Collection
 
 from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.data.logs.holdouts import DEFAULT_ACTION, HOLDOUT
 from mixture_agents.data.table_format import (
     ACTION,
     AVAILABLE,
@@ -66,7 +67,8 @@ class Admission:
         before, is_first = self._left_out(), not run.features.is_fitted
         own = _among_own_arms(rows, run)
         rows, counts["values_taken_as_text"] = strings.moved(own, run)
-        rows = self._columns.admit(rows, run.features.encoding.columns, is_first)
+        groups = [HOLDOUT, DEFAULT_ACTION] * (run.rules.holdout is not None)
+        rows = self._columns.admit(rows, [*run.features.encoding.columns, *groups], is_first)
         texts = (cell for row in rows for cell in row.values() if type(cell) is str)
         counts["texts_cut"] += sum(len(text) > MAX_TEXT for text in texts)
         if listed := strings.listed_in(rows):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any, TypeVar
 
+from mixture_agents.serving import sticky
 from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.database import StoreError
 from mixture_agents.serving.faults import STORE, Faults
@@ -23,7 +24,10 @@ FULL_SECONDS, _RETRY_SECONDS = 5.0, 0.05
 class Batcher:
     """One thread has the policy and the store. A request is answered once its batch is on disk."""
 
-    def __init__(self, policy: ServedPolicy, store: Store, faults: Faults) -> None:
+    def __init__(
+        self, policy: ServedPolicy, store: Store, faults: Faults, is_sticky: bool = False
+    ) -> None:
+        self._is_sticky = is_sticky
         self.policy, self.store, self._faults = policy, store, faults
         self._thread = futures.ThreadPoolExecutor(1)
         self._waiting: dict[Any, list[tuple[Any, asyncio.Future]]] = {
@@ -86,9 +90,14 @@ class Batcher:
                 (future.set_exception if is_fault else future.set_result)(answer)
 
     def _decide(self, batch: Sequence[Sequence[Decide]]) -> list[Any]:
-        decided = iter(self.policy.decide([each for asked in batch for each in asked]))
+        every = [each for asked in batch for each in asked]
+        if self._is_sticky:
+            decided = iter(sticky.decide(every, self.policy, self.store, self._transact))
+        else:
+            decided = iter(self.policy.decide(every))
         answers = [_all_or_none([next(decided) for _ in asked]) for asked in batch]
-        if requests := [each for own in answers if isinstance(own, list) for each in own]:
+        once = {id(each): each for own in answers if isinstance(own, list) for each in own}
+        if requests := [each for each in once.values() if not isinstance(each, sticky.Stored)]:
             self._transact(self.store.add, requests)
         return answers
 

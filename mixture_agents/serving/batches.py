@@ -7,6 +7,7 @@ from typing import Any
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.acting.ids import OUR_ID
 from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.data.logs.holdouts import HOLDOUT
 from mixture_agents.data.table_format import BOOKKEEPING, CANDIDATES, DECISION, ID, POSITION
 from mixture_agents.serving import revisions
 from mixture_agents.serving.admission import Admission
@@ -63,7 +64,8 @@ class BatchLearner:
 
     def _learn_without_context(self, row: Record, fault: UserError) -> bool:
         bare: dict[str, Any] = dict.fromkeys(self.learner.features.encoding.columns)
-        bare |= {name: row[name] for name in BOOKKEEPING if name in row and name not in bare}
+        kept = [*BOOKKEEPING, *[HOLDOUT] * (self.learner.rules.holdout is not None)]
+        bare |= {name: row[name] for name in kept if name in row and name not in bare}
         if isinstance(bare.get(CANDIDATES), list):
             bare[CANDIDATES] = [c.get(ID) if isinstance(c, dict) else c for c in bare[CANDIDATES]]
         if not isinstance(bare.get(POSITION), int):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from mixture_agents.bandits.acting.rules import NAMES
 from mixture_agents.data.formats import records
 from mixture_agents.data.table_format import (
     AVAILABLE,
@@ -15,7 +16,7 @@ from mixture_agents.data.table_format import (
     fold,
     usual_name,
 )
-from mixture_agents.serving.orders import RollBack
+from mixture_agents.serving.orders import RollBack, SetRules
 from mixture_agents.serving.rewards import LARGEST_REWARD, Reward
 from multi_component.errors import UserError
 
@@ -63,6 +64,10 @@ def arms(body: bytes) -> tuple[Any, str | None]:
         for each in cells:
             _flat(each if isinstance(each, dict) else {name: each})
     return listed, None if unit is None else _name("unit", unit)
+
+
+def rules(body: bytes) -> SetRules:
+    return SetRules(_parsed(body, NAMES))
 
 
 def rollback(body: bytes) -> RollBack:

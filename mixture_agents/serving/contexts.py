@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.data.formats.records import TEXT, flatten, has_entries
+from mixture_agents.data.logs.holdouts import HOLDOUT
 from mixture_agents.data.table_format import (
     AVAILABLE,
     CANDIDATES,
@@ -36,6 +37,7 @@ class ContextChecker:
         self._spellings = paths | {fold(name): name for name in self._columns}
         named = {*filter(None, [*vars(run.settings.log_columns).values(), features.weight])}
         self._reserved = {*DECIDED, REWARD, STAMP, *map(fold, named - {*STAND_INS})}
+        self._reserved |= {HOLDOUT} if run.rules.holdout is not None else set()
         self._required = [name for name, wanted in self._columns.items() if wanted.required]
 
     def __call__(self, given: Record) -> Record:

@@ -12,7 +12,8 @@ from typing import Any
 import filelock
 
 from mixture_agents.bandits import bandit as bandits
-from mixture_agents.serving import logs, revisions
+from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.serving import earnings, logs, revisions
 from mixture_agents.serving.batcher import Batcher
 from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.database import StoreError
@@ -21,7 +22,7 @@ from mixture_agents.serving.orders import Erase, Order, Orders
 from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.rewards import Joined
 from mixture_agents.serving.saving import SavedRun, stamp_of
-from mixture_agents.serving.settings import ServiceSettings
+from mixture_agents.serving.settings import STICKY_NEEDS_A_UNIT, ServiceSettings
 from mixture_agents.serving.store import CONSUMED, LAST, Request, Store
 from mixture_agents.serving.supervisor import supervise
 from mixture_agents.serving.trainer import Trainer
@@ -68,10 +69,12 @@ class HostedBandit:
         self._versions, self._orders = Versions(settings), Orders()
         self._drained, self._has_warned = threading.Event(), False
         self.trainer: Trainer | None = None
+        self._page = earnings.Page(settings.run.name)
         with contextlib.ExitStack() as stack:
             stack.enter_context(_held(settings))
             self._store = stack.enter_context(contextlib.closing(Store(settings)))
-            self.batcher = Batcher(ServedPolicy(*self._read()), self._store, self.faults)
+            policy = self._first_policy()
+            self.batcher = Batcher(policy, self._store, self.faults, bool(settings.sticky))
             self._store.index_units(*revisions.unit_index(self._made_with))
             self.close = stack.pop_all().close
 
@@ -109,6 +112,18 @@ class HostedBandit:
     def arms(self) -> list[Any]:
         return revisions.as_bandit(self.batcher.policy.learner).arms
 
+    def rules(self) -> dict[str, Any]:
+        run, pacer = self.batcher.policy.learner, self.batcher.policy.pacer
+        return run.rules.as_given(run.arms) | {"spent": pacer.spent(run.arms)}
+
+    @property
+    def learner(self) -> Learner:
+        """With all that has been learnt, which a pinned policy lacks."""
+        return self.trainer.learner if self.trainer else self.batcher.policy.learner
+
+    def page(self) -> str:
+        return self._page.text(self.learner, self.rules()["spent"], self.status())
+
     def versions(self) -> list[dict[str, Any]]:
         pinned = self._versions.pinned
         return [
@@ -131,10 +146,25 @@ class HostedBandit:
     def _made_with(self) -> Any:
         return self.batcher.policy.learner.settings
 
-    def _read(self) -> tuple[Any, str | None]:
-        """The learner to serve, and the pin."""
-        stamp = stamp_of(self.settings.run), self._versions.pinned
-        learner, pinned = SavedRun(self.settings.run, self.settings.unit).learner, stamp[1]
+    def _first_policy(self) -> ServedPolicy:
+        """Rules that the flags change are saved first, for the trainer and for any replica."""
+        settings, stamp = self.settings, stamp_of(self.settings.run)
+        saved = SavedRun(settings.run, settings.unit)
+        if settings.sticky and not (settings.name or saved.learner.settings.unit):
+            raise UserError(STICKY_NEEDS_A_UNIT)
+        if settings.rules:
+            learner = revisions.with_rules(saved.learner, settings.rules)
+            if learner.rules != saved.learner.rules:
+                saved.save(learner, saved.mark)
+        policy = ServedPolicy(*self._read(saved, stamp))
+        policy.pace_on(saved.pacing if settings.learn else None)
+        return policy
+
+    def _read(self, saved: SavedRun | None = None, at: Any = None) -> tuple[Any, str | None]:
+        """The learner to serve, and the pin. Any `saved` run was read after the stamp `at`."""
+        stamp = at or stamp_of(self.settings.run), self._versions.pinned
+        learner = (saved or SavedRun(self.settings.run, self.settings.unit)).learner
+        pinned = stamp[1]
         if pinned:
             learner = self._versions.beside(pinned, learner)
         self._stamp = stamp
@@ -197,7 +227,7 @@ class HostedBandit:
 
 def create(settings: ServiceSettings, arms: Any, unit: str | None) -> None:
     """Saves an empty bandit as the run."""
-    bandit = bandits.Bandit(arms, unit=unit)
+    bandit = bandits.Bandit(arms, unit=unit, **settings.rules)
     bandits.save(bandit, settings.root_dir, force=False, export=False, is_whole=False)
 
 

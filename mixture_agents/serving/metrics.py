@@ -1,4 +1,4 @@
-"""The bandits' statuses and faults, and the times to answer, for Prometheus."""
+"""The bandits' statuses, faults and earnings, and the times to answer, for Prometheus."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from mixture_agents.serving import earnings
 from mixture_agents.serving.faults import PARTS
 from mixture_agents.serving.hosted import COUNTS, GAUGES, HostedBandit
 
@@ -56,6 +57,11 @@ class _Statuses:
         for name in self._broken:
             faults.add_sample(faults.name, _labels(name, part=_OPENING), 1)
         yield faults
+        earned = {k: GaugeMetricFamily(f"mixture_{k}", v) for k, v in earnings.GAUGES.items()}
+        for name, bandit in self._bandits.items():
+            for key, labels, value in earnings.gauges(bandit.learner):
+                earned[key].add_sample(earned[key].name, _labels(name, **labels), value)
+        yield from earned.values()
 
 
 def _labels(name: str, **others: str) -> dict[str, str]:

@@ -31,6 +31,10 @@ def _any(*schemas: Schema) -> Schema:
     return {"anyOf": list(schemas)}
 
 
+def _or_null(schema: Schema) -> Schema:
+    return _any(schema, {"type": "null"})
+
+
 def _named(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
@@ -49,6 +53,7 @@ _SCHEMAS = {
         {"action": _ARM, "propensity": _NUMBER, "mixture_agent_id": {"type": "integer"}}
         | {"decision_id": _TEXT, **_VERSION},
         position=_TOP_K,
+        holdout=_or_null(_FLAG),
     ),
     "Reward": _object(
         {"decision_id": _TEXT, "reward": {"type": ["number", "boolean"], **_FINITE}},
@@ -67,6 +72,27 @@ _GIVEN_ARMS = _any(
 )
 _KEPT = _VERSION | {"time": _TEXT | {"format": "date-time"}, "rows": _COUNT}
 _STATUS = dict.fromkeys((*COUNTS, *GAUGES), _COUNT) | {"pinned": _FLAG, "learns": _FLAG}
+_SHARE, _COST = _NUMBER | {"minimum": 0, "maximum": 1}, _NUMBER | {"minimum": 0}
+_SHARES, _COSTS = ({"type": "object", "additionalProperties": each} for each in (_SHARE, _COST))
+_GIVEN_RULES: dict[str, Schema] = {
+    "control": {"type": ["string", "number", "boolean"]},
+    "holdout": _SHARE,
+    "caps": _SHARES,
+    "costs": _COSTS,
+    "budget": _COST,
+}
+_RULE_FIELDS = {name: _or_null(schema) for name, schema in _GIVEN_RULES.items()}
+_SPENT = _object({"decisions": _COUNT, "shares": _SHARES, "cost": _or_null(_NUMBER)})
+_RULES = _object(_RULE_FIELDS | {"spent": _SPENT})
+_ENDS = dict.fromkeys(("value", "low", "high"), _or_null(_NUMBER))
+_LIFT = _object(
+    _ENDS
+    | {"relative": _or_null(_object(_ENDS)), "total": _object(_ENDS)}
+    | {"over": {"enum": ["holdout", "best_arm", "arm"]}, "arm": _or_null(_ARM)}
+    | {"baseline_reward": _or_null(_NUMBER), "decisions": _COUNT, "holdout_decisions": _COUNT}
+    | {"sizes_match": _FLAG, "headline": _TEXT, "warnings": _list(_TEXT)}
+)
+_OVER = {"name": "over", "in": "query", "description": "An arm, or best_arm.", "schema": _TEXT}
 
 
 class Operation(NamedTuple):
@@ -105,6 +131,23 @@ OPERATIONS = (
         _ARMS,
         _object({"arms": _GIVEN_ARMS}, unit=_NAME | {"type": ["string", "null"]}),
     ),
+    Operation(
+        *("get_rules", "GET", "/v1/rules", Role.CALLER),
+        "Gives the holdout, the caps and the budget, and what has been spent of those.",
+        _RULES,
+    ),
+    Operation(
+        *("set_rules", "PUT", "/v1/rules", Role.ADMIN),
+        "Changes the rules that it names. Null removes one.",
+        _RULES,
+        _object({}, **_RULE_FIELDS),
+    ),
+    Operation(
+        *("get_lift", "GET", "/v1/lift", Role.CALLER),
+        "Gives the lift per decision, with an interval that holds however often it is read.",
+        _LIFT,
+    ),
+    Operation("get_report", "GET", "/v1/report", Role.CALLER, "The report, as a page.", None),
     Operation(
         *("list_versions", "GET", "/v1/versions", Role.CALLER),
         "Lists the versions that are kept, the newest first.",
@@ -192,6 +235,8 @@ def _described(path: str, operation: Operation) -> Schema:
     refusals = [400, 401, 403, 404, 503, *[408, 413] * bool(operation.body)]
     refusals += [409] * (operation.name == "reward")
     responses = {"200": {"description": "OK", "content": _content(operation.answer)}}
+    if operation.name == "get_report":
+        responses["200"]["content"] = {"text/html": {"schema": _TEXT}}
     for status in map(http.HTTPStatus, sorted(refusals)):
         responses[str(status.value)] = {"description": status.phrase, "content": _content(_ERROR)}
     described = {
@@ -202,7 +247,8 @@ def _described(path: str, operation: Operation) -> Schema:
             {"name": name, "in": "path", "required": True, "schema": schema}
             for name, schema in _PARAMETERS.items()
             if f"{{{name}}}" in path
-        ],
+        ]
+        + [_OVER] * (operation.name == "get_lift"),
         "responses": responses,
     }
     if operation.body:

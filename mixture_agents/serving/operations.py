@@ -6,7 +6,7 @@ from typing import Any
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.serving import logs, revisions
 from mixture_agents.serving.batcher import Batcher
-from mixture_agents.serving.orders import Erase, Order, RollBack, SetArms
+from mixture_agents.serving.orders import Erase, Order, RollBack, SetArms, SetRules
 from mixture_agents.serving.saving import SavedRun
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import IDENTITY, LAST
@@ -43,6 +43,9 @@ class Operation:
         if isinstance(order, SetArms):
             self._saved.save(learner := revisions.with_arms(self._learner, order.arms), mark)
             return {"arms": revisions.as_bandit(learner).arms}
+        if isinstance(order, SetRules):
+            self._saved.save(revisions.with_rules(self._learner, order.rules), mark)
+            return {}
         if isinstance(order, RollBack):
             counts = {"rows_dropped": 0, "corrections_dropped": 0}
             counts |= self._roll_back(name) if (name := order.policy_version) else {}

@@ -9,6 +9,10 @@ class SetArms(NamedTuple):
     arms: Any
 
 
+class SetRules(NamedTuple):
+    rules: dict[str, Any]
+
+
 class KeepVersion(NamedTuple):
     pass
 
@@ -24,5 +28,5 @@ class Erase(NamedTuple):
     unit: str
 
 
-Order = SetArms | KeepVersion | RollBack | Erase
+Order = SetArms | SetRules | KeepVersion | RollBack | Erase
 Orders = queue.SimpleQueue[tuple[Order, futures.Future]]

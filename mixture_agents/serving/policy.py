@@ -8,7 +8,9 @@ from typing import Any
 
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.acting import requests
+from mixture_agents.bandits.acting.pacing import Pacer
 from mixture_agents.bandits.learning.learner import Learner
+from mixture_agents.data.logs.holdouts import HOLDOUT
 from mixture_agents.data.table_format import AVAILABLE, CANDIDATES, DECIDED, POSITION, STAMP
 from mixture_agents.serving import revisions, strings
 from mixture_agents.serving.bodies import Decide
@@ -35,6 +37,16 @@ class ServedPolicy:
     @property
     def learner(self) -> Learner:
         return bandits.learner_of(self._bandit)
+
+    @property
+    def pacer(self) -> Pacer:
+        return bandits.pacer_of(self._bandit)
+
+    def pace_on(self, stored: dict[str, Any] | None) -> None:
+        bandits.pace_on(self._bandit, stored)
+
+    def checked(self, context: Record) -> Record:
+        return self._check(context)
 
     def adopt(self, learner: Learner, pinned: str | None = None) -> Learner:
         """Returns what it now serves: that one, with any model that requests have needed."""
@@ -70,6 +82,7 @@ class ServedPolicy:
     def _decide(self, rows: list[Record], top_k: int, is_direct: bool, found: dict) -> None:
         """If some rows have a fault, each half is tried, so that it is told to its own caller."""
         decide, keys = self._bandit.decide, [*DECIDED, *[POSITION] * (top_k > 1)]
+        keys += [HOLDOUT] * (top_k == 1 and self.learner.rules.holdout is not None)
         try:
             readable, _ = strings.moved(rows, self.learner, known_only=True)
             known = {*self.learner.features.encoding.listed, AVAILABLE}  # Others pass for columns.

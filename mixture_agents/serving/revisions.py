@@ -1,10 +1,12 @@
-"""Learners with other arms, or without a unit. Each function leaves the one that it is given."""
+"""Learners with other arms or rules, or without a unit. The one that is given never changes."""
 
 import json
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 from mixture_agents.bandits import bandit as bandits
+from mixture_agents.bandits.acting.rules import Rules
 from mixture_agents.bandits.arms import given
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.learning import units
@@ -27,9 +29,19 @@ def with_arms(learner: Learner, arms: Any) -> Learner:
     return bandits.learner_of(bandit)
 
 
+def with_rules(learner: Learner, rules: Mapping[str, Any]) -> Learner:
+    (bandit := as_bandit(learner)).set_rules(**rules)
+    return bandits.learner_of(bandit)
+
+
 def with_arms_of(learner: Learner, present: Learner) -> Learner:
-    """For an earlier version: an offer that has been withdrawn since must not come back."""
-    arms = present.arms
+    """For an earlier version: an offer that has been withdrawn, or a rule, must not come back."""
+    (learner := learner.copy()).rules = Rules()
+    (learner := _with_arms_as(learner, present.arms).copy()).rules = present.rules
+    return learner
+
+
+def _with_arms_as(learner: Learner, arms: Arms) -> Learner:
     if arms.digest == learner.arms.digest:
         return learner
     if not arms.playable:

@@ -7,6 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
+from mixture_agents.bandits.evaluation import lift
 from mixture_agents.data.table_format import DECISION, REWARD
 from mixture_agents.serving import access, bodies, openapi, orders
 from mixture_agents.serving.access import Role
@@ -22,6 +23,7 @@ from multi_component.errors import UserError
 Json = dict[str, Any]
 MAX_IN_FLIGHT = 512  # For each bandit.
 _READ_SECONDS = 10
+_OF_A_PAGE = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
 _REFUSED_REWARDS = {
     Joined.UNKNOWN: (404, "The decision_id is unknown: it was not issued here, or is deleted."),
     Joined.LATE: (409, "The decision's reward window has closed, so its reward stays as it is."),
@@ -96,6 +98,21 @@ class Routes:
         given = await asyncio.to_thread(bodies.arms, body)
         return await self._hosting.set_arms(request.match_info.get("name", ""), *given)
 
+    async def get_rules(self, request: web.Request) -> Json:
+        return self._bandit(request).rules()
+
+    async def set_rules(self, request: web.Request) -> Json:
+        await (bandit := self._bandit(request)).order(bodies.rules(await _body(request)))
+        return bandit.rules()
+
+    async def get_lift(self, request: web.Request) -> Json:
+        learner, over = self._bandit(request).learner, request.query.get("over")
+        return lift.for_json(await asyncio.to_thread(lift.of, learner, over))
+
+    async def get_report(self, request: web.Request) -> web.Response:
+        text = await asyncio.to_thread(self._bandit(request).page)
+        return web.Response(text=text, content_type="text/html", headers=_OF_A_PAGE)
+
     async def list_versions(self, request: web.Request) -> Json:
         return {"versions": await asyncio.to_thread(self._bandit(request).versions)}
 
@@ -124,9 +141,10 @@ class Routes:
 
     async def get_metrics(self, request: web.Request) -> web.Response:
         if name := request.match_info.get("name"):
-            text = self._metrics.text({name: self._bandit(request)}, {})
+            bandits, broken = {name: self._bandit(request)}, {}
         else:
-            text = self._metrics.text(self._hosting.bandits, self._hosting.broken)
+            bandits, broken = dict(self._hosting.bandits), dict(self._hosting.broken)
+        text = await asyncio.to_thread(self._metrics.text, bandits, broken)
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def list_bandits(self, _: web.Request) -> Json:

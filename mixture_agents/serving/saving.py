@@ -41,6 +41,15 @@ class SavedRun:
         return self._own.get(_SERVED)
 
     @property
+    def pacing(self) -> dict[str, Any] | None:
+        """What has been spent of the caps and the budget. The next save has what it is set to."""
+        return self._own.get("pacing")
+
+    @pacing.setter
+    def pacing(self, state: dict[str, Any]) -> None:
+        self._own["pacing"] = state
+
+    @property
     def is_stale(self) -> bool:
         """Whether another has saved the run since."""
         return stamp_of(self.run) != self._stamp

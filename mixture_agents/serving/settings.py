@@ -4,8 +4,9 @@ import dataclasses
 import ipaddress
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mixture_agents.serving.rewards import LARGEST_REWARD
 from multi_component.errors import UserError
@@ -13,6 +14,7 @@ from multi_component.harness.run_directory import RunDirectory
 
 TOKEN_VARIABLE, ADMIN_TOKEN_VARIABLE = "MIXTURE_SERVE_TOKEN", "MIXTURE_SERVE_ADMIN_TOKEN"
 BANDIT_NAME = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+STICKY_NEEDS_A_UNIT = "--sticky needs to know who a decision is for: name that key with --unit."
 _POSITIVE = (
     "reward_window",
     "save_every",
@@ -36,6 +38,8 @@ class ServiceSettings:
     items: Path | None = None
     candidates: bool = False
     unit: str | None = None
+    rules: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For `Bandit.set_rules`.
+    sticky: float = 0.0
     reward_window: float = 7 * 86_400.0
     default_reward: float = 0.0
     learn: bool = True
@@ -57,7 +61,7 @@ class ServiceSettings:
                 "with a letter or a digit first."
             )
         root, store = self.root_dir / "bandits" / name, self.store and self.store / "bandits" / name
-        return dataclasses.replace(self, root_dir=root, store=store, name=name, unit=None)
+        return dataclasses.replace(self, root_dir=root, store=store, name=name, unit=None, rules={})
 
     @property
     def run(self) -> RunDirectory:
@@ -76,6 +80,12 @@ class ServiceSettings:
         for name in _POSITIVE:
             if not 0 < getattr(self, name) < math.inf:
                 raise UserError(f"--{name} must be above 0; got {getattr(self, name)}.")
+        if not 0 <= self.sticky < math.inf:
+            raise UserError(f"--sticky must be 0 or more seconds; got {self.sticky}.")
+        if self.sticky and not self.unit and not self.run.is_run:
+            raise UserError(STICKY_NEEDS_A_UNIT)
+        if self.rules and not self.learn:
+            raise UserError(f"A replica has the run's rules: leave out --{min(self.rules)}.")
         if not abs(self.default_reward) < LARGEST_REWARD:
             raise UserError(f"--default_reward must be finite; got {self.default_reward}.")
         if not self.token and not is_loopback(self.host):

@@ -35,7 +35,7 @@ _UPTIME, _UNITS = "uptime_ms", "unit_column"
 # Of the limit on the size. The rest is for rewards, which a full store still takes.
 _KEPT_SHARE, _FULL_SHARE = 0.75, 0.9
 MOST_ROWS, MOST_BYTES, _PRUNED_ROWS = 4096, 4_000_000, 32  # At a time.
-_QUICK_SECONDS = 1.0
+_QUICK_SECONDS, _STICKY_REQUESTS = 1.0, 16
 _COLUMNS = "number, request, record, reward, is_default, clock, is_set_aside"
 
 
@@ -99,6 +99,7 @@ class Store(StoreReader):
 
     Attributes:
       counts: As of the last transaction. Any thread may read them.
+      unit_of: Gives a context's unit, as `index_units` was told.
       is_crowded: Whether it would delete more decisions, if they were consumed.
     """
 
@@ -110,7 +111,7 @@ class Store(StoreReader):
         self._origin = clock() - self.counts[_UPTIME] / 1e3
         self._read = self.counts[LAST]  # No reader has had a later decision.
         self._room = self._database.room(settings.max_disk_mb * 1e6)
-        self._unit_of: UnitKey = lambda _: None
+        self.unit_of: UnitKey = lambda _: None
         self.is_crowded = self._has_refused = False
 
     @contextlib.contextmanager
@@ -191,6 +192,17 @@ class Store(StoreReader):
         self._read = max(self._read, end)
         return rows, end
 
+    def recent(self, unit: int) -> list[list[Record]]:
+        """The decisions of a unit's latest requests that are still sticky, the oldest first."""
+        query = f"""SELECT request, record FROM (SELECT number FROM requests WHERE unit = ?
+            ORDER BY number DESC LIMIT {_STICKY_REQUESTS}) r JOIN decisions d
+            ON d.number BETWEEN r.number AND r.number + {MAX_POSITION} AND d.request = r.number
+            WHERE clock > ? ORDER BY d.number"""
+        found = collections.defaultdict(list)
+        for at, text in self._database.execute(query, (unit, self._now - self._settings.sticky)):
+            found[at].append({k: v for k, v in json.loads(text).items() if k != REWARD})
+        return list(found.values())
+
     def decisions_between(self, after: int, until: int) -> int:
         query = "SELECT count(*) FROM decisions WHERE number > ? AND number <= ?"
         return self._database.one(query, after, until)
@@ -215,7 +227,7 @@ class Store(StoreReader):
     def index_units(self, unit_of: UnitKey, digest: int) -> None:
         """Call it at each start. If the run's way to know a unit has changed, so has `digest`."""
         query = "SELECT number, context FROM requests WHERE number > ? ORDER BY number LIMIT 100"
-        self._unit_of, after, execute = unit_of, 0, self._database.execute
+        self.unit_of, after, execute = unit_of, 0, self._database.execute
         with self.transaction():
             while self.counts[_UNITS] != digest and (found := execute(query, [after]).fetchall()):
                 keys, after = [(unit_of(json.loads(text)), at) for at, text in found], found[-1][0]
@@ -262,7 +274,7 @@ class Store(StoreReader):
         default = self._settings.default_reward
         for context, decisions in requests:
             first = self._counts[LAST] + len(rows) + 1
-            contexts.append((first, self._unit_of(context), json.dumps(context)))
+            contexts.append((first, self.unit_of(context), json.dumps(context)))
             rows += [
                 (at, d[DECISION], first, self._now, json.dumps(d), d.get(REWARD, default))
                 for at, d in enumerate(decisions, first)

@@ -61,6 +61,7 @@ class Trainer:
       steps: Rises for as long as it gets on.
       position: The last place in the store's sequence that it has learnt.
       saved: The run.
+      learner: The latest that it has published, or would have but for a pin.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Trainer:
         self._settings, self._batcher, self._faults = settings, batcher, faults
         self._store, self._orders, self._versions = batcher.store, orders, Versions(settings)
         self.stopping, self.steps, self.position = stopping, 0, self._store.counts[CONSUMED]
-        self._has_started = False
+        self.learner, self._has_started = batcher.policy.learner, False
         self._save_at, self._retry_at = time.monotonic() + settings.save_every, 0.0
 
     def run(self) -> None:
@@ -183,8 +184,10 @@ class Trainer:
 
     def _publish(self, position: int) -> None:
         """A trainer that is still learning rows again has a worse policy than the one served."""
-        if not self._pinned and position >= self._store.counts[COUNTED]:
-            self._learn.learner = self._batcher.policy.adopt(self._learn.learner)
+        if position >= self._store.counts[COUNTED]:
+            if not self._pinned:
+                self._learn.learner = self._batcher.policy.adopt(self._learn.learner)
+            self.learner = self._learn.learner
 
     def _keep_any_version_due(self) -> None:
         if time.time() >= self._version_at:
@@ -203,7 +206,7 @@ class Trainer:
 
     def _save(self) -> None:
         """If the disk is full, or another has the run, learning goes on."""
-        fault = ""
+        fault, self.saved.pacing = "", self._batcher.policy.pacer.get_state()
         with self._suspecting(self._consumed, self.position, is_saving=True):
             try:
                 self.saved.save(self._learn.learner, self._mark)
@@ -247,6 +250,7 @@ class Trainer:
 
     def _carry_out(self, order: Order) -> dict[str, Any]:
         before, parts = self.saved.learner, (self.saved, self._learn.learner, self.position)
+        self.saved.pacing = self._batcher.policy.pacer.get_state()
         try:
             done = Operation(self._settings, self._batcher, *parts).carry_out(order, self._get_on)
         finally:  # It may have failed after its checkpoint.

@@ -191,7 +191,7 @@ def test_every_route_asks_for_its_token(server, flags, token, caller, admin):
         found = server.status_code if server.status_code in (401, 403) else None
         assert found == refusals[operation.role], path
     harmful = {each.name for each in openapi.OPERATIONS if each.role is Role.ADMIN}
-    assert harmful == {"set_arms", "keep_version", "roll_back", "erase_unit"}
+    assert harmful == {"set_arms", "set_rules", "keep_version", "roll_back", "erase_unit"}
 
 
 @pytest.mark.parametrize(
