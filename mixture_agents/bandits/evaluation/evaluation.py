@@ -72,8 +72,10 @@ class Evaluation:
         history, start, clusters = History(), 0, self.lift.clusters
         first = self._rows[np.unique(clusters.index, return_index=True)[1]]
         terms = np.zeros((2, len(self.trial.places)))
+        unit = self.trial.learner.settings.unit
         terms[:, first] = self.lift.terms, clusters.draws
         for places, rows in self.trial.used():
+            rows = dataclasses.replace(rows, contexts=units.without(rows.contexts, unit))
             history.add(rows, {BASELINE: terms[:, start : (start := start + len(places))]}, {})
         return history
 

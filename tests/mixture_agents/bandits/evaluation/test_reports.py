@@ -12,7 +12,11 @@ import pandas
 import pytest
 
 from mixture_agents import Bandit, PooledLinearBanditAgent
-from mixture_agents.bandits.evaluation import drift, text
+from mixture_agents.bandits.bandit import learner_of
+from mixture_agents.bandits.evaluation import drift, pages, text
+from mixture_agents.bandits.evaluation.evaluation import Evaluation, Trial
+from mixture_agents.bandits.learning import opening
+from mixture_agents.data.table_format import LogColumns
 
 ARMS = ["<b>gift</b>", "shipping", "none"]
 
@@ -91,6 +95,19 @@ def test_a_runs_report_names_arms_columns_segments_and_drift(run):
     assert re.search(r"device is phone [\d.]+% shipping ", said)
     assert re.search(r"Rows whose city is Bern 2026-03-15 \d\d\.\d% \d\d\.\d%", said)
     assert re.search(r"The most trusted sub-agent is \w+ \(100%\), since 2026-03-01", said)
+
+
+def test_a_verdicts_page_goes_by_row_if_there_are_no_dates_and_shows_no_unit():
+    log = uniform_log(2000, 1).drop(columns="date")
+    log["user"] = np.where(log["city"] == "Bern", "anna", "ole")
+    (bandit := Bandit(ARMS, seed=0, unit="user")).learn(log[:100])
+    learner = learner_of(bandit)
+    with opening.opened(learner, log) as source:
+        rows = opening.as_log(learner, source, LogColumns(), None)
+        evaluation = Evaluation(Trial(learner, rows, 0))
+        said = words(pages.of_verdict(evaluation, evaluation.scores()))
+    assert re.search(r"Rows whose city is \w+ row [\d,]+ ", said)
+    assert "anna" not in said
 
 
 def test_drift_is_found_where_it_is_and_not_in_noise():
