@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mixture_agents import load, train
-from multi_component.harness import checkpoints
+from multi_component.harness import checkpoints, trackables
 from tests.multi_component import tasks
 from tests.multi_component.episodes.test_experiment import everything
 
@@ -26,7 +26,7 @@ def test_it_learns_past_a_diverged_member_and_resumes_exactly(tmp_path):
     assert whole.evaluate()["eval_return"] > 0.3  # Unlearnt, it is about 0.
     assert (whole.results()["exported_member"], whole.results()["retired"]) == ("sac", ["ppo"])
     expected = everything(whole, tmp_path / "a")
-    checkpoints.restore(checkpoints.newest_sound(tmp_path / "half", print), whole)
+    trackables.restore(checkpoints.newest_sound(tmp_path / "half", print), whole)
     whole.advance(1800)
     np.testing.assert_equal(everything(whole, tmp_path / "b"), expected)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from multi_component.harness import checkpoints
+from multi_component.harness import checkpoints, trackables
 from tests.mixture_agents.self_play import fakes
 from tests.mixture_agents.self_play.fakes import started
 from tests.mixture_agents.self_play.scripted import PLAYED
@@ -28,7 +28,7 @@ def weight_of(experiment, behaviour=0):
 def restored(experiment, folder, *arguments, **settings):
     checkpoints.save(folder, experiment, {})
     again = fakes.experiment(*arguments, **settings)
-    checkpoints.restore(checkpoints.newest_first(folder)[0], again)
+    trackables.restore(checkpoints.newest_first(folder)[0], again)
     again.advance(again.steps)
     return again
 

@@ -9,7 +9,7 @@ from tf_agents.trajectories import StepType
 from multi_component import ComponentPpoAgent, InGraphPendulum
 from multi_component.episodes.evaluation import Episode, score_until_interrupted
 from multi_component.errors import UserError
-from multi_component.harness import checkpoints
+from multi_component.harness import checkpoints, trackables
 from tests.multi_component import tasks
 
 LESSONS = [
@@ -41,7 +41,7 @@ def test_an_in_graph_resume_is_exact_and_nothing_retraces(method, tmp_path):
     whole.advance(1200)
 
     resumed = tasks.experiment(method, *settings, steps=1200)
-    checkpoints.restore(checkpoints.newest_sound(tmp_path / "half", print), resumed)
+    trackables.restore(checkpoints.newest_sound(tmp_path / "half", print), resumed)
     for step in (500, 777, 1200):
         resumed.advance(step)
     np.testing.assert_equal(everything(resumed, tmp_path / "a"), everything(whole, tmp_path / "b"))
@@ -68,7 +68,7 @@ def test_an_outside_resume_keeps_the_buffer_and_cuts_its_episodes(tmp_path, unco
     stored, last_seen = first.state["buffer"].gather_all(), first._environment.current_time_step()
 
     second = tasks.experiment("sac", *settings)
-    checkpoints.restore(checkpoints.newest_sound(tmp_path, print), second)
+    trackables.restore(checkpoints.newest_sound(tmp_path, print), second)
     second.advance(108)
     rows = second.state["buffer"].gather_all()
     np.testing.assert_array_equal(rows.observation[:, :25], stored.observation)
@@ -103,8 +103,8 @@ def test_stock_agents_train_and_restore(agent, env_id, own_setting, tmp_path):
     saved = everything(first, tmp_path / "first")
     first.export(tmp_path / "policy")
     second = tasks.experiment(*settings)
-    checkpoints.restore(checkpoints.newest_sound(tmp_path / "first", print), second)
-    checkpoints.check_nothing_dropped(checkpoints.newest_first(tmp_path / "first")[0], second)
+    trackables.restore(checkpoints.newest_sound(tmp_path / "first", print), second)
+    trackables.check_nothing_dropped(checkpoints.newest_first(tmp_path / "first")[0], second)
     np.testing.assert_equal(everything(second, tmp_path / "second"), saved)
 
 

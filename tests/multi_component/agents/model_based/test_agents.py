@@ -20,7 +20,7 @@ from multi_component.agents.model_based.agent import ModelBasedAgent, ModelCompo
 from multi_component.agents.model_based.ensemble import DynamicsEnsemble
 from multi_component.agents.model_based.mbpo import ComponentMbpoAgent
 from multi_component.agents.sac import SacComponent
-from multi_component.harness import checkpoints
+from multi_component.harness import checkpoints, trackables
 from tests.multi_component import tasks
 from tests.multi_component.episodes.test_experiment import everything
 
@@ -103,7 +103,7 @@ def test_mbpo_learns_in_imagination_counts_exactly_and_resumes_exactly(without_x
     }
 
     resumed = tasks.experiment("mbpo", Shuttle, *SMALL_MBPO)
-    checkpoints.restore(checkpoints.newest_sound(tmp_path / "part", print), resumed)
+    trackables.restore(checkpoints.newest_sound(tmp_path / "part", print), resumed)
     resumed.advance(320)
     np.testing.assert_equal(everything(resumed, tmp_path / "a"), everything(whole, tmp_path / "b"))
     metrics = resumed.measure()
