@@ -48,6 +48,7 @@ class RowEncoder:
 
     def __init__(self, encoder: Encoder, settings: BanditSettings) -> None:
         self.encoder, self._missing = encoder, {"", *map(fold, settings.form.missing)}
+        self._unit = settings.unit and fold(settings.unit)
         self._columns = {name: _Column(self, name) for name in encoder.encoding.columns}
         names = [*BOOKKEEPING, *filter(None, vars(settings.log_columns).values())]
         self._is_usable = not set(map(fold, names)) & set(map(fold, self._columns))
@@ -100,7 +101,7 @@ class RowEncoder:
             if kind in _NUMBERS:
                 return None if abs(value) > 3.4e38 else float(value)
             return math.nan if value is None else None
-        if kind is int and wanted.kind == CATEGORY:
+        if kind is int and fold(name) == self._unit and wanted.kind == CATEGORY:
             value, kind = str(value), str
         if wanted.is_list and kind in (list, tuple, set):
             is_plain = _PLAIN.issuperset(map(type, value))
