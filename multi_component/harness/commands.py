@@ -216,7 +216,7 @@ def _full_disk_explained(run: RunDirectory) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # TensorFlow has errors of its own.
-        if not (words := storage.full_disk(error)):
+        if isinstance(error, UserError) or not (words := storage.full_disk(error)):
             raise
         kept = checkpoints.newest_first(run.to_resume().checkpoints)
         start = f"step {checkpoints.step_of(kept[0]):,}" if kept else "the start"

@@ -113,7 +113,7 @@ def test_a_first_row_does_not_settle_what_its_columns_can_hold(caplog):
     asked = [first, first | {"size": "XL"}, first | {"shop": first["shop"] + 2}]
     asked += [first | {"title": "1984"}, first | {"title": "cut \ud83d", "size": "S"}]
     assert [bandit.decide(row, greedy=True)["action"] for row in asked] == list("abbaa")
-    assert [record.message[:18] for record in caplog.records] == ["the column 'tags' "]
+    assert caplog.messages == []
     with pytest.raises(ValueError, match="'age', row 1: 'old' is not a finite number"):
         bandit.decide(first | {"age": "old"})
 
