@@ -19,7 +19,7 @@ WITH_ALL_KINDS = [version for version in VERSIONS if version != 4]
 
 def path_of(version, kind):
     suffix = "" if kind in BASIC else "_newer" if kind in NEWER else "_more"
-    suffix = "_bandits" if kind in (*BANDITS, *LATEST, "service") else suffix
+    suffix = "_bandits" if kind in (*BANDITS, *LATEST, "ruled", "service") else suffix
     suffix = "_unusual" if kind in UNUSUAL else suffix
     return Path(__file__).with_name(f"format_{version}{suffix}.tar.xz")
 

@@ -106,6 +106,21 @@ def make_late():
     finish(bandit, "late")
 
 
+def make_ruled():
+    """Has a holdout, a cap and a budget, and notes in `ruled.json` what has come of them."""
+    costs = {name: price for name, price, _ in inputs.ITEMS}
+    rules = {"control": "visor", "holdout": 0.2, "caps": {"hat": 0.3}, "costs": costs, "budget": 9}
+    bandit = mixture_agents.Bandit(ARMS, seed=0, unit="user", **rules)
+    learn_late(bandit, "ruled", members, bought, late_rows=40)
+    bandit.save("ruled", export=False)
+    Path("ruled.json").write_text(json.dumps(outcome_of_rules(bandit)))
+
+
+def outcome_of_rules(bandit):
+    found = {"rules": bandit.rules, "lift": bandit.lift()["value"]}
+    return found | {"held_out": [row["holdout"] for row in bandit.decide(requests("live"))]}
+
+
 def learn_late(bandit, name, contexts, rewarded, late_rows):
     """Each day's first rows have 0 until the next. The last day's are due, in `NAME_due.jsonl`."""
     days = []
@@ -184,7 +199,7 @@ def make_service():
 def make():
     for each in (make_default, make_young, make_stock, make_ranked):
         each()
-    for each in (make_live, make_late, make_labelled):
+    for each in (make_live, make_late, make_ruled, make_labelled):
         each()
     drop_reports()
     make_service()

@@ -66,7 +66,7 @@ def test_single_rows_that_are_given_again_are_known(version, tmp_path):
 
 
 @since_format_4
-@pytest.mark.parametrize("name", ["live", "late"])
+@pytest.mark.parametrize("name", ["live", "late", "ruled"])
 def test_the_rewards_that_were_due_correct_its_rows(version, name, tmp_path):
     bandit = mixture_agents.load(archives.unpack(version, name, tmp_path))
     due = list(map(json.loads, (tmp_path / f"{name}_due.jsonl").read_text().splitlines()))
@@ -95,6 +95,15 @@ def test_it_has_its_members_effects_and_can_erase_one(version, tmp_path):
     assert advantage(fondest) == pytest.approx(0, abs=0.01)
     bandit.save(run, export=False)
     assert "with 1,604 rows" in repr(mixture_agents.load(run))
+
+
+@since_format_4
+def test_it_keeps_its_rules_its_lift_and_who_is_held_out(version, tmp_path):
+    bandit = mixture_agents.load(archives.unpack(version, "ruled", tmp_path))
+    expected = json.loads((tmp_path / "ruled.json").read_text())
+    assert set(expected["held_out"]) == {False, True}
+    lift = pytest.approx(expected["lift"])
+    assert make_bandits.outcome_of_rules(bandit) == expected | {"lift": lift}
 
 
 @since_format_4
