@@ -23,6 +23,8 @@ _RARELY = 0.02
 _NEED_SHARING, _NEED_ALONE = 1.0, 4.0
 # With this power, rewards outweigh any predictions at a difference of about 1.3 standard errors.
 _DUEL_POWER = 5.0
+# A log prior. A blend is seldom much worse than its best part, and a part often leads by chance.
+_HEAD_START = 6.0
 _NOISE_MEMORY = 20_000.0  # In decisions.
 _RECENTRE_BEYOND, _LOWEST_AGGREGATE = 1e6, -1e30
 
@@ -31,6 +33,7 @@ class Roles(NamedTuple):
     """For each sub-agent: whether it is off-policy, predicts rewards, and is costly to ask.
 
     `idle` indexes those that have no input yet, and `relied_on` those that a blend needs awake.
+    `blends` indexes those that build on the others' predictions.
     """
 
     off_policy: Sequence[bool]
@@ -38,6 +41,7 @@ class Roles(NamedTuple):
     costly: Sequence[bool]
     idle: Sequence[int] = ()
     relied_on: Sequence[int] = ()
+    blends: Sequence[int] = ()
 
 
 class Feedback(NamedTuple):
@@ -244,6 +248,7 @@ class PredictiveMixer(AdaptiveMixer):
             placement = np.eye(len(roles.predicts))[:, np.array(roles.predicts)]
             by_model = xp.sum(xp.max(state["log_weights"], (1, 2)) * placement, 1)
             by_model -= np.where(_is_busy(roles), 0, np.inf)
+            by_model += _HEAD_START * np.isin(range(len(roles.costly)), roles.blends)
             best = _softmax(xp, _DUEL_POWER * xp.log(best) + by_model)
         kept = duels.fading_by_age(xp, before, decisions - before)
         usage = kept * state["usage"] + (1 - kept) * best

@@ -17,6 +17,7 @@ from mixture_agents.mixture.arrays import Array, Namespace
 from mixture_agents.mixture.routing import Decision
 from multi_component.caching import cached_property
 
+_MANY_ARMS, _LEAST_WIDTH = 20, 2 / 3
 _Part = Callable[[Namespace, Inputs], Scores]  # `[B, k * A]` for k sub-agents in a row.
 
 
@@ -62,10 +63,9 @@ class Policy:
         self.own = [k for k, model in enumerate(self.models) if model.formula]
         self.is_blended = [each.predicts and not each.builds_on_others for each in own]
         self._mixing = _mixing(self.models, self.asked, self.is_blended)
-        if self._mixing is not None:  # A blend doubts each arm's mean more than its parts do.
-            is_plain = [isinstance(own[k], ContextFree) for k in self.own]
-            builds = [each.builds_on_others for each in own]
-            self._widening = self._mixing + np.outer(builds, is_plain)
+        if self._mixing is not None:
+            arms = _MANY_ARMS if self.shares_weights else slots
+            self._widening = _widening(self._mixing, own, self.own, arms)
         self._proposing = [k for k, settings in enumerate(own) if not settings.is_ours]
         self._bonus, self._spread = np.array([s.bonus_and_spread for s in own], "f").T[..., None]
         units = [model.parameters["units"] for model in self.models if "units" in model.parameters]
@@ -224,6 +224,19 @@ def _mixing(models: Sequence[RewardModel], asked: np.ndarray, is_blended: Sequen
     weights = weights if weights.any() else np.array(is_blended, float)
     mixing = np.eye(len(models)) + np.outer(builds, weights / (weights.sum() or 1))
     return np.float32(mixing[:, [bool(model.formula) for model in models]])
+
+
+def _widening(
+    mixing: np.ndarray, sub_agents: Sequence[SubAgent], scored: Sequence[int], arms: int
+) -> np.ndarray:
+    """`_mixing`, for the stds. A blend's also has the doubt about each arm's mean reward.
+
+    As confidence bounds do, it shrinks with the root of the logarithm of the number of arms.
+    """
+    builds = np.array([each.builds_on_others for each in sub_agents])
+    is_plain = [isinstance(sub_agents[k], ContextFree) for k in scored]
+    factor = np.clip(np.sqrt(np.log(max(arms, 1)) / np.log(_MANY_ARMS)), _LEAST_WIDTH, 1)
+    return np.float32((mixing + np.outer(builds, is_plain)) * np.where(builds, factor, 1)[:, None])
 
 
 def _linear(known: scores.Parameters, arms: int, xp: Namespace, inputs: Inputs) -> Scores:

@@ -92,7 +92,9 @@ class Mixture(Copyable):
         idle = [
             k for k, s in enumerate(own) if type(s) is sub_agents.Hashed and not self.has_tokens
         ]
-        return mixers.Roles([s.off_policy for s in own], [s.predicts for s in own], costly, idle)
+        blends = [k for k, s in enumerate(own) if s.builds_on_others]
+        kinds = [s.off_policy for s in own], [s.predicts for s in own], costly
+        return mixers.Roles(*kinds, idle, blends=blends)
 
     @property
     def shares_weights(self) -> bool:
