@@ -236,7 +236,8 @@ def _widening(
     builds = np.array([each.builds_on_others for each in sub_agents])
     is_plain = [isinstance(sub_agents[k], ContextFree) for k in scored]
     factor = np.clip(np.sqrt(np.log(max(arms, 1)) / np.log(_MANY_ARMS)), _LEAST_WIDTH, 1)
-    return np.float32((mixing + np.outer(builds, is_plain)) * np.where(builds, factor, 1)[:, None])
+    widened = (mixing + np.outer(builds, is_plain)) * np.where(builds, factor, 1)[:, None]
+    return widened.astype(np.float32)
 
 
 def _linear(known: scores.Parameters, arms: int, xp: Namespace, inputs: Inputs) -> Scores:
