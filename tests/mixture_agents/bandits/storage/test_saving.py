@@ -64,6 +64,7 @@ def test_rows_that_wait_for_a_batch_are_saved_and_wait_on(tmp_path):
     assert scores["rows_trained_on"] == 5
 
 
+@pytest.mark.slow
 def test_one_that_is_saved_and_loaded_each_day_goes_on_as_if_unbroken(tmp_path):
     """It has tokens, late rewards, an outlier, a new column, and at last unknown candidates."""
     bandits, due = [Bandit(make_bandits.ARMS, seed=0, unit="user") for _ in "12"], []
