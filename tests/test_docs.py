@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import stand_ins
+
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
@@ -23,6 +25,10 @@ def program(page):
     return "\n".join(blocks(page, "python"))
 
 
+def without_numbers(text):
+    return re.sub(r"[+-]?\d[\d,.]*", "0", text)
+
+
 def has_samples_of_its_own(page):
     """Those that are still word for word a release's are run as that."""
     released = {path.read_text("utf-8").strip() for path in ROOT.glob("tests/released/*/*.txt")}
@@ -37,9 +43,14 @@ def test_the_samples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     script = tmp_path / "sample.py"  # AutoGraph reads a function's source.
     script.write_text(program(page), encoding="utf-8")
+    files = [name for name in stand_ins.BY_FILE if name in program(page)]
+    for name in files:
+        stand_ins.BY_FILE[name]().to_csv(name, index=False)
     exec(compile(script.read_bytes(), script, "exec"), {"__name__": "__main__"})
-    printed = capsys.readouterr().out
-    assert [shown for shown in blocks(page, "text") if shown not in printed] == [], printed
+    printed, shown = capsys.readouterr().out, blocks(page, "text")
+    if files:  # The page's numbers are those of the real data.
+        printed, shown = without_numbers(printed), map(without_numbers, shown)
+    assert [block for block in shown if block not in printed] == [], printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
