@@ -41,7 +41,7 @@ def over_time(learner: Learner, found: dict[str, Any]) -> str:
         axes.fill_between(count, low, high, alpha=0.25, linewidth=0)
         axes.plot(count, value)
         axes.errorbar(
-            count[-1], value[-1], [value[-1:] - low[-1], high[-1] - value[-1:]], fmt="oC0"
+            count[-1], value[-1], [[value[-1] - low[-1]], [high[-1] - value[-1]]], fmt="oC0"
         )
         axes.axhline(0, color="#555", linewidth=0.8)
         settled = count >= _SETTLED * count[-1]

@@ -40,7 +40,8 @@ class Delays:
     def with_rows(
         self, slot: np.ndarray, reward: np.ndarray, weight: np.ndarray, step: int
     ) -> "Delays":
-        """`step` is that after these rows."""
+        """`step` is that after these rows. The pieces of weighted rows come in any order."""
+        step = max(step, int(self.edges[-1]))
         new = np.bincount(slot + 1, weight, self.plays.shape[1])
         plays, edges = (
             np.vstack([padded(self.plays, 0, len(new)), new]),

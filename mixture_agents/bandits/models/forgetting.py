@@ -3,13 +3,14 @@
 import numpy as np
 
 from mixture_agents.bandits.models.pooled_model import PooledModel
-from mixture_agents.bandits.models.reward_model import Batch, padded
+from mixture_agents.bandits.models.reward_model import Batch, padded, replaced
 
 _ALARM = 12.0  # A log likelihood ratio.
 _KEPT_AT_RESTART, _FADED = 0.005, 1e-9
 _LEAST_MEMORY, _MOST_MEMORY = 200.0, 2.0  # In rows, and as a multiple of the rows seen.
 _MEMORY_STEP = 0.15
 _TREND_ROWS = 0.4  # As a share of the rows remembered.
+_MOST_COUNTED_ROWS = 16_384
 
 
 def cusum(start: float, increments: np.ndarray) -> np.ndarray:
@@ -30,12 +31,16 @@ class ForgettingModel(PooledModel):
       trailing: A moving average of `weights`.
       lag: The sums of `error * movement` and of `movement^2` since the last fit.
       alarm: The CUSUM statistic of an abrupt change.
-      fades: `[F, 2]`: the rows seen at each discounting, and the weight left to rows before it.
+      clock: The step after that of the latest row.
+      fades: `[F, 2]`: the clock at each discounting, and the weight left to rows before it.
+      counted: `[2, R]`: the steps of the latest rows that came in shuffled pieces, as weighted ones
+        do, and the weight left to each.
     """
 
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.memory, self.seen, self.fades = _LEAST_MEMORY, 0, np.zeros((0, 2))
+        self.clock, self.counted = 0, np.zeros((2, 0))
         self.trailing, self.lag, self.alarm = np.zeros((0, 1)), np.zeros(2), 0.0
 
     @property
@@ -46,13 +51,19 @@ class ForgettingModel(PooledModel):
         if self.parameters["units"][1]:
             self._watch(batch)
         self.seen += len(batch.arm)
+        if batch.marks is not None:
+            self._note_steps(batch.marks[:, 0], batch.weight)
         super().add(batch)
 
     def replace(self, batch: Batch) -> None:
-        later = self.fades[:, 0].searchsorted(self.seen - batch.age, "right")
+        step = batch.marks[:, 0]
+        later = self.fades[:, 0].searchsorted(step, "right")
+        weight = batch.weight * np.append(self.fades[:, 1], 1)[later]
+        if self.counted.size:
+            weight, _ = replaced(weight, step, *self.counted)
         if self.parameters["units"][1]:
             self.lag[0] += batch.change / self.parameters["units"][1] @ self._movement(batch)
-        super().replace(batch._replace(weight=batch.weight * np.append(self.fades[:, 1], 1)[later]))
+        super().replace(batch._replace(weight=weight))
 
     def notice_change(self) -> None:
         self._fade(_KEPT_AT_RESTART)
@@ -72,6 +83,13 @@ class ForgettingModel(PooledModel):
         self.trailing = padded(self.trailing, *self.weights.shape)
         self.trailing += step * (self.weights - self.trailing)
         self._fade(np.exp(-added / self.memory))
+
+    def _note_steps(self, step: np.ndarray, weight: np.ndarray) -> None:
+        if step[0] < self.clock or (step[1:] <= step[:-1]).any():
+            known, left = np.hstack([self.counted, [step, weight]])
+            known, row = np.unique(known, return_inverse=True)
+            self.counted = np.array([known, np.bincount(row, left)])[:, -_MOST_COUNTED_ROWS:]
+        self.clock = max(self.clock, int(step.max()) + 1)
 
     def _watch(self, batch: Batch) -> None:
         error = batch.reward / self.parameters["units"][1] - self._played(batch, self.weights)
@@ -98,5 +116,6 @@ class ForgettingModel(PooledModel):
         self.moments *= factor
         self.squares *= factor
         self.rows *= factor
-        fades = np.vstack([self.fades, [self.seen, 1]]) * [1, factor]
+        self.counted = self.counted * [[1], [factor]]
+        fades = np.vstack([self.fades, [self.clock, 1]]) * [1, factor]
         self.fades = fades[max(np.sum(fades[:, 1] < _FADED) - 1, 0) :]

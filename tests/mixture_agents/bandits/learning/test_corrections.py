@@ -89,3 +89,19 @@ def test_rewards_that_come_after_each_round_raise_no_alarm():
         bandit.learn(log | {"reward": 0})
         bandit.learn(log | {"reward": (np.array(log["action"]) == "a") == (x > 0)})
     assert learner_of(bandit).snapshot.floor == 0.001
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_corrected_counts_leave_no_trace_of_the_earlier_rewards_in_the_model_that_forgets():
+    bandit = Bandit(["a", "b"], seed=0)
+    logs = [
+        {"decision_id": [f"{day}.{n}" for n in range(40)], "action": ["a", "b"] * 20, "n": count}
+        | {"propensity": 0.5, "reward": [0.1, 0.2] * 20}
+        for day, count in enumerate([1, 50, 50, 1])
+    ]
+    for log in logs:
+        bandit.learn(log, weight="n")
+    for log in logs:
+        assert bandit.learn(log | {"reward": [0.9, 0.2] * 20})["rows_corrected"] == 20
+    model = learner_of(bandit).mixture.models[2]
+    assert model.origin + model.moments[:, 0, 0] / model.gram[:, 0, 0] == pytest.approx([0.9, 0.2])
