@@ -130,6 +130,8 @@ class Trainer:
         self.position = self._consumed = position
         self._stored(note)
         self._serve()
+        if self._has_started:
+            self.learner = self._learn.learner
 
     def _serve(self) -> None:
         """At a start, a policy that is ahead of the checkpoint stays until it is caught up with."""

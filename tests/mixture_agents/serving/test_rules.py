@@ -146,3 +146,17 @@ def test_the_command_takes_the_rules_as_flags_and_refuses_those_that_cannot_hold
             assert 0 < played["cap"] <= 103
         finally:
             process.kill()
+
+
+def test_the_lift_follows_an_erasure_and_a_rollback_before_any_further_row(run):
+    with Running(run, unit="user") as server:
+        counts, versions = [], []
+        for _ in range(2):
+            server.teach(users(20), lambda _: "cap")
+            server.wait_until_learnt()
+            versions.append(server.must("POST", "/v1/versions")["policy_version"])
+        server.must("DELETE", "/v1/units/u3")
+        counts.append(server.call("/v1/lift")["decisions"])
+        server.must("POST", "/v1/rollback", policy_version=versions[0])
+        counts.append(server.call("/v1/lift")["decisions"])
+    assert counts == [38, 19]
