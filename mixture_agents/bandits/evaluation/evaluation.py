@@ -203,7 +203,7 @@ def _about_the_log(trial: Trial) -> Iterator[str]:
     if logging.least_reward == logging.greatest_reward:
         yield f"Every reward is {logging.least_reward:g}, so the log cannot support a conclusion."
     if log.stand_in:
-        yield remarks.ASSUMPTIONS[log.stand_in].format(log.name).replace("Warning: the", "The")
+        yield remarks.ASSUMPTIONS[log.stand_in].format(log.name).removeprefix("Warning: ")
     if trial.found.outlier_rows:
         yield f"{remarks.describe_outliers(trial.found, log)}. Such rows sway the estimates."
 

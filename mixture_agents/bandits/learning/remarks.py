@@ -11,7 +11,7 @@ from mixture_agents.data.logs.log import Log
 from mixture_agents.data.table_format import AVAILABLE, MAX_ARMS, NO_PROPENSITY, SHARES
 
 ASSUMPTIONS = {
-    SHARES: "Warning: the propensities of {} are taken to be each arm's share of its rows. That "
+    SHARES: "Warning: {} is read with each arm's share of its rows as the propensity. That "
     "assumes that arms were assigned at random, with the same odds for every row.",
     NO_PROPENSITY: "Warning: {} is learnt without propensities. If its actions were chosen by "
     "anything that the columns do not show, the models take that for the arms' own effect, and "
