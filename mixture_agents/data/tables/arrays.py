@@ -9,8 +9,8 @@ import numpy as np
 
 def is_from(library: str, value: Any, *classes: str) -> bool:
     """Whether it is of one of those classes. A caller who has one has imported the library."""
-    module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+    module = sys.modules.get(library)  # Another thread may be partway through importing it.
+    return module is not None and isinstance(value, tuple(getattr(module, c, ()) for c in classes))
 
 
 def cells(column: Any) -> np.ndarray:

@@ -166,5 +166,7 @@ def spelt(cell: Any) -> str:
 def is_missing(cell: Any) -> bool:
     if cell is None or isinstance(cell, float | np.floating | np.datetime64 | np.timedelta64):
         return cell is None or bool(cell != cell)
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and (cell is pandas.NA or cell is pandas.NaT)
+    pandas = sys.modules.get("pandas")  # Another thread may be partway through importing it.
+    return pandas is not None and (
+        cell is getattr(pandas, "NA", None) or cell is getattr(pandas, "NaT", None)
+    )
