@@ -40,7 +40,8 @@ class ForgettingModel(PooledModel):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.memory, self.seen, self.fades = _LEAST_MEMORY, 0, np.zeros((0, 2))
-        self.clock, self.counted = 0, np.zeros((2, 0))
+        self.clock = 0
+        self.counted: np.ndarray = np.zeros((2, 0))
         self.trailing, self.lag, self.alarm = np.zeros((0, 1)), np.zeros(2), 0.0
 
     @property
