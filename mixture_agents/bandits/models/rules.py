@@ -100,7 +100,10 @@ def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Ru
         part = data.subset(rows.tolist()).construct().set_label(target).set_weight(weight[rows])
         booster = lightgbm.Booster(_SETTINGS, part)
         for index in range(trees):
-            if booster.update():
+            try:
+                if booster.update():
+                    break
+            except lightgbm.basic.LightGBMError:  # Rarely, it chooses a split with an empty side.
                 break
             (tree,) = booster.dump_model(1, index)["tree_info"]
             nodes = [node for node in of_tree(tree["tree_structure"]) if node[0] > _SIGNIFICANT]

@@ -1,4 +1,4 @@
-"""A system with no OpenMP, where importing LightGBM raises `OSError`."""
+"""LightGBM fails: it cannot be imported where the system has no OpenMP, or cannot grow a tree."""
 
 import sys
 
@@ -6,6 +6,7 @@ import pytest
 
 from mixture_agents import Bandit
 from mixture_agents.bandits.models import rules
+from tests.mixture_agents.bandits import worlds
 
 
 @pytest.fixture
@@ -31,3 +32,12 @@ def test_a_bandit_learns_without_trees_and_says_once_how_to_get_them(no_openmp, 
     [told] = [record for record in caplog.records if "LightGBM" in record.getMessage()]
     assert (told.name, told.levelname) == ("mixture_agents", "WARNING")
     assert "libgomp.so.1" in told.getMessage() and "brew install libomp" in told.getMessage()
+
+
+def test_a_tree_that_lightgbm_cannot_grow_does_not_stop_learning(mocker):
+    import lightgbm
+
+    error = lightgbm.basic.LightGBMError("Check failed: (best_split_info.right_count) > (0)")
+    update = mocker.patch.object(lightgbm.Booster, "update", side_effect=error)
+    assert Bandit(worlds.ARMS, seed=0).learn(worlds.uniform_log(200))["rows_learnt"] == 200
+    assert update.called
