@@ -221,6 +221,11 @@ def save(
             if notes and notes["facts"].get("erasures", 0) != experiment.bandit.erasures:
                 for earlier in checkpoints.newest_first(place.checkpoints)[1:]:
                     storage.remove(earlier)
+                if run.serving.is_dir():
+                    say(
+                        f"Warning: {run.serving} has a service's decisions and versions, which "
+                        "forget does not reach: send that service DELETE /v1/units/ID too."
+                    )
 
 
 def _fingerprint(checkpoint: Path) -> str:

@@ -106,3 +106,12 @@ def test_what_cannot_be_meant_is_refused(caplog):
         Bandit(ARMS, unit="reward")
     Bandit(ARMS, unit="usr").learn(favourites(range(40)))
     assert "no column 'usr'" in caplog.text
+
+
+def test_saving_says_that_a_service_still_has_the_unit(tmp_path, caplog):
+    bandit = Bandit(["a", "b"], unit="user", seed=0)
+    bandit.save(tmp_path, export=False)
+    (tmp_path / "serving").mkdir()
+    bandit.forget("gone")
+    bandit.save(tmp_path, export=False)
+    assert "DELETE /v1/units/ID" in caplog.text
