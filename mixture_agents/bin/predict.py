@@ -22,7 +22,7 @@ _GREEDY = flags.DEFINE_bool("greedy", False, "Play the best arm. Such a log can 
 _FLOOR = flags.DEFINE_float(
     "exploration_floor",
     None,
-    "The probability of a uniformly random arm. Default: the run's, 0.05.",
+    "The probability of a uniformly random arm. Default: the run's.",
 )
 _SEED = flags.DEFINE_integer("seed", None, "Repeats the draws. Default: fresh ones.", lower_bound=0)
 _TOP_K = flags.DEFINE_integer("top_k", 1, "The arms for each row, by position.", 1, MAX_POSITION)

@@ -53,7 +53,7 @@ class Evaluation:
             "decisions": sums[LOGGING].rows,
             "rows_without_reward": trial.found.pending,
             "rows_with_unknown_action": trial.unknown,
-            "rows_trained_on": trial.found.learnt,
+            "rows_trained_on": int(trial.is_learnt.sum()),
             "estimates": {name: _estimates(own) for name, own in sums.items()},
             "effective_sample_size": {name: own.effective_rows for name, own in sums.items()},
             "rewarded_rows": {name: round(own[0]) for name, own in rewarded.items()},
@@ -191,9 +191,9 @@ def _about_the_log(trial: Trial) -> Iterator[str]:
             "The log does not say which rows were shown together, so the intervals allow for the "
             f"worst, and may be {math.sqrt(size):.1f} times too wide. Add a column request_id."
         )
-    if trial.found.learnt:
+    if learnt := int(trial.is_learnt.sum()):
         yield (
-            f"The run was trained on {trial.found.learnt:,} of this log's {len(trial.places):,} "
+            f"The run was trained on {learnt:,} of this log's {len(trial.places):,} "
             "rows, so the estimates flatter it. Use a later log."
         )
     if (unit := trial.learner.settings.unit) and not units.name_among(log.sample.by_name(), unit):

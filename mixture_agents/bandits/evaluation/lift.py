@@ -116,6 +116,8 @@ def _headline(found: dict[str, Any], is_real: bool) -> str:
 
 
 def _warnings(found: dict[str, Any], learner: Learner, tallied: Lifts) -> Iterator[str]:
+    if tallied.unplaced:
+        yield lifts.UNPLACED.format(tallied.unplaced)
     if found["over"] != HOLDOUT:
         if learner.steps and tallied.arms is None:
             yield (

@@ -12,11 +12,17 @@ from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.outliers import MOST
 from mixture_agents.bandits.learning.sequences import ALPHA, COUNT
 from mixture_agents.bandits.learning.tally import Entries, Tally
+from mixture_agents.bandits.models.reward_model import padded
 from mixture_agents.data.logs.log import NO_POSITION
 
 # How late rewards come is known only roughly, so an end allows for this many times what is owed.
 _OWED_TWICE = 2.0
 _FIRST_POINT, _BETWEEN_POINTS = 100, 1.1
+_MOST_CHANGES = 512  # Of the arms.
+UNPLACED = (
+    "The lift still has the earlier rewards of {:,} corrected rows, which lacked `holdout` or "
+    "`mixture_agent_id`. Give a correction every column of its decision."
+)
 
 
 class Bounds(NamedTuple):
@@ -68,6 +74,9 @@ class Lifts:
         policy would have earned on other logs.
       ungrouped: The bandit's decisions that were in neither group, since the holdout began.
       without_unit: Those of the two groups that had no unit.
+      changed_at: `[T]`, the steps from which other arms were live.
+      was_live: `[T, A]`, which slots those were. A correction counts where its row first did.
+      unplaced: The corrections that were left out, since their rows did not say their groups.
     """
 
     holdout: Tally | None = None
@@ -75,40 +84,65 @@ class Lifts:
     are_own: bool = False
     ungrouped: int = 0
     without_unit: int = 0
+    changed_at: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    was_live: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0), bool))
+    unplaced: int = 0
 
     def with_rows(self, taught: Taught, has_holdout: bool) -> "Lifts":
         rows, found = taught.rows, self
         is_own, is_grouped = rows.agent >= 0, _is_grouped(rows)
         if not self.are_own and (is_own & (rows.position == NO_POSITION)).any():
             found = dataclasses.replace(self, arms=None, are_own=True)
+        if taught.arms:
+            found = found._with_arms(taught.arms, rows.step)
         holdout, arms = found.holdout, found.arms
         if (entries := _of_groups(taught)) is not None:
             holdout = (holdout or Tally.starting(entries[1], 2)).with_rows(entries[1])
             holdout = _with_point(holdout, over_holdout)
-        if taught.arms and (entries := _of_arms(taught, taught.arms, found.are_own)) is not None:
+        if taught.arms and (entries := _of_arms(taught, taught.arms, found)) is not None:
             groups, live = 1 + len(taught.arms.slots), live_slots(taught.arms)
             arms = (arms or Tally.starting(entries[1], groups)).with_groups(groups)
             arms = _with_point(arms.with_rows(entries[1]), lambda own: over_arms(own, live))
-        return Lifts(
-            holdout,
-            arms,
-            found.are_own,
-            self.ungrouped + int(np.sum(is_own & ~is_grouped)) * has_holdout,
-            self.without_unit + int(np.sum(is_grouped & (taught.units == 0))),
+        return dataclasses.replace(
+            found,
+            holdout=holdout,
+            arms=arms,
+            ungrouped=self.ungrouped + int(np.sum(is_own & ~is_grouped)) * has_holdout,
+            without_unit=self.without_unit + int(np.sum(is_grouped & (taught.units == 0))),
         )
 
     def with_corrections(self, taught: Taught, earlier: np.ndarray, clock: int) -> "Lifts":
         holdout, arms, earlier = self.holdout, self.arms, earlier.clip(-MOST, MOST)
         if holdout and (found := _of_groups(taught)) is not None:
             holdout = holdout.with_corrections(found[1], earlier[found[0]], clock)
-        if arms and taught.arms and (found := _of_arms(taught, taught.arms, self.are_own)):
+        if arms and taught.arms and (found := _of_arms(taught, taught.arms, self)):
             arms = arms.with_groups(1 + len(taught.arms.slots))
             arms = arms.with_corrections(found[1], earlier[found[0]], clock)
         return dataclasses.replace(self, holdout=holdout, arms=arms)
 
+    def with_unplaced(self, rows: LoggedRows) -> "Lifts":
+        """Counts those corrections of a bandit's decisions that lack a column which it wrote."""
+        is_lost = np.zeros(len(rows), bool)
+        if self.holdout and rows.holdout is None and not self.ungrouped:
+            is_lost = rows.step >= self.holdout.since
+        elif self.arms and self.are_own and not self.holdout:
+            is_lost = (rows.step >= self.arms.since) & ~(rows.agent >= 0) & ~rows.held
+        lost = int(np.sum(is_lost & (rows.position == NO_POSITION)))
+        return dataclasses.replace(self, unplaced=self.unplaced + lost)
+
     def without(self, unit: int) -> "Lifts":
         holdout, arms = (tally and tally.without(unit) for tally in (self.holdout, self.arms))
         return dataclasses.replace(self, holdout=holdout, arms=arms)
+
+    def _with_arms(self, arms: Arms, steps: np.ndarray) -> "Lifts":
+        live = arms.live_places(arms.slots) >= 0
+        if not len(steps) or np.array_equal(self.was_live[-1:], [live]):
+            return self
+        return dataclasses.replace(
+            self,
+            changed_at=np.append(self.changed_at, steps.min())[-_MOST_CHANGES:],
+            was_live=np.vstack([padded(self.was_live, 0, len(live)), live])[-_MOST_CHANGES:],
+        )
 
 
 def over_holdout(tally: Tally) -> Bounds:
@@ -183,13 +217,13 @@ def _of_groups(taught: Taught) -> tuple[np.ndarray, Entries] | None:
     return _entries(taught, row, is_held.astype(int), weight, np.ones(len(row), bool))
 
 
-def _of_arms(taught: Taught, arms: Arms, are_own: bool) -> tuple[np.ndarray, Entries] | None:
-    rows, slot = taught.rows, arms.slots_of(taught.rows.action)
+def _of_arms(taught: Taught, arms: Arms, lifts: Lifts) -> tuple[np.ndarray, Entries] | None:
+    rows, slot, are_own = taught.rows, arms.slots_of(taught.rows.action), lifts.are_own
     if not are_own and taught.proposal_probability is None:
         return None
     is_used = (rows.position == NO_POSITION) & ~rows.held & ((rows.agent >= 0) == are_own)
     own = np.ones(len(rows)) if are_own else taught.proposal_probability / rows.propensity
-    is_barred = _barred(rows, arms) & is_used[:, None]
+    is_barred = _barred(rows, arms, lifts) & is_used[:, None]
     (used,), (barred, other) = np.nonzero(is_used), np.nonzero(is_barred)
     played = used[(slot[used] >= 0) & ~is_barred[used, slot[used]]]
     row = np.concatenate([used, barred, played])
@@ -198,14 +232,20 @@ def _of_arms(taught: Taught, arms: Arms, are_own: bool) -> tuple[np.ndarray, Ent
     return _entries(taught, row, group, weight, np.arange(len(row)) < len(used) + len(barred))
 
 
-def _barred(rows: LoggedRows, arms: Arms) -> np.ndarray:
-    """`[N or 1, A]`: the slots that each row could not have played."""
+def _barred(rows: LoggedRows, arms: Arms, lifts: Lifts) -> np.ndarray:
+    """`[N, A]`: the slots that each row could not have played, when it was first learnt."""
+    if not len(lifts.changed_at):
+        lifts = lifts._with_arms(arms, rows.step)
+    then = (lifts.changed_at.searchsorted(rows.step, "right") - 1).clip(0)
+    was_not_live = ~padded(lifts.was_live, 0, len(arms.slots))[then]
     if rows.candidates is None:
-        return (arms.live_places(arms.slots) < 0)[None]
+        return was_not_live
     entries, is_real = rows.candidates.entries()
     barred = np.ones((len(rows), len(arms.slots) + 1), bool)
     barred[np.nonzero(is_real)[0], arms.slots_of(rows.candidates.ids)[entries[is_real]]] = False
-    return barred[:, :-1]
+    if rows.lists_none is None:
+        return barred[:, :-1]
+    return np.where(rows.lists_none[:, None], was_not_live, barred[:, :-1])
 
 
 def _entries(

@@ -8,7 +8,7 @@ import numpy as np
 
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import SHORTLIST
-from mixture_agents.bandits.learning import corrections, intake, leakage, opening, remarks
+from mixture_agents.bandits.learning import corrections, intake, leakage, lifts, opening, remarks
 from mixture_agents.bandits.learning.history import REWARD
 from mixture_agents.bandits.learning.keys import Keys
 from mixture_agents.bandits.learning.learner import Learner
@@ -73,6 +73,11 @@ class LogTraining:
         for rows, keys, earlier in found.corrections:
             corrections.correct(learner, self._for_models(rows, rows.step), earlier, self._centre)
             learner.ledger.note(keys, rows.reward, rows.step)
+            learner.lifts = learner.lifts.with_unplaced(
+                rows.take(np.flatnonzero(keys.groups != b""))
+            )
+        if learner.lifts.unplaced and features.is_news("unplaced"):
+            learner.say(f"Warning: {lifts.UNPLACED.format(learner.lifts.unplaced)}")
         if found.fresh and not self._is_resumed:
             self._adapt_features()
         if found.fresh:

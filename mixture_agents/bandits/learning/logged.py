@@ -34,6 +34,7 @@ class LoggedRows:
       step: The step at which each is learnt, once that is known.
       is_held: Whether each was the holdout's; None if the log has no such column.
       holdout: The holdout's share at the time, or NaN for a row of neither group; likewise.
+      lists_none: Whether each left `available_actions` empty; likewise.
     """
 
     contexts: Table
@@ -50,6 +51,7 @@ class LoggedRows:
     step: Any = None
     is_held: Any = None
     holdout: Any = None
+    lists_none: Any = None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -167,6 +169,7 @@ class RunLog:
         names[known >= 0] = arms.ids[known[known >= 0]]
         action, is_arm = names[codes], (known >= 0)[codes]
         sets = candidate_sets.of_requests(arms, chunk.listed, chunk.available, size, form)
+        lists_none = None
         if sets is None:
             place, choices = arms.live_places(names)[codes], np.full(size, len(arms.playable))
         else:
@@ -176,12 +179,11 @@ class RunLog:
                 chunk.refuse_action(is_lost & (chunk.listed.count > 0), _NO_CANDIDATE.format)
             if chunk.available is not None:
                 lists = np.array([names is not None for names in chunk.available.lists])
-                chunk.refuse_action(
-                    is_lost & is_arm & lists[chunk.available.codes], _UNLISTED.format
-                )
+                lists_none = ~lists[chunk.available.codes]
+                chunk.refuse_action(is_lost & is_arm & ~lists_none, _UNLISTED.format)
             action[place >= 0] = sets.ids[(sets.start + place)[place >= 0]]
             is_arm |= (place >= 0) & (chunk.listed is not None)
         outcome = chunk.reward, chunk.propensity, chunk.agent, chunk.position, choices, chunk.count
         return LoggedRows(
-            chunk.contexts, action, place, is_arm, *outcome, sets, None, *chunk.groups
+            chunk.contexts, action, place, is_arm, *outcome, sets, None, *chunk.groups, lists_none
         )

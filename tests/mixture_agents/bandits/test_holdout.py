@@ -255,6 +255,7 @@ def test_a_log_that_was_learnt_still_has_its_own_lift(played):
     scores = played[0].evaluate(played[1])
     assert ends(scores["logged_lift"]) == pytest.approx(ends(played[0].lift()))
     assert scores["rows"] == (~played[1]["holdout"]).sum()
+    assert f"on {scores['rows']:,} of this log's {scores['rows']:,} rows" in str(scores["warnings"])
     assert "In the log itself: The bandit has earned" in text.for_a_terminal(scores)
 
 
@@ -317,3 +318,36 @@ def test_an_arm_is_compared_only_where_it_was_available():
     found, share = bandit.lift("new"), np.mean(np.array(log["action"])[is_rich] == "new")
     assert found["low"] < share - 1 < found["high"]
     assert found["decisions"] == is_rich.sum()
+
+
+@pytest.mark.parametrize("lists", [[None], [None, ["a", "b"], ["a", "c"]]])
+def test_rewards_that_come_after_the_arms_have_changed_give_the_same_lifts(lists, tmp_path):
+    def worth(log):
+        return [row | {"reward": "abcd".index(row["action"])} for row in log]
+
+    prompt = Bandit(["a", "b", "c"], seed=0, exploration_floor=1)
+    log = prompt.decide([{"available_actions": own} if own else {} for own in lists] * 60)
+    late = copy.deepcopy(prompt)
+    prompt.learn(worth(log))
+    late.learn([row | {"reward": 0} for row in log])
+    for arms in (["a", "b", "d"], ["a", "b"]):
+        prompt.set_arms(arms)
+        late.set_arms(arms)
+        prompt.learn(later := worth(prompt.decide([{}] * 60)))
+        late.learn(later)
+    late.save(tmp_path, export=False)
+    (late := mixture_agents.load(tmp_path)).learn(worth(log))
+    for arm in "abcd":
+        assert late.lift(arm)["value"] == pytest.approx(prompt.lift(arm)["value"])
+
+
+@pytest.mark.parametrize(("holdout", "lacking"), [(0.5, "holdout"), (None, "mixture_agent_id")])
+def test_a_correction_that_the_lift_cannot_count_is_said(holdout, lacking, caplog):
+    bandit = shop(holdout=holdout)
+    log = bandit.decide(visits(np.random.default_rng(0), 40))
+    bandit.learn(log.assign(reward=0))
+    bandit.learn(log.assign(reward=1))
+    assert bandit.lift()["warnings"] == []
+    bandit.learn(log.drop(columns=lacking).assign(reward=2))
+    assert "the earlier rewards of 40 corrected rows" in bandit.lift()["warnings"][0]
+    assert bandit.lift()["warnings"][0] in caplog.text
