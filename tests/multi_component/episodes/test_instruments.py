@@ -36,7 +36,9 @@ class Fickle(gymnasium.Env):
 
 gymnasium.register("Fickle-v0", Fickle)
 SETTINGS = {"gin_file": "ppo.gin", "env": "Fickle-v0", "steps": 2048}
-SETTINGS["gin_param"] = tasks.bindings_for("ppo", ["RunSettings.eval_every_steps = 256"])
+# With one episode for each copy, evaluation's copies stay short of their 16 steps.
+EVALUATIONS = ["RunSettings.eval_every_steps = 256", "EpisodicSettings.eval_episodes = 4"]
+SETTINGS["gin_param"] = tasks.bindings_for("ppo", EVALUATIONS)
 
 
 def test_a_run_logs_its_instruments_keeps_its_best_and_is_filmed(tmp_path):
