@@ -184,6 +184,6 @@ class RunLog:
             action[place >= 0] = sets.ids[(sets.start + place)[place >= 0]]
             is_arm |= (place >= 0) & (chunk.listed is not None)
         outcome = chunk.reward, chunk.propensity, chunk.agent, chunk.position, choices, chunk.count
-        return LoggedRows(
-            chunk.contexts, action, place, is_arm, *outcome, sets, None, *chunk.groups, lists_none
-        )
+        is_held, holdout = chunk.groups
+        rest = sets, None, is_held, holdout, lists_none
+        return LoggedRows(chunk.contexts, action, place, is_arm, *outcome, *rest)
