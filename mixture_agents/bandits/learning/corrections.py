@@ -15,6 +15,8 @@ from mixture_agents.bandits.models import blas
 from mixture_agents.bandits.models.reward_model import replaced
 from mixture_agents.data.logs.log import NO_POSITION
 
+_MOST_UNVARIED = 8192
+
 
 def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: float) -> None:
     """Replaces the `earlier` rewards with the rows' own. `rows.step` says when each was learnt."""
@@ -36,9 +38,13 @@ def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: flo
             rows.count,
         )
         learner.positions = learner.positions.corrected(*(each[is_ranked] for each in columns))
-    if window := learner.window:
-        rewards, _ = replaced(window.reward, window.step, rows.step, rows.reward)
-        learner.window = dataclasses.replace(window, reward=rewards)
+    learner.window, learner.unvaried = (
+        kept
+        and dataclasses.replace(
+            kept, reward=replaced(kept.reward, kept.step, rows.step, rows.reward)[0]
+        )
+        for kept in (learner.window, learner.unvaried)
+    )
     if largest := learner.largest:
         learner.largest = largest.take(np.flatnonzero(~np.isin(largest.step, rows.step)))
     hold_largest(learner, rows)
@@ -52,6 +58,28 @@ def hold_largest(learner: Learner, rows: LoggedRows) -> None:
         rows = rows.take(outliers.largest_of(rows.reward, outliers.FEW))
         rows = held.followed_by(rows, learner.arms) if held else rows
         learner.largest = rows.take(outliers.largest_of(rows.reward, outliers.FEW)).compact()
+
+
+def hold_unvaried(learner: Learner, rows: LoggedRows) -> None:
+    """Keeps a catalogue's rows that have just been learnt, until some reward has differed."""
+    mixture, held, learner.unvaried = learner.mixture, learner.unvaried, None
+    if mixture.is_catalogue and not any(m.reward_std for m in mixture.models if m.shares_weights):
+        rows = held.followed_by(rows, learner.arms) if held else rows
+        learner.unvaried = rows.take(np.arange(len(rows))[-_MOST_UNVARIED:]).compact()
+
+
+def teach_unvaried(learner: Learner) -> None:
+    """If corrections have made those rows differ, it starts again from them.
+
+    Both the least reward and the greatest come first, or the rows before them would be lost again.
+    """
+    if not (rows := learner.unvaried) or not np.ptp(rows.reward):
+        return
+    ends = [rows.reward.argmin(), rows.reward.argmax()]
+    rows = rows.take(np.append(ends, np.delete(np.arange(len(rows)), ends)))
+    learner.mixture.forget()
+    learner.unvaried, learner.widths = None, learner.widths[:0]
+    learner.train_again(rows, learner.features.encoder(rows.contexts))
 
 
 def rescale(learner: Learner, scale: RewardScale) -> None:

@@ -30,6 +30,7 @@ def forget(learner: Learner, unit: Any) -> None:
 
     key = units.key(text, settings)
     learner.window, learner.largest = others(learner.window), others(learner.largest)
+    learner.unvaried = others(learner.unvaried)
     learner.record.keep(others)
     learner.lifts = learner.lifts.without(key)
     tokens = _unlink(learner, text)

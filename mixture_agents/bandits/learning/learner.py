@@ -65,6 +65,8 @@ class Learner(Copyable):
       is_provisional: Whether those are all that the run has learnt. Until it has `WINDOW`, its
         encoding is fitted afresh each time that they double, and they are learnt again.
       largest: The rows with the largest rewards, which `outliers` may have limited.
+      unvaried: A catalogue's latest rows, while all its rewards are equal. Its shared models
+        cannot learn from those, so they are taught again once a correction sets one apart.
       widths: `[N, 2]`: each step at which features were added, and their number before it.
       progress: How far it is with its source: a log that it stopped in, or a table.
     """
@@ -78,6 +80,7 @@ class Learner(Copyable):
         self.window: LoggedRows | None = None
         self.inherited = self.erasures = 0
         self.largest: LoggedRows | None = None
+        self.unvaried: LoggedRows | None = None
         self.is_provisional = True
         self.widths: np.ndarray = np.zeros((0, 2), int)
         self.progress: dict[str, Any] = {}

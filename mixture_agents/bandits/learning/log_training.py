@@ -76,6 +76,8 @@ class LogTraining:
             learner.lifts = learner.lifts.with_unplaced(
                 rows.take(np.flatnonzero(keys.groups != b""))
             )
+        if found.corrections:
+            corrections.teach_unvaried(learner)
         if learner.lifts.unplaced and features.is_news("unplaced"):
             learner.say(f"Warning: {lifts.UNPLACED.format(learner.lifts.unplaced)}")
         if found.fresh and not self._is_resumed:
@@ -110,6 +112,7 @@ class LogTraining:
             )
             learner.ledger.add(keys.take(rest[: len(rows)]), rows.reward, rows.step)
             corrections.hold_largest(learner, rows)
+            corrections.hold_unvaried(learner, rows)
             known = None if self._log.stand_in == NO_PROPENSITY else proposal_probability
             mixture = learner.mixture
             learner.record.add_log(rows, known, mixture.trust, self._centre, mixture.shares_weights)

@@ -62,6 +62,7 @@ _FIELDS = (
     "is_provisional",
     "progress",
     "largest",
+    "unvaried",
     "widths",
     "inherited",
     "erasures",

@@ -1,6 +1,7 @@
 """A row that is given again with another reward replaces the earlier one."""
 
 import copy
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -105,3 +106,18 @@ def test_corrected_counts_leave_no_trace_of_the_earlier_rewards_in_the_model_tha
         assert bandit.learn(log | {"reward": [0.9, 0.2] * 20})["rows_corrected"] == 20
     model = learner_of(bandit).mixture.models[2]
     assert model.origin + model.moments[:, 0, 0] / model.gram[:, 0, 0] == pytest.approx([0.9, 0.2])
+
+
+@pytest.mark.parametrize("paid", [[1, 2, 3], [0, 0, 1]])
+def test_a_catalogue_learns_from_its_first_corrections(paid, tmp_path):
+    request = {"candidates": [{"id": number, "size": number % 2} for number in range(3)]}
+    bandit = Bandit(None, seed=0, exploration_floor=1, unit="user")
+    log = bandit.decide([request | {"user": name} for name in ["erased"] + ["kept"] * 1100])
+    bandit.learn([row | {"reward": 0} for row in log])
+    bandit.forget("erased")
+    assert b"erased" not in pickle.dumps(bandit)
+    bandit.save(tmp_path, export=False)
+    bandit = mixture_agents.load(tmp_path)
+    bandit.learn([row | {"reward": paid[row["action"]]} for row in log[1:]])
+    scores = bandit.scores(request | {"user": "kept"})
+    assert list(scores.values()) == pytest.approx(paid, abs=0.2)
