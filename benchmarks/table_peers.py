@@ -123,14 +123,14 @@ class LightGbm(Peer):
 
 
 class VowpalWabbit(Peer):
-    """`--cb_explore_adf -q ua --squarecb --gamma_scale 100 -l 0.1`, with costs from -1 to 0."""
+    """`--cb_explore_adf -q ua --squarecb --gamma_scale 100 -l 0.1`, with costs from 0 to 1."""
 
     def __init__(self, table, seed):
         import vowpalwabbit
 
         super().__init__(table, seed)
         options = "--cb_explore_adf -q ua --squarecb --gamma_scale 100 -l 0.1"
-        self.model, self.low = vowpalwabbit.Workspace(options, quiet=True), table.rewards.min()
+        self.model, self.high = vowpalwabbit.Workspace(options, quiet=True), table.rewards.max()
         self.span, self.lines = np.ptp(table.rewards), [f"|a arm{a}" for a in range(self.arms)]
 
     def decide(self, contexts):
@@ -147,7 +147,7 @@ class VowpalWabbit(Peer):
             self.shared, self.chances, arms, rewards, strict=True
         ):
             lines = list(self.lines)
-            lines[arm] = f"0:{(self.low - reward) / self.span}:{chances[arm]} {lines[arm]}"
+            lines[arm] = f"0:{(self.high - reward) / self.span}:{chances[arm]} {lines[arm]}"
             self.model.learn([shared, *lines])
 
 

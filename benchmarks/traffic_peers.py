@@ -91,14 +91,14 @@ class LightGbm(Peer):
 
 
 class VowpalWabbit(Peer):
-    """`--cb_explore --epsilon 0.1 -l 0.03`, on standardised numbers."""
+    """`--cb_explore --epsilon 0.1 -l 0.03 --cb_type dm`, on standardised numbers."""
 
     def __init__(self, arms, seed):
         import vowpalwabbit
 
         super().__init__(arms, seed)
         self.model = vowpalwabbit.Workspace(
-            f"--cb_explore {len(arms)} --epsilon 0.1 -l 0.03", quiet=True
+            f"--cb_explore {len(arms)} --epsilon 0.1 -l 0.03 --cb_type dm", quiet=True
         )
 
     def predict(self, contexts):
