@@ -34,7 +34,7 @@ def load(path: Path, seed: int) -> tuple[np.ndarray, np.ndarray]:
     table = read_table(path, "label", TableFormat())
     order = np.random.default_rng(seed).permutation(table.contexts.rows)
     arms = arms_of(table.labels, classes_of(table.labels, TableFormat()))
-    encoding = fitting.fit(table.contexts, False, fitting.MAX_OPTIONAL_FEATURES).encoding
+    encoding = fitting.fit(table.contexts, False, fitting.Room(512)).encoding
     return Encoder(encoding).encode(table.contexts.take(order)), arms[order]
 
 

@@ -22,6 +22,7 @@ _SETTINGS = {
     "min_data_in_bin": 1,
     "bin_construct_sample_cnt": 2000,
     "feature_pre_filter": False,
+    "is_enable_sparse": False,  # With it, subsets of bundled features give wrong, varying splits.
     "force_col_wise": True,
     "deterministic": True,
     "num_threads": 1,
