@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import csv
-import hashlib
 import json
 import logging
 import re
@@ -217,5 +216,5 @@ def test_vowpal_wabbit_s_bare_words_stay_out_of_the_export_and_the_log(tmp_path,
     bandit.save(tmp_path / "run")
     places = public_bytes(tmp_path / "run") | {"log": caplog.text.encode()}
     assert leaks(pandas.DataFrame({"contact": people}), places) == {}
-    names = [f"id_{hashlib.sha256(str(who).encode()).hexdigest()[:16]}" for who in people]
-    assert served(tmp_path / "run", pandas.DataFrame(np.eye(6), columns=names)) == ["1", "2"] * 3
+    tags = pandas.DataFrame({"arg__features": list(map(str, people))})
+    assert served(tmp_path / "run", tags) == ["1", "2"] * 3
