@@ -61,7 +61,10 @@ class Policy:
         self._fallback = next((k for k in by_trust if self.models[k].shares_weights), None)
         self.shares_weights = self._fallback is not None
         self.own = [k for k, model in enumerate(self.models) if model.formula]
-        self.is_blended = [each.predicts and not each.builds_on_others for each in own]
+        is_part = np.array([each.predicts and not each.builds_on_others for each in own])
+        has_varied = is_part & [bool(m.parameters.get("units", (0, 1))[1]) for m in self.models]
+        # A model whose rewards have all been equal, as with a catalogue's first slots, is left out.
+        self.is_blended = (has_varied if has_varied.any() else is_part).tolist()
         self._mixing = _mixing(self.models, self.asked, self.is_blended)
         if self._mixing is not None:
             arms = _MANY_ARMS if self.shares_weights else slots

@@ -63,7 +63,8 @@ def hold_largest(learner: Learner, rows: LoggedRows) -> None:
 def hold_unvaried(learner: Learner, rows: LoggedRows) -> None:
     """Keeps a catalogue's rows that have just been learnt, until some reward has differed."""
     mixture, held, learner.unvaried = learner.mixture, learner.unvaried, None
-    if mixture.is_catalogue and not any(m.reward_std for m in mixture.models if m.shares_weights):
+    has_varied = any(model.reward_std for model in mixture.models if model.shares_weights)
+    if mixture.is_catalogue and not (has_varied or len(mixture.delays.arrived)):
         rows = held.followed_by(rows, learner.arms) if held else rows
         learner.unvaried = rows.take(np.arange(len(rows))[-_MOST_UNVARIED:]).compact()
 

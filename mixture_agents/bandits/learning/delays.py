@@ -55,6 +55,10 @@ class Delays:
         return dataclasses.replace(self, edges=edges, plays=plays, prompt=prompt)
 
     def with_corrections(self, slot: np.ndarray, change: np.ndarray, age: np.ndarray) -> "Delays":
+        """A row from before its arm had a slot is counted where its play was."""
+        is_unplayed = padded(self.plays, 0, slot.max() + 2).cumsum(axis=0) == 0
+        first = self.edges[is_unplayed.sum(axis=0)][slot + 1]
+        slot = np.where(self.edges[-1] - age >= first, slot, -1)
         arrived = padded(self.arrived, slot.max() + 2).copy()
         np.add.at(arrived, (slot + 1, np.searchsorted(_AGES, age.clip(1, _AGES[-1])) - 1), change)
         (count, last), now = self.deliveries, float(self.edges[-1])
@@ -78,15 +82,23 @@ class Delays:
         part = ((age - _AGES[at]) / np.diff(_AGES)[at]).clip(0, 1)
         return (before[slot + 1, at] + part * rates[slot + 1, at]) / before[slot + 1, -1]
 
-    @cached_property
+    @property
     def maturity(self) -> float:
-        """The age by which most of the rewards have come; 0 if most come at once."""
+        """The age by which most rewards have come, up to a part of the run; 0 for prompt ones."""
+        return min(self._wait, _MOST_OF_RUN * float(self.edges[-1]))
+
+    def settled_before(self, step: float) -> float:
+        """The first step whose rewards are mostly still to come, when `step` is being learnt."""
+        return max(self.deliveries[1], step - self._wait) - self._wait if self._wait else np.inf
+
+    @cached_property
+    def _wait(self) -> float:
         if not len(self.arrived):
             return 0.0
         late = self.plays.sum(axis=0) @ np.abs(self._rates)
         left = np.append(late[::-1].cumsum()[::-1], 0)
         age = np.interp(-_JUDGED_WHEN_LEFT * (self.prompt + left[0]), -left, _AGES, 0)
-        return float(min(age, _MOST_OF_RUN * self.edges[-1])) * bool(left[0])
+        return float(age) * bool(left[0])
 
     @cached_property
     def _ages(self) -> np.ndarray:
@@ -94,9 +106,16 @@ class Delays:
 
     @cached_property
     def _rates(self) -> np.ndarray:
-        """`[A, B]`: the mean reward in each range of ages, of rows that have passed it."""
-        exposed = self.plays.T @ np.maximum(_passed(self._ages), _LEAST_EXPOSED)
-        return padded(self.arrived, len(exposed))[: len(exposed)] / (exposed + _PRIOR_ROWS)
+        """`[A, B]`: the mean reward in each range of ages, of rows that have passed it.
+
+        Where few of an arm's rows have, as with a new arm, it is near that of all the arms.
+        """
+        exposed = self.plays.T @ _passed(self._ages)
+        arrived = padded(self.arrived, len(exposed))[: len(exposed)]
+        least = _PRIOR_ROWS + _LEAST_EXPOSED * self.plays.sum(axis=0)[:, None]
+        usual = arrived.sum(axis=0) / np.maximum(exposed.sum(axis=0), least.max())
+        unseen = np.maximum(least - exposed, 0)
+        return (arrived + unseen * usual) / (exposed + unseen)
 
 
 def _passed(age: np.ndarray) -> np.ndarray:

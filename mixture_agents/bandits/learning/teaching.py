@@ -79,6 +79,7 @@ def learn(
     models, loss = mixture.changing(), 0.0
     for index, share in zip(policy.asked.tolist(), policy.reliance, strict=True):
         models[index].set_needed(share > _NEEDED_SHARE, are_rewards_late=wait > 0)
+        models[index].set_settled(mixture.delays.settled_before(made.step.min()))
         if batch := _batch(mixture, policy, index, inputs, rows, made, is_taught[:, index]):
             loss += models[index].train(batch)
     return made.proposed[:, policy.asked] @ policy.weights, loss
@@ -102,6 +103,7 @@ def correct(
     if not mixture.settings.mixer.is_ours:
         _judge(mixture, made, 0, (inputs.context, rows.place, rows.agent, None))
     for index, model in enumerate(mixture.changing()):
+        model.set_settled(mixture.delays.settled_before(now))
         extra = {"change": change, "age": age}
         if batch := _batch(
             mixture, policy, index, inputs, rows, made, made.proposed[:, index] > 0, **extra

@@ -11,6 +11,7 @@ import numpy as np
 
 from mixture_agents.bandits.models import effects, scores
 from mixture_agents.bandits.models.effects import PRECISION, Term
+from mixture_agents.bandits.models.held_rows import HeldRows
 from mixture_agents.bandits.models.link import Link
 from mixture_agents.bandits.models.own_effects import OwnEffects, find
 from mixture_agents.bandits.models.reward_model import Batch, RewardModel, padded
@@ -45,6 +46,7 @@ class BilinearModel(RewardModel):
         self._link, self._own = Link(), OwnEffects()
         self.arm_groups = self.groups
         self.rows, self.unfitted = 0, 0
+        self._held = HeldRows()
         self._start()
         self._publish()
 
@@ -60,6 +62,20 @@ class BilinearModel(RewardModel):
         self._publish()
 
     def learn(self, batch: Batch) -> None:
+        if self._held or (batch.marks is not None and batch.marks[-1, 0] >= self._settled_before):
+            self._held.add(batch)
+            self._learn_settled()
+        else:
+            self._learn(batch)
+
+    def erase(self, unit: int, tokens: np.ndarray, slots: int) -> None:
+        self._held.erase(unit)
+
+    def _learn_settled(self) -> None:
+        for batch in self._held.release(self._settled_before):
+            self._learn(batch)
+
+    def _learn(self, batch: Batch) -> None:
         if self._link.observe(batch.reward, batch.weight):
             self._start()
         self.rows += len(batch.arm)
@@ -68,6 +84,11 @@ class BilinearModel(RewardModel):
         self._publish()
 
     def correct(self, batch: Batch) -> None:
+        if not (is_held := self._held.correct(batch)).all() and self.rows:
+            self._correct(batch.take(~is_held))
+        self._learn_settled()
+
+    def _correct(self, batch: Batch) -> None:
         """One Newton step, on the difference between the gradients at the new and old rewards."""
         weight = batch.weight * np.exp(-batch.age / self.memory * self._forgets)
         both = np.append(batch.reward, batch.reward - batch.change)
@@ -83,10 +104,12 @@ class BilinearModel(RewardModel):
 
     def get_state(self) -> Any:
         parts = {"link": dataclasses.asdict(self._link), "arms": self._own.get_state()}
-        return {"own": super().get_state() | {"parameters": {}}, **parts}
+        own = super().get_state() | {"parameters": {}, "held": self._held.get_state()}
+        return {"own": own, **parts}
 
     def set_state(self, state: Any) -> None:
-        super().set_state(state["own"])
+        self._held = HeldRows((own := dict(state["own"])).pop("held", None))
+        super().set_state(own)
         self._link = Link(**state["link"])
         vars(self._own).update(state["arms"])
         self._publish()

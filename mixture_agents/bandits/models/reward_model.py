@@ -79,7 +79,7 @@ class RewardModel(Copyable, abc.ABC):
     formula: ClassVar[Any] = None
     shares_weights: ClassVar[bool] = False
     builds_on_others: ClassVar[bool] = False
-    _is_needed, _are_rewards_late = True, False
+    _is_needed, _are_rewards_late, _settled_before = True, False, math.inf
 
     def __init__(self) -> None:
         self.parameters: dict[str, np.ndarray] = {}
@@ -96,6 +96,10 @@ class RewardModel(Copyable, abc.ABC):
     def set_needed(self, is_needed: bool, are_rewards_late: bool = False) -> None:
         """Says whether the mixture relies on it now. If not, it may save on costly refits."""
         self._is_needed, self._are_rewards_late = is_needed, are_rewards_late
+
+    def set_settled(self, step: float) -> None:
+        """Says that the rows before that step have had most of their rewards."""
+        self._settled_before = step
 
     def check_size(self, arms: int, features: int) -> None:
         """Raises `UserError` if it cannot hold so many."""

@@ -121,3 +121,23 @@ def test_a_catalogue_learns_from_its_first_corrections(paid, tmp_path):
     bandit.learn([row | {"reward": paid[row["action"]]} for row in log[1:]])
     scores = bandit.scores(request | {"user": "kept"})
     assert list(scores.values()) == pytest.approx(paid, abs=0.2)
+
+
+def test_a_catalogue_does_not_take_rows_that_await_their_rewards_for_failures(tmp_path):
+    """Each round's clicks come three rounds later, so nearly half of the rows still have none."""
+    bandit, generator, rounds = Bandit(None, seed=0), np.random.default_rng(0), []
+    offered = [{"id": "good", "size": 1}, {"id": "poor", "size": 0}]
+    is_good = np.arange(200) % 2 == 0
+    for turn in range(7):
+        log = {"decision_id": [f"{turn}:{row}" for row in range(200)], "propensity": 0.5}
+        log |= {"action": np.where(is_good, "good", "poor"), "candidates": [offered] * 200}
+        rounds.append(log | {"reward": generator.random(200) < np.where(is_good, 0.4, 0.1)})
+        bandit.learn(log | {"reward": 0})
+        if turn == 5:
+            bandit.save(tmp_path, export=False)
+            bandit = mixture_agents.load(tmp_path)
+        if turn >= 3:
+            bandit.learn(rounds[turn - 3])
+    assert bandit.scores([{"candidates": offered}])[0] == pytest.approx(
+        {"good": 0.4, "poor": 0.1}, abs=0.07
+    )
