@@ -102,7 +102,9 @@ def correct(
     mixture.waiting = mixture.waiting and mixture.waiting.corrected(made.step, made.reward)
     if not mixture.settings.mixer.is_ours:
         _judge(mixture, made, 0, (inputs.context, rows.place, rows.agent, None))
+    shares = dict(zip(policy.asked.tolist(), policy.reliance, strict=True))
     for index, model in enumerate(mixture.changing()):
+        model.set_needed(shares.get(index, 0) > _NEEDED_SHARE, mixture.delays.maturity > 0)
         model.set_settled(mixture.delays.settled_before(now))
         extra = {"change": change, "age": age}
         if batch := _batch(
