@@ -81,7 +81,7 @@ if __name__ == "__main__":
             "export": ["onnx>=1.15", "onnxruntime>=1.17", "tf2onnx>=1.17"],
             "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
             "video": ["imageio>=2.28.1", "imageio-ffmpeg>=0.5"],
-            "benchmarks": ["vowpalwabbit"],
+            "benchmarks": ["pandas", "vowpalwabbit"],
             "test": [*EXTRAS["test"], "optuna", "vowpalwabbit"],
         },
         **SHARED,
