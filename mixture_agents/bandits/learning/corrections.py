@@ -1,7 +1,5 @@
 """Replaces the rewards of rows that a run has learnt: late ones, refunds and outliers."""
 
-import dataclasses
-
 import numpy as np
 
 from mixture_agents.bandits.acting.snapshot import Requests
@@ -12,7 +10,6 @@ from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.outliers import RewardScale
 from mixture_agents.bandits.learning.positions import STRATA
 from mixture_agents.bandits.models import blas
-from mixture_agents.bandits.models.reward_model import replaced
 from mixture_agents.data.logs.log import NO_POSITION
 
 _MOST_UNVARIED = 8192
@@ -38,13 +35,8 @@ def correct(learner: Learner, rows: LoggedRows, earlier: np.ndarray, centre: flo
             rows.count,
         )
         learner.positions = learner.positions.corrected(*(each[is_ranked] for each in columns))
-    learner.window, learner.unvaried = (
-        kept
-        and dataclasses.replace(
-            kept, reward=replaced(kept.reward, kept.step, rows.step, rows.reward)[0]
-        )
-        for kept in (learner.window, learner.unvaried)
-    )
+    learner.window = learner.window and learner.window.corrected(rows)
+    learner.unvaried = learner.unvaried and learner.unvaried.corrected(rows)
     if largest := learner.largest:
         learner.largest = largest.take(np.flatnonzero(~np.isin(largest.step, rows.step)))
     hold_largest(learner, rows)

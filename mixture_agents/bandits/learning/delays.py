@@ -12,9 +12,8 @@ import numpy as np
 from mixture_agents.bandits.models.reward_model import padded
 from multi_component.caching import cached_property
 
-_AGES = np.append(
-    0, 2.0 ** np.arange(4, 36, 0.5)
-)  # The edges of the ranges in which rewards arrive.
+# The edges of the ranges in which rewards arrive.
+_AGES = np.append(0, 2.0 ** np.arange(4, 36, 0.5))
 _MOST_SPANS, _PRIOR_ROWS, _LEAST_EXPOSED = 48, 10.0, 0.05
 _JUDGED_WHEN_LEFT, _MOST_OF_RUN = 0.25, 0.25
 
@@ -89,7 +88,11 @@ class Delays:
 
     def settled_before(self, step: float) -> float:
         """The first step whose rewards are mostly still to come, when `step` is being learnt."""
-        return max(self.deliveries[1], step - self._wait) - self._wait if self._wait else np.inf
+        return self.as_of(step, self._wait) - self._wait if self._wait else np.inf
+
+    def as_of(self, step: float, wait: float) -> float:
+        """Rewards may come in batches, so ages count up to the last delivery, unless it is old."""
+        return max(self.deliveries[1], step - wait)
 
     @cached_property
     def _wait(self) -> float:

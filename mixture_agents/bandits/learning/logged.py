@@ -11,6 +11,7 @@ from mixture_agents.bandits.arms import candidate_sets
 from mixture_agents.bandits.arms.arms import Arms
 from mixture_agents.bandits.arms.candidate_sets import CandidateSets
 from mixture_agents.bandits.learning.keys import Keys, arm_numbers, comparable
+from mixture_agents.bandits.models.reward_model import replaced
 from mixture_agents.data.columns import Table
 from mixture_agents.data.logs.log import Log, LogChunk
 from mixture_agents.data.tables.source import Result
@@ -85,6 +86,11 @@ class LoggedRows:
 
     def numbered(self, first: int) -> "LoggedRows":
         return dataclasses.replace(self, step=first + np.arange(len(self)))
+
+    def corrected(self, other: "LoggedRows") -> "LoggedRows":
+        """With the other rows' rewards, where they have the same `step`."""
+        reward, _ = replaced(self.reward, self.step, other.step, other.reward)
+        return dataclasses.replace(self, reward=reward)
 
     def compact(self) -> "LoggedRows":
         """The same, with nothing of the rows that these were taken from."""

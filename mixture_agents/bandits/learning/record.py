@@ -13,7 +13,7 @@ from mixture_agents.bandits.learning.history import OVER_LOGGED, OVER_UNIFORM, H
 from mixture_agents.bandits.learning.logged import LoggedRows
 from mixture_agents.bandits.learning.mixture import MIXTURE
 from mixture_agents.bandits.learning.outliers import MOST
-from mixture_agents.bandits.models.reward_model import Copyable, replaced
+from mixture_agents.bandits.models.reward_model import Copyable
 from multi_component.errors import UserError
 
 _SAMPLE_ROWS = 1000
@@ -90,12 +90,7 @@ class Record(Copyable):
         before = dataclasses.replace(rows, reward=earlier, count=-rows.count)
         for each in (before, rows):
             self._add_outcomes(each, proposal_probability, None, *rest)
-        self._latest = [
-            dataclasses.replace(
-                own, reward=replaced(own.reward, own.step, rows.step, rows.reward)[0]
-            )
-            for own in self._latest
-        ]
+        self._latest = [own.corrected(rows) for own in self._latest]
 
     def keep(self, some: Callable[[LoggedRows], LoggedRows | None]) -> None:
         """Keeps only `some` of the latest rows."""

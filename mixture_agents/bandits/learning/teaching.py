@@ -65,21 +65,18 @@ def learn(
     is_taught, now = made.proposed > 0, int(made.step.max()) + 1
     mixture.delays = mixture.delays.with_rows(made.slot, made.reward, made.weight, now)
     wait = mixture.delays.maturity * (mixture.settings.mixer.is_ours and explored is None)
+    arms = inputs.legal.sum() / len(made.step)
     if wait or mixture.waiting:
-        _judge_when_due(mixture, made, wait, inputs.legal.sum() / len(made.step))
+        _judge_when_due(mixture, made, wait, arms)
     else:
-        _judge(
-            mixture,
-            made,
-            inputs.legal.sum() / len(made.step),
-            (inputs.context, rows.place, rows.agent, explored),
-        )
+        _judge(mixture, made, arms, (inputs.context, rows.place, rows.agent, explored))
     if explored is not None:
         is_taught = (rows.agent[:, None] == np.arange(len(mixture.models))) & ~explored[:, None]
     models, loss = mixture.changing(), 0.0
+    settled = mixture.delays.settled_before(made.step.min())
     for index, share in zip(policy.asked.tolist(), policy.reliance, strict=True):
         models[index].set_needed(share > _NEEDED_SHARE, are_rewards_late=wait > 0)
-        models[index].set_settled(mixture.delays.settled_before(made.step.min()))
+        models[index].set_settled(settled)
         if batch := _batch(mixture, policy, index, inputs, rows, made, is_taught[:, index]):
             loss += models[index].train(batch)
     return made.proposed[:, policy.asked] @ policy.weights, loss
@@ -137,8 +134,7 @@ def _forecasts(
 
 
 def _judge_when_due(mixture: Mixture, made: Forecasts, wait: float, arms: float) -> None:
-    """Rewards may come in batches, so ages count up to the last delivery, unless that is old."""
-    now = max(mixture.delays.deliveries[1], made.step.min() - wait)
+    now = mixture.delays.as_of(made.step.min(), wait)
     made = made.take(made.step % (1 + int(wait) // _MOST_WAITING) == 0)
     made = mixture.waiting.followed_by(made) if mixture.waiting else made
     if not len(made.step):
