@@ -1,15 +1,21 @@
 """Settings that change as a run goes on, such as a learning rate or an entropy bonus."""
 
+import contextlib
+import contextvars
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gin
 import tensorflow as tf
 
 from multi_component.errors import UserError, check_count
+
+_OF_THE_RUN: contextvars.ContextVar[tuple[Any, Any]] = contextvars.ContextVar(
+    "clock", default=(None, None)
+)
 
 
 @gin.configurable(module="multi_component")
@@ -49,8 +55,8 @@ class RunClock(tf.Module):
     """The environment steps that annealed values follow.
 
     Args:
-      steps: Returns the count, as `EnvironmentSteps().result` does. Without it, the agent that
-        holds the clock moves it as it trains.
+      steps: Returns the count, as `EnvironmentSteps().result` does. Without it, the clock follows
+        the one that is `as_default`, or else the agent that holds it moves it as it trains.
       horizon: The steps of an `AnnealedValue` that gives none.
     """
 
@@ -58,9 +64,20 @@ class RunClock(tf.Module):
         self, steps: Callable[[], tf.Tensor] | None = None, horizon: int | None = None
     ) -> None:
         super().__init__()
-        self._steps = steps
-        self._horizon = horizon
+        self._steps, self._horizon = (steps, horizon) if steps or horizon else _OF_THE_RUN.get()
         self._own_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[None]:
+        """Reaches the agents that a user's function makes in the block, and gives no clock to."""
+        token = _OF_THE_RUN.set((self._steps, self._horizon))
+        try:
+            yield
+        finally:
+            _OF_THE_RUN.reset(token)
+
+    def now(self) -> tf.Tensor:
+        return self._steps() if self._steps else self._own_steps
 
     def advance(self, steps: Any) -> None:
         """Counts `steps` more, unless the clock follows a count that is kept elsewhere."""
@@ -77,8 +94,7 @@ class RunClock(tf.Module):
             raise UserError(f"{name} is annealed outside a run, so give AnnealedValue its steps.")
 
         def now() -> tf.Tensor:
-            steps = self._steps() if self._steps else self._own_steps
-            progress = tf.minimum(tf.cast(steps, tf.float32) / span, 1.0)
+            progress = tf.minimum(tf.cast(self.now(), tf.float32) / max(span, 1), 1.0)
             return (1 - progress) * value.start + progress * value.end
 
         return now

@@ -59,7 +59,8 @@ def build_agent(
         raise UserError("The reward must be one number.")
     offered = describe(time_step_spec.observation, action_spec)
     try:
-        agent = call_with_accepted(factory, time_step_spec, action_spec, clock=clock)
+        with clock.as_default():
+            agent = call_with_accepted(factory, time_step_spec, action_spec, clock=clock)
     except (ValueError, NotImplementedError) as error:
         if not (isinstance(error, UserError) or raised_in(error, ["tf_agents"])):
             raise  # It is not the agent's refusal of the specs or of a setting.
