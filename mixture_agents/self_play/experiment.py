@@ -1,15 +1,16 @@
 """Self-play in a batch of games."""
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gin
 from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
-from mixture_agents.self_play.bots import evaluation, ladder, opponents
+from mixture_agents.self_play.bots import evaluation, ladder, opponents, probes
 from mixture_agents.self_play.bots.bot import folders
 from mixture_agents.self_play.bots.levels import Levels
 from mixture_agents.self_play.bots.live import LiveBot
@@ -53,7 +54,7 @@ class SelfPlayExperiment(Experiment):
         "RunProblem.opponent",
         *(
             f"SelfPlaySettings.{own}"
-            for own in ("game_arguments", "teams", "max_game_moves", "cooperative")
+            for own in ("game_arguments", "teams", "max_game_moves", "cooperative", "num_games")
         ),
     )
     figures = (
@@ -72,23 +73,36 @@ class SelfPlayExperiment(Experiment):
         stored = SelfPlayMetadata.from_json(setup.metadata) if setup.metadata else None
         if stored and setup.resumed:
             _check_same_rules(stored.game, self._game)
-        with contextlib.closing(self._game.open(1, 0)) as probe:
-            self._roster = roster = probe.roster
-        if stored:
-            stored.check_fit(roster)
-        self.metadata = SelfPlayMetadata(
-            self._game, describe_specs(roster), setup.horizon
-        ).to_json()
-        self.behaviours = [behaviour.name for behaviour in roster.behaviours]
-        self._assemble(probe)
-        if setup.workers and (self._arena.searches or settings.opponents):
+        with contextlib.ExitStack() as stack:
+            size = min(settings.num_games, settings.eval_games, evaluation.BATCH)
+            self._eval_games = stack.enter_context(contextlib.closing(self._game.open(size, 0)))
+            self._find_partners(self._eval_games)
+            self._roster = roster = self._eval_games.roster
+            if stored:
+                stored.check_fit(roster)
+            self.behaviours = [behaviour.name for behaviour in roster.behaviours]
+            self._assemble(self._eval_games)
+            stack.callback(self._arena.close)
+            self._check_opponents()
+            self._opened = stack.pop_all()
+        metadata = SelfPlayMetadata(self._game, describe_specs(roster), setup.horizon)
+        self.metadata = metadata.to_json()
+        if self._roster.is_cooperative and not setup.resumed:
+            setup.log("The game is cooperative: all players learn, and eval_return is their score.")
+
+    def _find_partners(self, games: GameBatch) -> None:
+        is_open = self._settings.cooperative is None and self._game.library == "pettingzoo"
+        if is_open and not self._setup.resumed and probes.pays_all_alike(games):
+            self._game = dataclasses.replace(self._game, cooperative=True)
+            games.roster = dataclasses.replace(games.roster, is_cooperative=True)
+
+    def _check_opponents(self) -> None:
+        if self._setup.workers and (self._arena.searches or self._settings.opponents):
             raise UserError("Search and fixed opponents need the games at hand: drop --workers.")
-        if self._roster.is_cooperative and settings.opponents:
+        if self._roster.is_cooperative and self._settings.opponents:
             raise UserError(
                 "The game is cooperative, and so has no use for SelfPlaySettings.opponents."
             )
-        if self._roster.is_cooperative and not setup.resumed:
-            setup.log("The game is cooperative: all players learn, and eval_return is their score.")
 
     def _assemble(self, probe: GameBatch) -> None:
         settings, seed, steps = self._settings, self._setup.seed, EnvironmentSteps()
@@ -100,8 +114,7 @@ class SelfPlayExperiment(Experiment):
         fixed = list(map(self._fixed_opponent, settings.fixed_ratings))
         self._arena = Arena(self._roster, self.league, self.learners, self._open_games, seed, fixed)
         self._stepper = Stepper(self._arena, scheduler, False, steps=steps, seeds=SeedStream(0))
-        is_mixed = probe.has_imperfect_information and not self._roster.is_cooperative
-        greedy = not is_mixed if settings.greedy is None else settings.greedy
+        greedy = not probes.must_mix(probe) if settings.greedy is None else settings.greedy
         averaged = settings.export_average > 0
         self.bots = [LiveBot(learner.agent, greedy, averaged) for learner in self.learners]
 
@@ -133,7 +146,7 @@ class SelfPlayExperiment(Experiment):
 
     def evaluate(self) -> dict[str, float]:
         count, seed = self._settings.eval_games, self._setup.seed
-        return evaluation.evaluate_during_run(self._game, self.bots, count, seed)
+        return evaluation.evaluate_during_run(self._game, self._eval_games, self.bots, count, seed)
 
     def export(self, directory: Path) -> None:
         for bot, folder in zip(self.bots, folders(directory, self._roster), strict=True):
@@ -165,7 +178,7 @@ class SelfPlayExperiment(Experiment):
         return [] if self._roster.is_cooperative else [heat_map(self.league, self.behaviours)]
 
     def close(self) -> None:
-        self._arena.close()
+        self._opened.close()
 
     @staticmethod
     def evaluate_export(
@@ -178,21 +191,25 @@ class SelfPlayExperiment(Experiment):
     ) -> dict[str, Any]:
         """Plays `episodes` games, from each side in turn; or rates the run's levels."""
         game, opponent, level = _game(setup, settings), setup.problem.opponent, level or Level()
-        with contextlib.closing(game.open(1, 0)) as probe:
-            SelfPlayMetadata.from_json(setup.metadata or {}).check_fit(probe.roster)
         levels, seed = Levels(RunDirectory(policy.parent)), setup.seed
+
+        @contextlib.contextmanager
+        def opened(size: int) -> Iterator[GameBatch]:
+            with contextlib.closing(game.open(min(size, settings.num_games), 0)) as games:
+                SelfPlayMetadata.from_json(setup.metadata or {}).check_fit(games.roster)
+                yield games
+
         if lists_levels:
-            return ladder.rate(
-                game, levels, level, opponent, episodes or ladder.DEFAULT_GAMES, seed
-            )
+            return ladder.rate(game, opened, levels, level, opponent, episodes, seed)
         entrant = functools.partial(levels.contestant, level)
         kind, moves = parse_opponent(opponent or "random")
         if kind == "exploiter":
             return level.stated() | exploiter.exploit(
-                game, entrant, moves, episodes, seed, setup.log
+                game, opened, settings.num_games, entrant, moves, episodes, seed, setup.log
             )
         count = episodes or evaluation.DEFAULT_GAMES
-        return level.stated() | evaluation.score(game, entrant, opponent, count, seed)
+        with opened(min(count, evaluation.BATCH)) as games:
+            return level.stated() | evaluation.score(game, games, entrant, opponent, count, seed)
 
     @staticmethod
     def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import gin
 
-from mixture_agents.self_play.bots.matches import pays_all_alike
 from mixture_agents.self_play.games.source import REGISTRY_ID, Game
 from multi_component.annealing import check_number
 from multi_component.errors import UserError, check_count
@@ -26,7 +25,7 @@ class SelfPlaySettings:
     Attributes:
       agent: Makes any `TFAgent` from `(time_step_spec, action_spec)`, and `clock` if it takes
         one. Or a dict of those, by behaviour name.
-      num_games: Games that run side by side.
+      num_games: Games that run side by side. Evaluation opens at most as many again.
       save_steps: The moves between snapshots of the learner.
       swap_steps: The moves between choices of each game's next opponent.
       team_change: The moves between changes of the learning team; by default 5 `save_steps`.
@@ -40,7 +39,7 @@ class SelfPlaySettings:
         goes on. A recurrent policy gets whole games.
       replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
       greedy: Whether the export takes its likeliest move. By default it does, unless rivals
-        move simultaneously or OpenSpiel says that their information is hidden.
+        move simultaneously or have secrets, which random play looks for in a PettingZoo game.
       export_average: The share of the run so far over which the exported weights are averaged.
         It evens out the circling of mixed strategies. 0 exports the last weights.
       eval_games: Games against random play in each evaluation during a run.
@@ -120,8 +119,6 @@ class SelfPlaySettings:
             raise UserError("SelfPlaySettings.cooperative is for PettingZoo: OpenSpiel states it.")
         if game.library == "pettingzoo" or self.opponents:
             game = dataclasses.replace(game, folder=(stored and stored.folder) or os.getcwd())
-        if self.cooperative is not None:
-            return dataclasses.replace(game, cooperative=self.cooperative)
-        if stored or game.library == "openspiel":
-            return dataclasses.replace(game, cooperative=bool(stored and stored.cooperative))
-        return dataclasses.replace(game, cooperative=pays_all_alike(game))
+        is_known = bool(stored and stored.cooperative)
+        cooperative = is_known if self.cooperative is None else self.cooperative
+        return dataclasses.replace(game, cooperative=cooperative)

@@ -80,7 +80,7 @@ class GymnasiumEnvironment(PyEnvironment):
             raise UserError(
                 f"vectorization_mode must be 'sync', 'async' or None; got {vectorization_mode!r}."
             )
-        make = env
+        make: Any = env
         if isinstance(env, str):
             make = functools.partial(_make, env, make_arguments or {}, batch_size)
         with contextlib.ExitStack() as stack:

@@ -15,6 +15,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 
 Signature = Callable[..., Mapping[str, tf.Tensor]]
 Inputs = Mapping[str, tf.TensorSpec]
+_OP_NAME = re.compile(r"[\w./>-]+", re.ASCII)
 
 
 class _ActionsOnly(TFPolicy):
@@ -54,6 +55,8 @@ def export_policy(
         may read only the policy's variables.
     """
     saver = PolicySaver(_ActionsOnly(policy))
+    if not all(_OP_NAME.fullmatch(own.name) for own in saver.signatures["action"].input_signature):
+        del saver.signatures["action"]  # It names an op for each key. The method `action` stays.
     for name, function in (functions or {}).items():
         saver.register_concrete_function(name, function)
     aliases = {}
@@ -63,12 +66,13 @@ def export_policy(
         ordered = sorted(own, key=keywords(list(own)).__getitem__)
         aliases[name] = {key: f"serving_input_{number}{i:06d}" for i, key in enumerate(ordered)}
         specs = [tf.TensorSpec(s.shape, s.dtype, aliases[name][key]) for key, s in own.items()]
-        saver.signatures[name] = tf.function(_by_position(function, own), specs, autograph=False)
+        saver.signatures[name] = tf.function(by_position(function, own), specs, autograph=False)
     saver.save(str(directory))
     _name_inputs(directory / "saved_model.pb", aliases)
 
 
-def _by_position(function: Signature, inputs: Inputs) -> Signature:
+def by_position(function: Signature, inputs: Inputs) -> Signature:
+    """Takes the inputs in order, since a `tf.function` cannot take a keyword such as `self`."""
     return lambda *values: function(**dict(zip(inputs, values, strict=True)))
 
 

@@ -19,8 +19,8 @@ class Bot:
     """Calls a `serving_default` signature, loaded or not yet saved.
 
     Args:
-      signature: A function that takes the inputs by keyword.
-      inputs: The inputs' specs by keyword: the observation's leaves in order, then the state's.
+      signature: A function that takes the inputs in order.
+      inputs: The inputs' specs by name: the observation's leaves in order, then the state's.
       states: How many of the inputs are recurrent state.
       samples: Whether it samples its moves. One discrete action then comes with probabilities.
     """
@@ -43,9 +43,9 @@ class Bot:
         self, observation: Any, state: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray | None, list[np.ndarray]]:
         """Returns `[N, ...]` actions, their distribution if it is known, and the next state."""
-        values = zip(self.inputs.items(), [*tf.nest.flatten(observation), *state], strict=True)
-        inputs = {k: tf.constant(np.asarray(v, s.dtype.as_numpy_dtype)) for (k, s), v in values}
-        outputs = {name: value.numpy() for name, value in self._signature(**inputs).items()}
+        values = zip(self.inputs.values(), [*tf.nest.flatten(observation), *state], strict=True)
+        inputs = [tf.constant(np.asarray(v, spec.dtype.as_numpy_dtype)) for spec, v in values]
+        outputs = {name: value.numpy() for name, value in self._signature(*inputs).items()}
         return outputs["action"], outputs.get(PROBABILITIES), [outputs[n] for n in self._states]
 
 
@@ -71,9 +71,7 @@ def load_bot(folder: Path) -> Bot:
     model = tf.saved_model.load(str(folder))
     specs = model.signatures["serving_default"].structured_input_signature[1]
     keywords = export.keywords(description["inputs"])
-    return Bot(
-        lambda **inputs: model.signatures["serving_default"](**inputs),
-        {keywords[name]: specs[keywords[name]] for name in description["inputs"]},
-        description["states"],
-        description["samples"],
-    )
+    inputs = {keywords[name]: specs[keywords[name]] for name in description["inputs"]}
+    # The function holds the model, without which its variables would be freed.
+    signature = export.by_position(lambda **own: model.signatures["serving_default"](**own), inputs)
+    return Bot(signature, inputs, description["states"], description["samples"])

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,23 @@ from mixture_agents.self_play.games.batch import GameBatch
 from mixture_agents.self_play.games.source import Game
 
 DEFAULT_GAMES = 1000
-_BATCH = 50
+BATCH = 50
 _EVALUATION_STREAM = 2  # Keeps its games apart from those of training.
 _OPENING_MOVES, _TRIAL_GAMES = 2, 10
 # The most histories for exact exploitability: they admit Leduc poker, and tic-tac-toe.
 _SMALL_DURING_A_RUN, _SMALL = 20_000, 1_000_000
 
 Entrant = Callable[[GameBatch, np.random.Generator], Contestant]
+# Opens as many games as it is asked for, or fewer if the settings say so.
+Opener = Callable[[int], contextlib.AbstractContextManager[GameBatch]]
 
 
-def evaluate_during_run(game: Game, bots: Sequence[Bot], count: int, seed: int) -> dict[str, float]:
+def evaluate_during_run(
+    game: Game, games: GameBatch, bots: Sequence[Bot], count: int, seed: int
+) -> dict[str, float]:
     """Returns the metrics of one evaluation. Every evaluation plays the same starts."""
     entrant = functools.partial(opponents.of_bots, bots)
-    scores = score(game, entrant, None, count, seed, _SMALL_DURING_A_RUN)
+    scores = score(game, games, entrant, None, count, seed, _SMALL_DURING_A_RUN)
     kept = [
         key for key in ("score", "eval_return", "random_return", "exploitability") if key in scores
     ]
@@ -37,6 +41,7 @@ def evaluate_during_run(game: Game, bots: Sequence[Bot], count: int, seed: int) 
 
 def score(
     game: Game,
+    games: GameBatch,
     entrant: Entrant,
     opponent: str | None,
     count: int,
@@ -44,28 +49,25 @@ def score(
     histories: int | None = None,
 ) -> dict[str, Any]:
     """Returns what `mixture-eval` prints. By default rivals play at random, and partners alike."""
-    with opened(game, count, seed) as (games, generator):
-        own = entrant(games, generator)
-        if games.roster.is_cooperative:
-            partner = opponents.find(opponent, game, games, generator) if opponent else own
-            random = Contestant(players.random_player(games, generator), True)
-            scores = match(games, own, partner, count, generator)
-            baseline = match(games, random, random, count, generator)["eval_return"]
-            return {"partner": opponent or "itself", **scores, "random_return": baseline}
-        other = opponents.find(opponent or "random", game, games, generator)
-        scores = {"opponent": opponent or "random"} | match(games, own, other, count, generator)
-        if (policy := small_policy(game, games, own.bots, histories)) is not None:
-            scores["exploitability"] = policy.exploitability()
+    generator = restart(games, seed)
+    own = entrant(games, generator)
+    if games.roster.is_cooperative:
+        partner = opponents.find(opponent, game, games, generator) if opponent else own
+        random = Contestant(players.random_player(games, generator), True)
+        scores = match(games, own, partner, count, generator)
+        baseline = match(games, random, random, count, generator)["eval_return"]
+        return {"partner": opponent or "itself", **scores, "random_return": baseline}
+    other = opponents.find(opponent or "random", game, games, generator)
+    scores = {"opponent": opponent or "random"} | match(games, own, other, count, generator)
+    if (policy := small_policy(game, games, own.bots, histories)) is not None:
+        scores["exploitability"] = policy.exploitability()
     return scores
 
 
-@contextlib.contextmanager
-def opened(
-    game: Game, count: int, seed: int, most: int = _BATCH
-) -> Iterator[tuple[GameBatch, np.random.Generator]]:
-    """A batch for `count` games, and the generator for their players."""
-    with contextlib.closing(game.open(min(count, most), [seed, _EVALUATION_STREAM, 0])) as games:
-        yield games, np.random.default_rng([seed, _EVALUATION_STREAM])
+def restart(games: GameBatch, seed: int) -> np.random.Generator:
+    """Seeds the games as for every evaluation, and returns the generator for their players."""
+    games.seed([seed, _EVALUATION_STREAM, 0])
+    return np.random.default_rng([seed, _EVALUATION_STREAM])
 
 
 def match(

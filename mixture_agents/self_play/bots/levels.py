@@ -14,6 +14,7 @@ from mixture_agents.self_play.bots.bot import load_bots
 from mixture_agents.self_play.bots.live import LiveBot
 from mixture_agents.self_play.bots.opponents import Contestant, of_bots
 from mixture_agents.self_play.games.batch import GameBatch
+from mixture_agents.self_play.league.payoffs import PayoffTable
 from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.search.agent import GumbelAlphaZeroAgent
 from mixture_agents.self_play.search.players import as_guide, guided_player
@@ -33,6 +34,10 @@ class Levels:
     @property
     def behaviours(self) -> list[str]:
         return self._experiment.behaviours
+
+    @property
+    def table(self) -> PayoffTable:
+        return self._experiment.league.table
 
     def snapshots(self) -> list[int]:
         """The steps of the snapshots that are kept."""
@@ -70,7 +75,8 @@ class Levels:
 
     @functools.cached_property
     def _experiment(self) -> Any:
-        return commands.restore(self._run)
+        with contextlib.closing(commands.restore(self._run)) as experiment:
+            return experiment  # Only its weights are wanted, and not its games.
 
     @property
     def _agents(self) -> list[TFAgent]:

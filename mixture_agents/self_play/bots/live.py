@@ -39,7 +39,8 @@ class LiveBot(Bot):
         self.has_probabilities = samples and _has_one_choice(policy)
         more = self._probabilities if self.has_probabilities else lambda *_: {}
         self.serve, inputs = serving.signature(policy, more)
-        signature = tf.function(self.serve, autograph=False).get_concrete_function(**inputs)
+        serve = tf.function(export.by_position(self.serve, inputs), autograph=False)
+        signature = serve.get_concrete_function(*inputs.values())
         super().__init__(signature, inputs, len(tf.nest.flatten(policy.policy_state_spec)), samples)
 
     def follow(self, share: float) -> None:

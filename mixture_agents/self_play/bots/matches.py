@@ -1,6 +1,5 @@
 """Matches between two players, and what their results show."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,10 +14,7 @@ from mixture_agents.self_play.games.batch import (
     no_actions,
     scores,
 )
-from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.league import ratings
-
-_PROBED_MOVES = 2000
 
 
 class Result(NamedTuple):
@@ -61,7 +57,7 @@ def play(games: GameBatch, player: Player, opponent: Player, sides: Sequence[int
         first |= time_step.started[:, None] | time_step.terminated | time_step.truncated
         own = stated[numbers][:, None]
         roles = np.where(own < 0, 2, own != games.roster.sides)
-        actions = _choose(games, time_step, (player, opponent, filler), roles, first)
+        actions = choose(games, time_step, (player, opponent, filler), roles, first)
         first &= ~time_step.to_move
         time_step = games.step(actions)
 
@@ -94,22 +90,6 @@ def standard_error(values: Any) -> float | None:
     return float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
 
 
-def pays_all_alike(game: Game) -> bool:
-    """Whether random play always gives the sides equal returns, which differ from game to game."""
-    with contextlib.closing(game.open(1, 0)) as games:
-        random = players.random_player(games, np.random.default_rng(0))
-        time_step, totals = games.reset(), []
-        roles, first = np.zeros_like(time_step.to_move, int), np.ones_like(time_step.to_move)
-        for _ in range(_PROBED_MOVES):
-            time_step = games.step(_choose(games, time_step, [random], roles, first))
-            if time_step.over[0] and (
-                np.ptp(time_step.standing) or np.ptp(time_step.returns) > 1e-6
-            ):
-                return False
-            totals += time_step.returns[time_step.over, 0].tolist()
-    return len(set(totals)) > 1
-
-
 def _results(time_step: MultiAgentTimeStep, ended: np.ndarray, sides: np.ndarray) -> list[Result]:
     own = time_step.returns[ended, sides]
     leads = own - time_step.returns[ended].mean(1)
@@ -119,7 +99,7 @@ def _results(time_step: MultiAgentTimeStep, ended: np.ndarray, sides: np.ndarray
     return list(map(Result, *(column.tolist() for column in columns)))
 
 
-def _choose(
+def choose(
     games: GameBatch,
     time_step: MultiAgentTimeStep,
     by_role: Sequence[Player],

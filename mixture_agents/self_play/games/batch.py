@@ -86,12 +86,12 @@ class GameBatch(abc.ABC):
     Attributes:
       roster: The players, their sides and their behaviours.
       size: The number of games.
-      has_imperfect_information: Whether the game is known to hide information or to have
-        simultaneous moves.
+      has_imperfect_information: Whether the game hides information or has simultaneous moves.
+        It is None if the game does not say.
       board_shape: The `[planes, rows, columns]` with which a flat observation begins, if any.
     """
 
-    has_imperfect_information: bool
+    has_imperfect_information: bool | None
     board_shape: tuple[int, ...] | None = None
 
     def __init__(self, roster: Roster, size: int, max_moves: int) -> None:
@@ -125,6 +125,10 @@ class GameBatch(abc.ABC):
         return time_step
 
     @abc.abstractmethod
+    def seed(self, seed: int | Sequence[int]) -> None:
+        """Makes the games that follow the next `reset` repeatable."""
+
+    @abc.abstractmethod
     def _play(self, actions: tuple[np.ndarray, ...], time_step: MultiAgentTimeStep) -> None:
         """Starts the games marked as `started`, moves in the others, and fills in `time_step`.
 
@@ -146,6 +150,10 @@ class GameBatch(abc.ABC):
     def position(self, game: int) -> State:
         """Returns a game under way, for the simulator."""
         return self.state(game)
+
+    def observations(self, game: int) -> Hashable:
+        """What every player now observes. Only a game that does not state its secrets is asked."""
+        raise NotImplementedError
 
     def as_given(self, observation: Any) -> Any:
         """Returns an observation without the mask that the batch has added to it."""
@@ -200,6 +208,12 @@ def zeros(space: Any, outer: tuple[int, ...]) -> Any:
     if space.shape is None or not np.issubdtype(np.result_type(space.dtype, 0), np.number):
         raise UserError(f"The space {space} has no fixed numeric shape, so no network can read it.")
     return np.zeros((*outer, *space.shape), space.dtype)
+
+
+def as_bytes(nest: Any) -> bytes:
+    parts: list[bytes] = []
+    map_arrays(lambda leaf: parts.append(np.asarray(leaf).tobytes()), nest)
+    return b"".join(parts)
 
 
 def map_arrays(function: Callable[..., Any], nest: Any, *others: Any) -> Any:

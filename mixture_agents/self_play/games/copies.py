@@ -10,7 +10,12 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
-from mixture_agents.self_play.games.batch import NEEDS_PERFECT_INFORMATION, map_arrays, zeros
+from mixture_agents.self_play.games.batch import (
+    NEEDS_PERFECT_INFORMATION,
+    as_bytes,
+    map_arrays,
+    zeros,
+)
 from mixture_agents.self_play.games.legal_actions import mask_of
 from mixture_agents.self_play.games.source import Game
 from mixture_agents.self_play.games.teams import Roster
@@ -79,10 +84,10 @@ class Position:
         self._look()
 
     def key(self) -> Hashable:
-        return self._player, tuple(self._returns), _as_bytes(self.observation)
+        return self._player, tuple(self._returns), as_bytes(self.observation)
 
     def views(self) -> Hashable:
-        return tuple(_as_bytes(self._seen_by(self.env, p)) for p in range(len(self._returns)))
+        return tuple(as_bytes(self._seen_by(self.env, p)) for p in range(len(self._returns)))
 
     def _look(self) -> None:
         env = self.env
@@ -179,9 +184,3 @@ def _spaces(layer: Any) -> Iterator[Any]:
     for value in vars(layer).values():
         own = value.values() if isinstance(value, dict) else [value]
         yield from (each for each in own if isinstance(each, spaces.Space))
-
-
-def _as_bytes(observation: Any) -> bytes:
-    parts: list[bytes] = []
-    map_arrays(lambda leaf: parts.append(np.asarray(leaf).tobytes()), observation)
-    return b"".join(parts)

@@ -55,6 +55,9 @@ class OpenSpielGames(GameBatch):
         self._last_request: Any = np.zeros(0, int), np.zeros(0, int), np.zeros((0, 1))
         self._reported_returns = np.zeros((size, len(players)))
         self._has_early_rewards = self.game.get_type().reward_model == _TYPE.RewardModel.REWARDS
+        self.seed(seed)
+
+    def seed(self, seed: int | Sequence[int]) -> None:
         self._uniform = random.Random(int(np.random.default_rng(seed).integers(2**63))).random
 
     def view(self, game: int, player: int) -> str:

@@ -1,6 +1,6 @@
 """PettingZoo's games, turn-based (AEC) and parallel."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from mixture_agents.self_play.games.batch import (
     MultiAgentTimeStep,
     Simulator,
     State,
+    as_bytes,
     map_arrays,
 )
 from mixture_agents.self_play.games.copies import CopiedGames, Copier, Position
@@ -36,7 +37,9 @@ class PettingZooGames(GameBatch):
         self._source, self._name = source, source.name
         with failures_explained(self._name):
             self._envs = _make(source, size, shown)
-            self._is_parallel = self.has_imperfect_information = _is_parallel(self._envs[0])
+            self._is_parallel = _is_parallel(self._envs[0])
+            is_converted = getattr(self._envs[0], "metadata", {}).get("is_parallelizable")
+            self.has_imperfect_information = True if self._is_parallel or is_converted else None
             self._agents = list(self._envs[0].possible_agents)
             self._mask_in_info, own = self._spaces(self._envs[0])
         roster = teams.arrange(own, source.teams, source.cooperative)
@@ -44,8 +47,16 @@ class PettingZooGames(GameBatch):
         self._index = {agent: index for index, agent in enumerate(self._agents)}
         self._behaviours = roster.player_behaviours
         self._choices = [Choices(bounds_of(own.observation_space)) for own in roster.behaviours]
-        self._generator = np.random.default_rng(seed)
         self._movers = np.zeros((size, len(self._agents)), bool)
+        self.seed(seed)
+
+    def seed(self, seed: int | Sequence[int]) -> None:
+        self._generator = np.random.default_rng(seed)
+
+    def observations(self, game: int) -> Hashable:
+        env = self._envs[game]
+        with failures_explained(self._name):
+            return tuple(as_bytes(env.observe(agent)) for agent in env.agents)
 
     def view(self, game: int, player: int) -> str | None:
         env = self._envs[game]
@@ -55,7 +66,7 @@ class PettingZooGames(GameBatch):
         return Copier(self._generator.spawn(1)[0], self._name).copy(self._envs[game])
 
     def simulator(self, generator: np.random.Generator) -> Simulator:
-        if self._is_parallel or getattr(self._envs[0], "metadata", {}).get("is_parallelizable"):
+        if self.has_imperfect_information:
             raise UserError(NEEDS_PERFECT_INFORMATION)
         return CopiedGames(self._source, self._envs[0], self.roster, self._seen_by, generator)
 

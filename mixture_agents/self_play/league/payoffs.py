@@ -54,6 +54,11 @@ class PayoffTable:
         is_paid = any(totals[1] for totals in self.returns.values())
         return is_paid and not self._stakes
 
+    @property
+    def has_stakes(self) -> bool:
+        """Whether wins differ in size and no winner is stated, so that returns count, not wins."""
+        return not self._has_stated_winners and len(set(self._stakes)) > 1
+
     def add_version(self, behaviour: int, rating: float) -> int:
         number = max(self.versions, default=-1) + 1
         self.versions[number] = Version(behaviour, rating)
@@ -146,7 +151,7 @@ class PayoffTable:
 
     def payoffs(self, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
         """What matchmaking follows, from 0 to 1: `estimates`, or returns if wins vary in size."""
-        if self._has_stated_winners or len(set(self._stakes)) < 2:
+        if not self.has_stakes:
             return self.estimates(rows, columns)
         leads = np.nan_to_num(self.mean_returns(rows, columns) - self.mean_returns(columns, rows).T)
         return 0.5 + _PAYOFF_SPREAD * leads / (np.abs(leads).max() or 1)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
+Z_95 = 1.959964  # Standard errors in the radius of a 95% interval.
 _ELO_PER_NAT = 400 / math.log(10)
 _NASH_TOLERANCE = 1e-7  # Without slack, the multipliers of a pure equilibrium are infinite.
 
@@ -48,6 +49,15 @@ def fit_ratings(points: np.ndarray, start: np.ndarray, anchors: Sequence[int] = 
     return ratings
 
 
+def rating_errors(points: np.ndarray, ratings: np.ndarray) -> np.ndarray:
+    """Each rating's standard error, given the others': 1 / sqrt(sum_j n_ij p_ij (1 - p_ij)).
+
+    Draws only lower the variance, so with them it is cautious.
+    """
+    expected = expected_score(ratings[:, None], ratings)
+    return _ELO_PER_NAT / np.sqrt(((points + points.T) * expected * expected.T).sum(1))
+
+
 def prioritised(scores: np.ndarray) -> np.ndarray:
     """Fictitious self-play that favours hard opponents: p_j ~ (1 - the learner's score_j) ** 2."""
     weights = np.square(1 - scores) + 1e-12
@@ -85,7 +95,7 @@ def _value(scores: np.ndarray) -> float:
 
 def wilson_interval(score: float, games: int) -> tuple[float, float]:
     """95% limits of a mean score. Draws only lower its variance, so with them it is cautious."""
-    pull = 1.959964**2 / games
+    pull = Z_95**2 / games
     radius = math.sqrt(pull * score * (1 - score) + pull**2 / 4)
     low, high = ((score + pull / 2 + sign * radius) / (1 + pull) for sign in (-1, 1))
     return max(0.0, low), min(1.0, high)

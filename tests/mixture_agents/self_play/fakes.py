@@ -59,7 +59,7 @@ def experiment(scripts, interval=1, game=None, workers=0, **settings):
     periods = dict.fromkeys(["save_steps", "swap_steps", "team_change"], NEVER)
     arguments = {"scripts": scripts, **(game or {})}
     own = {"agent": RisingAgent, "num_games": 1, "game_arguments": arguments, **periods}
-    own["cooperative"] = False  # Looking for cooperation would use up the scripts.
+    own |= {"cooperative": False, "greedy": True}  # Random play would use up the scripts.
     gin.bind_parameter("RisingAgent.interval", interval)
     setup = Setup(Problem(env=scripted.NAME), seed=0, steps=1000, workers=workers)
     return SelfPlayExperiment(setup, SelfPlaySettings(**own | settings))

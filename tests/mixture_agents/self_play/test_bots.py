@@ -22,7 +22,7 @@ def test_exploitability_of_a_simultaneous_game():
     seen = games.reset().observation[0]
     specs = {key: tf.TensorSpec([None, *seen[key].shape[2:]]) for key in sorted(seen)}
     outputs = {"action": tf.constant([0]), "probabilities": tf.constant([[0.5, 0.25, 0.25]])}
-    policy = BotPolicy(games, [Bot(lambda **_: outputs, specs, states=0, samples=True)])
+    policy = BotPolicy(games, [Bot(lambda *_: outputs, specs, states=0, samples=True)])
     assert policy.exploitability() == pytest.approx(0.25)  # Paper wins 0.5 and loses 0.25.
 
 

@@ -1,6 +1,7 @@
 """The shipped gin files and real agents, through the harness."""
 
 import io
+import itertools
 import json
 import shutil
 import sys
@@ -146,13 +147,12 @@ def test_search_makes_an_untrained_snapshot_and_a_ppo_bot_stronger(board):
     assert policy.action_probabilities(state) == {1: 0, 3: 0, 5: 0, 6: 1, 7: 0}
 
 
-def test_levels_are_listed_weakest_first(board):
-    rows = evaluate(board, episodes=60, lists_levels=True)["levels"]
-    elo = {row["level"]: row["elo"] for row in rows}
-    assert list(elo.values()) == sorted(elo.values())
-    assert len(elo) == 12  # Five snapshots, five temperatures, and these two.
-    assert elo["random"] == 0 < elo["--temperature=2.0"] < elo["default"] - 50
-    assert elo["--snapshot=0"] < elo["default"] - 100
+def test_levels_are_few_and_differ(board):
+    rows = evaluate(board, episodes=200, lists_levels=True)["levels"]
+    assert [rows[0]["level"], rows[-1]["level"]] == ["random", "default"]
+    assert 3 <= len(rows) <= 6
+    for weaker, stronger in itertools.pairwise(rows):
+        assert weaker["elo"] < weaker["elo_interval"][1] <= stronger["elo_interval"][0]
     with pytest.raises(ValueError, match=r"No snapshot 7: the run has 0, 2\d+, 4"):
         evaluate(board, level=Level(7))
 

@@ -7,14 +7,19 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import mixture_agents
+from mixture_agents.self_play.bots.bot import load_bots
 from mixture_agents.self_play.experiment import SelfPlayExperiment
 from mixture_agents.self_play.games.legal_actions import as_mask
+from mixture_agents.self_play.games.source import Game
+from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.settings import SelfPlaySettings
+from mixture_agents.self_play.shipping import export_bot
 from multi_component import ComponentPolicy, ComponentPpoAgent, seeding
 from multi_component.harness.experiment import Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem
-from tests.mixture_agents.self_play import fakes, scripted
+from tests.mixture_agents.self_play import fakes, scripted, tiny
+from tests.multi_component import runtimes
 
 
 def small_ppo(*specs):
@@ -143,3 +148,24 @@ def test_a_sampling_export_is_unseeded_and_leaves_the_global_seed_alone(tmp_path
     graph = SavedModel.FromString((root / "policy" / "saved_model.pb").read_bytes()).meta_graphs[0]
     nodes = [node for function in graph.graph_def.library.function for node in function.node_def]
     assert {node.attr["seed"].i for node in nodes if node.op == "RandomUniformInt"} == {0}
+
+
+@pytest.mark.parametrize("suffix", runtimes.SUFFIXES)
+def test_an_observation_may_have_the_key_self(tmp_path, suffix):
+    run = RunDirectory(exported(tmp_path, f"{tiny.NAME}:Named", greedy=True))
+    seen = {"self": 0, "class": 1, "my hand": 2}
+    (bot,) = load_bots(run.policy, Game(f"{tiny.NAME}:Named").open(1, 0).roster)
+    (action,), *_ = bot.decide({key: np.array([value]) for key, value in seen.items()}, [])
+    assert mixture_agents.load(tmp_path).act(seen) == action
+    shipped = export_bot(run, Level(), None, tmp_path / f"bot{suffix}")
+    assert {name.rstrip("_").replace("_", " ") for name in shipped["inputs"]} == seen.keys()
+
+
+def test_one_game_trains_and_one_more_evaluates(tmp_path, mocker):
+    def prepare(experiment):
+        experiment.advance(0)
+        assert experiment.evaluate() == experiment.evaluate()
+
+    mocker.patch.object(tiny.Named, "made", 0)
+    exported(tmp_path, f"{tiny.NAME}:Named", prepare=prepare, eval_games=20)
+    assert tiny.Named.made == 2

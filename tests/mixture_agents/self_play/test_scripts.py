@@ -47,11 +47,5 @@ def test_a_scripts_faults_are_named(name, message):
         match(SPIEL, name, "random")
 
 
-@pytest.mark.parametrize("partners", [True, False])
-def test_partners_are_recognised_by_their_pay(partners):
-    settings = SelfPlaySettings(game_arguments={"partners": partners})
-    assert settings.game(f"{tiny.NAME}:Signal").cooperative == partners
-
-
 def test_a_registry_id_needs_no_prefix():
     assert SelfPlaySettings().game("classic/tictactoe-v3").name == "pettingzoo:classic/tictactoe-v3"

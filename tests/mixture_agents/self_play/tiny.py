@@ -17,6 +17,9 @@ TREES = {
     "good_bet": {0: (0, (0.3, -0.3), [1, 2]), 1: (0, (1, -1), (-1, 1)), 2: (0, (-1, 1), (1, -1))},
     # Player 1 helps itself, although it could hurt player 0.
     "three": {0: (0, (1, 1, 1), 1), 1: (1, (0, 0, 3), (2, 1, 0))},
+    # Player 0 rolls or passes, and a roll may leave things as a pass does.
+    "dice": {0: (0, [1, 2], 1), 1: (1, (1, -1), (-1, 1)), 2: (1, (-1, 1), (1, -1))},
+    "pennies": {0: (0, 1, 2), 1: (1, (2, -2), (-1, 1)), 2: (1, (-1, 1), (1, -1))},
 }
 
 
@@ -56,6 +59,27 @@ class Tree(AECEnv, EzPickle):
         return None
 
 
+class Blind(Tree):
+    """Nobody sees a move, not even its maker."""
+
+    def observe(self, agent):
+        return 0
+
+
+class Dealt(Tree):
+    """Each player holds a card of so many that no deal comes twice."""
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 1, (1,))
+
+    def observe(self, agent):
+        return self._cards[[self.possible_agents.index(agent)]]
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self._cards = self._dice.random(2, np.float32)
+
+
 class Signal(ParallelEnv):
     """All see a number, and a player scores by saying it. Partners score only if all do.
 
@@ -81,6 +105,24 @@ class Signal(ParallelEnv):
         rewards = dict.fromkeys(right, min(right.values())) if self._partners else right
         self.agents = []
         return dict.fromkeys(right, 0), rewards, dict.fromkeys(right, True), {}, {}
+
+
+class Named(Signal):
+    """Its observation's keys are awkward as Python's keywords. It counts the copies made."""
+
+    made = 0
+
+    def __init__(self):
+        super().__init__(2)
+        Named.made += 1
+
+    def observation_space(self, agent):
+        return spaces.Dict({key: spaces.Discrete(3) for key in ("self", "class", "my hand")})
+
+    def reset(self, seed=None, options=None):
+        numbers, infos = super().reset(seed)
+        keys = self.observation_space(None)
+        return {agent: dict.fromkeys(keys, number) for agent, number in numbers.items()}, infos
 
 
 def first_legal(observation, legal_actions):
