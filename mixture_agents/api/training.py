@@ -73,17 +73,19 @@ def run_one(flags: TrainFlags) -> Summary:
     default = "mixture.gin"
     if "log" in flags.problem or "items" in flags.problem:
         default = "mixture_from_logs.gin"
+    source = RunDirectory(flags.init_from) if flags.init_from else None
+    is_inherited = source and source.is_run and source.metadata()["experiment"] != "TableExperiment"
     with run.held(reuse=flags.resume or flags.force):
         resume = flags.resume and run.config.exists()
         if flags.resume and not resume:
             commands.log(f"{run.root} holds no run to resume; starting one.")
         return commands.train(
             run,
-            flags.gin_file or ([] if resume else [default]),
+            flags.gin_file or ([] if resume or is_inherited else [default]),
             flags.gin_param,
             flags.bindings(),
             resume=resume,
-            init_from=RunDirectory(flags.init_from) if flags.init_from else None,
+            init_from=source,
             workers=flags.workers,
             ray_address=flags.ray_address,
             callbacks=flags.callbacks,

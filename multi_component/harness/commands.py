@@ -51,10 +51,12 @@ def train(
     """Trains in a directory that the caller holds, and returns the summary.
 
     Nothing in the directory changes until the experiment is built, restored and compiled. A run
-    that is replaced stays until the new one has ended.
+    that is replaced stays until the new one has ended. With no `gin_files`, a new run has the
+    settings of `init_from`.
     """
     resumed = run.to_resume() if resume else None
-    before = _configure(resumed, gin_files, bindings, flags or {})
+    inherited = None if gin_files else init_from
+    before = _configure(resumed or inherited, gin_files, bindings, flags or {})
     if source := resumed or init_from:
         with diagnosis.settings_blamed():
             _keep_parts(source, _run_settings().experiment)

@@ -1,6 +1,8 @@
 """The part of a checkpoint that TensorFlow writes: an experiment's `learner` and `state`."""
 
-from collections.abc import Callable
+import re
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tensorflow as tf
@@ -8,6 +10,8 @@ import tensorflow as tf
 from multi_component.errors import UserError, cause
 from multi_component.harness.experiment import Experiment
 from multi_component.harness.storage import read_json
+
+_POLICY_WEIGHT = re.compile(r"learner/.*policy/(network|reader)/(?!.*OPTIMIZER)")
 
 
 def write(path: Path, experiment: Experiment) -> int:
@@ -33,7 +37,8 @@ def restore(path: Path, experiment: Experiment) -> None:
             f"The run was saved with the parts {notes['learner']} and the settings now give "
             f"{list(experiment.learner)}: start a new run from it with --init_from."
         )
-    _read(_checkpoint(experiment), path)
+    if mismatch := _read(_checkpoint(experiment), path):
+        raise _misfit(path, mismatch)
 
 
 def check_nothing_dropped(path: Path, experiment: Experiment) -> None:
@@ -54,7 +59,12 @@ def restore_learner(path: Path, experiment: Experiment, log: Callable[[str], Non
     parts = {name: part for name, part in experiment.learner.items() if name in saved}
     if not parts:
         raise UserError(f"{root} has the parts {saved}, and this run has none of them.")
-    _read(tf.train.Checkpoint(learner=parts), path)
+    checkpoint = tf.train.Checkpoint(learner=parts)
+    if _read(checkpoint, path) or _drops_policy_weights(checkpoint, path, parts):
+        raise UserError(
+            f"--init_from copies weights, so it needs the same method and networks as {root}. To "
+            "use that run's settings, leave out --gin_file and any --gin_param that changes them."
+        )
     new = [name for name in experiment.learner if name not in parts]
     log(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))
 
@@ -69,11 +79,26 @@ def _variables(experiment: Experiment) -> int:
     return sum(isinstance(part, tf.Variable) for part in parts)
 
 
-def _read(checkpoint: tf.train.Checkpoint, path: Path) -> None:
+def _read(checkpoint: tf.train.Checkpoint, path: Path) -> str | None:
+    """Restores the variables, and returns None. If they do not fit, it returns the reason."""
     try:
         checkpoint.read(str(path / "state")).expect_partial().assert_existing_objects_matched()
     except (ValueError, AssertionError, tf.errors.InvalidArgumentError) as error:
-        raise _misfit(path, cause(error)[:300]) from error
+        return cause(error)[:300]
+    return None
+
+
+def _drops_policy_weights(
+    checkpoint: tf.train.Checkpoint, path: Path, parts: Iterable[str]
+) -> bool:
+    """A policy with a layer fewer, or no normaliser, would load the rest and act differently."""
+    with tempfile.TemporaryDirectory() as folder:
+        kept = dict(tf.train.list_variables(checkpoint.write(f"{folder}/state")))
+    stored = (key for key, _ in tf.train.list_variables(str(path / "state")))
+    return any(
+        _POLICY_WEIGHT.match(key) and key.split("/")[1] in parts and key not in kept
+        for key in stored
+    )
 
 
 def _misfit(path: Path, detail: str) -> UserError:
