@@ -56,7 +56,7 @@ class RunClock(tf.Module):
 
     Args:
       steps: Returns the count, as `EnvironmentSteps().result` does. Without it, the clock follows
-        the one that is `as_default`, or else the agent that holds it moves it as it trains.
+        the default one, if there is one. Otherwise the agent that holds it moves it as it trains.
       horizon: The steps of an `AnnealedValue` that gives none.
     """
 
@@ -64,12 +64,14 @@ class RunClock(tf.Module):
         self, steps: Callable[[], tf.Tensor] | None = None, horizon: int | None = None
     ) -> None:
         super().__init__()
-        self._steps, self._horizon = (steps, horizon) if steps or horizon else _OF_THE_RUN.get()
+        if steps is None and horizon is None:
+            steps, horizon = _OF_THE_RUN.get()
+        self._steps, self._horizon = steps, horizon
         self._own_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator[None]:
-        """Reaches the agents that a user's function makes in the block, and gives no clock to."""
+        """In the block, agents that are given no clock follow this one."""
         token = _OF_THE_RUN.set((self._steps, self._horizon))
         try:
             yield
