@@ -84,7 +84,7 @@ class GymnasiumEnvironment(PyEnvironment):
         if isinstance(env, str):
             make = functools.partial(_make, env, make_arguments or {}, batch_size)
         with contextlib.ExitStack() as stack:
-            first: Any = stack.enter_context(contextlib.closing(make()))  # type: ignore[operator]
+            first: Any = stack.enter_context(contextlib.closing(make()))
             self._is_simulator = isinstance(first, VectorEnv)
             observations, self._action_space = _single_spaces(first)
             self._observation_spec = spec_of(observations)
@@ -98,9 +98,11 @@ class GymnasiumEnvironment(PyEnvironment):
         may_vectorize = isinstance(env, str) and not (make_arguments or self._mask_key)
         if self._is_simulator:
             self._envs: Any = vector.adapted(first, masked_action)
-        elif may_vectorize and not vectorization_mode and (own := _own_vector(first, batch_size)):
-            first.close()
-            self._envs, self._is_simulator = own, True
+        elif may_vectorize and not vectorization_mode and _registers_a_vector(first):
+            first.close()  # Before the others open, since each may need a licence or a port.
+            own = _own_vector(first, batch_size)
+            self._is_simulator = own is not None
+            self._envs = own or _copies(make(), make, None, batch_size, "sync")
         else:
             self._envs = _copies(first, make, masked_action, batch_size, vectorization_mode)
         self._seed: int | None = None
@@ -313,10 +315,12 @@ def _wrapped(make: Callable[[], gymnasium.Env], masked_action: Any) -> gymnasium
     return wrapper.Checked(env) if masked_action is None else wrapper.Masked(env, masked_action)
 
 
-def _make_in_own_group(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
-    """A child leaves the process group, so that Ctrl-C reaches only the run, which must save."""
+def _make_in_child(make: Callable[[], gymnasium.Env], parent: int, settings: str) -> gymnasium.Env:
+    """Gives a child process its parent's gin `settings`, which `make` may depend on."""
     if os.getpid() != parent:
-        os.setpgid(0, 0)
+        os.setpgid(0, 0)  # So that Ctrl-C reaches only the run, which must save.
+        with gin.unlock_config():
+            gin.parse_config(settings, skip_unknown=True)
     return make()
 
 
@@ -348,20 +352,23 @@ def _copies(
     first.close()
     # A forked copy of a process that has started TensorFlow's threads can deadlock.
     return gymnasium.vector.AsyncVectorEnv(
-        [functools.partial(_make_in_own_group, make, os.getpid())] * count,
+        [functools.partial(_make_in_child, make, os.getpid(), gin.config_str())] * count,
         context="spawn",
         autoreset_mode=_NEXT_STEP,
     )
 
 
-def _own_vector(single: gymnasium.Env, count: int) -> VectorEnv | None:
+def _registers_a_vector(single: gymnasium.Env) -> bool:
+    spec = single.spec
+    return bool(spec and spec.vector_entry_point and not spec.additional_wrappers)
+
+
+def _own_vector(single: Any, count: int) -> VectorEnv | None:
     """The id's own vector implementation, unless it may be another task than `single`."""
-    if not single.spec or not single.spec.vector_entry_point or single.spec.additional_wrappers:
-        return None
     envs = gymnasium.make_vec(single.spec.id, count, "vector_entry_point")
     spaces = envs.single_observation_space, envs.single_action_space
     is_alike = spaces == (single.observation_space, single.action_space)
-    if is_alike and envs.metadata.get("autoreset_mode") == _NEXT_STEP:
+    if is_alike and vector.stated_mode(envs) == _NEXT_STEP:
         return envs
     envs.close()
     return None

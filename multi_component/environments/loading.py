@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
+import gin
 import gymnasium
 import numpy as np
 from tf_agents.bandits.environments.bandit_py_environment import BanditPyEnvironment
@@ -16,6 +18,7 @@ from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
 from multi_component.environments.classic_control import InGraphCartPole, InGraphPendulum
 from multi_component.environments.gymnasium_adapter import GymnasiumEnvironment
 from multi_component.errors import UserError
+from multi_component.harness import config
 from multi_component.policies import masks
 from multi_component.signatures import call_with_accepted
 
@@ -70,6 +73,18 @@ def load(env_id: str | None, factory: Callable[..., Any] | None, batch_size: int
     if env_id not in _IN_GRAPH:
         raise UserError(f"No in-graph task {env_id!r}: there are {', '.join(_IN_GRAPH)}.")
     return _IN_GRAPH[env_id](batch_size)
+
+
+def check_size(factory: Any, batch_size: int) -> None:
+    """Refuses a gin binding of the factory's number of copies, which `load` would overrule."""
+    name = re.escape(getattr(factory, "__name__", ""))
+    for key, value in config.bindings(gin.config_str()).items():
+        is_size = re.search(rf"(^|[./]){name}\.(num_envs|batch_size)$", key)
+        if is_size and value.isdecimal() and int(value) != batch_size:
+            raise UserError(
+                f"{key} is {value}, but the run would open {batch_size} copies. Bind "
+                f"EpisodicSettings.num_environments = {value} in its place."
+            )
 
 
 def seed(environment: TFEnvironment, *keys: int) -> None:

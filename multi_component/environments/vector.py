@@ -25,9 +25,13 @@ def adapted(envs: VectorEnv, masked_action: Any) -> VectorEnv:
     return (Checked if is_next_step else TwoRowsEach)(envs, masked_action)
 
 
-def autoreset_mode(envs: VectorEnv) -> AutoresetMode:
+def stated_mode(envs: VectorEnv) -> Any:
     # Gymnasium's own vectors write their mode into metadata that all copies of a class share.
-    stated = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
+    return getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
+
+
+def autoreset_mode(envs: VectorEnv) -> AutoresetMode:
+    stated = stated_mode(envs)
     try:
         return AutoresetMode(stated)
     except ValueError:

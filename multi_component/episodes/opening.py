@@ -34,6 +34,8 @@ def open_batch(
 ) -> TFEnvironment:
     if setup.problem.data or setup.problem.label:
         raise UserError("This method learns in an environment: give --env, not --data or --label.")
+    if not setup.resumed:
+        loading.check_size(settings.environment, settings.num_environments)
     if workers:
         from multi_component.environments.remote import RemoteEnvironment  # It imports Ray.
 

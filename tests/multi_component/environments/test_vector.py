@@ -1,6 +1,9 @@
 """Simulators that hold many copies, in each autoreset mode."""
 
+import contextlib
 import functools
+import itertools
+from typing import ClassVar
 
 import gin
 import gymnasium
@@ -8,6 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from multi_component import ComponentPolicy, ComponentPpoAgent, GymnasiumEnvironment
@@ -181,3 +185,57 @@ def test_training_and_evaluation_each_open_no_more_copies_than_the_setting(count
     run = experiment(lambda: made.append(1) or Walk(), count)
     run.evaluate()
     assert len(made) == opened
+
+
+class Counted(Walk):
+    """Notes 1 when it opens and -1 when it closes."""
+
+    events: ClassVar[list] = []
+
+    def __init__(self):
+        super().__init__(mask_in=None)
+        self.events.append(1)
+
+    def close(self):
+        self.events.append(-1)
+
+
+@every_mode
+def test_an_id_with_both_implementations_never_has_a_copy_too_many_open(mode, monkeypatch):
+    def make_vector(num_envs):
+        return SyncVectorEnv([Counted] * num_envs, autoreset_mode=mode)
+
+    spec = EnvSpec("Both-v0", Counted, vector_entry_point=make_vector)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    monkeypatch.setattr(Counted, "events", [])
+    environment = GymnasiumEnvironment(spec.id, 3)
+    assert environment.reset().step_type.tolist() == [FIRST] * 3
+    environment.close()
+    assert (max(itertools.accumulate(Counted.events)), sum(Counted.events)) == (3, 0)
+
+
+@gin.configurable
+def bound_guess(num_envs):
+    return Guess(num_envs)
+
+
+@gin.configurable
+def bound_walk(length=2):
+    return Walk(length, mask_in=None)
+
+
+def test_a_number_of_copies_that_is_bound_on_the_factory_is_not_overruled():
+    gin.parse_config("small/bound_guess.num_envs = 2")
+    with pytest.raises(ValueError, match=r"would open 16 copies.*num_environments = 2 in its"):
+        experiment(bound_guess, 16)
+    loading.check_size(bound_guess, 2)
+
+
+@pytest.mark.slow
+def test_a_copy_in_a_process_of_its_own_has_the_factorys_bindings():
+    gin.parse_config(["short/bound_walk.length = 1", "bound_walk.length = 5"])
+    gin.bind_parameter("GymnasiumEnvironment.vectorization_mode", "async")
+    environment = loading.load(None, gin.get_configurable("short/bound_walk"), 1).pyenv
+    with contextlib.closing(environment):
+        environment.reset()
+        assert environment.step(np.int64([0])).step_type.tolist() == [LAST]
