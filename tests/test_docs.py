@@ -1,7 +1,9 @@
 """Runs each page's Python samples, checks the output in its `text` blocks, and follows links."""
 
+import json
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -51,6 +53,21 @@ def test_the_samples_run(page, tmp_path, monkeypatch, capsys):
     if files:  # The page's numbers are those of the real data.
         printed, shown = without_numbers(printed), map(without_numbers, shown)
     assert [block for block in shown if block not in printed] == [], printed
+
+
+@pytest.mark.slow
+def test_the_agent_of_the_components_page_learns_under_the_command(tmp_path):
+    pytest.importorskip("tf_agents")
+    page = ROOT / "docs/control/components.md"
+    [module] = (block for block in blocks(page, "python") if "class ActorCritic" in block)
+    (tmp_path / "actor_critic.py").write_text(module, encoding="utf-8")
+    (tmp_path / "actor_critic.gin").write_text(*blocks(page, "gin"), encoding="utf-8")
+    command, *flags = blocks(page, "sh")[0].split()
+    subprocess.run([Path(sys.executable).with_name(command), *flags], cwd=tmp_path, check=True)
+    summary = json.loads((tmp_path / "runs/own/summary.json").read_text("utf-8"))
+    steps = summary["environment_steps"]
+    assert summary["updates"] == pytest.approx({"critic": steps // 8, "actor": steps // 64}, abs=1)
+    assert summary["eval_return"] > 120
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
