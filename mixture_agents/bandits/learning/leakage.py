@@ -14,8 +14,9 @@ from mixture_agents.data.columns import Column
 from mixture_agents.data.table_format import MAX_ARMS, STAMP
 
 _LEVELS, _QUANTILES = 16, np.linspace(0, 1, 9)[1:-1]
-_LEAST_ROWS = 20  # For each level, and of rewards other than the commonest.
-_EXPLAINED = 0.95  # Of the reward's variance.
+# A test needs this many rows for each level, and as many rewards other than the commonest.
+_LEAST_ROWS = 20
+_EXPLAINED = 0.95  # A column gives the reward away if it explains this share of its variance.
 _FALSE_ALARMS = 0.001  # The probability of any, in one log.
 _FULL_SUPPORT = 0.2  # How far an arm's mean importance weight may be from 1.
 
@@ -54,8 +55,9 @@ def imbalance(
 ) -> float:
     """The largest z-score of a level's share among one arm's rows, weighted by `1 / propensity`.
 
-    The variance is bounded by way of the arm's least propensity, so rare heavy rows that the log
-    happens to lack raise no alarm. Only the arms that are `always` offered are tested.
+    The arm's least propensity bounds the variance. An arm's weights should add up to the number
+    of rows. Any shortfall may belong to rare rows of any level that the log happens to lack, so it
+    is taken off each difference. Only the arms that are `always` offered are tested.
     """
     rows, arms, count = len(codes), len(always), codes.max() + 1
     weights = np.bincount(arm * count + codes, 1 / propensity, arms * count).reshape(arms, count)
@@ -66,7 +68,8 @@ def imbalance(
     has_support = always & (np.abs(totals[:, 0] / rows - 1) < _FULL_SUPPORT) & (least < 1)
     is_testable = has_support[:, None] & (least[:, None] * spread >= _LEAST_ROWS)
     variance = np.where(is_testable, (1 / least[:, None] - 1) * spread, np.inf)
-    return float((np.abs(weights - totals * share) / np.sqrt(variance)).max())
+    difference = np.abs(weights - totals * share) - np.maximum(rows - totals, 0)
+    return float((np.maximum(difference, 0) / np.sqrt(variance)).max())
 
 
 def _arms(rows: LoggedRows) -> tuple[np.ndarray, np.ndarray]:

@@ -80,6 +80,11 @@ def test_a_context_that_the_logging_policy_follows_is_no_outcome(floor, seed):
     assert list(leakage.warnings(log)) == []
 
 
+def test_a_segment_in_which_a_small_floor_never_tried_the_usual_arm_is_no_outcome():
+    segment = np.repeat([0, 1], [880, 120])  # It is also the arm that is played.
+    assert leakage.imbalance(segment, segment, np.full(1000, 0.999), np.ones(2, bool)) == 0
+
+
 @pytest.mark.slow
 def test_the_command_ignores_columns_and_knows_a_file_that_has_grown(tmp_path, capsys):
     root, file = tmp_path / "run", tmp_path / "log.csv"
