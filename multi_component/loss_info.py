@@ -33,7 +33,7 @@ def skipped_unless(condition: Any, train: Callable[[], LossInfo]) -> LossInfo:
 
 
 def with_loss(info: LossInfo) -> LossInfo:
-    """With 0 for a loss of None, which neither a loop in a graph nor TF-Agents' `Learner` takes."""
+    """Replaces a loss of None with 0, which graph loops and TF-Agents' `Learner` need."""
     return info._replace(loss=tf.zeros([])) if info.loss is None else info
 
 
@@ -56,7 +56,7 @@ def scalars(extra: Any, name: str = "") -> dict[str, tf.Tensor]:
 
 
 def was_skipped(info: LossInfo | None) -> tf.Tensor | None:
-    """A boolean, if the info says."""
+    """Whether the update learnt nothing, or None if the info does not say."""
     extra = getattr(info, "extra", None)
     has_flag = isinstance(extra, Mapping) and SKIPPED in extra
     return tf.cast(extra[SKIPPED], tf.bool) if has_flag else None  # type: ignore[index]

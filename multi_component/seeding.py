@@ -53,9 +53,10 @@ def derive(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
 
 
 def held(copies: tf.Tensor, seed: tf.Tensor, mean_steps: int) -> tf.Tensor:
-    """The seed of which there are `[..., 2]` copies; or `seed`, once in `mean_steps` on average.
+    """Keeps the previous seed, and takes the new `seed` once in `mean_steps` on average.
 
-    A copy is zeros where an episode starts. If all are, it is `seed` too.
+    `copies` has `[..., 2]` copies of the previous seed. A copy is zeros where an episode starts. If
+    all are, it is `seed` too.
     """
     rows = tf.reshape(copies, [-1, 2])
     previous = tf.gather(rows, tf.argmax(tf.math.count_nonzero(rows, 1)))

@@ -205,7 +205,7 @@ def takes_turn(agent: TFAgent, member: Any) -> Any:
 
 
 def scheduled(agent: TFAgent) -> TFAgent:
-    """Has an on-policy agent that states no schedule train on rollouts, not as a bandit does."""
+    """Makes an on-policy agent with no schedule of its own train on whole rollouts."""
     if agent.train_sequence_length is None and not isinstance(agent, HasComponents):
         agent.components = {WHOLE_AGENT: Component(_ROLLOUT_STEPS, feeds.Consume(episodes=True))}
     return agent
@@ -220,7 +220,7 @@ def reads_episodes(component: Component) -> bool:
 
 
 def stated_components(agent: TFAgent) -> dict[Any, Component]:
-    """Those that the agent states, or else the whole agent as one."""
+    """The agent's own components, or else the whole agent as one component."""
     return _own_components(agent) or {WHOLE_AGENT: _as_one_component(agent)}
 
 
@@ -236,7 +236,7 @@ def _as_one_component(agent: TFAgent) -> Component:
 
 
 def component_keywords(agent: TFAgent, member: Any) -> dict[str, Any]:
-    """Those that have `train` train one component. An ordinary `TFAgent` would refuse any."""
+    """The keywords that make `train` train one component; none for an ordinary `TFAgent`."""
     takes_one = isinstance(agent, TrainsByComponent) or not issubclass(type(agent), TFAgent)
     return {TRAIN_ARGSPEC_COMPONENT_ID: member} if takes_one else {}
 

@@ -109,7 +109,11 @@ class Bandit:
     def _start(
         self, learner: Learner, own: dict[str, Any], config: str | None, saves: set[str]
     ) -> None:
-        """`own` is what `_own` gave. `saves` are the checkpoints that it has gone on from."""
+        """Sets the bandit up around a new or a loaded learner.
+
+        `own` is what `_own` returned when it was saved. `saves` has the fingerprints of the
+        checkpoints that it continues from.
+        """
         self._config, self._saves, self._is_seeded = config, saves, own.get("is_seeded", False)
         self._generator = np.random.default_rng([learner.settings.seed, DECIDING, learner.steps])
         if own.get("generator"):
@@ -492,7 +496,10 @@ class Bandit:
         return kept
 
     def _asked(self, contexts: Any, adds_arms: bool) -> tuple[Contexts, Requests]:
-        """The first sound rows with an arm that no model can score make room for it."""
+        """Checks and encodes the contexts.
+
+        If they are valid and offer an arm that no model can score, the learner is extended for it.
+        """
         learner = self._now.learner
         rows = Contexts(contexts, learner.snapshot, learner.settings)
         asked, new = rows.requests(learner.snapshot), []
@@ -544,7 +551,7 @@ def save(bandit: Bandit, root_dir: Any, force: bool, export: bool, is_whole: boo
 
 
 def learner_of(bandit: Bandit) -> Learner:
-    """As it decides now. It must not be changed."""
+    """The learner that the bandit now decides with. The caller must not change it."""
     return bandit._now.learner
 
 
@@ -553,12 +560,12 @@ def pacer_of(bandit: Bandit) -> Pacer:
 
 
 def pace_on(bandit: Bandit, stored: dict[str, Any] | None) -> None:
-    """It goes on from what another's pacer has spent, if that had the same limits."""
+    """Continues from a stored pacer's spending, if that pacer had the same limits."""
     bandit._pacer = Pacer(bandit._now.learner.rules, stored)
 
 
 def adopt(bandit: Bandit, learner: Learner) -> None:
-    """It decides and learns on from that one, with its own ids and draws. Waiting rows are lost."""
+    """Replaces the bandit's learner. It keeps its ids and draws, and loses waiting rows."""
     with bandit._learning:
         bandit._now = Published(learner, bandit._now)
         bandit._pacer = bandit._pacer.under(learner.rules)

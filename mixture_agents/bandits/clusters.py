@@ -45,7 +45,7 @@ class Clusters:
         return self.greatest(self.count / self.overlap)
 
     def greatest(self, values: np.ndarray) -> np.ndarray:
-        """`[C]`, of `[N]` values that are not negative."""
+        """`[C]`: each cluster's largest value, for `[N]` values that are not negative."""
         found = np.zeros(self.index.max() + 1)
         np.maximum.at(found, self.index, values)
         return found
@@ -60,7 +60,7 @@ class Clusters:
         return float(self.count.sum() / self.draws.sum())
 
     def mean(self, terms: np.ndarray) -> float:
-        """Per decision."""
+        """The mean of `[N]` terms, weighted by the decisions that each row stands for."""
         return float(terms @ self.count / self.count.sum())
 
     def linearised(self, terms: np.ndarray) -> np.ndarray:

@@ -199,7 +199,7 @@ class RunningSums:
 
     @property
     def effective_rows(self) -> float:
-        """As the function of this name."""
+        """The effective sample size of the rows so far, `sum(w)^2 / sum(w^2)`."""
         return float(self._totals[1] ** 2 / (self._squared_weights or 1))
 
     @property
@@ -210,13 +210,13 @@ class RunningSums:
         return Estimate(mean, mean - margin, mean + margin)
 
     def ips(self) -> Estimate:
-        """As the function of this name."""
+        """The inverse propensity estimate for the rows so far."""
         value, squares = self._ratio(_EARNED + self._origin * _WEIGHT, over=_ONE)
         pushes = [weight * reward - value for weight, reward in self._unseen_rows()]
         return _interval(value, squares, pushes, self._totals[0])
 
     def snips(self) -> Estimate:
-        """As the function of this name."""
+        """The self-normalised estimate for the rows so far."""
         if not self._totals[1]:
             return Estimate(math.nan, self.least_reward, self.greatest_reward)
         gain, squares = self._ratio(_EARNED, over=_WEIGHT)
@@ -225,7 +225,7 @@ class RunningSums:
         return _interval(value, squares, pushes, self._totals[1])
 
     def doubly_robust(self) -> Estimate:
-        """As the function of this name."""
+        """The doubly robust estimate for the rows so far."""
         rows = itertools.product(self._unseen_rows(), self._predictions)
         pushes = [weight * (reward - predicted) for (weight, reward), predicted in rows]
         gain, squares = self._ratio(_ROBUST, over=_ONE)

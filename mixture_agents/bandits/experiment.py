@@ -202,7 +202,11 @@ class TableExperiment(runs.BanditRun):
         return requested
 
     def _begin_log(self, requested: int | None) -> int:
-        """The log's end. A total that the run had reached before this log is an earlier one's."""
+        """Starts on the log, and returns the step at which the run ends.
+
+        A requested total that the run has already reached belongs to an earlier log, and is
+        ignored.
+        """
         if self._log is None:
             live = len(self.bandit.arms.playable)
             self.bandit.say(f"No log is given. Arms that may be played: {live:,}")
@@ -246,7 +250,7 @@ def _check_not_ignored(learner: Learner) -> None:
 
 
 def _starting_point(setup: Setup, settings: BanditSettings) -> tuple[Learner, dict[str, Any]]:
-    """The learner; and the draws of a seeded `Bandit` that it goes on from."""
+    """Returns the first learner, and the random state of a `Bandit` that it continues."""
     if setup.checkpoint is None:
         learner = Learner(settings, setup.log)
         learner.features.label = (setup.metadata or {}).get("label")

@@ -48,7 +48,7 @@ _RUNS_AS_A_FORMULA = re.compile(f"(?!{_NUMBER}$){table_format.FORMULA}")
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The flags of `mixture-predict`. With no `floor` it is the run's; with no `seed`, fresh."""
+    """The flags of `mixture-predict`. `floor` defaults to the run's, and `seed` to a new one."""
 
     data: Path
     output: Path
@@ -90,7 +90,10 @@ def predict(learner: Learner, request: Request) -> int:
 
 
 def _for_the_arms(learner: Learner, source: FileSource) -> Learner:
-    """One that can play the file's candidates and new arms. The run itself is not changed."""
+    """Returns a learner that can play the file's candidates and new arms.
+
+    The stored run is not changed.
+    """
     reader, offers, columns = source.sample, source.offers or {}, learner.features.encoding.columns
     aliases, at = learner.arms.name_offers(offers), reader.optional(AVAILABLE)
     found = [] if at is None else source.distinct(at, True, MAX_ITEMS + 1)

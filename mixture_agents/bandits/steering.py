@@ -23,11 +23,11 @@ from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 _KEYS = 2.0**63
-_FREE = -1  # In the place of the holdout's arm, for a row that the bandit decides.
+_FREE = -1  # Marks a row that the bandit decides, and that no holdout forces.
 
 
 class Steering:
-    """With no rules, it decides as the snapshot does.
+    """Makes a snapshot's decisions keep to its holdout, its caps and its budget.
 
     Args:
       snapshot: It has the rules.
@@ -77,7 +77,7 @@ class Steering:
         greedy: bool,
         ids: DecisionIds,
     ) -> dict[Any, Any] | None:
-        """The direct way, which answers None to anything unusual."""
+        """Decides for one plain dict on the fast path. Returns None for anything unusual."""
         rules, unit, slot, key = self._rules, self._settings.unit, _FREE, 0
         if rules.holdout is not None and not _are_spelt_exactly(tuple(row), unit):
             return None
@@ -112,7 +112,11 @@ class Steering:
         generator: np.random.Generator | None,
         floor: float,
     ) -> Decision:
-        """`[B]`. `usage` is for `[B or 1, C]` candidates, and `forced` has places among them."""
+        """Makes `[B]` decisions.
+
+        `usage` is for `[B or 1, C]` candidates. `forced` has the place of each row's holdout arm
+        among them, or `_FREE`.
+        """
         policy, is_free = self.snapshot.policy, forced == _FREE
         noise = None if generator is None else noise_for(policy, inputs, generator)
         if usage is None:
@@ -193,6 +197,9 @@ class Steering:
 
 @functools.lru_cache(1024)
 def _are_spelt_exactly(keys: tuple[Any, ...], unit: str | None) -> bool:
-    """A table finds its columns in any letter case."""
+    """False if a key names the unit or a holdout's column in another letter case.
+
+    Only the general path matches such a key.
+    """
     names = {fold(name): name for name in (HOLDOUT, DEFAULT_ACTION, unit or HOLDOUT)}
     return all(type(key) is str and names.get(fold(key), key) == key for key in keys)

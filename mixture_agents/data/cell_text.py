@@ -48,7 +48,7 @@ def encodable(texts: list[str]) -> list[str]:
 
 
 def respelt(column: Column, texts: list[str]) -> Column:
-    """The column with those in the place of its distinct texts. Equal ones become one."""
+    """Replaces the column's distinct texts with `texts`, and merges any that are now equal."""
     if texts == column.distinct.tolist():
         return column
     return Column.of_texts(column.name, texts).take(column.codes)

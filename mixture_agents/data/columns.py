@@ -64,11 +64,11 @@ class Column:
 
     @property
     def length(self) -> int:
-        """That of a vector, or else 0."""
+        """The length of the column's vectors, or 0 if it has none."""
         return self.distinct.shape[1] if self.kind == VECTOR else 0
 
     def as_tags(self) -> "Column":
-        """Itself, unless it has vectors."""
+        """Turns a column of vectors into one of tags. Any other column is returned as it is."""
         if self.kind != VECTOR:
             return self
         tags = Column.of_texts(self.name, list(map(joined_tags, self.distinct)))
@@ -81,7 +81,7 @@ class Column:
         return dataclasses.replace(self, distinct=texts.distinct, codes=texts.codes)
 
     def gaps(self, rows: int) -> "Column":
-        """One like it, with every value missing."""
+        """A column of the same type, with `rows` missing values."""
         if self.codes is None:
             shape = rows, *self.distinct.shape[1:]
             return dataclasses.replace(self, distinct=np.full(shape, np.nan, self.distinct.dtype))
@@ -135,7 +135,7 @@ class Table:
         return Table([column.take(rows) for column in self.columns], len(rows))
 
     def followed_by(self, other: "Table") -> "Table":
-        """A column that one of the two lacks is missing there."""
+        """Appends the other table's rows. A column that one table lacks is missing in its rows."""
         first, last = self.by_name(), other.by_name()
         columns = []
         for name in first | last:

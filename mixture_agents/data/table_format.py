@@ -17,7 +17,7 @@ from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
 MAX_COLUMNS = 10_000
-MAX_ARMS = 1_000  # That each have a model of their own.
+MAX_ARMS = 1_000  # The most arms that can each have a model of their own.
 MAX_ITEMS, MAX_CANDIDATES, MAX_POSITION = 2_000_000, 10_000, 100
 MAX_LINE_BYTES = 2_000_000
 MAX_VECTOR = 4096

@@ -68,7 +68,10 @@ class Feedback(NamedTuple):
 
     @classmethod
     def of_log(cls, reward: Array, weight: Array, proposed: Array, propensity: Array) -> "Feedback":
-        """No sub-agent was drawn. Each that proposes the action counts `1 / propensity` times."""
+        """Feedback from a log, in which no sub-agent was drawn.
+
+        Each sub-agent that proposes the logged action is credited with the weight `1 / propensity`.
+        """
         chosen = proposed / propensity[:, None]
         return cls(reward, weight, chosen, proposed, 0 * proposed + 1, propensity)
 
@@ -101,7 +104,10 @@ class Mixer:
     def compare(
         self, xp: Namespace, roles: Roles, state: State, *predictions_and_rewards: Array
     ) -> State:
-        """Takes the last four arguments of `prediction_errors.squared_errors`."""
+        """Judges the sub-agents' predictions. This default ignores them.
+
+        The last arguments are the last four of `prediction_errors.squared_errors`.
+        """
         return state
 
     def update(self, xp: Namespace, roles: Roles, state: State, batch: Feedback) -> State:

@@ -96,7 +96,7 @@ def conformed(space: Any, value: Any, path: tuple[Any, ...] = ()) -> Any:
 
 
 def _inward(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """float64 bounds as the nearest float32 ones within them, so that an export keeps to them."""
+    """Rounds float64 bounds inwards to float32, so that an export stays within them."""
     if low.dtype != np.float64:
         return low, high
     with np.errstate(over="ignore"):

@@ -23,14 +23,14 @@ class BestPolicy:
         self._is_blocked = run.has_users_best
 
     def consider(self, scores: dict[str, float]) -> None:
-        """Of equal scores, the later wins."""
+        """Keeps the present policy if its score is at least the best so far."""
         is_best = SCORE in scores and scores[SCORE] >= self._record.get(SCORE, scores[SCORE])
         if is_best and not self._is_blocked:
             self._export = self._experiment.snapshot()
             self._record = {STEP: self._experiment.steps, SCORE: scores[SCORE]}
 
     def write(self, is_exported: bool = False) -> None:
-        """`is_exported` says that `policy/` is of this step, and so may be copied."""
+        """Writes any new best policy. With `is_exported`, it may copy `policy/`."""
         if not self._export:
             return
         with storage.committing(self._run.best_policy) as partial:
@@ -48,5 +48,5 @@ class BestPolicy:
 
 
 def rescore(run: RunDirectory, score: float) -> None:
-    """For a run whose task or evaluation has changed, so that its scores stay comparable."""
+    """Replaces the best policy's score, after the run's task or evaluation has changed."""
     storage.write_json(run.best_record, storage.read_json(run.best_record) | {SCORE: score})

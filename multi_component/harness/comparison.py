@@ -111,7 +111,7 @@ def _table(title: str, groups: dict[str, list[_Run]], lines: list[list[str]]) ->
 
 
 def _title(key: str) -> str:
-    """What follows a slash is the user's own name for something."""
+    """A metric's key in words. What follows a slash is the user's name, and stays as it is."""
     kind, slash, name = key.partition("/")
     return kind.replace("_", " ") + slash + name
 

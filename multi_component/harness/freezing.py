@@ -65,7 +65,10 @@ def _drop_empty_parts(node: Any, inputs: Any) -> None:
 
 
 def _select_the_less(graph: Any, node: Any) -> None:
-    """TFLite would make a clip to seven actions into Relu6, which it has not for integers."""
+    """Rewrites a minimum as a comparison and a selection.
+
+    TFLite would turn a clip to seven actions into Relu6, which it lacks for integers.
+    """
     less = graph.node.add(name=f"{node.name}/less", op="Less", input=node.input)
     less.attr["T"].type = node.attr["T"].type
     node.op, node.input[:] = "SelectV2", [less.name, *node.input]

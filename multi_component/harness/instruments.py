@@ -55,7 +55,7 @@ class Instruments:
         return means
 
     def figures(self) -> list[Curves]:
-        """One for each name, with a line for each component."""
+        """A plot for each metric, with a line for each component."""
         names = dict.fromkeys(key.partition("/")[0] for key in self._totals())
         titles = {name: _TITLES.get(name, name.replace("_", " ").capitalize()) for name in names}
         return [Curves(title, key) for key, title in (titles | TIMINGS).items()]

@@ -26,7 +26,7 @@ def unblock(*, ignoring: tuple[int, ...] = _STOP_SIGNALS) -> None:
 
 
 class _Skipped(BaseException):
-    """It is not an `Exception`, so that the user's own `except` clauses do not catch it."""
+    """Ends a skippable block. It is no `Exception`, so the user's code does not catch it."""
 
 
 class StopRequest:

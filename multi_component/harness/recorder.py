@@ -60,7 +60,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def keeping_the_best(self) -> Iterator[None]:
-        """A run that fails must not be saved, but a policy that was evaluated before is sound."""
+        """If the block fails, writes the best policy so far, which is still sound."""
         try:
             yield
         except Exception:
@@ -112,7 +112,7 @@ class Recorder:
 
 
 def _evaluate(experiment: Experiment, stop: StopRequest) -> dict[str, float]:
-    """A run that is asked to stop does not wait for its scores."""
+    """Evaluates the experiment. If a stop is requested, it gives up and returns no scores."""
     with stop.skippable():
         if not stop.signal:
             return experiment.evaluate()

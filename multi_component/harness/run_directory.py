@@ -87,7 +87,7 @@ class RunDirectory:
         return self.policy
 
     def refuse_if_served(self) -> None:
-        """A service that learns would go on with its own arms and weights."""
+        """Refuses a run that a service is learning in, since it would ignore the changes."""
         if (lock := self.serving / ".lock").exists():
             try:
                 filelock.FileLock(lock, timeout=0).acquire().lock.release()
@@ -158,7 +158,7 @@ class RunDirectory:
 
     @property
     def _has_saved(self) -> bool:
-        """A run that failed before its first save has nothing to lose."""
+        """Whether there is a checkpoint or an export, and so anything to lose."""
         return self.policy.exists() or any(self.checkpoints.glob("step_*"))
 
     def _own(self) -> list[Path]:

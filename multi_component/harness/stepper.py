@@ -158,7 +158,10 @@ class Stepper(tf.Module):
         )
 
     def _collect_batches(self, limit: tf.Tensor) -> None:
-        """A few in a row may be boundaries alone. After more, `_run_until` counts them."""
+        """Collects up to `limit`, or until two batches in a row have added no step.
+
+        A batch of episode boundaries adds none. `_run_until` counts longer stalls.
+        """
 
         def collect(steps: tf.Tensor, idle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             now = self._collect_batch()

@@ -86,7 +86,7 @@ def read_whole(folder: Path, read: Callable[[Path], Result]) -> Result:
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:
-    """A new folder may get a deleted one's inode, but not its time."""
+    """The folder's inode and change time. The inode alone may be reused by a new folder."""
     with contextlib.suppress(FileNotFoundError):
         status = folder.stat()
         return status.st_ino, status.st_ctime_ns

@@ -43,7 +43,7 @@ def run_all(jobs: Mapping[str, Callable[[], Any]], stop: StopRequest) -> Iterato
 
 
 def _cores() -> int:
-    """A batch system may allow this process only a few of the machine's."""
+    """The cores that this process may use, which a batch system may limit."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 

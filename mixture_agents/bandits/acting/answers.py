@@ -37,7 +37,10 @@ class Contexts:
         ids: DecisionIds,
         top_k: int,
     ) -> Any:
-        """`decide` gives the decisions, and any columns beyond the usual ones."""
+        """Returns the caller's table with the decisions added as columns.
+
+        `decide` returns the decisions, and any columns to add besides the usual ones.
+        """
         snapshot, frame, is_ranked = asked.snapshot, self.frame, top_k > 1
         known = snapshot.encoder.encoding.columns
         stale = requests.stale_columns(self.reader, known, self._names, is_ranked)
@@ -59,5 +62,5 @@ class Contexts:
 
 
 def rounded(propensity: float) -> float:
-    """To six digits, as in a file, since float32's last ones are rounding error."""
+    """Rounds to six digits, as a file does, since float32's last digits are noise."""
     return float(f"{propensity:.6g}")

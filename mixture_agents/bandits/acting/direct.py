@@ -44,7 +44,7 @@ _FLOAT32 = struct.Struct("f")
 
 
 class RowEncoder:
-    """`Encoder`, for one row of Python's values."""
+    """Does what `Encoder` does, for one row of plain Python values."""
 
     def __init__(self, encoder: Encoder, settings: BanditSettings) -> None:
         self.encoder, self._missing = encoder, {"", *map(fold, settings.form.missing)}
@@ -93,7 +93,7 @@ class RowEncoder:
         return keys[None], amounts[None]
 
     def cell(self, name: str, value: Any) -> Any:
-        """The value as a table would have it, for a column that is known; or None."""
+        """Converts a value of a known column as a table would. Returns None if it cannot."""
         wanted, kind = self.encoder.encoding.types[name], type(value)
         if wanted.kind == VECTOR:
             return None if kind in _PLAIN else np.float32(value).tolist()
@@ -114,7 +114,7 @@ class RowEncoder:
         return "" if fold(value) in self._missing else str(value).strip()
 
     def as_in_table(self, name: str, cell: Any) -> Any:
-        """A `cell`, or None, as a typed column has it."""
+        """Converts what `cell` returned to the value that a typed column would hold."""
         column = self.encoder.encoding.columns[name]
         if column.kind == DATE:
             return dates.to_iso(np.array([cell or ""]), column.order, column.utc)[0]
@@ -234,7 +234,11 @@ class DirectDecider:
         ids: DecisionIds,
         choose: Callable[[Inputs], Any] | None = None,
     ) -> dict[Any, Any] | None:
-        """`choose` takes the policy's place, and gives a `Decision` or None."""
+        """Returns the row with its decision, or None if it needs the general path.
+
+        If `choose` is given, it decides in the place of the policy, and returns a `Decision` or
+        None.
+        """
         if not self._is_usable or (features := self._encode(row)) is None:
             return None
         legal = self._live if AVAILABLE not in row else self.legal(row[AVAILABLE])

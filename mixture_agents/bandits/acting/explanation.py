@@ -9,7 +9,8 @@ from mixture_agents.bandits.models.scores import Inputs
 from mixture_agents.data.features.tokens import BUCKETS
 from mixture_agents.data.table_format import CANDIDATES
 
-_ROWS_ASKED, _LEAST_ROWS, _MOST_ROWS = 4096, 8, 256  # For all columns together, and for each.
+# The rows to score for all columns together; then the least and the most for one column.
+_ROWS_ASKED, _LEAST_ROWS, _MOST_ROWS = 4096, 8, 256
 
 
 def effects(snapshot: Snapshot, inputs: Inputs, place: int) -> dict[str, float]:

@@ -43,5 +43,5 @@ def _group_name(entropy: bytes, group: int) -> str:
 
 
 def is_ranked(decision_id: str) -> bool:
-    """Whether it is ours, and that of a place in a ranking."""
+    """Whether we issued this id for one position of a ranking."""
     return decision_id.startswith("k") and OUR_ID.fullmatch(decision_id) is not None

@@ -20,9 +20,10 @@ from mixture_agents.mixture import routing
 from mixture_agents.mixture.routing import Decision
 
 _BUCKET = 24.0  # Plays of a capped arm, or of the dearest, that can be saved up.
-_RESERVE = 0.005  # Of all that has been allowed. The price aims to keep it, up to half a bucket.
+# The prices aim to leave this share of each allowance unspent, up to half a bucket.
+_RESERVE = 0.005
 _HORIZON, _MEMORY = 200, 256  # Decisions: to make up the reserve in, and to scale a gradient by.
-_STEP, _EARLY_STEPS = 0.015, 16.0  # Of a price's logarithm. Early steps are larger.
+_STEP, _EARLY_STEPS = 0.015, 16.0  # The step size for a price's logarithm. Early steps are larger.
 _LEAST_PRICE, _MOST_PRICE = 1e-3, 1e6  # In the rewards' standard deviations.
 # What a floor that the bandit sets itself may take of a cap, and of the budget that is to spare.
 _EXPLORED_OF_CAP, _EXPLORED_OF_BUDGET = 0.5, 0.02
@@ -62,11 +63,11 @@ class Pacer:
         self._credit, self._log_price, self._noise, self._used = np.array(sums, float)
 
     def under(self, rules: Rules) -> "Pacer":
-        """This one, or a new one if those rules have other limits."""
+        """Returns this pacer if the rules have the same limits, and otherwise a new one."""
         return self if rules is self._rules or _limits(rules) == self._key else Pacer(rules)
 
     def renew_lock(self) -> None:
-        """A fork may have left it held."""
+        """Replaces the lock after a fork, when another thread may have been holding it."""
         self._lock = threading.Lock()
 
     def get_state(self) -> dict[str, Any]:
@@ -86,9 +87,9 @@ class Pacer:
         }
 
     def usage(self, ids: Sequence[str], arms: Arms, floor: float | None) -> Usage | None:
-        """None if there is no limit. An arm with no cost is taken to be the dearest.
+        """How much of each limit each arm would use, or None if there is no limit.
 
-        `floor` is one that the user has set.
+        An arm with no cost is taken to be the dearest. `floor` is one that the user has set.
         """
         if not self._rules.are_paced:
             return None
@@ -141,12 +142,15 @@ class Pacer:
         return found
 
     def charge(self, amounts: np.ndarray) -> None:
-        """For a decision that was made elsewhere, as the holdout's are."""
+        """Counts a decision that the pacer did not make, such as one for the holdout."""
         with self._lock:
             self._charge(amounts, amounts)
 
     def _allowed(self, legal: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        """A cap may be passed by less than one play. If no arm fits, those that come nearest do."""
+        """Which legal arms fit the limits. If none does, those that come nearest.
+
+        A cap may be passed by less than one play.
+        """
         credit = self._credit + self._allowance
         short = np.where(self._is_cap, 2 * _ROUNDING - credit, amounts - credit) * (amounts > 0)
         short = np.maximum(short - _ROUNDING, 0)
@@ -155,7 +159,10 @@ class Pacer:
         return legal
 
     def _charge(self, used: np.ndarray, wanted: np.ndarray) -> None:
-        """The price follows what the sub-agents `wanted`, whether or not the buckets allowed it."""
+        """Spends what was `used`, and moves the prices.
+
+        The prices follow what the sub-agents `wanted`, whether or not the buckets allowed it.
+        """
         self._decisions += 1
         self._used = self._used + used
         self._credit = np.minimum(self._credit + self._allowance - used, _BUCKET)
@@ -168,7 +175,7 @@ class Pacer:
 
 
 def _limits(rules: Rules) -> list[Any]:
-    """As JSON has them."""
+    """The caps, the costs and the budget, in the form that they have when read from JSON."""
     return [list(map(list, rules.caps.items())), dict(rules.costs), rules.budget]
 
 

@@ -22,12 +22,14 @@ _Part = Callable[[Namespace, Inputs], Scores]  # `[B, k * A]` for k sub-agents i
 
 
 class Policy:
-    """Its methods take an array namespace, so a `Bandit` and the export run the same lines.
+    """Scores candidates and decides among them, with one fixed version of the models.
+
+    Its methods take an array namespace, so a `Bandit` and the export run the same code.
 
     Args:
-      sub_agents: The settings of all.
+      sub_agents: Each sub-agent's settings.
       models: What each has learnt. They must not change afterwards.
-      probabilities: The mixer's.
+      probabilities: The probability that the mixer gives each.
       may_rest: Which are left out while their probability is 0.
       slots: The number of arms that have a model of their own.
       reward_range: The rewards that the models see as 0 and 1.
@@ -162,7 +164,10 @@ class Policy:
         return parts
 
     def _change_of_units(self, index: int) -> tuple[Any, float]:
-        """A model whose rewards have not varied yet predicts the others' offset."""
+        """The shift and the factor that bring one model's scores into the common units.
+
+        A model whose rewards have not varied yet predicts the others' offset.
+        """
         if self.models[index].builds_on_others:
             return 0.0, float(1 / (self.units[1] or 1))
         offset, scale = self.models[index].parameters.get("units", (0.0, 1.0))
@@ -204,7 +209,10 @@ class Policy:
     def _with_proposals(
         self, xp: Namespace, inputs: Inputs, mean: Array, found: Array, noise: Array
     ) -> Array:
-        """A TF-Agents sub-agent names one arm. After that come the best predicted rewards."""
+        """Adds the preferences of TF-Agents sub-agents, which each propose only one arm.
+
+        That arm ranks first, and the others follow by their predicted rewards.
+        """
         each = [found[:, k] for k in range(len(self.models))]
         slot = xp.arange(self.slots) if inputs.slot is None else inputs.slot
         for k in self._proposing:

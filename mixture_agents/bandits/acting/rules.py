@@ -28,7 +28,7 @@ class Rules:
     budget: float | None = None
 
     def __bool__(self) -> bool:
-        """Whether they bear on a decision."""
+        """Whether any rule is set that can change a decision."""
         return self.holdout is not None or self.are_paced
 
     @property
@@ -41,7 +41,7 @@ class Rules:
         return [name for name, binds in binding.items() if binds]
 
     def as_given(self, arms: Arms) -> dict[str, Any]:
-        """With arms that were given as numbers as numbers."""
+        """The rules as a dict. Arms that the caller gave as numbers are numbers again."""
         control = self.control and next(iter(by_given({self.control: 0}, arms)))
         caps, costs = by_given(self.caps, arms), by_given(self.costs, arms)
         return vars(self) | {"control": control, "caps": caps, "costs": costs}
@@ -114,7 +114,7 @@ class Rules:
         return spent + left * min(self.costs.values())
 
     def _due(self, arms: Arms, floor: float | None) -> dict[str, float]:
-        """The share that each arm gets whatever it earns."""
+        """The share of the decisions that each arm gets from the floor and the holdout."""
         held = self.holdout or 0.0
         due = dict.fromkeys(arms.playable, (1 - held) * (floor or 0) / (len(arms.playable) or 1))
         if self.control in due:
@@ -139,7 +139,10 @@ def _by_arm(rule: str, given: Any, most: float, arms: Arms, form: TableFormat) -
 
 
 def _arm(rule: str, given: Any, arms: Arms, form: TableFormat) -> str:
-    """Where requests list their own candidates, any name may be one."""
+    """Returns the run's spelling of an arm that a rule names, and refuses an unknown one.
+
+    A run with no arms of its own takes any name, since its requests list their candidates.
+    """
     if (row := arms.indices([name := memory.arm_name(given)], form)[0]) >= 0:
         return arms.names[row]
     if arms.playable:

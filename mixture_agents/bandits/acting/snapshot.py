@@ -36,7 +36,7 @@ class RequestBatch(NamedTuple):
 
 
 class Decisions(NamedTuple):
-    """In the order of their requests, and of their positions, which count from 1."""
+    """A batch of decisions, sorted by request and then by position, which counts from 1."""
 
     row: np.ndarray
     position: np.ndarray
@@ -172,7 +172,7 @@ class Requests:
 
     @cached_property
     def _shared(self) -> tuple[np.ndarray | None, ...]:
-        """The live arms are encoded once for all requests, and all snapshots that share them."""
+        """Encodes candidates that every request has, and caches the result for the live arms."""
         entries, snapshot = self.offered.take(slice(1)).entries()[0], self.snapshot
         if self.sets is not None:
             return self._encoded(entries)
@@ -182,7 +182,10 @@ class Requests:
         return encoded
 
     def _legal_slots(self, rows: slice) -> np.ndarray:
-        """A logged request that offered nothing that has a slot gets the live arms."""
+        """`[B, A]`: the slots that each request may play.
+
+        A logged request in which no candidate has a slot is given all the live arms.
+        """
         live, count = self.snapshot.live_slots, rows.stop - rows.start
         if self.sets is None:
             return np.broadcast_to(live, (count, live.shape[1]))

@@ -32,7 +32,7 @@ from mixture_agents.data.table_format import (
 from multi_component.caching import cached_property
 from multi_component.errors import UserError
 
-_MOST_RETIRED = 100_000  # That a catalogue remembers.
+_MOST_RETIRED = 100_000  # A catalogue remembers at most this many retired items.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Arms:
 
     @cached_property
     def table(self) -> Table:
-        """The features of the first so many names."""
+        """The items' features, in the order of `names`. Later names may have no row."""
         if self.catalogue is not None:
             return self.catalogue
         items = [self.items.get(name, {}) for name in self.names]
@@ -120,7 +120,7 @@ class Arms:
         return _places(self._slots, ids)
 
     def live_places(self, ids: Sequence[str] | np.ndarray) -> np.ndarray:
-        """The index in `playable`, or -1."""
+        """Each id's index in `playable`, or -1 if it is not there."""
         return _places(self._live if self.retired else self._rows, ids)
 
     def indices(self, texts: Iterable[str], form: TableFormat) -> np.ndarray:
@@ -134,7 +134,7 @@ class Arms:
     def including(
         self, texts: Iterable[str], form: TableFormat, source: object, most: int
     ) -> "Arms":
-        """With a live arm for each text that names none; as a catalogue, if they pass `most`."""
+        """Adds a live arm for each unknown name. Past `most` arms, the result is a catalogue."""
         unknown = itertools.compress(texts := list(texts), self.indices(texts, form) < 0)
         if not (new := sorted(set(map(without_point, unknown)), key=lambda t: (fold(t), t))):
             return self

@@ -53,7 +53,7 @@ class CandidateSets:
         return self.start[:, None] + places % np.maximum(count, 1), places < count
 
     def table(self, arms: Arms, entries: np.ndarray) -> Table:
-        """What a request says of those entries, and where it says nothing, what the items do."""
+        """The features of those entries. A request's own value replaces the item's."""
         items = arms.rows_of(self.ids[entries]) if arms.table.columns else entries
         columns = {column.name: _gathered(column, items) for column in arms.table.columns}
         for own in (_gathered(column, entries) for column in self.features.columns):
@@ -81,7 +81,7 @@ class CandidateSets:
         return np.array(list(map(place, actions, self.start.tolist(), self.count.tolist())), int)
 
     def with_only(self, rows: np.ndarray, ids: np.ndarray) -> "CandidateSets":
-        """Those requests each get one of `ids` for their only candidate."""
+        """Returns a copy in which each of `rows` has one candidate: its entry of `ids`."""
         if not len(rows):
             return self
         start, count = self.start.copy(), self.count.copy()
@@ -89,7 +89,10 @@ class CandidateSets:
         return dataclasses.replace(self, ids=np.append(self.ids, ids), start=start, count=count)
 
     def shortlisted(self, played: np.ndarray, draws: np.ndarray) -> "CandidateSets":
-        """The entry at `played`, then an even spread of the others that `[N]` integers choose."""
+        """Cuts each request to the played candidate and an even spread of the others.
+
+        The `[N]` integers `draws` choose where each spread starts.
+        """
         count, others = np.minimum(self.count, SHORTLIST), np.maximum(self.count - 1, 1)[:, None]
         stride = np.maximum(others // (SHORTLIST - 1), 1)
         later = 1 + (draws[:, None] + stride * np.arange(SHORTLIST - 1)) % others
@@ -99,7 +102,7 @@ class CandidateSets:
         )
 
     def followed_by(self, other: "CandidateSets") -> "CandidateSets":
-        """It keeps only the entries that the requests have."""
+        """Joins two sets of requests, and drops the entries that no request uses."""
         one, two = (
             s._of(np.compress(*(v.ravel() for v in s.entries()[::-1])), s.count)
             for s in (self, other)
@@ -148,12 +151,12 @@ def of_requests(
 
 
 def of_items(arms: Arms, rows: np.ndarray) -> Table:
-    """The features of the names at those indices. Those that the table lacks are missing."""
+    """The items' features for those indices. An item with no row has missing values."""
     return Table([_gathered(column, rows) for column in arms.table.columns], len(rows))
 
 
 def _gathered(column: Column, rows: np.ndarray) -> Column:
-    """A row that the column lacks is missing."""
+    """Takes those rows of the column. An index that is out of range gives a missing value."""
     cells = column.distinct if column.codes is None else column.codes
     if (has := (rows >= 0) & (rows < len(cells))).all():
         return column.take(rows)

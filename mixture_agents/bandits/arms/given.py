@@ -21,9 +21,9 @@ _TYPES = {"int": int, "float": float}
 
 
 def read(given: Any, form: TableFormat, most: int, log: Callable[[str], None], known: Arms) -> Arms:
-    """From names, a table of items or its file, or None. Over `most` are a catalogue.
+    """Makes the arms from a list of names, a table of items, its file, or None.
 
-    Those `known` that are not given are retired.
+    With more than `most`, they are a catalogue. Those `known` that are not given are retired.
     """
     if given is None:
         return known.as_catalogue().playing(())

@@ -18,7 +18,7 @@ _LEAST_ORDERED, _MOST_WAVES = 4, 8
 
 
 def encode(names: Sequence[str], items: Mapping[str, FlatRecord]) -> np.ndarray:
-    """Ranks, then flags for gaps, then indicators."""
+    """The arms' features: numbers' ranks, then missing flags, then categories' indicators."""
     columns = {}
     for key in sorted({key for item in items.values() for key in item}):
         # A number that an arm's features leave out is 0.
@@ -57,7 +57,7 @@ def of_order(names: Sequence[str]) -> np.ndarray:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """With unit variance, and 0 where missing."""
+    """The values' ranks, scaled to unit variance. A missing value gets 0."""
     present = np.sort(values[~np.isnan(values)])
     knots = np.unique(np.quantile(present, _QUANTILES, method="nearest"))
     below, through = (np.searchsorted(present, knots, side) for side in ("left", "right"))
@@ -66,7 +66,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _indicators(columns: list[list[Any]]) -> list[np.ndarray]:
-    """For the commonest values that two arms or more have."""
+    """An indicator for each of the commonest values that at least two arms have."""
     tidied = [list(map(_values, cells)) for cells in columns]
     shared = [
         (-count, position, value)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_PRIOR_SPREAD = 0.5  # Of arms' rewards, as a share of their mean.
+_PRIOR_SPREAD = 0.5  # The prior's spread of the arms' rewards, as a share of their mean.
 
 
 class Played(NamedTuple):

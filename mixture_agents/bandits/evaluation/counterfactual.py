@@ -47,7 +47,7 @@ class PolicyEvaluator:
         }
 
     def __call__(self, log: LoggedRows) -> dict[str, PolicyRows]:
-        """By the policies' names. There must be some rows."""
+        """What each policy would have played, by its name. The log must not be empty."""
         parts, learner = collections.defaultdict(list), self._learner
         asked, played = requests_of(learner, log)
         place = np.maximum(log.position.astype(int) - self._first, 0)

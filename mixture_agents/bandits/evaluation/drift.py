@@ -9,7 +9,8 @@ from mixture_agents.bandits.learning.history import ARMS, REWARD, History
 from mixture_agents.data.columns import NUMBER
 
 _SIGNIFICANT = 4.5  # Standard errors, for the best of many splits of many series.
-_LEAST_ROWS, _LEAST_SHARE, _LEAST_EVENTS = 30, 0.02, 8  # On each side of a split.
+# Each side of a split must have at least this much.
+_LEAST_ROWS, _LEAST_SHARE, _LEAST_EVENTS = 30, 0.02, 8
 _LEAST_EFFECT, _LEAST_FACTOR = 0.2, 0.2  # In stds, or else as a share of a sparse series' mean.
 
 

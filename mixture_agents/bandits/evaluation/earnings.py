@@ -16,7 +16,7 @@ _SETTLED = 0.15  # The share of the decisions after which a band sets the plot's
 
 
 def lead(found: dict[str, Any]) -> str:
-    """`found` is what `lift.of` gives."""
+    """The box that opens the report, with the headline and the warnings of `lift.of`."""
     kind = "ship" if found["low"] > 0 else "keep" if found["high"] < 0 else "undecided"
     warnings = "".join(f"<li>{html.escape(line)}</li>" for line in found["warnings"])
     headline = f"<p><strong>{html.escape(found['headline'])}</strong></p>"

@@ -64,11 +64,14 @@ class Evaluation:
 
     @cached_property
     def lift(self) -> Lift:
-        """Of the policy over the baseline."""
+        """The policy's lift over the baseline, paired by row."""
         return verdict.paired(*self._compared, self.trial.clusters.take(self._rows))
 
     def history(self) -> History:
-        """That of the log, with a request's term of the lift at its first row. It reads the log."""
+        """Reads the log again, and sums it by period for the report.
+
+        Each request's term of the lift is counted at its first row.
+        """
         history, start, clusters = History(), 0, self.lift.clusters
         first = self._rows[np.unique(clusters.index, return_index=True)[1]]
         terms = np.zeros((2, len(self.trial.places)))
@@ -94,7 +97,7 @@ class Evaluation:
         return found | {"headline": text.headline(found)}
 
     def _with_the_best_arm(self, policy_wins: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The policy over the best arm, and that over the baseline."""
+        """Compares the policy with the best arm, and the best arm with the baseline."""
         trial, (reward, policy, base) = self.trial, self._compared
         clusters, first = self.lift.clusters, trial.first_half[self._rows]
         halves = [np.flatnonzero(first > 0), np.flatnonzero(first < 1)]
@@ -140,7 +143,7 @@ class Evaluation:
 
     @cached_property
     def _rows(self) -> np.ndarray:
-        """Those that are compared: the new ones, if there are any."""
+        """The rows to compare: those that neither run has learnt, or all if there are none."""
         shared = np.isin(self.trial.places, (self.baseline or self.trial).places)
         return np.flatnonzero(self._is_new if self._is_new.any() else shared)
 
@@ -154,7 +157,7 @@ class Evaluation:
         return self.trial.reward[rows], self.trial.policies[MIXTURE].take(rows), base
 
     def _doubts(self, *policies: str) -> list[str]:
-        """What more rows of the same kind would not mend, in a comparison of those policies."""
+        """The reasons to distrust a comparison of those policies that more rows would not mend."""
         is_far = any(_is_far_from_one(self._sums[name]) for name in policies if name in self._sums)
         doubts = {
             "Every row of the log has been learnt from. Use a later log.": not self._is_new.any(),

@@ -20,7 +20,7 @@ ENDS = ("value", "low", "high")
 
 
 def of(learner: Learner, over: Any = None, tallied: Lifts | None = None) -> dict[str, Any]:
-    """`Bandit.lift`, for the run's own rows unless others are `tallied`."""
+    """Computes `Bandit.lift`, from `tallied` if it is given and else from the run's rows."""
     tallied, arms, held = tallied or learner.lifts, learner.arms, 0.0
     if over is None and (learner.rules.holdout or tallied.holdout):
         kind, bounds, sizes_match = HOLDOUT, Bounds(), True
@@ -85,7 +85,10 @@ def _rivals(learner: Learner, over: Any) -> tuple[str, np.ndarray]:
 
 
 def _relative(bounds: Bounds) -> dict[str, float] | None:
-    """An end of the lift supposes a baseline that is off by its share of that error."""
+    """The lift and its interval as shares of the baseline; None unless that is positive.
+
+    The baseline is uncertain too, so for each end it is moved by its share of the error.
+    """
     if not bounds.baseline > 0:
         return None
     found = {}

@@ -45,7 +45,7 @@ def overview(
 
 
 def of_verdict(evaluation: Evaluation, scores: dict[str, Any]) -> str:
-    """`scores` are those of the evaluation."""
+    """The HTML page of `mixture-eval --report`, given the evaluation and its `scores`."""
     trial, history, paired = evaluation.trial, evaluation.history(), evaluation.lift
     headline, *rest = text.conclusion(scores)
     notes = "".join(f"<p>{html.escape(line)}</p>" for line in rest)

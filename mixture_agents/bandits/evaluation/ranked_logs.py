@@ -17,12 +17,13 @@ from mixture_agents.data.logs.log import NO_POSITION, RANKED_ID, LogChunk
 from mixture_agents.data.table_format import MAX_POSITION
 
 _SLACK = 4 / 3
-_GROUP_DIGITS = 11  # Of an id's hexadecimal part, which leave room for its number in an int64.
+# Only this many hexadecimal digits of an id are used, so that its number also fits in an int64.
+_GROUP_DIGITS = 11
 _MIXER = np.int64(0x5851F42D4C957F2D)
 
 
 class Clues(NamedTuple):
-    """For N rows. The last three are hashes, or 0 where the log has nothing to hash."""
+    """What N rows say of their requests. The last three fields are hashes, or 0 if absent."""
 
     position: np.ndarray
     weight: np.ndarray
@@ -72,7 +73,11 @@ def _guessed(clues: Clues) -> np.ndarray | None:
 
 
 def _own_requests(ids: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """A request's ids are numbered in the order of its positions, so the two differ by as much."""
+    """A number for each row's request, from our own ids; 0 for any other id.
+
+    A request's ids count up with its positions, so an id less its position is the same for all its
+    rows.
+    """
     found = np.zeros(len(ids), np.int64)
     for row, (own, place) in enumerate(zip(ids.tolist(), position.tolist(), strict=True)):
         if parts := RANKED_ID.fullmatch(own):

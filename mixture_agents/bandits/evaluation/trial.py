@@ -80,7 +80,7 @@ class Trial:
                 yield keys.places[rows], decisions.take(rows)
 
     def lifts(self) -> Lifts | None:
-        """Those of the logged decisions themselves, if a bandit of ours made them."""
+        """The lifts that the logged decisions earned; None unless our bandit made them."""
         found, sample = Lifts(), self.log.sample
         if sample.holdout is None and not (sample.agent >= 0).any():
             return None
@@ -126,7 +126,7 @@ class Trial:
     def _whole_requests(
         self, evaluator: PolicyEvaluator
     ) -> Iterator[tuple[slice, dict[str, PolicyRows]]]:
-        """The policies on runs of rows, each of which is held back until it cuts no request."""
+        """Yields the policies' results in runs of rows that never split a request."""
         clusters, held, start, stop = self.clusters, [], 0, 0
         last_of_request = clusters.greatest(np.arange(len(self.places)))[clusters.index]
         reach = np.maximum.accumulate(last_of_request)

@@ -102,7 +102,7 @@ def effective(values: np.ndarray, clusters: Clusters) -> float:
 def decide(
     reward: np.ndarray, new: PolicyRows, baseline: PolicyRows, lift: Lift, doubts: Sequence[str]
 ) -> dict[str, Any]:
-    """One comparison of `mixture-eval --log`. With any of `doubts`, it is undecided."""
+    """The verdict on one policy against a baseline. Any of `doubts` leaves it undecided."""
     clusters = lift.clusters
     rows, sums = round(clusters.count.sum()), moments(lift.terms, clusters.draws)
     found = interval(sums, lift.down, lift.up)
@@ -145,7 +145,7 @@ def decide(
 
 
 def worth_shipping(over_baseline: str, over_arm: str, arm_over_baseline: str) -> str | None:
-    """`POLICY`, `SINGLE_ARM` or neither, from three decisions. If both would do, the simpler."""
+    """Chooses `POLICY`, `SINGLE_ARM` or None. If both would do, the single arm wins."""
     if SHIP not in (over_baseline, arm_over_baseline):
         return None
     is_arm_enough = over_arm == KEEP or (over_arm == UNDECIDED and arm_over_baseline == SHIP)
@@ -155,7 +155,11 @@ def worth_shipping(over_baseline: str, over_arm: str, arm_over_baseline: str) ->
 def _decisive_untried_share(
     reward: np.ndarray, new: PolicyRows, baseline: PolicyRows, clusters: Clusters
 ) -> float:
-    """The weight that is clearly missing, if there might be no lift were it to earn least."""
+    """The share of the policy's actions that the log never tried, if that matters; or 0.
+
+    It matters if it is beyond chance, and the lift might vanish were those actions to earn the
+    least reward.
+    """
     untried = 1 - clusters.mean(new.weight)
     error = math.sqrt((clusters.linearised(new.weight) - 1 + untried) ** 2 @ clusters.draws)
     terms = clusters.linearised((new.weight - baseline.weight) * (reward - reward.min()))

@@ -62,7 +62,7 @@ def hold_unvaried(learner: Learner, rows: LoggedRows) -> None:
 
 
 def teach_unvaried(learner: Learner) -> None:
-    """If corrections have made those rows differ, it starts again from them.
+    """Learns the held rows afresh, once a correction has made their rewards differ.
 
     Both the least reward and the greatest come first, or the rows before them would be lost again.
     """
@@ -93,7 +93,7 @@ def rescale(learner: Learner, scale: RewardScale) -> None:
 def _teach(
     learner: Learner, rows: LoggedRows, reward: np.ndarray, earlier: np.ndarray, is_late: bool
 ) -> np.ndarray:
-    """Each row has only the features that it had when it was learnt."""
+    """Corrects the models, giving each row only the features that it was first learnt with."""
     if learner.mixture.shares_weights:
         rows = rows.shortlisted(learner.arms, rows.step)
     features = learner.features.encoder(rows.contexts)

@@ -39,7 +39,10 @@ class Delays:
     def with_rows(
         self, slot: np.ndarray, reward: np.ndarray, weight: np.ndarray, step: int
     ) -> "Delays":
-        """`step` is that after these rows. The pieces of weighted rows come in any order."""
+        """Counts newly learnt rows. `step` is the step after them.
+
+        The pieces of weighted rows may come in any order.
+        """
         step = max(step, int(self.edges[-1]))
         new = np.bincount(slot + 1, weight, self.plays.shape[1])
         plays, edges = (
@@ -54,7 +57,10 @@ class Delays:
         return dataclasses.replace(self, edges=edges, plays=plays, prompt=prompt)
 
     def with_corrections(self, slot: np.ndarray, change: np.ndarray, age: np.ndarray) -> "Delays":
-        """A row from before its arm had a slot is counted where its play was."""
+        """Counts rewards that have arrived late, by arm and by age.
+
+        A row from before its arm had a slot counts under index 0, as its play did.
+        """
         is_unplayed = padded(self.plays, 0, slot.max() + 2).cumsum(axis=0) == 0
         first = self.edges[is_unplayed.sum(axis=0)][slot + 1]
         slot = np.where(self.edges[-1] - age >= first, slot, -1)
@@ -64,7 +70,7 @@ class Delays:
         return dataclasses.replace(self, arrived=arrived, deliveries=[count + (now != last), now])
 
     def pending(self, slots: int, memory: float) -> np.ndarray:
-        """`[slots]`: the mean reward still to come, for rows that fade over that many steps.
+        """`[slots]`: each arm's mean reward still to come, if rows fade over `memory` steps.
 
         A few deliveries show no delays: one may well bring all that was owed, to rows of any age.
         """
@@ -91,7 +97,11 @@ class Delays:
         return self.as_of(step, self._wait) - self._wait if self._wait else np.inf
 
     def as_of(self, step: float, wait: float) -> float:
-        """Rewards may come in batches, so ages count up to the last delivery, unless it is old."""
+        """The step up to which ages are counted.
+
+        Rewards may come in batches, so it is that of the last delivery, but at most `wait` before
+        `step`.
+        """
         return max(self.deliveries[1], step - wait)
 
     @cached_property

@@ -47,12 +47,12 @@ class Features(Copyable):
         return self.encoder.encoding
 
     def is_news(self, *about: Any) -> bool:
-        """True the first time, so that a stream of small logs is told each thing once."""
+        """True only the first time for these arguments, so that each message is given once."""
         is_new, self._told = about not in self._told, self._told | {about}
         return is_new
 
     def fitted(self, table: Table, room: fitting.Room) -> fitting.Growth:
-        """An encoding to replace this one. What was learnt under this one does not fit it."""
+        """Fits a new encoding from scratch. Models that learnt under the old one must restart."""
         before = self.encoding.columns
         first = {name for name, column in before.items() if not column.late}
         late = frozenset(table.by_name().keys() - first if self.is_fitted else ())
@@ -115,7 +115,7 @@ def shortened(names: Collection[str]) -> str:
 
 
 def news(before: Encoding, growth: fitting.Growth, table: Table) -> list[str]:
-    """What has been appended, for people. Words and identifiers are only counted."""
+    """Lines that tell the user what was added. Words and identifiers are only counted."""
     after, lists = growth.encoding, collections.defaultdict(list)
     counts: dict[str, int] = collections.Counter()
     is_private = functools.cache(lambda name: identifiers.are_in(table.by_name()[name]))

@@ -13,7 +13,10 @@ _ALARM, _NOISE_ROWS = 15.0, 5000.0
 
 @dataclasses.dataclass(frozen=True)
 class Floor:
-    """It detects a change when the arms' mean predicts rewards better than the played arm's.
+    """The state of the exploration floor, which rises again when the rewards change.
+
+    It detects a change when the mean over the arms predicts rewards better than the played arm's
+    own prediction does.
 
     Attributes:
       age: The rows since the last change, or since the start.
@@ -33,7 +36,7 @@ class Floor:
         return float(f"{max(min(arms / max(self.age, 1), _MOST), least):.2g}")
 
     def after(self, error: np.ndarray, advantage: np.ndarray, arms: float) -> "Floor":
-        """Takes in the errors of the most trusted model, and the played arms' advantages by it."""
+        """Returns the state after a batch, given the most trusted model's errors and advantages."""
         age, alarm = self.age + len(error), 0.0
         if self.noise:
             ratios = (error**2 - (error + advantage) ** 2) / (2 * self.noise)

@@ -18,8 +18,9 @@ from mixture_agents.data.tables import identifiers
 REWARD, ARMS, LIFTS, TRUST = "reward", "arms", "lifts", "trust"
 OVER_UNIFORM, OVER_LOGGED = "logged over uniform", "mixture over logged"  # A run's lifts.
 _MOST_PERIODS, _MOST_COLUMNS = 48, 32
-_MOST_ARMS, _MOST_VALUES = 256, 16  # That a period is sure to keep.
-_FIRST_ROWS, _HOURS = 8, (1, 3, 6, 12, 24)  # After these, the periods double.
+_MOST_ARMS, _MOST_VALUES = 256, 16  # A period always keeps at least this many of each.
+# The first lengths of a period, in rows or in hours. After these, the length doubles.
+_FIRST_ROWS, _HOURS = 8, (1, 3, 6, 12, 24)
 _NAMES_THE_TIME = re.compile(
     r"((event|decision|request|log)[ _]?)?(time|date|day|ts)(stamp|time)?", re.I
 )
@@ -83,7 +84,7 @@ class History(Copyable):
         )
 
     def columns(self) -> list[tuple[str, str, str]]:
-        """The table, the kind and the name of each that a report may show: none of identifiers."""
+        """The table, kind and name of each column that a report may show. None is an identifier."""
         tables = dict.fromkeys(name for own in self.periods.values() for name in own if ":" in name)
         found = [(table, *table.partition(":")[::2]) for table in tables]
         return [column for column in found if not self._holds_identifiers(*column)]
@@ -114,7 +115,10 @@ class History(Copyable):
         return identifiers.are_texts(name, texts := self.keys(table), len(texts) + dropped)
 
     def _times(self, contexts: Table) -> np.ndarray:
-        """A row with no date goes with the latest period."""
+        """Each row's hour, or its number if there are no dates.
+
+        A row whose date is missing goes into the latest period.
+        """
         if not self.date_column:
             return self.rows + np.arange(contexts.rows)
         column = contexts.by_name().get(self.date_column)

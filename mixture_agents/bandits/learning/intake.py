@@ -19,7 +19,9 @@ from mixture_agents.data.table_format import MAX_ARMS
 COUNTS = ("rows_without_reward", "rows_already_learnt", "rows_corrected", "rows_with_wild_reward")
 _REWARDS_KEPT = 50_000
 _OUTLYING_SHARE = 0.001
-_FAR_FROM_ZERO = 1e4  # Times their span. float32 then keeps under three digits of a difference.
+# Rewards are far from 0 at this many times their span, where float32 keeps under three digits of a
+# difference.
+_FAR_FROM_ZERO = 1e4
 
 
 @dataclasses.dataclass
@@ -127,7 +129,7 @@ def take_in(log: RunLog, learner: Learner, is_counted: bool = False) -> Intake:
 
 
 def reward_range(rewards: np.ndarray) -> list[float]:
-    """Their span, less outliers. It is mapped onto 0 to 1 for sub-agents that assume as much."""
+    """The range of the rewards without outliers, for sub-agents that need them in [0, 1]."""
     for share in (_OUTLYING_SHARE, 0):
         low, high = np.quantile(rewards, [share, 1 - share], method="nearest").tolist()
         if low < high:
@@ -156,6 +158,6 @@ def _ranked_rows(decisions: LoggedRows, keys: Keys) -> list[np.ndarray]:
 
 
 def _spread(rewards: np.ndarray, share: float) -> np.ndarray:
-    """Some of the rewards, evenly by rank, with the least and the greatest."""
+    """A sample of the rewards at even ranks, which includes the least and the greatest."""
     count = min(2 + int(share * _REWARDS_KEPT), len(rewards))
     return np.sort(rewards)[np.round(np.linspace(0, len(rewards) - 1, count)).astype(int)]

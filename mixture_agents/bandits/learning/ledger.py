@@ -109,7 +109,7 @@ class Ledger(Copyable):
         return found
 
     def begin(self, scan: "DuplicateScan", step: int) -> None:
-        """Rows that are added from now on are of the scanned log."""
+        """Starts on the scanned log: the rows that are added from now on belong to it."""
         if scan.is_file:
             file = dataclasses.replace(scan.file, name=scan.file.name or f"file {step}")
             self._files = [
@@ -119,7 +119,7 @@ class Ledger(Copyable):
         self._keeps_places = scan.is_file
 
     def add(self, keys: Keys, reward: np.ndarray, step: np.ndarray) -> None:
-        """It changes nothing that a copy of the ledger has."""
+        """Records those rows as learnt. Copies of the ledger are not affected."""
         for group, rows in keys.by_group():
             self._ids = self._ids | {group: copy.copy(self._ids.get(group, Bitset()))}
             self._ids[group].add(keys.numbers[rows])
@@ -156,7 +156,7 @@ class Ledger(Copyable):
             yield file.name, rows, keys.places[rows]
 
     def _steps_of(self, ids: np.ndarray) -> np.ndarray:
-        """-1 for an id that it lacks."""
+        """The step at which each of these callers' ids was learnt, or -1 if it was not."""
         found: np.ndarray = np.full(len(ids), -1)
         for known, steps in (part for part in self._foreign if part.size):
             at = known.searchsorted(ids).clip(max=len(known) - 1)
@@ -199,7 +199,7 @@ class DuplicateScan:
             self._learnt.add(keys.places[rows[self._ledger.has_own(group, keys.numbers[rows])]])
 
     def finish(self) -> None:
-        """The log goes on from the known file that it has most of."""
+        """Ends the scan. Of the known files that the log continues, it picks the longest."""
         known = filter(None, (match.continued(self._rows) for match in self._candidates))
         self.file = max(known, key=lambda file: len(file.places), default=_File())
         self._is_reordered = int(self._total.sum()) in self._totals
@@ -256,7 +256,7 @@ class _Match:
 
 
 def differ(reward: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-    """A file that keeps only float32's digits of a fraction has not changed it."""
+    """Which rewards have changed. A fraction that was only rounded to float32 has not."""
     is_rounded = (earlier % 1 != 0) & (np.abs(reward - earlier) <= 1e-7 * np.abs(earlier))
     return (np.abs(reward - earlier) > 0) & ~is_rounded
 

@@ -18,7 +18,7 @@ from mixture_agents.data.logs.log import NO_POSITION
 # How late rewards come is known only roughly, so an end allows for this many times what is owed.
 _OWED_TWICE = 2.0
 _FIRST_POINT, _BETWEEN_POINTS = 100, 1.1
-_MOST_CHANGES = 512  # Of the arms.
+_MOST_CHANGES = 512  # At most this many changes of the live arms are remembered.
 UNPLACED = (
     "The lift still has the earlier rewards of {:,} corrected rows, which lacked `holdout` or "
     "`mixture_agent_id`. Give a correction every column of its decision."
@@ -63,7 +63,7 @@ class Taught(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lifts:
-    """Group 0 of a tally is the bandit.
+    """The running sums from which the lifts are computed. In each, group 0 is the bandit.
 
     Attributes:
       holdout: Group 1 is the holdout. A row's weight is the probability of the other group, so the
@@ -189,7 +189,7 @@ def live_slots(arms: Arms) -> np.ndarray:
 
 
 def _ends(value: np.ndarray, margin: np.ndarray, own: np.ndarray, rival: np.ndarray) -> tuple:
-    """They cover the lift both as it is and as it will be, once each side has what it is owed."""
+    """The ends of an interval that covers the lift both now and once late rewards have come."""
     owed, is_known = _OWED_TWICE * (own - rival), ~np.isnan(value + margin)
     low, high = value - margin + np.minimum(owed, 0), value + margin + np.maximum(owed, 0)
     return np.where(is_known, low, -np.inf), np.where(is_known, high, np.inf)
@@ -208,7 +208,10 @@ def _is_grouped(rows: LoggedRows) -> np.ndarray:
 
 
 def _of_groups(taught: Taught) -> tuple[np.ndarray, Entries] | None:
-    """While one group had every unit, there was nothing to compare."""
+    """The entries for the comparison with the holdout.
+
+    Rows from a time when the holdout was 0 or 1 are left out, since there was only one group.
+    """
     if (share := taught.rows.holdout) is None:
         return None
     (row,) = np.nonzero((share > 0) & (share < 1))
@@ -251,7 +254,7 @@ def _barred(rows: LoggedRows, arms: Arms, lifts: Lifts) -> np.ndarray:
 def _entries(
     taught: Taught, row: np.ndarray, *rest: np.ndarray
 ) -> tuple[np.ndarray, Entries] | None:
-    """Each one's row, and the entries."""
+    """Builds the `Entries` of those rows, and returns them with their row numbers."""
     rows, (group, weight, is_counted) = taught.rows, rest
     known = taught.units[row], rows.step[row], rows.count[row]
     reward = rows.reward[row].clip(-MOST, MOST)

@@ -26,7 +26,9 @@ _MOST_SAMPLED = 32_768
 
 
 class LogTraining:
-    """Making it checks the whole log, and changes nothing. Then `begin`, and `advance` to the end.
+    """Teaches one log to a learner. Call `begin`, and then `advance` until no row is left.
+
+    The constructor checks the whole log, and changes nothing.
 
     Args:
       learner: What those two change.
@@ -122,7 +124,7 @@ class LogTraining:
             self._note_progress()
 
     def advance_by_batch(self, to_step: float) -> None:
-        """`advance`, for a caller whose steps depend on the clock. The record then does not."""
+        """Advances one batch at a time, so that the record does not depend on `to_step`."""
         while self.left and self._learner.steps < to_step:
             self.advance(self._learner.steps + 1)
 
@@ -169,7 +171,7 @@ class LogTraining:
         learner.is_provisional &= not is_full
 
     def _candidates(self, recent: LoggedRows | None, is_full: bool) -> Table:
-        """The features of recent candidates. A window that is full has not been given the log's."""
+        """The features of recent candidates, with a sample of the log's if the window is full."""
         parts, arms = [recent] if recent else [], self._learner.arms
         if is_full:
             rows = self._rows.sample

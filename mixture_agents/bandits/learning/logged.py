@@ -59,14 +59,14 @@ class LoggedRows:
 
     @property
     def held(self) -> np.ndarray:
-        """The rows whose arm was not drawn, so that no importance weight stands for another."""
+        """Which rows were the holdout's. Their arm was not drawn, so they cannot be reweighted."""
         return np.zeros(len(self), bool) if self.is_held is None else self.is_held
 
     def without_holdout(self) -> "LoggedRows":
         return self.take(np.flatnonzero(~self.held)) if self.held.any() else self
 
     def take(self, rows: Any) -> "LoggedRows":
-        """`rows` are indices."""
+        """Returns the rows at those indices."""
         parts = {name: part for name, part in vars(self).items() if part is not None}
         return LoggedRows(
             **{n: v[rows] if isinstance(v, np.ndarray) else v.take(rows) for n, v in parts.items()}
@@ -88,12 +88,12 @@ class LoggedRows:
         return dataclasses.replace(self, step=first + np.arange(len(self)))
 
     def corrected(self, other: "LoggedRows") -> "LoggedRows":
-        """With the other rows' rewards, where they have the same `step`."""
+        """Returns a copy that has the rewards of `other`, for the rows with the same `step`."""
         reward, _ = replaced(self.reward, self.step, other.step, other.reward)
         return dataclasses.replace(self, reward=reward)
 
     def compact(self) -> "LoggedRows":
-        """The same, with nothing of the rows that these were taken from."""
+        """Returns a copy that holds no data of the larger table that these rows came from."""
         columns = [column.with_values(column.values) for column in self.contexts.columns]
         sets = self.candidates and self.candidates.followed_by(self.candidates.take(slice(0)))
         return dataclasses.replace(self, contexts=Table(columns, len(self)), candidates=sets)
@@ -106,7 +106,10 @@ class LoggedRows:
         return dataclasses.replace(rows, count=np.ones(len(rows)))
 
     def among(self, arms: Arms) -> "LoggedRows":
-        """With candidates of their own: the live arms, or if there is none, the played one."""
+        """Returns a copy in which every row lists its candidates.
+
+        A row that listed none gets the live arms, or the played arm if none is live.
+        """
         rows = self
         if self.candidates is None:
             sets, place = CandidateSets.of_all(arms, len(self)), arms.live_places(self.action)

@@ -34,7 +34,9 @@ _STORED = (
 
 
 class Mixture(Copyable):
-    """Change a `copy`, since a `Policy` that has been handed out reads these models.
+    """The sub-agents' models, and the state of the mixer that chooses among them.
+
+    Change only a `copy`, since a `Policy` that has been handed out reads these models.
 
     Args:
       settings: Name the sub-agents and the mixer.
@@ -188,7 +190,7 @@ class Mixture(Copyable):
         )
 
     def take_mixer_state(self, state: mixers.State) -> None:
-        """After the models and the mixer have been trained elsewhere."""
+        """Adopts the mixer's state after the models and the mixer were trained elsewhere."""
         self.mixer_state = state
         self.changing()
 
@@ -229,7 +231,10 @@ class Mixture(Copyable):
 
     @classmethod
     def restored(cls, settings: BanditSettings, state: dict[str, Any], groups: Any) -> "Mixture":
-        """Sub-agents that the state lacks start afresh, and so does the mixer if any differ."""
+        """Rebuilds a mixture from its state.
+
+        A sub-agent that the state lacks starts afresh. So does the mixer, if the sub-agents differ.
+        """
         mixture = cls(settings, state["is_catalogue"], state["has_slots"])
         mixture.arm_features, mixture.reward_range = state["arm_features"], state["reward_range"]
         mixture.has_tokens = state["has_tokens"]

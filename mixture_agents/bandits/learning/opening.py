@@ -23,7 +23,7 @@ from mixture_agents.data.tables.source import Source
 
 @contextlib.contextmanager
 def opened(learner: Learner, given: Any) -> Iterator[Source]:
-    """`given` is a path, or any table in memory."""
+    """Opens a path, or any table in memory, as a `Source` of logged rows."""
     names = learner.settings.log_columns
     if isinstance(given, str | os.PathLike):
         path = Path(os.path.abspath(Path(given).expanduser()))
@@ -52,14 +52,18 @@ def open_file(learner: Learner, path: Path, anchors: Sequence[str]) -> Any:
 
 
 def columns_for(learner: Learner, propensity: str | None) -> LogColumns:
-    """A stand-in that the run's first log needed is not assumed of every later one."""
+    """The names of a log's columns.
+
+    If the run's first log needed a stand-in for its propensities, that is not assumed of later
+    ones.
+    """
     stored = learner.settings.log_columns
     usual = None if stored.propensity in STAND_INS else stored.propensity
     return dataclasses.replace(stored, propensity=propensity or usual)
 
 
 def as_log(learner: Learner, source: Source, names: LogColumns, weight: str | None) -> Log:
-    """A table's labels are never a feature of its logs."""
+    """Finds the log's columns in a source. The label of a run's table is never a feature."""
     features, arms = learner.features, learner.arms
     known = features.encoding.types if features.is_fitted else None
     never, first = (
@@ -73,7 +77,10 @@ def as_log(learner: Learner, source: Source, names: LogColumns, weight: str | No
 
 
 def for_run(learner: Learner, log: Log, arms: Arms) -> RunLog:
-    """The first columns alone identify a row, so a log is still known when it gains more."""
+    """Gives the log's rows their keys in the ledger.
+
+    Only the run's first columns identify a row, so a log is still recognised when it gains more.
+    """
     keyed = keyed_columns(learner) if learner.features.is_fitted else list(log.sample.by_name())
     return RunLog(log, arms, keyed, learner.ledger.numbered)
 

@@ -39,14 +39,14 @@ class RewardScale:
         return rewards.clip(-self.limit, self.limit)
 
     def counting(self, rewards: np.ndarray, counts: np.ndarray) -> "RewardScale":
-        """With those rewards, each of which stands for so many decisions."""
+        """Returns the scale after those rewards, each of which occurs `counts` times."""
         top = largest_of(rewards, FEW + 1)
         sizes = np.repeat(np.abs(rewards[top]), np.ceil(counts[top]).clip(1, FEW + 1).astype(int))
         largest = sorted([*self.largest, *sizes.tolist()], reverse=True)[: FEW + 1]
         return dataclasses.replace(self, largest=largest)
 
     def without(self, rewards: np.ndarray) -> "RewardScale":
-        """Without rewards that corrections have replaced. The limit does not fall."""
+        """Returns the scale without rewards that were corrected. The limit does not fall."""
         largest = list(self.largest)
         for size in np.abs(rewards[largest_of(rewards, FEW)]).tolist():
             if size in largest[:-1]:

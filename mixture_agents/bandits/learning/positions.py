@@ -65,7 +65,10 @@ class Positions:
     def corrected(
         self, position: np.ndarray, stratum: np.ndarray, *outcomes: np.ndarray
     ) -> "Positions":
-        """`with_rows`, for rows that it has, and with their earlier rewards after the new ones."""
+        """Replaces the rewards of rows that were counted.
+
+        `outcomes` are the new rewards, the earlier rewards, the propensities and the counts.
+        """
         reward, earlier, propensity, count = outcomes
         both = np.tile(position, 2), np.tile(stratum, 2)
         rest = np.append(reward, earlier), np.tile(propensity, 2), np.append(count, -count)

@@ -12,7 +12,9 @@ from multi_component.caching import cached_property
 
 
 class Published:
-    """A `Bandit` replaces it by one assignment, so no reader sees a half-learnt state.
+    """The learner that makes decisions, with the single rows that wait to be learnt.
+
+    A `Bandit` replaces it by one assignment, so no reader sees a half-learnt state.
 
     Args:
       learner: It must not change any more.

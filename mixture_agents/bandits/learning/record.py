@@ -53,7 +53,7 @@ class Record(Copyable):
             raise UserError(f"The loss of {MIXTURE} became {loss} by step {steps:,}.")
 
     def add_rewards(self, total: float, rows: float, shares: Mapping[str, float]) -> None:
-        """`shares` are each sub-agent's, of those rows."""
+        """Adds the `total` reward of so many `rows`, and each sub-agent's share of those rows."""
         self._add({"reward": (total, rows), _OVERALL: (total, rows)})
         self._add({f"share/{name}": (share * rows, rows) for name, share in shares.items()})
 

@@ -46,7 +46,7 @@ def critical_value(units: np.ndarray, alpha: float = ALPHA) -> np.ndarray:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def between_groups(new: np.ndarray, old: np.ndarray) -> Difference:
-    """For groups that units were assigned to at random.
+    """The difference between two groups that units were assigned to at random.
 
     A small group has often missed the rare large rewards, and then seems both poor and certain.
     So, as in a score test, each is taken to vary at least as much as the other does.
@@ -59,9 +59,10 @@ def between_groups(new: np.ndarray, old: np.ndarray) -> Difference:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def between_policies(new: np.ndarray, old: np.ndarray, alpha: float = ALPHA) -> Difference:
-    """For importance weights on the same rows, all of which `new` counts.
+    """The difference between two policies, from importance weights on the same rows.
 
-    Weight that a side lacks is that of rows too rare to have been seen, and counts as one such.
+    `new` must count all of those rows. Weight that a side lacks is that of rows too rare to have
+    been seen, and counts as one such.
     """
     one, two, pooled = _Side.of(new), _Side.of(old), _row_variance(new + old)
     rows = new[..., COUNT].sum(-1)
@@ -127,6 +128,9 @@ def _row_variance(sums: np.ndarray) -> np.ndarray:
 
 
 def _decisions_per_unit(sums: np.ndarray) -> np.ndarray:
-    """That of a random decision's unit. Units fall into buckets at random, so those show it."""
+    """Estimates how many decisions the unit of a random decision has.
+
+    Units fall into buckets at random, so the variance of the buckets' counts shows it.
+    """
     count = sums[..., COUNT]
     return np.maximum(count.var(-1) * BUCKETS / count.mean(-1) / (BUCKETS - 1), 1)

@@ -72,7 +72,7 @@ class Tally:
         )
 
     def with_groups(self, groups: int) -> "Tally":
-        """A new group's past is that of the first."""
+        """Adds groups. Each new one starts with a copy of group 0's sums."""
         if groups <= len(self.shared):
             return self
         index = np.where(np.arange(groups) < len(self.shared), np.arange(groups), 0)
@@ -115,7 +115,11 @@ class Tally:
         return dataclasses.replace(self, units=units, own=own)
 
     def _plus(self, rows: Entries, terms: np.ndarray) -> "Tally":
-        """A decision with no unit is one of its own. A row for many such is spread evenly."""
+        """Adds the terms to their units' sums, or to their buckets'.
+
+        A decision with no unit counts as a unit of its own. A row that stands for many such
+        decisions is spread evenly over the buckets.
+        """
         has_unit, own, shared = rows.unit != 0, self.own, self.shared
         is_own, is_spread = has_unit & (not self.is_pooled), ~has_unit & (rows.decisions > 1)
         if is_own.any():

@@ -16,7 +16,8 @@ from mixture_agents.mixture import mixers
 
 UNNAMED = -1  # The sub-agent of a logged decision that names none.
 _NEEDED_SHARE, _KEEPS_AWAKE = 0.02, 0.25
-_MOST_WAITING = 16_384  # Forecasts. If more would wait for their rewards, a sample does.
+# If more forecasts than this would wait for their rewards, only a sample does.
+_MOST_WAITING = 16_384
 _MOST_KEPT, _LEAST_EXPOSURE = 3 * _MOST_WAITING, 0.4
 
 

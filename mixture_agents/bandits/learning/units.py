@@ -18,7 +18,10 @@ def key(unit: str, settings: BanditSettings) -> int:
 
 
 def keys(table: Table, settings: BanditSettings) -> np.ndarray:
-    """`[N]`. The column has numbers only if the run learnt it before it was named as the unit."""
+    """`[N]`: the key of each row's unit, or 0 if it has none.
+
+    The column holds numbers only if the run learnt it before it was named as the unit.
+    """
     if (name := name_among(table.by_name(), settings.unit)) is None:
         return np.zeros(table.rows, np.int64)
     column = table.by_name()[name]
@@ -34,7 +37,7 @@ def name_among(names: Iterable[str], unit: str | None) -> str | None:
 
 
 def without(table: Table, unit: str | None) -> Table:
-    """The columns that a report may show."""
+    """The table without the unit's column, which no report may show."""
     name = name_among(table.by_name(), unit)
     return Table([column for column in table.columns if column.name != name], table.rows)
 

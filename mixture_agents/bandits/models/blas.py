@@ -15,7 +15,10 @@ _pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """The limit is the process's, and sub-agents learn side by side: the last one out lifts it."""
+    """Limits BLAS to one thread.
+
+    The limit applies to the whole process, so it is lifted when the last thread leaves this block.
+    """
     global _users
     with _LOCK:
         if not _users:
@@ -31,7 +34,7 @@ def one_thread() -> Iterator[None]:
 
 
 def _after_fork() -> None:
-    """Another thread may have been inside, and is not in the child."""
+    """Resets the limit in a child, which lacks any thread that was inside `one_thread`."""
     global _LOCK, _users
     _LOCK, _users = threading.Lock(), 0
     _LIMIT.close()

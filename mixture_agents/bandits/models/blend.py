@@ -10,12 +10,15 @@ import numpy as np
 from mixture_agents.bandits.models.reward_model import Batch, RewardModel
 
 _PRIOR = 10.0  # The precision of each weight, around an equal share.
-_MEMORY_SHARE, _MOST_MEMORY = 0.3, 20_000  # Of the rows so far; and in rows.
+# Rows fade over this share of the rows so far, but over at most this many rows.
+_MEMORY_SHARE, _MOST_MEMORY = 0.3, 20_000
 _SWEEPS = 30
 
 
 class BlendModel(RewardModel):
-    """A batch's `features` are the `[N, 2 * K]` baselines and advantages of all K sub-agents.
+    """Fits the weights with which the other sub-agents' predictions are blended.
+
+    A batch's `features` are the `[N, 2 * K]` baselines and advantages of all K sub-agents.
 
     Those of the sub-agents that it does not blend, or that rest, are 0.
 

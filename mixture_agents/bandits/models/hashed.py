@@ -14,9 +14,10 @@ from mixture_agents.bandits.models.effects import INFORMATION, PRECISION
 from mixture_agents.bandits.models.reward_model import Batch, RewardModel
 from mixture_agents.data.features.tokens import BUCKETS, GROUPS
 
-_VARIANCES = np.geomspace(1e-4, 3, 10)  # Of one effect, as shares of the noise's.
+# The prior variances to try for one effect, as shares of the noise's variance.
+_VARIANCES = np.geomspace(1e-4, 3, 10)
 _LOG_PRIOR = -0.5 * np.arange(len(_VARIANCES))  # A token is taken to be noise until it shows more.
-_MEMORY_SHARE = 0.5  # Of the rows so far, over which those predictions are judged.
+_MEMORY_SHARE = 0.5  # The predictions are judged over this share of the rows so far.
 _MOST_FILLED = BUCKETS // 3
 
 
@@ -47,8 +48,9 @@ class _Cells(NamedTuple):
 
 
 class HashedModel(RewardModel):
-    """A batch's `reward` is measured from the other models' prediction, and its `arm` may be -1.
+    """Learns the effects of hashed tokens on what the other models fail to predict.
 
+    A batch's `reward` is measured from their prediction, and its `arm` may be -1.
     `parameters["beliefs"]` is the `[BUCKETS, 2]` table, once any token has come.
 
     Attributes:
@@ -100,7 +102,7 @@ class HashedModel(RewardModel):
             self._publish(table)
 
     def acting_arrays(self) -> list[np.ndarray]:
-        """The evidence changes whenever the table does, and is far smaller."""
+        """Returns the evidence in the place of the table: it changes with it, and is smaller."""
         return [self.evidence, self.errors, np.array(self.filled)]
 
     def _cells(self, batch: Batch, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, _Cells]:

@@ -16,7 +16,7 @@ _FIELDS = ("features", "arm", "reward", "weight", "arm_features", "marks")
 
 
 class HeldRows(Copyable):
-    """Past a bound on their size, the oldest are released early."""
+    """Rows that are not learnt yet. If they take too much memory, the oldest go early."""
 
     def __init__(self, stored: Any = None) -> None:
         self._pieces = [Batch(**stored)] if stored else []
@@ -34,7 +34,7 @@ class HeldRows(Copyable):
             self._pieces[half:] = [Batch(**_joined(self._pieces[half:]))]
 
     def correct(self, batch: Batch) -> np.ndarray:
-        """Returns which of the rows it has."""
+        """Replaces the rewards of the rows that it holds, and returns which rows those were."""
         is_found = np.zeros(len(batch.arm), bool)
         for index, own in enumerate(self._pieces):
             reward, has = replaced(own.reward, own.marks[:, 0], batch.marks[:, 0], batch.reward)
@@ -66,7 +66,7 @@ class HeldRows(Copyable):
 
 
 def _joined(pieces: list[Batch]) -> dict[str, Any]:
-    """Later rows may have more features."""
+    """Concatenates the batches, and pads the earlier ones if later ones have more features."""
     columns = {name: [getattr(own, name) for own in pieces] for name in _FIELDS}
     for name in ("features", "arm_features"):
         width = max(part.shape[1] for part in columns[name])

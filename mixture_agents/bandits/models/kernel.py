@@ -15,9 +15,10 @@ from mixture_agents.bandits.models.reward_model import (
 )
 from mixture_agents.mixture import arrays
 
-_SURPRISE = 0.3  # In stds of the kept rewards.
+_SURPRISE = 0.3  # A row is kept if its error is at least this many stds of the kept rewards.
 _NOISES = (0.08, 3.0)  # Relative to the variance of the signal.
-_SHARPNESS = 1.2  # Over the points' mean squared distance from their centre.
+# The kernel's sharpness is this over the points' mean squared distance from their centre.
+_SHARPNESS = 1.2
 _MOST_POINTS_PER_ARM, _LEAST_POINTS, _MOST_FEATURE_VALUES = 512, 1024, 200_000
 _RESCALE_GROWTH, _SOLVE_GROWTH, _IDLE_GROWTH, _CHEAP_POINTS = 0.5, 1 / 20, 1 / 6, 256
 _PRIOR_QUANTILES = (0.02, 0.98)  # The prior mean lies between them, so untried arms look fair.
@@ -35,7 +36,10 @@ def solve(
 
 
 def log_evidence(systems: list[System], noise: float) -> float:
-    """Of the arms' targets, up to a constant, at the signal's variance that suits them best."""
+    """The log marginal likelihood of all arms' targets, up to a constant.
+
+    The signal's variance is taken to be the one that maximises it.
+    """
     fits = [(system[1], *solve(*system, noise)) for system in systems]
     count = sum(len(targets) for targets, _, _ in fits)
     squares = sum(targets @ coefficients for targets, coefficients, _ in fits)
@@ -102,7 +106,7 @@ class KernelModel(RewardModel):
             )
 
     def correct(self, batch: Batch) -> None:
-        """A row that was predicted well, and so was not kept, may be worth keeping now."""
+        """Replaces the rewards of kept rows, and keeps any other row that is now surprising."""
         self.rewards, is_kept = replaced(
             self.rewards, self.marks[:, 0], batch.marks[:, 0], batch.reward
         )
@@ -120,7 +124,7 @@ class KernelModel(RewardModel):
         self._solve(arms)
 
     def set_state(self, state: Any) -> None:
-        """A TF-Agents checkpoint may have the points in any order."""
+        """Restores the model, and sorts its points, which a TF-Agents checkpoint may not have."""
         super().set_state({"marks": np.tile([-1, 0], (len(state["rewards"]), 1))} | state)
         self._take(np.argsort(self.parameters["arm"], kind="stable"))
 

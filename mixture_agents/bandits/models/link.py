@@ -9,7 +9,8 @@ from mixture_agents.bandits.models.reward_model import Copyable
 MOST_LOG = 20.0
 _NOISE_ROWS = 20_000.0
 _LEAST_NOISE = 1e-3
-_MOST_NEGATIVE = 0.2  # Of the positive rewards' total, under a log link.
+# Under a log link, negative rewards may add up to this share of the positive ones.
+_MOST_NEGATIVE = 0.2
 
 
 @dataclasses.dataclass
@@ -57,7 +58,7 @@ class Link(Copyable):
         return True
 
     def means(self, predictor: np.ndarray) -> np.ndarray:
-        """In `scale`'s units."""
+        """The expected rewards for those predictors, in units of `scale`."""
         return np.exp(np.minimum(predictor, MOST_LOG)) if self.is_log else predictor
 
     def newton(
@@ -86,7 +87,7 @@ class Link(Copyable):
 
     @property
     def relative_variance(self) -> float:
-        """That of the rewards, in `scale`'s units."""
+        """The variance of the rewards, in units of `scale`."""
         return (self._std() / self.scale) ** 2 if self.scale else 1.0
 
     def _std(self) -> float:

@@ -10,9 +10,9 @@ from mixture_agents.bandits.models.size_limit import check_model_size
 
 _REFIT_GROWTH, _IDLE_GROWTH, _MOST_ROWS_UNFITTED = 1 / 20, 1 / 5, 16_384
 _CHEAP_ROWS = 4096  # Past these, a model that is not needed is refitted less often.
-_MOST_STEPS = 6  # Of evidence maximisation, in a fit for which all the rows are new.
+_MOST_STEPS = 6  # The steps of evidence maximisation in a fit whose rows are all new.
 _ROOT_RANK = 8
-_MOST_COMPONENTS = 64  # Of the arms' features.
+_MOST_COMPONENTS = 64  # The arms' features are reduced to at most this many principal components.
 
 
 class PooledModel(RewardModel):
@@ -65,7 +65,7 @@ class PooledModel(RewardModel):
             self._refit_if_due()
 
     def replace(self, batch: Batch) -> None:
-        """For prepared rows. The sums of `x x^T` stay, so this is exact."""
+        """Replaces the rewards of `prepared` rows. It is exact, since `x x^T` does not change."""
         earlier, zero = batch.reward - batch.change, -(self.origin or 0)
         events = 1.0 * (batch.reward != zero) - (
             np.abs(earlier - zero) > 1e-9 * np.abs(batch.change)
@@ -147,7 +147,7 @@ class PooledModel(RewardModel):
         self.moments, self.weights = (padded(v, arms, size) for v in (self.moments, self.weights))
 
     def get_state(self) -> Any:
-        """Half of each symmetric matrix is enough."""
+        """Returns the state, with only the lower half of each symmetric Gram matrix."""
         rows, columns = np.tril_indices(self.width + 1)
         return super().get_state() | {"gram": np.ascontiguousarray(self.gram[:, rows, columns].T)}
 

@@ -19,7 +19,7 @@ class RowStore(Copyable):
         self._count = 0
 
     def add(self, batch: Batch) -> None:
-        """A batch has at least the features of those before it."""
+        """Stores a batch, which must have at least as many features as the earlier ones."""
         bits = batch.features.view(np.uint32) & _KEPT_BITS
         self._batches.append(Batch(bits.view(np.float32), *batch[1:4], marks=marks_of(batch)))
         self._count += len(batch.arm)
@@ -36,7 +36,7 @@ class RowStore(Copyable):
         return whole
 
     def correct(self, batch: Batch) -> np.ndarray:
-        """Returns which of the rows it has, or has had and dropped."""
+        """Replaces stored rewards. Returns which rows it holds, or held and has dropped."""
         steps = batch.marks[:, 0]
         is_full = self._count and self._count >= self._capacity()
         is_found = steps < (self._batches[0].marks[0, 0] if is_full else 0)

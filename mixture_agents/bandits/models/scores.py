@@ -121,7 +121,10 @@ def bilinear(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Sco
 
 
 def hashed(xp: Namespace, known: Parameters, inputs: Inputs, arms: int) -> Scores:
-    """In the rewards' own units. Only a token that has come before is worth exploring for."""
+    """The effects of a row's tokens, in the rewards' own units.
+
+    Only a token that has been seen before adds to the std, since a new one may never return.
+    """
     none = 0 * xp.astype(inputs.legal, xp.float32)
     if inputs.tokens is None or not len(known["beliefs"]):
         return none, none

@@ -11,7 +11,7 @@ _FOR_LOGS = ["RunSettings.steps = None", "RunProblem.data = None", "RunProblem.l
 
 
 def write(settings: BanditSettings) -> str:
-    """Every default is written too, so that the run keeps it whatever later releases choose."""
+    """The settings as a gin file. It has every default, so later releases cannot change them."""
     lines = ["import mixture_agents.configurables", "RunSettings.experiment = @TableExperiment"]
     lines += [*_FOR_LOGS, f"RunSettings.seed = {settings.seed}"]
     lines += [f"RunProblem.unit = {settings.unit!r}"] * bool(settings.unit)

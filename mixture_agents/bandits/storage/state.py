@@ -74,7 +74,7 @@ _PARTS = ("features", "mixture", "ledger", "record")
 
 
 def of(learner: Learner) -> State:
-    """It has the settings too, unless only gin can name them."""
+    """The learner's state. It includes the settings, unless only gin can name them."""
     fields = {name: packed(getattr(learner, name)) for name in _FIELDS}
     fields |= {name: packed(getattr(learner.mixture, name)) for name in _OF_MIXTURE}
     parts = {name: getattr(learner, name).get_state() for name in _PARTS}
@@ -83,7 +83,7 @@ def of(learner: Learner) -> State:
 
 
 def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = True) -> Learner:
-    """Unless it `is_whole`, the settings may have other sub-agents."""
+    """Rebuilds a learner. Unless `is_whole`, the settings may have other sub-agents."""
     learner = Learner(settings, say)
     vars(learner).update({name: unpacked(state[name]) for name in _FIELDS if name in state})
     if (window := learner.window) and window.step is None:
@@ -106,7 +106,7 @@ def restored(state: State, settings: BanditSettings, say: Say, is_whole: bool = 
 
 
 def start_counting(learner: Learner) -> None:
-    """For a new run that starts from what another has learnt."""
+    """Resets the steps and the metrics, for a new run that starts from another's learner."""
     learner.inherited = learner.clock
     learner.steps, learner.record.sums, learner.record.updates, learner.record.curve = 0, {}, {}, []
     learner.progress = {key: v for key, v in learner.progress.items() if key != "cursor"}

@@ -29,7 +29,7 @@ _OUR_AGENTS = (
 
 
 def settings_of(text: str) -> BanditSettings:
-    """Those of a run's `config.gin`. Its bindings are in force only while its agents are built."""
+    """Reads a run's `config.gin`. Its bindings apply only while its agents are built."""
     with factories.applied(text):
         bound, seed, problem = gin.get_bindings("TableExperiment"), RunSettings().seed, Problem()
         form, names = TableFormat(), LogColumns(problem.action, problem.reward, problem.propensity)

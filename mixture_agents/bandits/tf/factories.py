@@ -29,7 +29,7 @@ class Factory:
         self._built: dict[Hashable, Any] = {}
 
     def __call__(self, offered: Mapping[str, Any], **required: Any) -> Any:
-        """It gets those of `offered` that it names."""
+        """Calls the factory with `required`, and with those of `offered` that it names."""
         named = {key: value for key, value in offered.items() if key in self.parameters}
         with self._bindings():
             return self._make(**required, **named)
@@ -40,7 +40,10 @@ class Factory:
 
     @cached_property
     def parameters(self) -> set[str]:
-        """Those that it names and leaves open. gin hides a class's behind a metaclass."""
+        """The parameters that the factory names, less those that a partial has filled.
+
+        For a class they are read from `__init__`, since gin's metaclass hides its signature.
+        """
         function = self._make.func if isinstance(self._make, functools.partial) else self._make
         named = inspect.signature(function.__init__ if inspect.isclass(function) else function)
         return set(named.parameters) - set(getattr(self._make, "keywords", ()))
@@ -60,7 +63,7 @@ class Factory:
             return getattr(self._make, "keywords", {}).get("arm_features", next(bound, None))
 
     def cached(self, key: Hashable, build: Callable[[], Any]) -> Any:
-        """The latest few that were built are kept: an older snapshot may still be deciding."""
+        """Builds once for each key. It keeps the latest few, which older snapshots may be using."""
         if (built := self._built.get(key)) is None:
             built = build()
             self._built = dict([*self._built.items(), (key, built)][-_KEPT:])

@@ -13,7 +13,8 @@ from mixture_agents.data.features.encoding import RAMP
 from mixture_agents.data.tables import identifiers
 
 _ROWS_AT_ONCE = 16_384
-_ID_STEP = 2.0**-10  # To which the rank of an identifier is rounded, or it would tell the number.
+# The rank of an identifier is rounded to this step, or it would give the number away.
+_ID_STEP = 2.0**-10
 
 
 class ItemFeatures:

@@ -118,7 +118,7 @@ class Offers:
         return tf.where(tf.gather(live, xp.searchsorted(live, items)) == items, items, -1)
 
     def _among_all(self, choose: Choose, context: Any, seed: Any) -> Decision:
-        """A row at a time, since each has the whole catalogue for its candidates."""
+        """Chooses among all items, for one row at a time to bound the memory."""
         fault = "The run has no table of items: use a signature that takes candidates."
         items = _checked(self._live.value(), bool(self._snapshot.arms.playable), fault)
         items = tf.raw_ops.PlaceholderWithDefault(input=items, shape=[None])[None]
@@ -264,7 +264,7 @@ def _keys(ids: tf.Tensor) -> tf.Tensor:
 
 
 def _held(values: np.ndarray, dtype: tf.DType | None = None) -> tf.Variable:
-    """As a constant, it would be stored again for each signature."""
+    """Holds values in a variable, since a constant would be stored again for each signature."""
     return tf.Variable(values, dtype=dtype, trainable=False)
 
 

@@ -127,7 +127,7 @@ class StockModel(RewardModel):
                 self.values = graphs.changed()
 
     def _call(self, xp: Namespace, name: str, *arguments: Array) -> Array:
-        """In a graph, the caller holds the values."""
+        """Calls one of the agent's graphs. In a graph, the caller must be `holding` the values."""
         graphs, tensors = self.graphs, map(tf.convert_to_tensor, arguments)
         if xp is not arrays:
             return getattr(graphs, name)(*tensors)

@@ -115,7 +115,7 @@ def _own_global_step() -> Iterator[None]:
 
 
 def _act(policy: Any, time_step: TimeStep, noise: tf.Tensor) -> Any:
-    """A stock policy takes no such seed, and draws from TensorFlow's global generator."""
+    """Acts with a seed made from `noise`. A stock policy uses the global generator instead."""
     seed = tf.stack([0, tf.bitcast(noise, tf.int32)])
     state = policy.get_initial_state(tf.size(time_step.step_type))
     return policy.action(time_step, state, seed if seeding.takes_stateless_seed(policy) else None)

@@ -156,7 +156,7 @@ class Encoder:
         }
 
     def _columns_of(self, table: Table) -> dict[str, Column]:
-        """Lists that were read as vectors may since have turned out to be tags."""
+        """The table's columns by name. Vectors become tags where the encoding has tags."""
         columns = table.by_name()
         tags = (n for n in self.encoding.listed if n in columns and self._kind(n) == CATEGORY)
         return columns | {name: columns[name].as_tags() for name in tags}
@@ -214,7 +214,7 @@ def as_numbers(column: Column) -> np.ndarray:
 
 
 def as_days(minutes: np.ndarray) -> np.ndarray:
-    """The time of day is a float32, as it is in the export."""
+    """Converts minutes to days. The time of day is rounded to float32, as in the export."""
     return minutes // _DAY + (minutes % _DAY).astype(np.float32) / np.float32(_DAY)
 
 

@@ -24,7 +24,9 @@ _FEW_VALUES, _LEAST_COMPONENTS = 32, 64
 _MANY_COLUMNS = 32  # Past these, a column of two values gets one indicator, to save time.
 _LEAST_SHARE, _LEAST_WORD_SHARE = 0.001, 0.003
 _MANY_FEATURES = 64  # Past these, a column's later values need an ever larger share of the rows.
-_MOST_TAGS = 64  # With indicators, if there is hashing. A dense model's cost is their cube.
+# With hashing, at most this many tags get indicators, since a dense model's cost grows with the
+# cube of its features.
+_MOST_TAGS = 64
 _NEARLY_A_YEAR = 300
 _ID_FROM = 100_000
 _SURELY_VECTORS = 16  # Lists of one length. Fewer may have it by chance, and get no features yet.
@@ -146,7 +148,7 @@ def _grow(encoding: Encoding, table: Table, room: Room, late: frozenset[str]) ->
 
 
 def _known(column: Column, stored: EncodedColumn | None, is_late: bool) -> EncodedColumn:
-    """What was stored, but for vectors or texts that have turned out to be lists of tags."""
+    """The column's stored description, or a new one. It changes if its cells are now tags."""
     if stored is None:
         return EncodedColumn(
             column.kind,
@@ -191,7 +193,11 @@ def _as_numbers(column: Column) -> np.ndarray:
 
 
 def _cycles(column: Column, days: np.ndarray) -> list[Feature]:
-    """Until dates span a year, their months would only tell the latest rows from the others."""
+    """A date column's features for the weekday, the time of day and the month.
+
+    The month is left out until the dates span most of a year, since it would only tell the latest
+    rows from the others.
+    """
     if column.kind != DATE or not column.filled.any():
         return []
     skipped = kinds.OF_THE_YEAR if np.nanmax(days) - np.nanmin(days) < _NEARLY_A_YEAR else ()
@@ -203,7 +209,10 @@ def _cycles(column: Column, days: np.ndarray) -> list[Feature]:
 def _for_whole_numbers(
     name: str, values: np.ndarray, known: EncodedColumn, precise: bool, have: list[Feature]
 ) -> list[Feature]:
-    """Indicators for a column of few whole numbers, or of repeated ids. A ramp serves for two."""
+    """Indicators for a column of a few whole numbers, or of repeated ids.
+
+    A column with only two values needs none, since its ramp tells them apart.
+    """
     present = values[~np.isnan(values)]
     if known.kind != NUMBER or (present % 1).any():
         return []
@@ -262,7 +271,10 @@ def _frequent_parts(
 
 
 def _frequent(counts: np.ndarray, rows: int, held: int) -> np.ndarray:
-    """Indices, the commonest first. Among mostly unique values, a pair or a triple is chance."""
+    """The indices of the values that deserve an indicator, the commonest first.
+
+    If most values are unique, two or three occurrences are put down to chance.
+    """
     repeats = 2 * counts[counts > 1].sum() >= rows and held < _MANY_FEATURES
     least = max(2 if repeats else 4, rows * _LEAST_SHARE * _choosiness(held))
     order = np.argsort(-counts, kind="stable")

@@ -46,7 +46,10 @@ def beyond(encoding: Encoding, table: Table, most: int | None) -> set[str]:
 
 
 def wholly(column: Column, known: EncodedColumn) -> EncodedColumn:
-    """A column that is `beyond` the room. A sparse number is measured from 0, any other centred."""
+    """Marks a column that gets no features as hashed.
+
+    A number that is mostly 0 is measured from 0, and any other is centred.
+    """
     if known.kind == CATEGORY:
         wanted = filter(None, [kinds.VALUE, kind_of_parts(column, column.distinct)])
         if len(known.hashed) < len(hashed := {kind: _WIDE[kind] for kind in wanted}):
@@ -76,7 +79,10 @@ def with_the_rest(
 def also(
     columns: dict[str, EncodedColumn], name: str, wanted: Sequence[str]
 ) -> dict[str, EncodedColumn]:
-    """The columns, with one hashed in those ways too, each in a new group while there are any."""
+    """Marks the column `name` as hashed in the `wanted` ways too.
+
+    Each way gets a new group, until the groups run out.
+    """
     known = columns[name]
     wanted = [kind for kind in wanted if kind not in known.hashed]
     if not wanted:

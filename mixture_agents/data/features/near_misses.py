@@ -32,7 +32,7 @@ _STOPS = ".,;:!\N{IDEOGRAPHIC FULL STOP}\N{IDEOGRAPHIC COMMA} "
 _QUOTES = "'\"` "
 _MOST_SHOWN = 10
 _TYPED_LENGTHS = range(3, 41)
-_MOST_COMPARED = 20_000  # Names. More are a catalogue's ids, which nobody has typed.
+_MOST_COMPARED = 20_000  # More names than this are a catalogue's ids, which nobody has typed.
 _NAMES_A_DATE = re.compile(r"date|day|time|month|week|when|[ _](at|on)$", re.IGNORECASE)
 _SERIALS, _RECENT_SERIALS = (10_000, 60_000), (42_000, 48_000)  # 1927 to 2064; 2015 to 2031.
 
@@ -124,7 +124,10 @@ def _doubts(column: str, new: Sequence[str], known: Sequence[str]) -> Iterator[s
 
 
 def _less_a_letter(name: str) -> list[str]:
-    """Names that have one of these in common differ by a letter, or by two that are swapped."""
+    """The name, and each form of it with one letter removed.
+
+    Two names that share such a form differ by one letter, or by two that are swapped.
+    """
     text = fold(name)
     if len(text) not in _TYPED_LENGTHS:
         return []
@@ -132,7 +135,7 @@ def _less_a_letter(name: str) -> list[str]:
 
 
 def _are_of_a_series(*names: str) -> bool:
-    """As `item7` and `item8` are, or `offer_a` and `offer_b`."""
+    """Whether the names differ only as `item7` and `item8`, or `offer_a` and `offer_b`, do."""
     return len({re.sub(r"\d+|(?<=[-_ ])\w$", "", fold(name)) for name in names}) == 1
 
 

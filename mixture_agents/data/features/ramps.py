@@ -86,7 +86,7 @@ def _extensions(
 ) -> tuple[EncodedColumn, list[Feature]]:
     """A ramp on each side that many rows have passed.
 
-    It reaches on as far again as all that is covered, so a trend needs ever fewer of them.
+    Each new ramp doubles the range, so a number that keeps growing needs few of them.
     """
     covered, features = list(known.covered), []
     for side, sign in enumerate((-1.0, 1.0)):

@@ -47,7 +47,10 @@ PARTS = {WORD: words, TAG: tag_names}
 
 
 def of_features(features: Sequence[Feature]) -> list[list[str]]:
-    """Each one's texts, its own first. None of them is another's in the same column."""
+    """The spellings that each feature matches, its own first.
+
+    No two features of a column share a spelling.
+    """
     taken = {(feature.column, feature.value) for feature in features}
     spelt = []
     for feature in features:

@@ -17,7 +17,7 @@ from mixture_agents.mixture import arrays
 from mixture_agents.mixture.arrays import Array, Namespace
 
 _REACH = 5.0  # In stds.
-_MOST_VARIANCE = 16.0  # Of all components together, where a column of numbers has 1.
+_MOST_VARIANCE = 16.0  # The variance of all components together. A column of numbers has 1.
 _LEAST_ROWS, _STEPS = 4, 64
 
 

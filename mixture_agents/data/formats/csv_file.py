@@ -20,7 +20,8 @@ from mixture_agents.data.table_format import MAX_COLUMNS, MAX_LINE_BYTES, fold
 from multi_component.errors import UserError
 
 _HEAD_LINES = header.WITHIN_LINES + 4 * MAX_COLUMNS  # Each name may be wrapped over a few lines.
-_SURELY_SWALLOWED = 10  # Rows. A few lines of one text may happen to look like rows.
+# A cell with this many rows in it is refused. Fewer may be a text that looks like rows.
+_SURELY_SWALLOWED = 10
 _UNNAMED_KEPT = 100
 _QUOTING = 'Delete it; or put the cell in quotes, and write each quote inside as ""'
 

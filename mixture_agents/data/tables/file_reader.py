@@ -17,7 +17,7 @@ _LOOKALIKE = rf"(?ai){_NUMBER}|[-+−(]?[$€£]? ?[-+]?[\d.,'’ \xa0\u202f]*\d
 
 
 class FileReader(Reader):
-    """Has the rows at `places`, which are in order; by default, all."""
+    """Reads a loaded file's rows at `places`, which must be sorted. The default is all."""
 
     def __init__(self, cells: Cells, places: np.ndarray | None = None) -> None:
         self._cells, self._places = cells, np.arange(cells.rows) if places is None else places

@@ -18,7 +18,7 @@ _CHARACTERS_PER_ENTRY = 20  # Of a list.
 
 
 class FileSource(Source):
-    """Memory does not grow with the number of rows. `table_file.load` describes the arguments."""
+    """Reads a file in chunks, in bounded memory. `table_file.load` describes the arguments."""
 
     is_file = True
     sample: FileReader

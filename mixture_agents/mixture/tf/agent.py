@@ -241,7 +241,7 @@ class StaticMixtureAgent(MixtureAgent):
 
     @property
     def mixer(self) -> mixers.Mixer:
-        """The same, for a `Bandit`."""
+        """The NumPy mixer with the same probabilities, which a `Bandit` uses."""
         return mixers.StaticMixer(
             mixture_distribution=tuple(self.mixture_probabilities().numpy().tolist()),
             share_rows=self.share_rows,

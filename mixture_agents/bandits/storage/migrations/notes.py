@@ -68,7 +68,10 @@ def ledger(facts: Facts, numbered: list[str]) -> dict[str, Any]:
 
 
 def rewards(facts: Facts) -> RewardScale:
-    """Rewards were counted by level n, from 10^(n/2) on. Tables and format 1 counted none."""
+    """Estimates the largest rewards from the stored counts of their magnitudes.
+
+    Level n counted the rewards from 10^(n/2) on. Runs on tables, and format 1, have no counts.
+    """
     counted = {int(level): rows for level, rows in facts.get("magnitudes", {}).items()}
     sizes = [
         10 ** ((n + 1) / 2)
@@ -103,7 +106,7 @@ def progress(facts: Facts, cursor: int) -> dict[str, Any]:
 
 
 def window(facts: Facts, known: Arms) -> LoggedRows | None:
-    """One that was not provisional kept only its contexts, and no more is asked of it."""
+    """The latest rows. A window that was not provisional stored only their contexts."""
     if not (stored := facts.get("window")) or not (rows := stored["rows"]):
         return None
     outcomes = stored["outcomes"] or [[0, np.nan, 1.0, -1, None]] * rows

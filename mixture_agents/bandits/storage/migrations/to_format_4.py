@@ -21,7 +21,7 @@ _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 def state_of(saved: Path) -> state.State:
-    """It is read under the settings that its run was saved with."""
+    """Reads the checkpoint, under the settings that its run was saved with."""
     settings = adapters.settings_of((saved.parents[1] / "config.gin").read_text("utf-8"))
     stored, old = checkpoints.notes_of(saved), _Checkpoint(saved)
     facts = stored["facts"]

@@ -16,8 +16,9 @@ from mixture_agents.data.table_format import LIST_SEPARATOR, NESTING, TableForma
 Examples = Iterator[tuple[int, FlatRecord]]
 FEATURES = "_features"  # The list's column.
 _HEAD_EXAMPLES = 1000
-_MOST_RARE, _MOST_RARE_OF_PEOPLE = 100, 8  # In a namespace that is no vocabulary.
-_MOST_COLUMNS = 1000  # After these, later features get none.
+# A namespace with more rare features than this is taken for a vocabulary.
+_MOST_RARE, _MOST_RARE_OF_PEOPLE = 100, 8
+_MOST_COLUMNS = 1000  # Once there are this many columns, a new feature gets none.
 _IS_OF_PEOPLE = re.compile(rf"(?i)(u|{hiding.PEOPLE}|e?-?mail)?[-_]?(id|name)?s?").fullmatch
 
 
