@@ -9,7 +9,7 @@ endif
 VENV = $(if $(filter 3.11,$(VERSION)),.venv,.venv-light-$(VERSION))
 TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 LOWEST_TESTS ?= -m "not slow"
-EXTRAS = mujoco games ray serve video export
+EXTRAS = mujoco games ray serve postgres video export
 RUNTIME = examples/browser/node_modules
 
 .PHONY: demo test test-slow test-all test-light test-lowest test-install lint lock
@@ -60,7 +60,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv-light-$(VERSION)/ready: setup.py light/setup.py
 	@echo "TF-Agents cannot be installed with Python $(VERSION), so this is the light install: bandits, with no TensorFlow."
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q --no-compile -e './light[serve,test]'
+	$(@D)/bin/pip install -q --no-compile -e './light[serve,postgres,test]'
 	touch $@
 
 # The tests' own tools are the newest that fit. The newest pyarrow needs NumPy 2, without saying so.

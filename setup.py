@@ -43,6 +43,7 @@ LIGHT = [
 ]
 EXTRAS = {
     "serve": ["aiohttp>=3.10", "prometheus-client>=0.20"],
+    "postgres": ["psycopg[binary]>=3.2.1,<4"],  # The last that TF-Agents' pin allows is 3.2.1.
     "test": [
         "hypothesis",
         "pandas",

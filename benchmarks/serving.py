@@ -25,6 +25,10 @@ CLIENTS, TURN_SECONDS = 16, 5
 SERVE = [sys.executable, "-m", "mixture_agents.bin.serve", "--port=0"]
 
 
+class RefusedError(Exception):
+    """Has the status and the body."""
+
+
 class Client:
     """HTTP by hand, so that the clients take little of the CPU that the server is measured on."""
 
@@ -40,7 +44,8 @@ class Client:
         self.writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         head = await self.reader.readuntil(b"\r\n\r\n")
         body = await self.reader.readexactly(int(head.split(b"Length: ")[1].split()[0]))
-        assert head.split()[1] == b"200", body
+        if head.split()[1] != b"200":
+            raise RefusedError(int(head.split()[1]), body)
         return json.loads(body)
 
 
@@ -62,21 +67,20 @@ def bare_server(folder):
     from mixture_agents.bandits.acting.ids import DecisionIds
     from mixture_agents.serving.rewards import Reward
     from mixture_agents.serving.settings import ServiceSettings
-    from mixture_agents.serving.store import Request, Store
+    from mixture_agents.serving.sqlite.store import SqliteStore
+    from mixture_agents.serving.store import Request
 
-    store, ids = Store(ServiceSettings(Path(folder), store=Path(folder))), DecisionIds()
+    store, ids = SqliteStore(ServiceSettings(Path(folder), store=Path(folder))), DecisionIds()
     fixed = {"action": "offer_0", "propensity": 1, "mixture_agent_id": 0, "policy_version": "v0"}
 
     async def decide(request):
         context, decision = (await request.json())["context"], fixed | {"decision_id": ids.one()}
-        with store.transaction():
-            store.add([Request(context, [decision])])
+        store.add([Request(context, [decision])])
         return web.json_response(decision)
 
     async def reward(request):
         given = await request.json()
-        with store.transaction():
-            store.join(Reward(**given))
+        store.join([Reward(**given)])
         return web.json_response(given | {"repeat": False})
 
     async def serve():
@@ -95,7 +99,7 @@ def rows_of(contexts):
     return [dict(zip(contexts, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-async def load(port, traffic, seconds):
+async def load(port, traffic, seconds, callers=CLIENTS):
     """Each client decides and rewards in turn. Returns the latencies."""
     rng, latencies, is_over = np.random.default_rng(), [], False
     contexts = traffic.contexts(20_000, rng)
@@ -114,7 +118,7 @@ async def load(port, traffic, seconds):
             reward = float(rng.random() < means[traffic.arms.index(decision["action"])])
             await timed(client, "/v1/reward", reward_for(decision, reward))
 
-    clients = [asyncio.create_task(visit()) for _ in range(CLIENTS)]
+    clients = [asyncio.create_task(visit()) for _ in range(callers)]
     for failed in (await asyncio.wait(clients, timeout=seconds))[0]:
         failed.result()
     is_over = True

@@ -53,6 +53,10 @@ def pytest_terminal_summary(terminalreporter):
             f"This is the light install. {count} test files and tests need TensorFlow or an extra, "
             "and were skipped: they run with Python 3.11."
         )
+    if count := sum("It needs PostgreSQL" in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(
+            f"{count} tests were skipped, since PostgreSQL's initdb or psycopg is not installed."
+        )
 
 
 @pytest.fixture(autouse=installs.is_full(), scope="session")

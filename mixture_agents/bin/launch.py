@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -52,12 +53,14 @@ def run(
     main: Callable[..., int],
     *,
     on_one_run: bool = True,
+    needs_run: bool = True,
     also: Sequence[str] = (),
     refused: Sequence[str] = (),
 ) -> None:
     """Parses the flags of the command in `module`, then exits with what `main` returns.
 
     A command that is not `on_one_run` has no --root_dir, and `main` gets its other arguments.
+    One that is may leave it out, unless it `needs_run`.
     `also` names further modules whose flags it takes. The help leaves out the `refused` flags.
     """
 
@@ -70,8 +73,9 @@ def run(
         except flags.Error as error:
             sys.exit(f"Error: {cause(error)} (see --help)")
         if on_one_run and rest[1:]:
-            sys.exit(f"Error: unexpected argument {rest[1]!r} (see --help)")
-        if on_one_run and not ROOT_DIR.value:
+            shown = re.sub("://.*", "://...", rest[1])  # A URL may have a password.
+            sys.exit(f"Error: unexpected argument {shown!r} (see --help)")
+        if on_one_run and needs_run and not ROOT_DIR.value:
             sys.exit("Error: --root_dir is required (see --help)")
         return rest
 

@@ -4,9 +4,11 @@
 
 POST /v1/decide takes {"context": {...}}, and POST /v1/reward {"decision_id": ..., "reward": ...}.
 GET /v1/status, /healthz, /readyz and /metrics say how it is going, and /openapi.json describes
-every route. SIGTERM drains it and saves.
+every route. SIGTERM drains it and saves. With --store=postgresql://..., any number of identical
+servers share one bandit, and need no --root_dir.
 """
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -16,10 +18,17 @@ from absl import flags
 
 from mixture_agents.bin import launch
 from mixture_agents.serving import logs, starting
-from mixture_agents.serving.settings import ADMIN_TOKEN_VARIABLE, TOKEN_VARIABLE, ServiceSettings
+from mixture_agents.serving.faults import StoreError
+from mixture_agents.serving.settings import (
+    ADMIN_TOKEN_VARIABLE,
+    TOKEN_VARIABLE,
+    ServiceSettings,
+    store_flag,
+)
 from multi_component.errors import UserError
+from multi_component.harness.run_directory import RunDirectory
 
-_DEFAULT = ServiceSettings(Path())
+_DEFAULT = ServiceSettings()
 _SETTINGS = [
     flags.DEFINE_integer("port", _DEFAULT.port, "Default: 8080. With 0, any free one.", 0, 65535),
     flags.DEFINE_string("host", _DEFAULT.host, "Default: loopback. Any other needs a token."),
@@ -30,7 +39,9 @@ _SETTINGS = [
     ),
     flags.DEFINE_float("default_reward", 0, "A decision's, until it gets one. Default: 0."),
     flags.DEFINE_float("sticky", 0, "Seconds for which a unit keeps its decision. Default: 0."),
-    flags.DEFINE_bool("learn", True, "With --learn=false, a replica of a service that does."),
+    flags.DEFINE_bool(
+        "learn", True, "With --learn=false, this one of several servers never learns."
+    ),
     flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between saves. Default: 60."),
     flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
     flags.DEFINE_float("version_every", _DEFAULT.version_every, "In seconds. Default: 600."),
@@ -48,7 +59,9 @@ _RULES = [
 _ITEMS = flags.DEFINE_string(
     "items", None, "For a new run: a table of the arms and their features."
 )
-_STORE = flags.DEFINE_string("store", None, "A folder for decisions. Default: in the run.")
+_STORE = flags.DEFINE_string(
+    "store", None, "postgresql://..., or a folder for SQLite. Default: in the run."
+)
 _TOKEN_FILE = flags.DEFINE_string(
     "token_file", None, f"Has a bearer token, as {TOKEN_VARIABLE} may."
 )
@@ -57,33 +70,60 @@ _ADMIN_TOKEN_FILE = flags.DEFINE_string(
 )
 _UNIT = flags.DEFINE_string("unit", None, "The context's key that says who a decision is for.")
 _WRITE_LOG = flags.DEFINE_string("write_log", None, "Write the decisions to this .jsonl, and exit.")
+_BANDIT = flags.DEFINE_string("bandit", None, "With --write_log: a named bandit's.")
+_WRITE_RUN = flags.DEFINE_string(
+    "write_run", None, "Write PostgreSQL's bandit to this folder as a run, and exit."
+)
+_MOVE_IN = flags.DEFINE_bool(
+    "move_in", False, "Copy --root_dir, with its SQLite store, into PostgreSQL, and exit."
+)
 
 
 def _serve() -> int:
     if launch.GIN_PARAMS.value or launch.GPU.value:
         raise UserError("mixture-serve takes its settings from the run, and runs on the CPU.")
     settings = ServiceSettings(
-        Path(launch.ROOT_DIR.value or "").expanduser(),
+        Path(launch.ROOT_DIR.value).expanduser() if launch.ROOT_DIR.value else None,
         token=_token(_TOKEN_FILE.value, TOKEN_VARIABLE),
         admin_token=_token(_ADMIN_TOKEN_FILE.value, ADMIN_TOKEN_VARIABLE),
         unit=_UNIT.value or None,
         rules={flag.name: _rule(flag) for flag in _RULES if flag.value is not None},
         items=Path(_ITEMS.value).expanduser() if _ITEMS.value else None,
-        store=Path(_STORE.value).expanduser() if _STORE.value else None,
         verbose=flags.FLAGS["verbosity"].value > 0,
         **{flag.name: flag.value for flag in _SETTINGS},
+        **store_flag(_STORE.value),
     )
-    if _WRITE_LOG.value:
-        rows, pruned, rare = logs.write(settings, Path(_WRITE_LOG.value).expanduser())
-        notes = [f"Wrote {rows:,} decisions to {_WRITE_LOG.value}."]
-        if pruned:
-            notes.append(f"The {pruned:,} before them have been pruned.")
-        if rare:
-            notes.append(f"The {rare:,} rarest columns are left out, to keep within the limit.")
-        print(*notes)
-    else:
-        starting.serve(settings, lambda line: print(line, flush=True))
+    if sum(bool(flag.value) for flag in (_WRITE_LOG, _WRITE_RUN, _MOVE_IN)) > 1:
+        raise UserError("Give at most one of --write_log, --write_run and --move_in.")
+    if _BANDIT.value and not _WRITE_LOG.value:
+        raise UserError("--bandit is for --write_log. A server has all the bandits.")
+    try:
+        if _WRITE_LOG.value:
+            print(_write_log(settings, _WRITE_LOG.value))
+        elif _WRITE_RUN.value:
+            with contextlib.closing(starting.postgres_home(settings)) as home:
+                rows = home.write_run(RunDirectory(_WRITE_RUN.value))
+            print(f"Wrote {_WRITE_RUN.value}, which has learnt {rows:,} rows.")
+        elif _MOVE_IN.value:
+            with contextlib.closing(starting.postgres_home(settings)) as home:
+                print(home.move_in())
+        else:
+            starting.serve(settings, lambda line: print(line, flush=True))
+    except StoreError as error:
+        raise UserError(f"The store cannot be used: {error}") from error
     return 0
+
+
+def _write_log(settings: ServiceSettings, target: str) -> str:
+    settings = settings.named(_BANDIT.value) if _BANDIT.value else settings
+    with contextlib.closing(starting.home_of(settings)) as home, home.reading(settings) as store:
+        rows, pruned, rare = logs.write(store, Path(target).expanduser())
+    notes = [f"Wrote {rows:,} decisions to {target}."]
+    if pruned:
+        notes.append(f"The {pruned:,} before them have been pruned.")
+    if rare:
+        notes.append(f"The {rare:,} rarest columns are left out, to keep within the limit.")
+    return " ".join(notes)
 
 
 def _rule(flag: flags.FlagHolder) -> Any:
@@ -104,7 +144,7 @@ def _token(path: str | None, variable: str) -> str | None:
 
 
 def main() -> None:
-    launch.run(__name__, _serve)
+    launch.run(__name__, _serve, needs_run=False)
 
 
 if __name__ == "__main__":

@@ -5,24 +5,28 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from mixture_agents.serving import sticky
 from mixture_agents.serving.bodies import Decide
-from mixture_agents.serving.database import StoreError
-from mixture_agents.serving.faults import STORE, Faults
+from mixture_agents.serving.faults import (
+    STORE,
+    Faults,
+    StalePolicyError,
+    StoreError,
+    StoreFullError,
+)
 from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.rewards import Joined, Reward
-from mixture_agents.serving.store import Request, Store, StoreFullError
+from mixture_agents.serving.store import Request, Store
 from multi_component.errors import UserError
 
-Result = TypeVar("Result")
 _MOST_AT_ONCE = 256
 FULL_SECONDS, _RETRY_SECONDS = 5.0, 0.05
 
 
 class Batcher:
-    """One thread has the policy and the store. A request is answered once its batch is on disk."""
+    """One thread decides and stores. A request is answered once its batch is committed."""
 
     def __init__(
         self, policy: ServedPolicy, store: Store, faults: Faults, is_sticky: bool = False
@@ -51,18 +55,6 @@ class Batcher:
         """What `Store.join` returns for each."""
         return await self._in_batch(self._join, given)
 
-    async def between_batches(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Calls a function that uses the policy or the store."""
-        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
-
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Likewise from another thread."""
-        return self._thread.submit(function, *arguments).result()
-
-    def transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Likewise, in a transaction of the store."""
-        return self.call(self._transact, function, *arguments)
-
     def _in_batch(self, work: Callable[..., list], request: Any) -> asyncio.Future:
         future = asyncio.get_running_loop().create_future()
         self._waiting[work].append((request, future))
@@ -81,37 +73,36 @@ class Batcher:
 
     async def _answer(self, work: Callable[..., list], batch: list[tuple[Any, Any]]) -> None:
         try:
-            answers = await self.between_batches(work, [request for request, _ in batch])
+            done = self._thread.submit(work, [request for request, _ in batch])
+            answers = await asyncio.wrap_future(done)
         except Exception as error:  # Each caller is told, and the service goes on.
             answers = [error] * len(batch)
+            is_passing = isinstance(error, StoreFullError | StalePolicyError)
+            if isinstance(error, StoreError) and not is_passing:
+                self._faults.note_error(STORE, error)
         for (_, future), answer in zip(batch, answers, strict=True):
             if not future.done():
                 is_fault = isinstance(answer, Exception)
                 (future.set_exception if is_fault else future.set_result)(answer)
 
     def _decide(self, batch: Sequence[Sequence[Decide]]) -> list[Any]:
-        every = [each for asked in batch for each in asked]
-        if self._is_sticky:
-            decided = iter(sticky.decide(every, self.policy, self.store, self._transact))
-        else:
-            decided = iter(self.policy.decide(every))
-        answers = [_all_or_none([next(decided) for _ in asked]) for asked in batch]
-        once = {id(each): each for own in answers if isinstance(own, list) for each in own}
-        if requests := [each for each in once.values() if not isinstance(each, sticky.Stored)]:
-            self._transact(self.store.add, requests)
+        every, store = [each for asked in batch for each in asked], self.store
+        revision = store.revision  # Before the policy is read, which is changed first.
+        units = [store.unit_of(each.context) for each in every] if self._is_sticky else []
+        with store.holding(set(filter(None, units))):
+            found = iter(
+                sticky.decide(every, units, self.policy, store)
+                if units
+                else self.policy.decide(every)
+            )
+            answers = [_all_or_none([next(found) for _ in asked]) for asked in batch]
+            once = {id(each): each for own in answers if isinstance(own, list) for each in own}
+            store.add([r for r in once.values() if not isinstance(r, sticky.Stored)], revision)
         return answers
 
     def _join(self, batch: Sequence[Sequence[Reward]]) -> list[Any]:
-        return self._transact(lambda: [list(map(self.store.join, given)) for given in batch])
-
-    def _transact(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        try:
-            with self.store.transaction():
-                return function(*arguments)
-        except StoreError as error:
-            if not isinstance(error, StoreFullError):  # That is a fault only if it lasts.
-                self._faults.note_error(STORE, error)
-            raise
+        joined = iter(self.store.join([each for given in batch for each in given]))
+        return [[next(joined) for _ in given] for given in batch]
 
 
 def _all_or_none(decided: list[Any]) -> list[Request] | Exception:

@@ -4,11 +4,10 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from mixture_agents.serving.database import StoreError
 from multi_component.errors import UserError, cause, located
 
-PARTS = ("trainer", "saving", "versions", "store", "policy", "inbox")
-TRAINER, SAVING, VERSIONS, STORE, POLICY, INBOX = PARTS
+PARTS = ("trainer", "saving", "versions", "store", "policy")
+TRAINER, SAVING, VERSIONS, STORE, POLICY = PARTS
 _LOGGER = logging.getLogger("mixture_agents")
 
 
@@ -18,6 +17,22 @@ class UnknownError(UserError):
 
 class UnavailableError(Exception):
     """A request cannot be served now, and may be sent again."""
+
+
+class StoreError(Exception):
+    """The store has failed. Only a database that was cut off may still have done what was asked."""
+
+
+class StoreFullError(StoreError):
+    """The store has reached its limit, and has nothing that it may delete."""
+
+
+class StalePolicyError(StoreError):
+    """An operator has changed the bandit since this server took up its policy."""
+
+
+class DeposedError(StoreError):
+    """This server is no longer the one that learns."""
 
 
 class Faults:

@@ -1,32 +1,36 @@
-"""The bandits of one service: the run's own, and those with names, each in `bandits/NAME` there."""
+"""The bandits of one service: the main one, and those with names."""
 
 import asyncio
+import contextlib
 import logging
 from typing import Any
 
-from mixture_agents.serving import hosted
-from mixture_agents.serving.faults import UnavailableError, UnknownError, reason
+from mixture_agents.serving.faults import StoreError, UnavailableError, UnknownError, reason
+from mixture_agents.serving.home import Home
 from mixture_agents.serving.hosted import HostedBandit
 from mixture_agents.serving.orders import SetArms
-from mixture_agents.serving.settings import BANDIT_NAME, ServiceSettings
+from mixture_agents.serving.settings import ServiceSettings
 from multi_component.errors import UserError
+
+WATCH_SECONDS = 5.0
 
 
 class Hosting:
-    """The run's own bandit has the name "". Await `start`, and in the end `stop`.
+    """The main bandit has the name "". Await `start`, and in the end `stop`.
 
     Attributes:
       bandits: Those that are served.
       broken: Why each of the others cannot be opened.
     """
 
-    def __init__(self, settings: ServiceSettings) -> None:
+    def __init__(self, settings: ServiceSettings, home: Home) -> None:
         self._settings, self._drained, self._opening = settings, asyncio.Event(), asyncio.Lock()
-        self.bandits, self.broken = {"": HostedBandit(settings)}, dict[str, str]()
+        self.bandits, self.broken = {"": home.open(settings)}, dict[str, str]()
+        self._home = home
         self._tasks: list[asyncio.Task] = []
 
     async def start(self) -> None:
-        await self._open_new()
+        await self.open_new()
         self._tasks.append(asyncio.create_task(self.bandits[""].run(self._drained)))
         self._watching = asyncio.create_task(self._watch())
 
@@ -41,6 +45,12 @@ class Hosting:
         for bandit in self.bandits.values():
             bandit.close()
 
+    async def find(self, name: str) -> HostedBandit:
+        """Another server may just have made it."""
+        if name not in self.bandits and name not in self.broken:
+            await self.open_new()
+        return self[name]
+
     def __getitem__(self, name: str) -> HostedBandit:
         if bandit := self.bandits.get(name):
             return bandit
@@ -50,42 +60,44 @@ class Hosting:
 
     async def set_arms(self, name: str, arms: Any, unit: str | None) -> dict[str, Any]:
         """Makes the bandit, if there is none of that name."""
-        if name not in self.bandits and self._settings.learn:
+        if name not in self.bandits:
+            await self.open_new()
             async with self._opening:
-                if name not in self.bandits | self.broken:
-                    return await self._create(name, arms, unit)
+                if name not in self.bandits | self.broken and await self._create(name, arms, unit):
+                    version = self[name].status()["policy_version"]
+                    return {"arms": self[name].arms(), "policy_version": version}
         bandit = self[name]
         if unit not in (None, known := bandit.batcher.policy.learner.settings.unit):
             raise UserError(f"The bandit's unit is {known!r}, and is given only when it is made.")
         return await bandit.order(SetArms(arms))
 
-    async def _create(self, name: str, arms: Any, unit: str | None) -> dict[str, Any]:
+    async def _create(self, name: str, arms: Any, unit: str | None) -> bool:
         settings = self._settings.named(name)
         if len(self.bandits) + len(self.broken) > (most := settings.max_bandits):
             raise UserError(f"The service has {most} named bandits, the limit of --max_bandits.")
         unit = unit or self.bandits[""].batcher.policy.learner.settings.unit
-        await asyncio.to_thread(hosted.create, settings, arms, unit)
+        is_new = await asyncio.to_thread(self._home.create, settings, arms, unit)
         await self._open(name)
-        bandit = self[name]
-        return {"arms": bandit.arms(), "policy_version": bandit.status()["policy_version"]}
+        return is_new
 
     async def _watch(self) -> None:
-        """A replica finds new bandits so, and one that has been mended is served again."""
+        """It finds the bandits that other servers have made, and those that have been mended."""
         while True:
-            await asyncio.sleep(hosted.REPLICA_SECONDS)
-            await self._open_new()
+            await asyncio.sleep(WATCH_SECONDS)
+            with contextlib.suppress(StoreError):  # It shows as the store's fault.
+                await self.open_new(retries=True)
 
-    async def _open_new(self) -> None:
+    async def open_new(self, retries: bool = False) -> None:
+        names = await asyncio.to_thread(self._home.names)
         async with self._opening:
-            saved = self._settings.root_dir.glob("bandits/*/checkpoints/step_*")
-            names = set(filter(BANDIT_NAME.fullmatch, (path.parents[1].name for path in saved)))
             self.broken = {name: fault for name, fault in self.broken.items() if name in names}
             for name in sorted(names - self.bandits.keys()):
-                await self._open(name)
+                if retries or name not in self.broken:
+                    await self._open(name)
 
     async def _open(self, name: str) -> None:
         try:
-            bandit = await asyncio.to_thread(HostedBandit, self._settings.named(name))
+            bandit = await asyncio.to_thread(self._home.open, self._settings.named(name))
         except Exception as error:  # The others go on.
             fault = f"The bandit {name} cannot be opened: {reason(error)}."
             if fault != self.broken.get(name):

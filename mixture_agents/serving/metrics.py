@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from mixture_agents.serving import earnings
 from mixture_agents.serving.faults import PARTS
-from mixture_agents.serving.hosted import COUNTS, GAUGES, HostedBandit
+from mixture_agents.serving.hosted import COUNTS, FLAGS, GAUGES, HostedBandit
 
 _OPENING = "opening"
 
@@ -39,7 +39,7 @@ class _Statuses:
 
     def collect(self) -> Iterator[Any]:
         statuses = {name: bandit.status() for name, bandit in self._bandits.items()}
-        for key in (*COUNTS, *GAUGES, "pinned", "faults"):
+        for key in (*COUNTS, *GAUGES, *FLAGS, "faults"):
             kind, suffix = (
                 (CounterMetricFamily, "_total") if key in COUNTS else (GaugeMetricFamily, "")
             )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from mixture_agents.data.table_format import MAX_POSITION
 from mixture_agents.serving.access import Role
 from mixture_agents.serving.bodies import MAX_BATCH, MAX_NAME
-from mixture_agents.serving.hosted import COUNTS, GAUGES
+from mixture_agents.serving.hosted import COUNTS, FLAGS, GAUGES
 from mixture_agents.serving.rewards import LARGEST_REWARD
 from mixture_agents.serving.settings import BANDIT_NAME
 
@@ -71,7 +71,7 @@ _GIVEN_ARMS = _any(
     {"type": "null"},
 )
 _KEPT = _VERSION | {"time": _TEXT | {"format": "date-time"}, "rows": _COUNT}
-_STATUS = dict.fromkeys((*COUNTS, *GAUGES), _COUNT) | {"pinned": _FLAG, "learns": _FLAG}
+_STATUS = dict.fromkeys((*COUNTS, *GAUGES), _COUNT) | dict.fromkeys(FLAGS, _FLAG)
 _SHARE, _COST = _NUMBER | {"minimum": 0, "maximum": 1}, _NUMBER | {"minimum": 0}
 _SHARES, _COSTS = ({"type": "object", "additionalProperties": each} for each in (_SHARE, _COST))
 _GIVEN_RULES: dict[str, Schema] = {

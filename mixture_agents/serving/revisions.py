@@ -19,7 +19,7 @@ from multi_component.errors import UserError
 
 
 def as_bandit(learner: Learner) -> bandits.Bandit:
-    """It has no seed, or every replica would draw alike."""
+    """It has no seed, or every server would draw alike."""
     bandits.adopt(bandit := bandits.Bandit(None), learner)
     return bandit
 
@@ -30,6 +30,8 @@ def with_arms(learner: Learner, arms: Any) -> Learner:
 
 
 def with_rules(learner: Learner, rules: Mapping[str, Any]) -> Learner:
+    if not rules:
+        return learner
     (bandit := as_bandit(learner)).set_rules(**rules)
     return bandits.learner_of(bandit)
 

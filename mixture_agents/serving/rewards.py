@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import json
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -43,6 +44,16 @@ def joined(
     if len(after) > MAX_EVENTS or not abs(total(after)) < LARGEST_REWARD:
         return Joined.TOO_LARGE, events
     return Joined.CHANGED if events else Joined.NEW, after
+
+
+def events_of(reward: float, is_default: int, text: str | None) -> dict[str, float]:
+    """From a decision's stored columns."""
+    return json.loads(text) if text else {} if is_default else {"": reward}
+
+
+def as_text(events: Mapping[str, float]) -> str | None:
+    """None unless a reward has had an `event_id`."""
+    return json.dumps(events) if any(events) else None
 
 
 def total(events: Mapping[str, float]) -> float:

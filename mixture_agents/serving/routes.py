@@ -11,8 +11,7 @@ from mixture_agents.bandits.evaluation import lift
 from mixture_agents.data.table_format import DECISION, REWARD
 from mixture_agents.serving import access, bodies, openapi, orders
 from mixture_agents.serving.access import Role
-from mixture_agents.serving.database import StoreError
-from mixture_agents.serving.faults import UnavailableError, UnknownError, reason
+from mixture_agents.serving.faults import StoreError, UnavailableError, UnknownError, reason
 from mixture_agents.serving.hosted import HostedBandit
 from mixture_agents.serving.hosting import Hosting
 from mixture_agents.serving.metrics import Metrics
@@ -68,11 +67,15 @@ class Routes:
             return _refusal_for(error, request)
         return web.json_response(answer) if isinstance(answer, dict) else answer
 
-    def _bandit(self, request: web.Request) -> HostedBandit:
-        return self._hosting[request.match_info.get("name", "")]
+    async def _bandit(self, request: web.Request) -> HostedBandit:
+        """A question is answered with what every server has done until now."""
+        bandit = await self._hosting.find(request.match_info.get("name", ""))
+        if request.method == "GET":
+            await bandit.refresh()
+        return bandit
 
     async def decide(self, request: web.Request) -> Json:
-        with _Waiting(bandit := self._bandit(request)):
+        with _Waiting(bandit := await self._bandit(request)):
             asked, is_batch = bodies.decide(await _body(request))
             decided = await bandit.decide(asked)
         answers = [each.decisions[0] if asked[0].top_k == 1 else each.decisions for each in decided]
@@ -81,7 +84,7 @@ class Routes:
         return answers[0] if isinstance(answers[0], dict) else {"decisions": answers[0]}
 
     async def reward(self, request: web.Request) -> Json | web.Response:
-        with _Waiting(bandit := self._bandit(request)):
+        with _Waiting(bandit := await self._bandit(request)):
             given, is_batch = bodies.reward(await _body(request))
             joined = await bandit.batcher.join(given)
         answers = [_joined(each, *own) for each, own in zip(given, joined, strict=True)]
@@ -90,7 +93,7 @@ class Routes:
         return _refusal(own["status"], own["error"]) if "error" in (own := answers[0]) else own
 
     async def get_arms(self, request: web.Request) -> Json:
-        bandit = self._bandit(request)
+        bandit = await self._bandit(request)
         return {"arms": bandit.arms(), "policy_version": bandit.status()["policy_version"]}
 
     async def set_arms(self, request: web.Request) -> Json:
@@ -99,55 +102,57 @@ class Routes:
         return await self._hosting.set_arms(request.match_info.get("name", ""), *given)
 
     async def get_rules(self, request: web.Request) -> Json:
-        return self._bandit(request).rules()
+        return (await self._bandit(request)).rules()
 
     async def set_rules(self, request: web.Request) -> Json:
-        await (bandit := self._bandit(request)).order(bodies.rules(await _body(request)))
+        await (bandit := await self._bandit(request)).order(bodies.rules(await _body(request)))
         return bandit.rules()
 
     async def get_lift(self, request: web.Request) -> Json:
-        learner, over = self._bandit(request).learner, request.query.get("over")
+        learner, over = (await self._bandit(request)).learner, request.query.get("over")
         return lift.for_json(await asyncio.to_thread(lift.of, learner, over))
 
     async def get_report(self, request: web.Request) -> web.Response:
-        text = await asyncio.to_thread(self._bandit(request).page)
+        text = await asyncio.to_thread((await self._bandit(request)).page)
         return web.Response(text=text, content_type="text/html", headers=_OF_A_PAGE)
 
     async def list_versions(self, request: web.Request) -> Json:
-        return {"versions": await asyncio.to_thread(self._bandit(request).versions)}
+        return {"versions": await asyncio.to_thread((await self._bandit(request)).versions)}
 
     async def keep_version(self, request: web.Request) -> Json:
         bodies.nothing(await _body(request))
-        return await self._bandit(request).order(orders.KeepVersion())
+        return await (await self._bandit(request)).order(orders.KeepVersion())
 
     async def roll_back(self, request: web.Request) -> Json:
-        return await self._bandit(request).order(bodies.rollback(await _body(request)))
+        return await (await self._bandit(request)).order(bodies.rollback(await _body(request)))
 
     async def erase_unit(self, request: web.Request) -> Json:
-        return await self._bandit(request).order(orders.Erase(request.match_info["id"]))
+        return await (await self._bandit(request)).order(orders.Erase(request.match_info["id"]))
 
     async def get_status(self, request: web.Request) -> Json:
-        return self._bandit(request).status()
+        return (await self._bandit(request)).status()
 
     async def get_health(self, request: web.Request) -> Json:
-        self._probed(request)
+        await self._probed(request)
         return {"status": "ok"}
 
     async def get_readiness(self, request: web.Request) -> Json:
-        if not (faults := self._probed(request).faults.by_part):
+        if not (faults := (await self._probed(request)).faults.by_part):
             return {"status": "ready"}
         parts = f"There is a fault in: {', '.join(faults)}. /v1/status has the cause."
         raise UnavailableError(" ".join(faults.values()) if self._is_caller(request) else parts)
 
     async def get_metrics(self, request: web.Request) -> web.Response:
+        bandit = await self._bandit(request)
         if name := request.match_info.get("name"):
-            bandits, broken = {name: self._bandit(request)}, {}
+            bandits, broken = {name: bandit}, {}
         else:
             bandits, broken = dict(self._hosting.bandits), dict(self._hosting.broken)
         text = await asyncio.to_thread(self._metrics.text, bandits, broken)
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def list_bandits(self, _: web.Request) -> Json:
+        await self._hosting.open_new()
         faults = {
             name: [*own.faults.by_part.values()] for name, own in self._hosting.bandits.items()
         }
@@ -158,11 +163,11 @@ class Routes:
     async def get_openapi(self, _: web.Request) -> Json:
         return openapi.document()
 
-    def _probed(self, request: web.Request) -> HostedBandit:
+    async def _probed(self, request: web.Request) -> HostedBandit:
         """A cause may quote a path or a value, so a caller with no token does not get it."""
         if request.match_info.get("name") in self._hosting.broken and not self._is_caller(request):
             raise UnavailableError("The bandit cannot be opened. /v1/bandits has the cause.")
-        return self._bandit(request)
+        return await self._hosting.find(request.match_info.get("name", ""))
 
     def _is_caller(self, request: web.Request) -> bool:
         return not access.refusal(request, Role.CALLER, self._settings)
@@ -214,7 +219,7 @@ def _refusal_for(error: Exception, request: web.Request) -> web.Response:
     if isinstance(error, UnavailableError):
         return _unavailable(str(error))
     if isinstance(error, StoreError):
-        return _unavailable(f"Nothing was stored, since the store has a fault: {error}.")
+        return _unavailable(f"The store has a fault, so send the request again: {reason(error)}.")
     if isinstance(error, OSError):
         return _unavailable(f"The run could not be written: {reason(error)}. Send it again.")
     logging.getLogger("mixture_agents").error("A request failed.", exc_info=error)

@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from mixture_agents.serving.faults import INBOX, SAVING, TRAINER
+from mixture_agents.serving.faults import SAVING, TRAINER
+from mixture_agents.serving.home import Home
 from mixture_agents.serving.hosting import Hosting
 from mixture_agents.serving.routes import Routes
 from mixture_agents.serving.settings import ServiceSettings
@@ -23,11 +24,11 @@ _NOTHING_LOST = "What was acknowledged is stored, for the next start."
 _NO_REPORT = "the run is saved, but its report and any export were not ready"
 
 
-async def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
+async def serve(settings: ServiceSettings, home: Home, announce: Callable[[str], None]) -> None:
     """Until SIGTERM or Ctrl-C. Then it answers what is waiting, and has the trainers save."""
     stopping, saved = asyncio.Event(), threading.Event()
     stop = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set)
-    with contextlib.closing(Hosting(settings)) as hosting:
+    with contextlib.closing(Hosting(settings, home)) as hosting:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stopping.is_set() or stop())
         await hosting.start()
@@ -37,13 +38,12 @@ async def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> N
         await runner.cleanup()
         await hosting.stop()
         for bandit in hosting.bandits.values():
-            for fault in filter(None, map(bandit.faults.by_part.get, (TRAINER, SAVING, INBOX))):
+            for fault in filter(None, map(bandit.faults.by_part.get, (TRAINER, SAVING))):
                 raise UserError(f"{bandit.faults.prefix}{fault} {_NOTHING_LOST}")
         saved.set()
-        if trainer := hosting.bandits[""].trainer:
-            gc.disable()  # The export's import makes millions of objects, which last to the end.
-            trainer.saved.report()
-            gc.freeze()
+        gc.disable()  # The export's import makes millions of objects, which last to the end.
+        hosting.bandits[""].report()
+        gc.freeze()
 
 
 async def _listen(
@@ -57,7 +57,7 @@ async def _listen(
     await runner.setup()
     await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
     host, port = runner.addresses[0][:2]
-    announce(f"Serving {settings.run.root} on http://{f'[{host}]' if ':' in host else host}:{port}")
+    announce(f"Serving {settings.place} on http://{f'[{host}]' if ':' in host else host}:{port}")
     return runner
 
 

@@ -1,18 +1,24 @@
 """Starts a service. What can be refused is refused before anything is written."""
 
 import asyncio
+import contextlib
 import importlib.util
 import logging
 import socket
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from mixture_agents.api import process
 from mixture_agents.bandits.models import blas
-from mixture_agents.serving import hosted
+from mixture_agents.serving.home import Home
 from mixture_agents.serving.settings import ServiceSettings
+from mixture_agents.serving.sqlite.home import FolderHome
 from multi_component import installs
 from multi_component.errors import UserError
+
+if TYPE_CHECKING:
+    from mixture_agents.serving.postgres.home import PostgresHome
 
 _SWITCH_SECONDS = 0.0005  # How long a request's thread may wait for the trainer's, each time.
 
@@ -28,14 +34,24 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     process.prepare(gpu=False, verbose=settings.verbose)
     _show_warnings(settings.verbose)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    if settings.learn and not any(settings.run.checkpoints.glob("step_*")):
-        if settings.arms is None and not settings.items and not settings.candidates:
-            raise UserError(f"{settings.run.root} has no checkpoint yet: finish it with --resume.")
-        hosted.create(settings, settings.items or settings.arms, settings.unit)
-    elif settings.arms is not None or settings.items:
-        announce(f"{settings.run.root} keeps its own arms. To change them, use PUT /v1/arms.")
-    with blas.one_thread():
-        asyncio.run(service.serve(settings, announce))
+    with contextlib.closing(home_of(settings)) as home:
+        home.prepare(announce)
+        with blas.one_thread():
+            asyncio.run(service.serve(settings, home, announce))
+
+
+def home_of(settings: ServiceSettings) -> Home:
+    return postgres_home(settings) if settings.database else FolderHome(settings)
+
+
+def postgres_home(settings: ServiceSettings) -> "PostgresHome":
+    if not settings.database:
+        raise UserError("That needs the database, as --store=postgresql://USER@HOST/DATABASE.")
+    if not importlib.util.find_spec("psycopg"):
+        raise UserError(f"PostgreSQL needs an extra: {installs.extra('postgres')}")
+    from mixture_agents.serving.postgres.home import PostgresHome  # It imports that.
+
+    return PostgresHome(settings)
 
 
 def _show_warnings(verbose: bool) -> None:

@@ -1,7 +1,7 @@
 """Gives a unit that asks again the decision that it already has, with the same id."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mixture_agents.bandits.learning.learner import Learner
@@ -27,14 +27,12 @@ class Stored(Request):
 
 
 def decide(
-    asked: Sequence[Decide], policy: ServedPolicy, store: Store, transact: Callable[..., Any]
+    asked: Sequence[Decide], keys: Sequence[int | None], policy: ServedPolicy, store: Store
 ) -> list[Request | Exception]:
-    """`ServedPolicy.decide`. Requests of one unit that come together get one `Request`."""
+    """`ServedPolicy.decide`, for those units. One that asks twice at once gets one `Request`."""
     found: dict[int, Request | Exception] = {}
-    keys = [store.unit_of(each.context) for each in asked]
-    stored = transact(lambda: {key: store.recent(key) for key in set(keys) if key})
     earlier: dict[Any, list[Request]] = collections.defaultdict(list)
-    earlier |= {key: [Stored({}, each) for each in own] for key, own in stored.items()}
+    earlier |= {key: [Stored({}, each) for each in store.recent(key)] for key in set(keys) if key}
     while left := [index for index in range(len(asked)) if index not in found]:
         first: dict[Any, int] = {}
         for index in left:

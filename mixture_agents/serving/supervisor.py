@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 
-from mixture_agents.serving.faults import TRAINER, Faults, reason
+from mixture_agents.serving.faults import TRAINER, DeposedError, Faults, reason
 from mixture_agents.serving.trainer import Trainer
 
 # It has stalled once it has not used the processor for so long, or one step has taken so long.
@@ -22,7 +22,7 @@ _LEAST_WORK_SECONDS = 0.005
 async def supervise(
     new_trainer: Callable[[], Trainer], faults: Faults, count_failure: Callable[[], Awaitable[None]]
 ) -> None:
-    """Returns once a trainer has ended after the service was stopped."""
+    """Returns once a trainer has ended after the service was stopped, or was deposed."""
     while fault := await _Thread(trainer := new_trainer()).watched(faults):
         faults.note(TRAINER, fault)
         await count_failure()
@@ -41,7 +41,7 @@ class _Thread(threading.Thread):
         if hasattr(time, "pthread_getcpuclockid"):  # Linux has it.
             self._clock = time.pthread_getcpuclockid(threading.get_ident())
         try:
-            with contextlib.suppress(SystemExit):  # From `_end`.
+            with contextlib.suppress(SystemExit, DeposedError):  # The first is from `_end`.
                 self._trainer.run()
         except Exception as error:
             logging.getLogger("mixture_agents").info("The trainer has failed.", exc_info=error)

@@ -14,37 +14,43 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import Any
+from typing import Any, NamedTuple
 
 from mixture_agents.bandits.learning.learner import Learner
-from mixture_agents.serving.batcher import Batcher
+from mixture_agents.serving.archive import Archive
 from mixture_agents.serving.batches import BatchLearner
-from mixture_agents.serving.database import StoreError
 from mixture_agents.serving.faults import (
     SAVING,
     TRAINER,
     VERSIONS,
+    DeposedError,
     Faults,
+    StoreError,
     UnavailableError,
     reason,
 )
 from mixture_agents.serving.operations import Operation
 from mixture_agents.serving.orders import Order, Orders, RollBack
-from mixture_agents.serving.saving import SavedRun
+from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import CONSUMED, COUNTED, IDENTITY, LAST
+from mixture_agents.serving.store import CONSUMED, COUNTED, IDENTITY, LAST, Store
 from mixture_agents.serving.suspects import Suspects
-from mixture_agents.serving.versions import Versions
 from multi_component.errors import UserError
 
 _LOGGER = logging.getLogger("mixture_agents")
 # Requests need the interpreter too, so it rests this many times as long as it has worked; but only
-# until this share of the rows so far are waiting, within these bounds.
+# until the store's `lag` of rows are waiting.
 _REST_FACTOR, _REST_SECONDS = 6, (0.1, 2.0)
-_LAG_SHARE, _LAG_ROWS = 1 / 64, (256, 2048)
 _LAST_BATCH_SHARE = 0.25  # Of the time to stop in.
 SAVE_RETRY_SECONDS = 5.0
 _TURNS, _TURN_SECONDS = threading.Lock(), 1.0
+
+
+class Learnt(NamedTuple):
+    """A learner, and the last place in the store's sequence that it has learnt."""
+
+    learner: Learner
+    position: int
 
 
 class Trainer:
@@ -52,7 +58,9 @@ class Trainer:
 
     Args:
       settings: The bandit's.
-      batcher: Has the store, and the policy that adopts what is learnt.
+      store: Has the rows.
+      archive: Has the checkpoint and the versions.
+      policy: Adopts what is learnt.
       faults: Is told what goes wrong.
       orders: It takes them from here.
       stopping: Once it is set, `run` learns what is waiting, saves and returns.
@@ -61,21 +69,25 @@ class Trainer:
       steps: Rises for as long as it gets on.
       position: The last place in the store's sequence that it has learnt.
       saved: The run.
-      learner: The latest that it has published, or would have but for a pin.
+      learnt: The latest that it has published, or would have but for a pin. It is None until
+        the trainer has caught up with the one before.
     """
 
     def __init__(
         self,
         settings: ServiceSettings,
-        batcher: Batcher,
+        store: Store,
+        archive: Archive,
+        policy: ServedPolicy,
         faults: Faults,
         orders: Orders,
         stopping: threading.Event,
     ) -> None:
-        self._settings, self._batcher, self._faults = settings, batcher, faults
-        self._store, self._orders, self._versions = batcher.store, orders, Versions(settings)
-        self.stopping, self.steps, self.position = stopping, 0, self._store.counts[CONSUMED]
-        self.learner, self._has_started = batcher.policy.learner, False
+        self._settings, self._policy, self._faults = settings, policy, faults
+        self._store, self._orders, self._archive = store, orders, archive
+        self.stopping, self.steps, self.position = stopping, 0, store.counts[CONSUMED]
+        self.learnt: Learnt | None = None
+        self._has_started = False
         self._save_at, self._retry_at = time.monotonic() + settings.save_every, 0.0
 
     def run(self) -> None:
@@ -85,19 +97,20 @@ class Trainer:
             self._obey_for(rest)
             started, before = time.thread_time(), self.position
             with _in_turn():
-                self._turn(held=self._lag // 2)
+                self._turn(held=self._store.lag // 2)
             rest = min(_REST_FACTOR * (time.thread_time() - started), _REST_SECONDS[1])
             is_hurried = self.position != before and self.position < self._suspects.last
             rest = 0 if is_hurried else max(rest, _REST_SECONDS[0])
         deadline = time.monotonic() + _LAST_BATCH_SHARE * self._settings.stop_within
-        while self._waiting and time.monotonic() < deadline:
+        end = self._stored(self._store.end)  # Other servers may go on adding rows.
+        while self.position < end and time.monotonic() < deadline:
             self._turn(held=0)
         if self.position != self._consumed or SAVING in self._faults.by_part:
             self._save()
         self._faults.note(TRAINER, "")
 
     def _start(self) -> None:
-        store, self.saved = self._store, SavedRun(self._settings.run, self._settings.unit)
+        store, self.saved = self._store, self._archive.newest()
         identity, position = self.saved.mark or (None, 0)
         if identity != store.counts[IDENTITY]:  # Another has written it, after the last of ours.
             position = store.counts[CONSUMED] * self.saved.is_newest
@@ -113,49 +126,34 @@ class Trainer:
             self._save()  # If it fails now, no row is the cause.
         self._version_at = 0.0
         with self._faults.noting(VERSIONS):
-            newest = max((version.time for version in self._versions.listed()), default=0)
+            newest = max((version.time for version in self._archive.listed()), default=0)
             self._version_at = min(newest, time.time()) + self._settings.version_every
         self._keep_any_version_due()
 
     def _go_on_from(self, learner: Learner, position: int) -> None:
         """From the run's newest checkpoint. It is ahead of the counts after a rollback."""
-
-        def note() -> None:
-            skipped = store.decisions_between(store.counts[COUNTED], position)
-            store.count({"rows_not_learnt": skipped})
-            places = {name: max(store.counts[name], position) for name in (COUNTED, LAST)}
-            store.note(places | {CONSUMED: position})
-
         store, self._learn = self._store, BatchLearner(learner)
         self.position = self._consumed = position
-        self._stored(note)
+        skipped = self._stored(store.decisions_between, store.counts[COUNTED], position)
+        ahead = {name: max(position - store.counts[name], 0) for name in (COUNTED, LAST)}
+        self._stored(store.note, {CONSUMED: position}, ahead | {"rows_not_learnt": skipped})
         self._serve()
-        if self._has_started:
-            self.learner = self._learn.learner
+        if self._has_started or position >= store.counts[COUNTED]:
+            self.learnt = Learnt(self._learn.learner, position)
 
     def _serve(self) -> None:
         """At a start, a policy that is ahead of the checkpoint stays until it is caught up with."""
-        self._pinned, policy = self._versions.pinned, self._batcher.policy
+        self._pinned, policy = self._archive.pinned(), self._policy
         if self._pinned:
-            policy.adopt(self._versions.beside(self._pinned, self._learn.learner), self._pinned)
+            policy.adopt(self._archive.beside(self._pinned, self._learn.learner), self._pinned)
         elif self._has_started:
             self._learn.learner = policy.adopt(self._learn.learner)
         else:
             self._publish(self.position)
 
     @property
-    def is_behind(self) -> bool:
-        """Whether many more rows wait than it lets wait. Any thread may ask."""
-        return self._waiting >= 2 * self._lag
-
-    @property
     def _waiting(self) -> int:
-        return self._store.counts[LAST] - self.position
-
-    @property
-    def _lag(self) -> int:
-        rows = self._store.counts["rows_learnt"]
-        return int(min(max(_LAG_SHARE * rows, _LAG_ROWS[0]), _LAG_ROWS[1]))
+        return max(self._store.counts[LAST] - self.position, 0)
 
     @property
     def _mark(self) -> list[int]:
@@ -173,7 +171,7 @@ class Trainer:
                 counts = self._learn(rows)
             self._publish(end)
             if end > counted:
-                self._stored(store.count, {**counts, COUNTED: end - counted})
+                self._stored(store.note, {}, {**counts, COUNTED: end - counted})
             self.position = end
         if self._is_time_to_save():
             self._save()
@@ -188,14 +186,14 @@ class Trainer:
         """A trainer that is still learning rows again has a worse policy than the one served."""
         if position >= self._store.counts[COUNTED]:
             if not self._pinned:
-                self._learn.learner = self._batcher.policy.adopt(self._learn.learner)
-            self.learner = self._learn.learner
+                self._learn.learner = self._policy.adopt(self._learn.learner)
+            self.learnt = Learnt(self._learn.learner, position)
 
     def _keep_any_version_due(self) -> None:
         if time.time() >= self._version_at:
             self._version_at = time.time() + SAVE_RETRY_SECONDS
             with self._faults.noting(VERSIONS):
-                self._versions.keep(self.saved, self._learn.learner, self._mark, on_demand=False)
+                self._archive.keep(self.saved, self._learn.learner, self._mark, on_demand=False)
                 self._version_at = time.time() + self._settings.version_every
 
     def _is_time_to_save(self) -> bool:
@@ -208,11 +206,13 @@ class Trainer:
 
     def _save(self) -> None:
         """If the disk is full, or another has the run, learning goes on."""
-        fault, self.saved.pacing = "", self._batcher.policy.pacer.get_state()
+        fault, self.saved.pacing = "", self._policy.pacer.get_state()
         with self._suspecting(self._consumed, self.position, is_saving=True):
             try:
                 self.saved.save(self._learn.learner, self._mark)
-            except (OSError, UserError) as error:
+            except DeposedError:
+                raise
+            except (OSError, UserError, StoreError) as error:
                 fault = f"The run could not be saved: {reason(error)}."
         self._faults.note(SAVING, fault)
         if not fault:
@@ -228,7 +228,7 @@ class Trainer:
         """Rests until that time has passed or enough rows wait, and carries out any orders."""
         deadline = time.monotonic() + seconds
         while not self.stopping.is_set():
-            is_due = self._waiting >= self._lag or (self._waiting and self._store.is_crowded)
+            is_due = self._waiting >= self._store.lag or (self._waiting and self._store.is_crowded)
             wait = 0 if is_due else min(deadline - time.monotonic(), _REST_SECONDS[0])
             with contextlib.suppress(queue.Empty):
                 order, answer = self._orders.get(timeout=max(wait, 0))
@@ -252,17 +252,17 @@ class Trainer:
 
     def _carry_out(self, order: Order) -> dict[str, Any]:
         before, parts = self.saved.learner, (self.saved, self._learn.learner, self.position)
-        self.saved.pacing = self._batcher.policy.pacer.get_state()
+        self.saved.pacing = self._policy.pacer.get_state()
         try:
-            done = Operation(self._settings, self._batcher, *parts).carry_out(order, self._get_on)
+            done = Operation(self._store, self._archive, *parts).carry_out(order, self._get_on)
         finally:  # It may have failed after its checkpoint.
             if self.saved.is_stale:
                 self._start()
             elif self.saved.learner is not before and self.saved.mark:
                 self._go_on_from(self.saved.learner, self.saved.mark[1])
-            elif self._pinned != self._versions.pinned:
+            elif self._pinned != self._archive.pinned():
                 self._serve()
-        return {"policy_version": self._batcher.policy.learner.snapshot.version} | done
+        return {"policy_version": self._policy.learner.snapshot.version} | done
 
     def _get_on(self) -> None:
         self.steps += 1
@@ -278,12 +278,13 @@ class Trainer:
             self._stored(self._store.note, self._suspects.as_counts())
 
     def _stored(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Learning waits while the store's disk fails. No decision can be made then either."""
+        """Learning waits while the store fails. No decision can be made then either."""
         while True:
             self.steps += 1
             try:
-                return self._batcher.transact(function, *arguments)
-            except StoreError:
+                return function(*arguments)
+            except StoreError as error:
+                self._store.check_learning(error)
                 time.sleep(1)
 
 

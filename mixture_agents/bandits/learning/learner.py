@@ -90,6 +90,15 @@ class Learner(Copyable):
         vars(twin).pop("snapshot", None)
         return twin
 
+    def for_deciding(self) -> "Learner":
+        """A much smaller copy, which decides and reports alike, but must not learn."""
+        twin = self.copy()
+        twin.ledger, twin.window, twin.largest, twin.unvaried = Ledger(), None, None, None
+        twin.mixture.waiting = None
+        for model in twin.mixture.models:
+            model.drop_rows()
+        return twin
+
     @cached_property
     def snapshot(self) -> Snapshot:
         """`now`, cached. Read it only once this copy has stopped changing."""

@@ -152,6 +152,9 @@ class RewardModel(Copyable, abc.ABC):
         """The rows that it has kept, oldest first, if it keeps any."""
         return None
 
+    def drop_rows(self) -> None:
+        """Lets go of the rows that it keeps only to learn from again."""
+
     def restore(self, state: Any, name: str) -> None:
         """`set_state`, for a state that may be that of another kind of model."""
         if not isinstance(state, dict) or state.keys() != self.get_state().keys():

@@ -92,6 +92,9 @@ class TreesModel(RewardModel):
     def stored_rows(self) -> Batch | None:
         return self._store.copy().rows() if self._store else None
 
+    def drop_rows(self) -> None:
+        self._store.set_state(None)
+
     def refit(self) -> None:
         """Grows new trees and starts the regression again on the store, if enough rows are new."""
         growth = (

@@ -159,15 +159,27 @@ def read(
         with global_state.environment_restored(), quiet.start_up_muted():
             from mixture_agents.bandits.storage.migrations import to_format_4
         stored = to_format_4.state_of(saved)
+    config = saved.parents[1] / "config.gin"
+    learner = restored(stored, lambda: config.read_text("utf-8"), say, settings, is_whole)
+    return Opened(learner, stored.get("bandit", {}), _fingerprint(saved))
+
+
+def restored(
+    stored: state.State,
+    config: Callable[[], str],
+    say: Say,
+    settings: BanditSettings | None = None,
+    is_whole: bool = True,
+) -> Learner:
+    """`config` gives the text of `config.gin`, which only a run with TF-Agents agents needs."""
     if settings is None and stored["settings"]:
         settings = state.unpacked(stored["settings"])
     elif settings is None:
         installs.require_full("A run with TF-Agents agents")
         from mixture_agents.bandits.tf import adapters
 
-        settings = adapters.settings_of((saved.parents[1] / "config.gin").read_text("utf-8"))
-    learner = state.restored(stored, settings, say, is_whole)
-    return Opened(learner, stored.get("bandit", {}), _fingerprint(saved))
+        settings = adapters.settings_of(config())
+    return state.restored(stored, settings, say, is_whole)
 
 
 def config_of(run: RunDirectory) -> str:

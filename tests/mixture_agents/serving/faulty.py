@@ -18,7 +18,7 @@ def main():
 
     def obeying(bandit, rows):
         """The orders are files in the run's folder."""
-        root = Path(launch.ROOT_DIR.value)
+        root = Path(launch.ROOT_DIR.value or os.devnull)
         while rows and (root / "freeze").exists():
             time.sleep(0.05)
         if (root / "raise").exists():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import shutil
 import threading
 import time
 import urllib.error
@@ -11,10 +12,12 @@ from concurrent import futures
 
 from aiohttp import web
 
-from mixture_agents.serving import hosted
+import mixture_agents
+from mixture_agents.serving import logs, starting
 from mixture_agents.serving.hosting import Hosting
 from mixture_agents.serving.routes import Routes
 from mixture_agents.serving.settings import ServiceSettings
+from multi_component.harness.run_directory import RunDirectory
 
 ARMS = ["hat", "cap"]
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -80,15 +83,18 @@ class Caller:
 
 
 class Running(Caller):
-    """Use it in `with`, whose end stops it as SIGTERM does, but writes no report."""
+    """Use it in `with`, whose end stops it as SIGTERM does, but writes no report.
+
+    With PostgreSQL, that end also writes the database's bandit to any `root`, for tests to read.
+    """
+
+    database = None
 
     def __init__(self, root, arms=ARMS, **flags):
-        self.settings = ServiceSettings(root, **flags)
-        if not self.settings.run.is_run:
-            hosted.create(self.settings, arms, self.settings.unit)
+        self.settings = ServiceSettings(root, arms=arms, **{"database": self.database} | flags)
 
     def __enter__(self):
-        self._started, self._ended = futures.Future(), futures.Future()
+        self._started, self._ended, self.said = futures.Future(), futures.Future(), []
         threading.Thread(target=self._run, daemon=True).start()
         self.url = next(futures.as_completed([self._started, self._ended])).result()
         return self
@@ -96,6 +102,25 @@ class Running(Caller):
     def __exit__(self, *_):
         self._stop()
         self._ended.result(200)
+        if self.settings.root_dir:
+            self._write_run()
+
+    def saved(self):
+        """The bandit as its checkpoint has it."""
+        self._write_run()
+        return mixture_agents.load(self.settings.root_dir)
+
+    def logged(self, path):
+        home = starting.home_of(self.settings)
+        with contextlib.closing(home), home.reading(self.settings) as store:
+            logs.write(store, path)
+        return list(map(json.loads, path.read_text().splitlines()))
+
+    def _write_run(self):
+        if self.settings.database:
+            shutil.rmtree(self.settings.root_dir, ignore_errors=True)
+            with contextlib.closing(starting.home_of(self.settings)) as home:
+                home.write_run(RunDirectory(self.settings.root_dir), is_whole=False)
 
     def _run(self):
         try:
@@ -106,7 +131,10 @@ class Running(Caller):
     async def _serve(self):
         loop, stopping = asyncio.get_running_loop(), asyncio.Event()
         self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
-        with contextlib.closing(Hosting(self.settings)) as self.hosting:
+        with contextlib.ExitStack() as stack:
+            home = stack.enter_context(contextlib.closing(starting.home_of(self.settings)))
+            home.prepare(self.said.append)
+            self.hosting = stack.enter_context(contextlib.closing(Hosting(self.settings, home)))
             await self.hosting.start()
             runner = web.AppRunner(Routes(self.settings, self.hosting).application())
             await runner.setup()

@@ -1,7 +1,7 @@
 """Late rewards, arms, versions, erasure and named bandits, through HTTP and across restarts."""
 
 import datetime
-import json
+import io
 import os
 import re
 import zipfile
@@ -10,8 +10,9 @@ import pytest
 
 import mixture_agents
 from mixture_agents.bandits import bandit as bandits
-from mixture_agents.serving import hosted, logs, saving, supervisor, trainer, versions
-from mixture_agents.serving.versions import Version
+from mixture_agents.serving import archive, saving, store, supervisor
+from mixture_agents.serving.archive import Version
+from tests.mixture_agents.serving.cluster import Cluster
 from tests.mixture_agents.serving.running import ARMS, Running, learnt_of
 
 NEEDS = [{"need": need} for need in ARMS * 50]
@@ -26,13 +27,15 @@ def played(server, at="/v1", context=None):
 
 
 def logged(server):
-    logs.write(server.settings, path := server.settings.root_dir.parent / "log.jsonl")
-    return list(map(json.loads, path.read_text().splitlines()))
+    return server.logged(server.settings.root_dir.parent / "log.jsonl")
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, either_store):
     return tmp_path / "run"
+
+
+only_on_files = pytest.mark.parametrize("either_store", ["sqlite"], indirect=True)
 
 
 def test_a_decision_is_learnt_at_once_and_corrected_by_each_reward(run):
@@ -108,7 +111,7 @@ def test_arms_change_at_once_and_for_good_and_a_retired_one_takes_its_reward(run
     with Running(run) as server:
         [late] = ids_of(server.decide([{"available_actions": ["hat"]}]))
         assert server.must("PUT", "/v1/arms", arms=["cap", "fez"])["arms"] == ["cap", "fez"]
-        assert (played(server), mixture_agents.load(run).arms) == ({"cap", "fez"}, ["cap", "fez"])
+        assert (played(server), server.saved().arms) == ({"cap", "fez"}, ["cap", "fez"])
         server.reward({late: 1})
         for arms in (["cap"], ["cap", "cap"], "items.csv", [["cap"], "fez"], {"id": "cap"}):
             server.send("PUT", "/v1/arms", {"arms": arms})
@@ -158,33 +161,30 @@ def test_a_rollback_keeps_the_present_arms(run, before, after):
         server.wait_until_learnt()
         kept = server.must("POST", "/v1/versions")["policy_version"]
         arms = server.must("PUT", "/v1/arms", arms=after)["arms"]
-        present = bandits.learner_of(mixture_agents.load(run)).arms
+        present = bandits.learner_of(server.saved()).arms
         server.must("POST", "/v1/rollback", policy_version=kept)
         assert server.call("/v1/arms")["arms"] == arms
         assert played(server) <= set(arms)
     assert bandits.learner_of(mixture_agents.load(run)).arms.digest == present.digest
 
 
-def test_a_pin_holds_across_a_restart_and_on_a_replica_until_it_is_released(run, monkeypatch):
-    monkeypatch.setattr(hosted, "REPLICA_SECONDS", 0.05)
+def test_a_pin_holds_across_a_restart_until_it_is_released(run):
     with Running(run) as server:
         kept = server.must("POST", "/v1/versions")["policy_version"]
         server.must("POST", "/v1/rollback", policy_version=kept, pin=True)
         server.visits(20)
         assert server.wait_until_learnt()["policy_version"] == kept
-    with Running(run) as server, Running(run, learn=False) as replica:
-        for each in (server, replica):
-            assert each.call("/v1/decide", context={})["policy_version"] == kept
+    with Running(run) as server:
+        assert server.call("/v1/decide", context={})["policy_version"] == kept
         assert [own["pinned"] for own in server.call("/v1/versions")["versions"]] == [True]
-        assert "a replica" in replica.send("PUT", "/v1/arms", {"arms": ARMS})["error"]
         pinned = server.must("PUT", "/v1/arms", arms=["cap", "fez"])["policy_version"]
         assert pinned.startswith("v0-")
-        replica.wait_for(lambda status: status["policy_version"] == pinned)
-        server.wait_for(lambda status: status["rows_learnt"] == 22)
-        assert server.must("POST", "/v1/rollback", pin=False)["policy_version"].startswith("v22-")
-        replica.wait_for(lambda status: not status["pinned"])
+        server.wait_for(lambda status: status["rows_learnt"] == 21)
+        assert server.must("POST", "/v1/rollback", pin=False)["policy_version"].startswith("v21-")
+        assert not server.call("/v1/status")["pinned"]
 
 
+@only_on_files
 def test_an_order_that_cannot_be_written_changes_nothing(run, monkeypatch):
     def full(*_, **__):
         raise OSError(28, "No space left on device")
@@ -205,7 +205,7 @@ def test_versions_thin_out_with_age():
     kept, now = [], 600 * 6 * 24 * 60
     for time in range(0, now, 600):
         listed = [Version(f"v{time}", time, 0, on_demand=time == 6000), *kept]
-        kept = sorted(versions.thinned(listed, 600), key=lambda version: -version.time)
+        kept = sorted(archive.thinned(listed, 600), key=lambda version: -version.time)
     hours = [(now - version.time) / 3600 for version in kept if not version.on_demand]
     assert [sum(age <= most for age in hours) for most in (1, 24, 24 * 7, 24 * 28)] == [
         6,
@@ -230,13 +230,21 @@ def test_versions_are_kept_on_a_schedule_and_within_their_room(run):
         assert [own["rows"] for own in server.call("/v1/versions")["versions"]] == [20, 0]
 
 
-def everything_in(folder):
-    """Every byte, unzipped, and without the zeros of wide characters."""
-    paths = [path for path in folder.rglob("*") if path.is_file()]
-    parts = [path.read_bytes() for path in paths]
-    for path in (path for path in paths if path.suffix == ".npz"):
-        with zipfile.ZipFile(path) as archive:
-            parts += map(archive.read, archive.namelist())
+def everything_of(server):
+    """Every byte of its files or rows, unzipped, and without the zeros of wide characters."""
+    if url := server.settings.database:
+        tables = Cluster.execute(
+            url, "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+        )
+        rows = (row for (name,) in tables for row in Cluster.execute(url, f"SELECT * FROM {name}"))
+        parts = [
+            cell if type(cell) is bytes else str(cell).encode() for row in rows for cell in row
+        ]
+    else:
+        parts = [p.read_bytes() for p in server.settings.root_dir.rglob("*") if p.is_file()]
+    for part in [part for part in parts if part.startswith(b"PK\3\4")]:
+        with zipfile.ZipFile(io.BytesIO(part)) as zipped:
+            parts += map(zipped.read, zipped.namelist())
     return b"".join(parts).replace(b"\0", b"")
 
 
@@ -251,19 +259,19 @@ def test_an_erased_unit_is_nowhere_in_the_run(run, is_named_late):
             assert "--unit" in server.send("DELETE", "/v1/units/kim")["error"]
     with Running(run, unit="user") as server:
         server.decide(contexts[:2])
-        assert b"kim/7@shop" in everything_in(run / "checkpoints")
-        [damaged] = run.glob("serving/versions/v0-*/checkpoints/*/state.npz")
-        os.truncate(damaged, 10)
+        assert b"kim/7@shop" in everything_of(server)
+        for damaged in run.glob("serving/versions/v0-*/checkpoints/*/state.npz"):
+            os.truncate(damaged, 10)
         assert server.must("DELETE", "/v1/units/kim%2F7@shop")["rows_erased"] == 31
-        stored = everything_in(run)
-        assert not damaged.exists()
+        stored = everything_of(server)
+        assert not any(run.glob("serving/versions/v0-*"))
         assert (b"kim/7" in stored, b"lee-8@shop" in stored) == (False, True)
         assert server.must("DELETE", "/v1/units/kim%2F7@shop")["rows_erased"] == 0
         assert server.reward({next(iter(rewards)): 5})[0]["status"] == 404
         status = server.wait_until_learnt()
         assert status["rows_learnt"] + status["rows_not_learnt"] == 62
         server.must("POST", "/v1/rollback", policy_version=kept)
-    assert b"kim/7" not in everything_in(run)
+    assert b"kim/7" not in everything_of(server)
     assert {row["User"] for row in logged(server)} == {"lee-8@shop"}
 
 
@@ -290,7 +298,9 @@ def test_named_bandits_are_apart_and_limited_and_one_that_fails_touches_no_other
     assert learnt_of(run / "bandits" / "web") == (10, sum(rewards.values()))
     for path in run.glob("bandits/mail/checkpoints/*/state.npz"):
         os.truncate(path, 10)
-    with Running(run) as server:
+    if url := server.settings.database:
+        Cluster.execute(url, "TRUNCATE mixture_2_policy; UPDATE mixture_2_learners SET state = 'x'")
+    with Running(None if url else run) as server:
         assert ("damaged" in server.call(f"{mail}/status")["error"], server.status_code) == (
             True,
             503,
@@ -302,6 +312,7 @@ def test_named_bandits_are_apart_and_limited_and_one_that_fails_touches_no_other
         assert server.call("/readyz") == server.call(f"{web}/readyz") == {"status": "ready"}
 
 
+@only_on_files
 @pytest.mark.parametrize("flag", ["resume", "force"])
 def test_training_beside_a_service_is_refused_with_the_route_to_use(run, flag, tmp_path):
     (tmp_path / "items.csv").write_text("id\nhat\nfez\n")
@@ -315,7 +326,7 @@ def test_a_batch_waits_for_a_trainer_that_is_behind_and_a_single_decision_does_n
 ):
     asked = []
     with Running(run) as server:
-        monkeypatch.setattr(trainer.Trainer, "is_behind", property(lambda _: not asked.append(1)))
+        monkeypatch.setattr(store.Store, "is_behind", property(lambda _: not asked.append(1)))
         server.decide([{}])
         assert asked == []
         assert (len(server.decide([{}] * 30)), len(asked)) == (30, 3)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mixture_agents.serving.hosted import COUNTS, GAUGES
+from mixture_agents.serving.hosted import COUNTS, FLAGS, GAUGES
 from tests.mixture_agents.serving import faulty
 
 ROOT = Path(__file__).parents[3]
@@ -42,7 +42,7 @@ def test_the_commands_print_what_the_page_shows(tmp_path):
 
 
 def test_the_pages_name_only_metrics_that_exist_and_every_count():
-    known = {*(f"{name}_total" for name in COUNTS), *GAUGES, "pinned", "fault"}
+    known = {*(f"{name}_total" for name in COUNTS), *GAUGES, *FLAGS, "fault"}
     assert set(re.findall(r"`mixture_(\w+)`", PAGE)) - known == {"request_seconds_count"}
     serving = (ROOT / "docs/bandits/serving.md").read_text("utf-8")
     assert [name for name in (*COUNTS, *GAUGES) if f"`{name}`" not in serving] == []

@@ -8,7 +8,7 @@ import pytest
 
 from mixture_agents.serving import admission, openapi, routes
 from mixture_agents.serving.access import Role
-from mixture_agents.serving.database import StoreError
+from mixture_agents.serving.faults import StoreError
 from mixture_agents.serving.settings import ServiceSettings
 from multi_component.errors import UserError
 from tests.mixture_agents.serving.running import Caller, Running
@@ -75,7 +75,7 @@ def test_a_reward_after_its_window_is_not_acknowledged(server):
 
 
 def test_a_full_disk_is_no_acknowledgement(server, monkeypatch):
-    def add(_):
+    def add(*_):
         raise StoreError("database or disk is full")
 
     monkeypatch.setattr(server.bandit.batcher.store, "add", add)
@@ -203,7 +203,6 @@ def test_every_route_asks_for_its_token(server, flags, token, caller, admin):
         ({"default_reward": float("nan")}, "must be finite"),
         ({"arms": ["a", "b"], "candidates": True}, "at most one"),
         ({"token": "key", "admin_token": "key"}, "must differ"),
-        ({}, "holds no run"),
     ],
 )
 def test_bad_flags_are_refused(flags, message, tmp_path):

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import mixture_agents
-from mixture_agents.serving import logs
+from mixture_agents.serving import starting
 from mixture_agents.serving.settings import ServiceSettings
 from multi_component.errors import UserError
 from tests.mixture_agents.serving.running import ARMS, Caller, Running
@@ -19,7 +19,7 @@ HELD = {"unit": "user", "rules": {"control": "hat", "holdout": 0.3}}
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, either_store):
     return tmp_path / "run"
 
 
@@ -47,7 +47,7 @@ def test_the_lift_over_the_holdout_is_served_saved_and_in_the_log(run):
         assert f'mixture_lift{{end="low",over="holdout"}} {found["low"]}' in metrics
         assert all(name in metrics for name in ('mixture_arm_share{arm="cap"}', "mean_reward 0."))
         assert page.index(html.escape(found["headline"])) < page.index("There is no fault")
-        logs.write(server.settings, log := run.parent / "log.jsonl")
+        server.logged(log := run.parent / "log.jsonl")
     bandit = mixture_agents.load(run)
     assert bandit.lift()["value"] == found["value"]
     assert bandit.evaluate(log)["logged_lift"]["value"] == pytest.approx(found["value"])
@@ -55,6 +55,7 @@ def test_the_lift_over_the_holdout_is_served_saved_and_in_the_log(run):
     assert [row["holdout"] for row in again] == [row["holdout"] for row in first]
 
 
+@pytest.mark.parametrize("either_store", ["sqlite"], indirect=True)
 def test_rules_change_by_flags_and_by_put_and_outlive_a_rollback(run):
     with Running(run, unit="user") as server:
         server.teach(users(100), lambda _: "cap")
@@ -122,16 +123,17 @@ def test_a_sticky_decision_is_never_one_that_may_not_be_played(run):
     [
         ({"sticky": -1}, "0 or more"),
         ({"sticky": 60, "arms": ARMS}, "name that key with --unit"),
-        ({"rules": {"holdout": 0.1}, "learn": False}, "leave out --holdout"),
+        ({"learn": False}, "need --store=postgresql"),
     ],
 )
-def test_bad_flags_are_refused(flags, message, run):
+def test_bad_flags_are_refused(flags, message, tmp_path):
     with pytest.raises(UserError, match=message):
-        ServiceSettings(run, **flags).check()
+        starting.serve(ServiceSettings(tmp_path, port=0, **flags), print)
 
 
 @pytest.mark.slow
-def test_the_command_takes_the_rules_as_flags_and_refuses_those_that_cannot_hold(run):
+def test_the_command_takes_the_rules_as_flags_and_refuses_those_that_cannot_hold(tmp_path):
+    run = tmp_path / "run"
     command = [sys.executable, "-m", "mixture_agents.bin.serve", f"--root_dir={run}", "--port=0"]
     command += ["--arms=hat,cap", "--unit=user", "--sticky=60", "--control=hat", "--holdout=0.1"]
     command += [f"--costs={json.dumps({'hat': 1, 'cap': 5})}"]

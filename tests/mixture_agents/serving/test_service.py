@@ -46,7 +46,7 @@ def save_bandit(run, arms, **more):
     mixture_agents.Bandit(arms, seed=0, exploration_floor=0.2).save(run, export=False, **more)
 
 
-def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_saves(tmp_path):
+def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_and_saves(tmp_path):
     save_bandit(run := tmp_path / "run", ARMS)
     flags = f"--root_dir={run}", *PATIENT
     with contextlib.ExitStack() as stack:
@@ -63,19 +63,15 @@ def test_it_learns_survives_a_kill_and_a_damaged_checkpoint_feeds_a_replica_and_
         os.truncate(max(run.glob("checkpoints/step_*")) / "state.npz", 100)
 
         second = Server(stack, *flags, "--save_every=1")
-        replica = Server(stack, *flags, "--learn=false")
         assert second.call("/v1/reward", decision_id=min(later), reward=later[min(later)])["repeat"]
         for shown in ranking:
             assert (
                 second.call("/v1/reward", decision_id=shown["decision_id"], reward=0)["reward"] == 0
             )
             rewards[shown["decision_id"]] = 0
-        version = second.wait_until_learnt()["policy_version"]
-        replica.wait_for(lambda status: status["policy_version"] == version)
-        rewards[replica.call("/v1/decide", context={})["decision_id"]] = 0  # It stays open.
-        rewards |= later | replica.visits(20)
-        assert (list(run.rglob("*-shm")), replica.stop()) == ([], 0)
-        assert second.wait_for(lambda status: status["rows_from_replicas"] == 21)["faults"] == []
+        rewards[second.call("/v1/decide", context={})["decision_id"]] = 0  # It stays open.
+        rewards |= later | second.visits(20)
+        assert (list(run.rglob("*-shm")), second.wait_until_learnt()["faults"]) == ([], [])
         second.wait_for(lambda _: summary_of(run)["environment_steps"] == 323)
         subprocess.run([*SERVE, *flags, f"--write_log={tmp_path}/log.jsonl"], check=True)
         assert second.stop() == 0

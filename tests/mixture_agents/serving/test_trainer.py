@@ -12,13 +12,14 @@ import mixture_agents
 from mixture_agents.bandits import bandit as bandits
 from mixture_agents.bandits.storage import runs
 from mixture_agents.serving import supervisor, trainer
-from mixture_agents.serving.batcher import Batcher
 from mixture_agents.serving.bodies import Decide
 from mixture_agents.serving.faults import Faults
 from mixture_agents.serving.orders import Orders
 from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import Request, Store
+from mixture_agents.serving.sqlite.archive import FolderArchive
+from mixture_agents.serving.sqlite.store import SqliteStore
+from mixture_agents.serving.store import Request
 from mixture_agents.serving.suspects import Suspects
 
 SOUND = [f"row {n}" for n in range(8)]
@@ -32,11 +33,9 @@ class Supervised:
     def __init__(self, folder, monkeypatch):
         self.bandit = mixture_agents.Bandit(["hat", "cap"], seed=0)
         self.settings, self.faults = ServiceSettings(folder / "run", save_every=0.01), Faults()
-        self.run, self.store = self.settings.run, Store(ServiceSettings(folder, store=folder))
+        self.run, self.store = self.settings.run, SqliteStore(ServiceSettings(folder, store=folder))
         self.save(self.bandit)
         self.policy, self.served = ServedPolicy(bandits.learner_of(self.bandit)), []
-        self.batcher = Batcher(self.policy, self.store, self.faults)
-        self.transact = self.batcher.transact
         self.broken, self.is_awake, self.obeyed = None, threading.Event(), []
         learn, results = bandits.Bandit.learn, runs.BanditRun.results
 
@@ -71,15 +70,16 @@ class Supervised:
     def add(self, names, context=None):
         own = {"unsavable": {"reward": UNSAVABLE}}
         rows = [PLAYED | {"decision_id": name} | own.get(name, {}) for name in names]
-        self.transact(self.store.merge, [Request(context or {}, [row]) for row in rows])
+        self.store.merge([Request(context or {}, [row]) for row in rows])
 
     def supervise(self, *conditions):
         """Until each has held in turn. Then it is stopped."""
         stopping = threading.Event()
-        parts = self.settings, self.batcher, self.faults, Orders(), stopping
+        parts = self.settings, self.store, FolderArchive(self.settings), self.policy
+        parts += self.faults, Orders(), stopping
 
         async def count_failure():
-            self.transact(self.store.count, {"trainer_failures": 1})
+            self.store.note({}, {"trainer_failures": 1})
 
         async def watch():
             task = asyncio.create_task(
@@ -226,7 +226,7 @@ def test_candidates_cost_a_run_with_fixed_arms_nothing_and_add_no_arm(service):
     service.add(SOUND)
     service.supervise(service.has_learnt(8))
     assert service.policy.learner.mixture.names == (*names, "shared")  # Or it would be made again.
-    service.transact(service.store.merge, [Request(context, [answer.decisions[0] | {"reward": 1}])])
+    service.store.merge([Request(context, [answer.decisions[0] | {"reward": 1}])])
     service.supervise(service.has_learnt(9))
     summary = json.loads(service.run.summary.read_text())
     assert tuple(summary["mixture_probabilities"]) == (*names, "shared")

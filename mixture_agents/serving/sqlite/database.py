@@ -1,4 +1,4 @@
-"""The store's SQLite file: its schema, its locks and its size. Only `store.py` uses it.
+"""The store's SQLite file: its schema, its locks and its size.
 
 The service keeps the file to itself, so its write-ahead log needs no shared memory, and is safe on
 a network's disk. While a reader holds the lock `.reading`, both use a plain journal instead.
@@ -13,6 +13,7 @@ from typing import Any
 
 import filelock
 
+from mixture_agents.serving.faults import StoreError
 from multi_component.errors import UserError
 
 _VERSION, _LEAST_PAGES = 2, 32
@@ -44,10 +45,6 @@ _ALONE = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL"
 _SHARED = "PRAGMA journal_mode = TRUNCATE; PRAGMA locking_mode = NORMAL; PRAGMA user_version"
 
 
-class StoreError(Exception):
-    """The store's disk has failed, or is full. The transaction has changed nothing."""
-
-
 class Database:
     """Any thread may use it, but only one at a time.
 
@@ -73,7 +70,13 @@ class Database:
             raise UserError(f"Cannot open {self._path}: {error}.") from error
 
     def one(self, query: str, *values: Any) -> Any:
-        return next(iter(self.execute(query, values).fetchall()), [None])[0]
+        return self.rows(query, *values)[0][0]
+
+    def rows(self, query: str, *values: Any) -> list[Any]:
+        try:
+            return self.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -145,6 +148,21 @@ class Database:
         if (version := self.one("PRAGMA user_version")) > _VERSION:
             raise UserError(f"{self._path} is from a later release: upgrade mixture-agents.")
         return version
+
+
+@contextlib.contextmanager
+def held(folder: Path, other: str) -> Iterator[None]:
+    """Keeps others out of a folder. `other` names who may be using it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock", timeout=0, thread_local=False).acquire()
+    except filelock.Timeout:
+        raise UserError(
+            f"{folder} is in use by {other}: stop that first. Several servers need "
+            "--store=postgresql://..."
+        ) from None
+    with lock:
+        yield
 
 
 @contextlib.contextmanager

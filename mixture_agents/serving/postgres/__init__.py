@@ -1,0 +1,1 @@
+"""Any number of identical servers, which keep everything in one PostgreSQL database."""

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from tests.mixture_agents.serving import cluster as clusters
+from tests.mixture_agents.serving.running import Running
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not clusters.programs():
+        assert not os.environ.get("NEEDS_POSTGRESQL"), "PostgreSQL is not installed."
+        pytest.skip("It needs PostgreSQL.")
+    with clusters.Cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def database(cluster):
+    """The URL of an empty schema."""
+    return cluster.url(cluster.new_schema())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_store(request, monkeypatch):
+    """Each `Running` of the test has that store. Gives PostgreSQL's URL, or None."""
+    url = request.getfixturevalue("database") if request.param == "postgres" else None
+    monkeypatch.setattr(Running, "database", url)
+    return url
