@@ -74,7 +74,7 @@ def run_one(flags: TrainFlags) -> Summary:
     if "log" in flags.problem or "items" in flags.problem:
         default = "mixture_from_logs.gin"
     source = RunDirectory(flags.init_from) if flags.init_from else None
-    is_inherited = source and source.is_run and source.metadata()["experiment"] != "TableExperiment"
+    is_inherited = source and source.is_run and not flags.problem.keys() & {"data", "log", "items"}
     with run.held(reuse=flags.resume or flags.force):
         resume = flags.resume and run.config.exists()
         if flags.resume and not resume:

@@ -91,7 +91,7 @@ class TableExperiment(runs.BanditRun):
         self._table: TableTraining | None = None
         self._log: log_training.LogTraining | None = None
         _check_not_ignored(self.bandit)
-        played_no_table = setup.resumed and setup.checkpoint and "table" not in self.bandit.progress
+        played_no_table = setup.checkpoint and "table" not in self.bandit.progress
         has_no_table = played_no_table and not (problem.data or problem.env)
         with contextlib.ExitStack() as stack:
             if problem.log or problem.items or has_no_table:

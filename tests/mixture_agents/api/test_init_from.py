@@ -1,4 +1,4 @@
-"""A new run that starts from the weights of a run in an environment."""
+"""A new run that starts from the weights of another."""
 
 import numpy as np
 import pytest
@@ -43,6 +43,17 @@ def test_with_no_gin_file_it_has_the_settings_and_the_weights_of_the_other_run(f
         with pytest.raises(UserError, match=REMEDY):
             start(tmp_path / "third", f"ComponentPolicy.{change}", init_from=first)
     assert not (tmp_path / "third" / "run.json").exists()
+
+
+def test_a_bandit_that_is_given_nothing_to_learn_starts_as_a_copy(tmp_path):
+    bandit = mixture_agents.Bandit(["hat", "cap"], seed=0)
+    rows = {"age": [20, 60] * 20, "action": ["hat", "cap"] * 20, "reward": [0, 1] * 20}
+    bandit.learn(rows | {"propensity": 0.5})
+    bandit.save(tmp_path / "first", export=False)
+    mixture_agents.train(tmp_path / "second", init_from=tmp_path / "first")
+    assert mixture_agents.load(tmp_path / "second").scores({"age": 30}) == bandit.scores(
+        {"age": 30}
+    )
 
 
 def test_another_method_is_refused_with_the_remedy(tmp_path, uncompiled):
