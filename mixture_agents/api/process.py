@@ -38,5 +38,6 @@ def prepare(gpu: bool, verbose: bool) -> None:
         devices.hide_gpus()
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Or pygame complains with no sound card.
         absl.logging.set_verbosity(absl.logging.FATAL)
         logging.getLogger("tensorflow").setLevel(logging.ERROR)

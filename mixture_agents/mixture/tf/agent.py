@@ -160,6 +160,7 @@ class MixtureAgent(TFAgent):
 
     def _before_learning(self, data: FlatExperience) -> None:
         """Shows the mixer the checked rows while they are still new to the sub-agents."""
+        del data  # AutoGraph cannot convert a function that has only a docstring.
 
     def _train(self, experience: Any, weights: Any = None) -> LossInfo:
         return self._learn(experience, weights, lambda agent, *args: agent.train(*args))

@@ -181,3 +181,13 @@ def test_a_user_s_mixer_stays_out_of_xla():
 def test_a_list_of_probabilities_must_sum_to_one():
     with pytest.raises(ValueError, match="sum to 1"):
         StaticMixtureAgent([0.5, 0.6], [Recorder(), Recorder()])
+
+
+@pytest.mark.slow
+def test_autograph_converts_the_training_of_a_mixture(monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")  # A warning for the user then raises.
+    mixture = static([RidgeBanditAgent(TIME_STEP, ACTION)])
+    time_step = contexts(4)
+    experience = played(time_step, mixture.collect_policy.action(time_step), tf.ones(4))
+    tf.function(lambda: mixture.train(experience).loss)()
+    assert mixture.train_step_counter.numpy() == 1
