@@ -48,7 +48,8 @@ _ITEMS_FITTED = 16_384
 # The mixer judges sub-agents on rows before they learn them, so a batch stays this many times
 # smaller than the run so far. Later, large batches are much the faster.
 _STEPS_PER_BATCH_ROW = 16
-_MOST_PIECES, _PIECES_PER_ROW = 16_384, 256  # Into which weighted rows are cut.
+# Weighted rows are cut into at most this many pieces, in all and for each row.
+_MOST_PIECES, _PIECES_PER_ROW = 16_384, 256
 
 
 class Learner(Copyable):
@@ -120,7 +121,10 @@ class Learner(Copyable):
 
     @property
     def most_arms(self) -> int:
-        """With more, the run is a catalogue. The lower limit holds until anything is learnt."""
+        """The most arms that can each have a model. With more, the run is a catalogue.
+
+        The limit is lower for a run that has learnt nothing yet.
+        """
         settings = self.settings
         is_usual = settings.is_ours and isinstance(settings.mixer, AdaptiveMixer)
         can_share = is_usual and any(each.can_share for each in settings.sub_agents)
@@ -317,7 +321,7 @@ class Learner(Copyable):
     def able_to_play(
         self, sets: CandidateSets | None, listed: list[str], source: object
     ) -> "Learner":
-        """This one, or a copy that can score those candidates, and has the names that are `listed`.
+        """Returns this learner, or a copy that can score those candidates and `listed` arms.
 
         A catalogue plays a name that it lacks as a candidate with no features, and gains no item.
         """

@@ -120,7 +120,7 @@ class RewardModel(Copyable, abc.ABC):
 
     @property
     def span(self) -> float:
-        """About how many of the latest rows it goes by."""
+        """Roughly how many of the latest rows the model remembers."""
         return math.inf
 
     @property

@@ -33,7 +33,7 @@ class Opened(NamedTuple):
     fingerprint: str
 
     def with_all_rows(self) -> Learner:
-        """A `Bandit` may have been saved with rows that were waiting for a batch."""
+        """A copy of the learner that has also learnt the rows which waited when it was saved."""
         learner = self.learner.copy()
         if waiting := self.own.get("waiting"):
             log_training.learn(learner, waiting, LogColumns(), None)
@@ -66,7 +66,7 @@ class BanditRun(Experiment):
 
     @property
     def metadata(self) -> dict[str, Any]:  # type: ignore[override]
-        """With the columns, by which a command checks a file's header before it reads the run."""
+        """Adds the columns, so that a command can check a file's header without reading the run."""
         types = self.bandit.features.encoding.types.items()
         columns = {name: {"kind": own.kind, "required": own.required} for name, own in types}
         return self.public_metadata | {"columns": columns, "erasures": self.bandit.erasures}
@@ -88,7 +88,7 @@ class BanditRun(Experiment):
         state.write(folder, state.of(self.published or self.bandit) | {"bandit": self.own})
 
     def advance(self, to_step: int) -> None:
-        """It has no rows of its own."""
+        """Does nothing, since this experiment has no rows to learn."""
 
     def measure(self) -> dict[str, float]:
         return self.bandit.record.measure(self.bandit.mixture.trained)

@@ -78,14 +78,14 @@ def keep_forms(features: Sequence[Feature]) -> bool:
 
 
 def _forms(text: str) -> list[str]:
-    """An earlier release also kept Windows' line ends in a CSV's cells."""
+    """A text's spellings: with straight or curly quotes, either line end, and in NFC or NFD."""
     straight = plain(text).replace("\r\n", "\n")
     texts = (text, plain(text), straight, _curled(straight))
     return list(dict.fromkeys(unicodedata.normalize(f, t) for t in texts for f in ("NFC", "NFD")))
 
 
 def _curled(text: str) -> str:
-    """As a word processor or a phone would have it."""
+    """Replaces straight quotes with curly ones, as a word processor or a phone would."""
     for quote, (opening, closing) in _CURLY.items():
         text = re.sub(rf"(?<![^\s(\[]){quote}", opening, text).replace(quote, closing)
     return text

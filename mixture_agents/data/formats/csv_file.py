@@ -102,7 +102,7 @@ def _refuse_rejects(cells: Cells, text: str, separator: str, lines_above: int) -
 
 
 def _first_line_of(text: str, separator: str, row: int) -> int:
-    """DuckDB counts rows, empty ones too, and a row may have several lines."""
+    """The line on which DuckDB's `row` starts. Its rows may be empty, or have several lines."""
     with contextlib.suppress(csv.Error):
         rows = header.csv_rows(io.StringIO(text), separator)
         collections.deque(itertools.islice(rows, row - 1), maxlen=0)
@@ -111,7 +111,7 @@ def _first_line_of(text: str, separator: str, row: int) -> int:
 
 
 def _swallowed_rows(cells: Cells, part: Part, separator: str) -> Iterator[tuple[int, int, str]]:
-    """Two stray quotes make one cell of the rows between them, with all their separators."""
+    """Finds cells in which two stray quotes have enclosed whole rows."""
     for index in sorted(part.worded):
         column = part.text(index)
         for code, cell in enumerate(column.distinct.tolist()):
@@ -122,7 +122,10 @@ def _swallowed_rows(cells: Cells, part: Part, separator: str) -> Iterator[tuple[
 
 
 def _repeated_headers(cells: Cells, part: Part) -> list[int]:
-    """Files that were joined keep their headers. One of numbers alone might be a row."""
+    """Finds the rows that repeat the header, as in files that were joined.
+
+    A header of numbers alone is not looked for, since a real row might equal it.
+    """
     named = {index: fold(name) for index, name in enumerate(cells.names) if name}
     names = list(named.values())
     words = sum(math.isinf(cell_text.number(name, ())) for name in names)

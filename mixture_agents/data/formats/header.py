@@ -30,7 +30,7 @@ class SplitLine:
 
     @property
     def fullness(self) -> int:
-        """The first cell does not count: an index has no name."""
+        """The number of filled cells, less the first, since an index column has no name."""
         return sum(map(bool, self.names[1:]))
 
 

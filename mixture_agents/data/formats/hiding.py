@@ -21,12 +21,12 @@ def masked(text: str) -> str:
 
 
 def in_quotes(message: str) -> str:
-    """With all that it quotes masked."""
+    """Masks any identifier that the message quotes."""
     return re.sub(r"(?<=')[^\s']+(?=')", lambda quoted: masked(quoted[0]), message)
 
 
 def in_path(path: str) -> str:
-    """With a hash for each part that is an identifier."""
+    """Replaces each part of the path that is an identifier with its hash."""
     return NESTING.join(
         f"id_{hashlib.sha256(part.encode(errors='replace')).hexdigest()[:16]}"
         if SURELY.search(part[:200])

@@ -15,7 +15,7 @@ _FORMS = "give one object on each line, or an array of objects"
 
 
 def is_json(start: str) -> bool:
-    """From a file's first characters. A CSV may start with a name in brackets, as in `[id]`."""
+    """Whether a file's first characters are JSON. A CSV that starts with `[id]` is not."""
     return re.match(r"\s*(\[\s*)?\{", start) is not None
 
 

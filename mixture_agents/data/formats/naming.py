@@ -39,7 +39,7 @@ class KnownColumns:
 
     @classmethod
     def of_lists(cls, numbers: Mapping[str, bool]) -> "KnownColumns":
-        """Of those columns, only what tells that a list is read as a column for each place."""
+        """Keeps only the columns such as `x_0`, which show that a list has a column per place."""
         return cls({name: is_number for name, is_number in numbers.items() if name.endswith("_0")})
 
     def has(self, path: str) -> bool:
@@ -51,7 +51,7 @@ class KnownColumns:
         return {path + TEXT: LIST_SEPARATOR.join(sorted(values))}
 
     def rules(self, names: list[str], free: list[str], is_vowpal: bool) -> Iterator[Rule]:
-        """How those columns, which have no path, find one among the `free`. The surest is first."""
+        """The rules that match columns with no stored path to `free` paths, the surest first."""
         yield {name: name for name in names if NESTING in name}, plain
         short = {name: name for name in names if NESTING not in name}
         yield short, lambda path: short_name(plain(path))

@@ -27,7 +27,10 @@ def lines(path: Path, form: TableFormat) -> Iterator[tuple[int, str]]:
 
 
 def blocks(path: Path, form: TableFormat, whole_lines: bool = True) -> Iterator[tuple[int, str]]:
-    """Many lines at a time, with the first one's number. Only whole ones have a limit."""
+    """Yields blocks of text, each with the number of its first line.
+
+    Only with `whole_lines` does a block end at a line's end, and is a line's length limited.
+    """
     number = 1
     with _opened(path, form) as file:
         try:

@@ -56,7 +56,7 @@ def optional(types: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
 
 
 def only_available(listed: Listed, available: Available, form: TableFormat) -> Listed:
-    """Less the candidates that their row's list of available actions lacks."""
+    """Drops the candidates that are not among their row's available actions."""
     key = functools.partial(arm_key, match_case=form.match_case)
     allowed = [names if names is None else set(map(key, names)) for names in available.lists]
     request = np.repeat(np.arange(len(listed.count)), listed.count)

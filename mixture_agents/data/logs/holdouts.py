@@ -34,7 +34,7 @@ class HoldoutColumns:
     def find(
         cls, reader: Reader, features: Collection[str], share: float | None
     ) -> "HoldoutColumns":
-        """They are ordinary columns unless the run has a holdout, or the log's policy had one."""
+        """Finds the two columns. They are features unless the run or the log has a holdout."""
         if share is None and np.isnan(_shares(reader)).all():
             return cls()
         own = set(map(fold, features))

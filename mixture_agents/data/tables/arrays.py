@@ -14,7 +14,10 @@ def is_from(library: str, value: Any, *classes: str) -> bool:
 
 
 def cells(column: Any) -> np.ndarray:
-    """In one dimension. Whole numbers with gaps stay objects, since floats would round an id."""
+    """The column as a one-dimensional array.
+
+    Whole numbers with gaps stay objects, since floats would round an id.
+    """
     if type(column) is np.ndarray and column.ndim == 1:
         return column
     if isinstance(column, Sequence):

@@ -47,7 +47,7 @@ def _are_dates(texts: np.ndarray) -> np.ndarray:
 
 
 def shortened(text: Column) -> Column:
-    """Less gaps, and seconds, which are not used. Without them far fewer cells differ."""
+    """Drops the seconds, which are unused, so that there are far fewer distinct cells."""
     texts = _SECONDS.sub("", "\0".join(text.distinct)).split("\0")
     texts = texts if len(texts) == len(text.distinct) else text.distinct.tolist()
     return cell_text.without_gaps(cell_text.respelt(text, texts))

@@ -42,7 +42,11 @@ class Frame:
 
 
 def as_frame(table: Any, known: Collection[str] = (), listed: Collection[str] = ()) -> Frame:
-    """The `known` columns tell one row from a dict of columns. Those `listed` have lists."""
+    """Takes any table apart.
+
+    The `known` columns help to tell one row from a dict of columns. `listed` names those whose
+    cells are lists.
+    """
     if table is None or arrays.is_from("pandas", table, "Series"):  # A row, as `iterrows` gives.
         frame = _one_row({} if table is None else table.to_dict())
     elif isinstance(table, Mapping):
@@ -141,7 +145,7 @@ def _of_records(records: Sequence[Any]) -> Frame:
 
 
 def of_columns(columns: Mapping[Any, Any]) -> Frame:
-    """A scalar stands for every row."""
+    """Makes a frame from a dict of columns, in which a scalar stands for every row."""
     lengths = {key: len(values) for key, values in columns.items() if is_sequence(values)}
     first = next(iter(lengths))
     for key in (key for key in lengths if lengths[key] != lengths[first]):
@@ -158,7 +162,7 @@ def of_columns(columns: Mapping[Any, Any]) -> Frame:
 
 
 def _of_pandas(table: Any) -> Frame:
-    """By position, since pandas allows any label and repeated ones. The index is kept."""
+    """Reads the columns by position, since their labels may repeat. The index is kept."""
     pandas, columns = sys.modules["pandas"], [column for _, column in table.items()]
 
     def rebuild(new: Columns, kept: Sequence[int]) -> Any:

@@ -37,14 +37,17 @@ def are_in(column: Column) -> bool:
 
 
 def are_texts(name: str, texts: Iterable[str], different: float) -> bool:
-    """`texts` are some of a column's values, of so many `different` ones."""
+    """Whether a column of text holds identifiers, given some of its `different` values."""
     if _is_named(name) or different > _MOST_VALUES:
         return True
     return any(SURELY.search(text[:200]) or PERHAPS.search(text[:200]) for text in texts)
 
 
 def are_numbers(name: str, values: np.ndarray, are_whole: bool | None = None) -> bool:
-    """`values` are a column's, or else their means, if it is known whether they `are_whole`."""
+    """Whether a column of numbers holds identifiers.
+
+    If `are_whole` is given, `values` may be means of the column's values.
+    """
     if not len(values) or not ((values % 1 == 0).all() if are_whole is None else are_whole):
         return False
     is_long = np.median(np.abs(values)) >= _LEAST_ID and not _AMOUNT.fullmatch(_words(name))

@@ -69,7 +69,7 @@ def _stacked(vectors: list[Any]) -> np.ndarray:
 
 
 def _has_only_numbers(cell: Any) -> bool:
-    """And they have an order. So has any that is empty."""
+    """Whether the cell is empty, or an ordered list that holds only numbers."""
     if not len(cell) or isinstance(cell, str | Set | Mapping):
         return not len(cell)
     if isinstance(cell, np.ndarray) and cell.dtype != object:

@@ -157,7 +157,7 @@ class Reader(Header, abc.ABC):
 
     @property
     def row_warnings(self) -> list[str]:
-        """Of rows that were passed over, and of cells that were taken for missing values."""
+        """Warnings about skipped rows, and about cells that were read as missing."""
         counts = ((self.names[index], self.count_gaps(index)) for index in sorted(self.parsed))
         gaps = [f"{count:,} in {name!r}" for name, count in counts if count]
         listed = ", ".join(gaps[:_MOST_SHOWN]) + ", and more" * bool(gaps[_MOST_SHOWN:])
@@ -165,7 +165,7 @@ class Reader(Header, abc.ABC):
         return [*self.load_warnings, *[said] * bool(gaps)]
 
     def warnings(self) -> list[str]:
-        """Of what the source holds that no run will read. Each is a whole sentence."""
+        """Warnings, as whole sentences, about what the source holds and no run will read."""
         ignored = self._all_named(self.form.ignore)
         return self.row_warnings + [
             f"{self.source}: column {index + 1} is not used, since "
@@ -211,7 +211,7 @@ class Reader(Header, abc.ABC):
         return Table(columns, self.rows), unused
 
     def check_still_text(self, types: Mapping[str, ColumnType]) -> None:
-        """Numbers in the place of a run's categories would all pass as unseen ones."""
+        """Refuses numbers in a column of categories, where they would all be unknown values."""
         exempt = {None, *self._all_named(self.form.categories)}
         for name in (n for n, t in types.items() if t.is_wordy and self.optional(n) not in exempt):
             if not self.is_given_as_text(index := self.position(name)) and self.is_numeric(index):

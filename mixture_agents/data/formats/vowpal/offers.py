@@ -76,7 +76,7 @@ class OfferKeys:
         return [each[ID] for each in found], {CANDIDATES: json.dumps(found, ensure_ascii=False)}
 
     def _described(self, arms: list[Bag]) -> list[str]:
-        """Those with equal features are told apart by order."""
+        """The keys of one example's arms. Arms with equal features are told apart by order."""
         if not any(arms):
             return [self.numbered(str(number)) for number in range(1, len(arms) + 1)]
         keys, seen = [], collections.Counter[str]()

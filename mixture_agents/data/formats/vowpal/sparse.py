@@ -23,14 +23,17 @@ _IS_OF_PEOPLE = re.compile(rf"(?i)(u|{hiding.PEOPLE}|e?-?mail)?[-_]?(id|name)?s?
 
 
 def gathered(examples: Examples, known: KnownColumns, form: TableFormat) -> Examples:
-    """The first examples settle which namespaces are vocabularies."""
+    """Turns vocabularies into lists of tags. The first examples show which namespaces are."""
     head = list(itertools.islice(examples, _HEAD_EXAMPLES))
     layout = _Layout([record for _, record in head], known, form)
     return ((number, layout(record)) for number, record in itertools.chain(head, examples))
 
 
 class _Layout:
-    """A feature keeps the column that the run has. No new one gets any beside a list."""
+    """Decides whether each feature gets a column, or goes into its namespace's tags.
+
+    A feature keeps any column that the run has. A namespace that has tags gets no new columns.
+    """
 
     def __init__(self, head: list[FlatRecord], known: KnownColumns, form: TableFormat) -> None:
         self._known, self._names = known, set(map(fold, known.numbers))
@@ -82,7 +85,7 @@ class _Layout:
         return True
 
     def _has_a_column(self, path: str) -> bool:
-        """Any but a number has one, and one that is ignored is left out as a column is."""
+        """True for a category, for a feature that the run knows, and for one that is ignored."""
         if NESTING not in path or path.endswith(TEXT):
             return True
         if self._names and (self._known.has(path) or self._has_by_name(path)):

@@ -55,7 +55,10 @@ def _parse(examples: Iterable[layout.Block], reading: Reading) -> Iterator[tuple
 
 
 def _from_line(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, FlatRecord]:
-    """A line that lists actions allows only those. A lone label with a cost lists none."""
+    """Reads a single-line example. If it lists actions, only those are available.
+
+    A lone label with a cost is not such a list.
+    """
     [line] = lines
     if line.is_shared:
         raise ValueError("a shared line is among single-line examples")
@@ -67,7 +70,7 @@ def _from_line(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Fla
 
 
 def _from_block(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, FlatRecord]:
-    """A label belongs to the arm on its line, whatever action number it has."""
+    """Reads a multi-line example. A label is for the arm on its line, whatever its number."""
     context, arms = (lines[0].bag, lines[1:]) if lines[0].is_shared else (Bag(), lines)
     numbers = range(last + 1 - len(arms), last + 1)
     keys, listed = reading.listed([line.bag for line in arms], numbers)
@@ -78,7 +81,10 @@ def _from_block(lines: list[Line], last: int, reading: Reading) -> tuple[Bag, Fl
 
 
 def _weighted_categories(head: layout.Block) -> set[str]:
-    """Those given as in `topic=art:0.3`. Where their weight is 1 they are numbers too."""
+    """Finds the categories that have weights, as in `topic=art:0.3`.
+
+    These are read as numbers, even in a line where their weight is 1.
+    """
     paths: set[str] = set()
     for _, text in head:
         if _HAS_A_WEIGHTED_CATEGORY(text):
