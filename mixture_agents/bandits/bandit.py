@@ -550,6 +550,14 @@ def save(bandit: Bandit, root_dir: Any, force: bool, export: bool, is_whole: boo
         runs.save(directory, run, bandit._config, bandit._saves, force, is_whole)
 
 
+def decide_each(bandit: Bandit, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """`decide` for each of a few rows, which is quicker than making a table of them."""
+    now = bandit._now
+    is_plain = len(rows) > 1 and not now.has_rules
+    found = now.decide.together(rows, bandit._generator, bandit._ids) if is_plain else None
+    return found or list(map(bandit.decide, rows))
+
+
 def learner_of(bandit: Bandit) -> Learner:
     """The learner that the bandit now decides with. The caller must not change it."""
     return bandit._now.learner

@@ -42,7 +42,9 @@ _SETTINGS = [
     flags.DEFINE_bool(
         "learn", True, "With --learn=false, this one of several servers never learns."
     ),
-    flags.DEFINE_float("save_every", _DEFAULT.save_every, "Seconds between saves. Default: 60."),
+    flags.DEFINE_float(
+        "save_every", _DEFAULT.save_every, "Most seconds between saves. Default: 60."
+    ),
     flags.DEFINE_float("max_disk_mb", _DEFAULT.max_disk_mb, "For stored decisions. Default: 1024."),
     flags.DEFINE_float("version_every", _DEFAULT.version_every, "In seconds. Default: 600."),
     flags.DEFINE_float("max_versions_mb", _DEFAULT.max_versions_mb, "For versions. Default: 1024."),
@@ -101,10 +103,12 @@ def _serve() -> int:
         if _WRITE_LOG.value:
             print(_write_log(settings, _WRITE_LOG.value))
         elif _WRITE_RUN.value:
+            starting.prepare_process(settings.verbose)
             with contextlib.closing(starting.postgres_home(settings)) as home:
                 rows = home.write_run(RunDirectory(_WRITE_RUN.value))
             print(f"Wrote {_WRITE_RUN.value}, which has learnt {rows:,} rows.")
         elif _MOVE_IN.value:
+            starting.prepare_process(settings.verbose)
             with contextlib.closing(starting.postgres_home(settings)) as home:
                 print(home.move_in())
         else:

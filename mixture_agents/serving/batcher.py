@@ -63,23 +63,30 @@ class Batcher:
         return future
 
     async def _answer_all(self) -> None:
-        """Rewards and decisions take turns, since a full store takes only the former."""
+        """Rewards and decisions have a write each, since a full store takes only the former."""
         while any(self._waiting.values()):
+            batches = {}
             for work, waiting in self._waiting.items():
                 sizes = itertools.accumulate(len(request) for request, _ in waiting)
                 if batch := waiting[: max(sum(size <= _MOST_AT_ONCE for size in sizes), 1)]:
                     del waiting[: len(batch)]
-                    await self._answer(work, batch)
+                    batches[work] = batch
+            loop, each = asyncio.get_running_loop(), itertools.starmap(self._done, batches.items())
+            found = await loop.run_in_executor(self._thread, list, each)
+            for batch, answers in zip(batches.values(), found, strict=True):
+                self._answer(batch, answers)
 
-    async def _answer(self, work: Callable[..., list], batch: list[tuple[Any, Any]]) -> None:
+    def _done(self, work: Callable[..., list], batch: list[tuple[Any, Any]]) -> list[Any]:
         try:
-            done = self._thread.submit(work, [request for request, _ in batch])
-            answers = await asyncio.wrap_future(done)
+            return work([request for request, _ in batch])
         except Exception as error:  # Each caller is told, and the service goes on.
-            answers = [error] * len(batch)
             is_passing = isinstance(error, StoreFullError | StalePolicyError)
             if isinstance(error, StoreError) and not is_passing:
                 self._faults.note_error(STORE, error)
+            return [error] * len(batch)
+
+    @staticmethod
+    def _answer(batch: list[tuple[Any, Any]], answers: list[Any]) -> None:
         for (_, future), answer in zip(batch, answers, strict=True):
             if not future.done():
                 is_fault = isinstance(answer, Exception)

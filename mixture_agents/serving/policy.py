@@ -1,6 +1,7 @@
 """The policy that answers requests: a `Bandit` that adopts what is learnt elsewhere."""
 
 import collections
+import functools
 import threading
 import time
 from collections.abc import Sequence
@@ -87,7 +88,8 @@ class ServedPolicy:
             readable, _ = strings.moved(rows, self.learner, known_only=True)
             known = {*self.learner.features.encoding.listed, AVAILABLE}  # Others pass for columns.
             is_direct &= all(k in known for r in rows for k, v in r.items() if type(v) is list)
-            for row in list(map(decide, readable)) if is_direct else decide(readable, top_k=top_k):
+            each = functools.partial(bandits.decide_each, self._bandit)
+            for row in each(readable) if is_direct else decide(readable, top_k=top_k):
                 found[row[_REQUEST]].decisions.append({key: row[key] for key in keys})
         except Exception as error:
             for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if rows[1:] else ():

@@ -31,8 +31,7 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     from mixture_agents.serving import service  # It imports those.
 
     _check_port(settings)
-    process.prepare(gpu=False, verbose=settings.verbose)
-    _show_warnings(settings.verbose)
+    prepare_process(settings.verbose)
     sys.setswitchinterval(_SWITCH_SECONDS)
     with contextlib.closing(home_of(settings)) as home:
         home.prepare(announce)
@@ -54,8 +53,9 @@ def postgres_home(settings: ServiceSettings) -> "PostgresHome":
     return PostgresHome(settings)
 
 
-def _show_warnings(verbose: bool) -> None:
+def prepare_process(verbose: bool) -> None:
     """Prints what a `Bandit` distrusts or cannot learn, and if `verbose`, what is new to it."""
+    process.prepare(gpu=False, verbose=verbose)
     logger, handler = logging.getLogger("mixture_agents"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s: %(message)s"))
     logger.addHandler(handler)

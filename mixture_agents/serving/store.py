@@ -295,8 +295,8 @@ class Store(abc.ABC):
         consumed = "own.decisions WHERE number <= ?1 AND coalesce(changed, 0) <= ?2"
         oldest = f"""SELECT number, clock FROM (SELECT number, clock FROM {consumed}
             ORDER BY number LIMIT {step}) oldest ORDER BY number DESC LIMIT 1"""
-        requests = f"""own.requests AS r WHERE number <= ?1
-            AND NOT EXISTS (SELECT 1 FROM own.decisions d WHERE {_OF_REQUEST})"""
+        requests = """own.requests WHERE number <= ?1 AND number NOT IN
+            (SELECT request FROM own.decisions WHERE number <= ?2)"""
         deadline, saved = time.monotonic() + seconds, counts[CONSUMED]
         while self._measure(counts) > _KEPT_SHARE and time.monotonic() < deadline:
             if not (found := self._rows(oldest, saved, saved)):
@@ -306,7 +306,7 @@ class Store(abc.ABC):
                 times = self._settings.reward_window / max(self._uptime() - clock, 1e-3)
                 counts["disk_mb_needed"] = math.ceil(min(times * self._room / 1e6, 1e15))
             pruned = self._delete(counts, consumed, last, saved)
-            self._delete(counts, requests, last)
+            self._delete(counts, requests, last, last + MAX_POSITION)
             counts.update(rows_pruned=pruned, windows_closed_early=early)
 
     def _measure(self, counts: Counts) -> float:

@@ -43,6 +43,9 @@ _LOGGER = logging.getLogger("mixture_agents")
 _REST_FACTOR, _REST_SECONDS = 6, (0.1, 2.0)
 _LAST_BATCH_SHARE = 0.25  # Of the time to stop in.
 SAVE_RETRY_SECONDS = 5.0
+# Whoever takes over must first learn the unsaved rows again. So it also saves once they have taken
+# this much processor time, and this many times as much as the last save.
+_UNSAVED_SECONDS, _SAVE_FACTOR = 3.0, 10
 _TURNS, _TURN_SECONDS = threading.Lock(), 1.0
 
 
@@ -87,7 +90,7 @@ class Trainer:
         self._store, self._orders, self._archive = store, orders, archive
         self.stopping, self.steps, self.position = stopping, 0, store.counts[CONSUMED]
         self.learnt: Learnt | None = None
-        self._has_started = False
+        self._has_started, self._most_work = False, _UNSAVED_SECONDS
         self._save_at, self._retry_at = time.monotonic() + settings.save_every, 0.0
 
     def run(self) -> None:
@@ -169,9 +172,9 @@ class Trainer:
             rows, end = self._stored(store.changes, after, until, held)
             with self._suspecting(after, end, is_saving=False):
                 counts = self._learn(rows)
-            self._publish(end)
             if end > counted:
                 self._stored(store.note, {}, {**counts, COUNTED: end - counted})
+            self._publish(end)
             self.position = end
         if self._is_time_to_save():
             self._save()
@@ -200,6 +203,7 @@ class Trainer:
         """A store deletes only what is saved. A save before the suspects makes failing cheap."""
         now, suspects = time.monotonic(), self._suspects
         is_due = now >= self._save_at or self._store.is_crowded
+        is_due |= time.thread_time() >= self._most_work
         is_due |= bool(suspects.broke_saving) or self.position == suspects.after
         has_reason = SAVING in self._faults.by_part or (is_due and self.position != self._consumed)
         return has_reason and now >= self._retry_at
@@ -207,6 +211,7 @@ class Trainer:
     def _save(self) -> None:
         """If the disk is full, or another has the run, learning goes on."""
         fault, self.saved.pacing = "", self._policy.pacer.get_state()
+        started = time.thread_time()
         with self._suspecting(self._consumed, self.position, is_saving=True):
             try:
                 self.saved.save(self._learn.learner, self._mark)
@@ -218,6 +223,8 @@ class Trainer:
         if not fault:
             self._consumed = self.position
             self._save_at = time.monotonic() + self._settings.save_every
+            cost = time.thread_time() - started
+            self._most_work = started + cost + max(_UNSAVED_SECONDS, _SAVE_FACTOR * cost)
             self._stored(self._store.note, {CONSUMED: self._consumed})
         elif self.saved.is_stale:
             self._start()  # Another has trained the run, and these rows are added to that.

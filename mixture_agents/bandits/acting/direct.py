@@ -16,6 +16,7 @@ from mixture_agents.bandits.acting.answers import rounded
 from mixture_agents.bandits.acting.ids import DecisionIds
 from mixture_agents.bandits.acting.snapshot import Snapshot
 from mixture_agents.bandits.arms import given
+from mixture_agents.bandits.models.reward_model import padded
 from mixture_agents.bandits.models.scores import Inputs
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.data.columns import CATEGORY, DATE, VECTOR, joined_tags
@@ -258,11 +259,39 @@ class DirectDecider:
                 generator.random((3, 1), np.float32),
             )
             found = policy.decide(xp, inputs, self._snapshot.floor, *draws)
+        chance = found.propensity.item()
+        return self._answer(row, ids, found.action.item(), chance, found.agent.item())
+
+    def together(
+        self, rows: list[dict[Any, Any]], generator: np.random.Generator, ids: DecisionIds
+    ) -> list[dict[Any, Any]] | None:
+        """Explores for a few rows in one call of the policy. None unless all are plain."""
+        if not self._is_usable:
+            return None
+        features: list[Any] = list(map(self._encode, rows))
+        legal: list[Any] = [
+            self.legal(r[AVAILABLE]) if AVAILABLE in r else self._live for r in rows
+        ]
+        if any(each is None for each in (*features, *legal)):
+            return None
+        noise = generator.standard_normal((len(rows), *self._shape[1:]), np.float32)
+        inputs, snapshot = Inputs(np.concatenate(features), np.concatenate(legal)), self._snapshot
+        if self._hashes:
+            tokens, amounts = map(_stacked, zip(*map(self._encode.tokens, rows), strict=True))
+            inputs = inputs._replace(tokens=tokens, amounts=amounts)
+        draws = generator.random((3, len(rows)), np.float32)
+        found = snapshot.policy.decide(xp, inputs, snapshot.floor, noise, draws)
+        columns = (each.ravel().tolist() for each in (found.action, found.propensity, found.agent))
+        return [self._answer(row, ids, *own) for row, *own in zip(rows, *columns, strict=True)]
+
+    def _answer(
+        self, row: dict[Any, Any], ids: DecisionIds, slot: int, propensity: float, agent: int
+    ) -> dict[Any, Any]:
         return {
             **row,
-            ACTION: self._actions[found.action.item()],
-            PROPENSITY: rounded(found.propensity.item()),
-            AGENT: self._agents[found.agent.item()],
+            ACTION: self._actions[slot],
+            PROPENSITY: rounded(propensity),
+            AGENT: self._agents[agent],
             DECISION: ids.one(),
             VERSION: self._version,
         }
@@ -279,3 +308,9 @@ class DirectDecider:
         legal = np.zeros_like(self._live)
         legal.put(slots, True)  # type: ignore[arg-type]
         return legal
+
+
+def _stacked(rows: tuple[np.ndarray, ...]) -> np.ndarray:
+    """`[B, T]` from `[1, T]` rows, with zeros after the shorter ones."""
+    longest = max(row.shape[1] for row in rows)
+    return np.concatenate([padded(row, 1, longest) for row in rows])

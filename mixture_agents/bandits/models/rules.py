@@ -93,7 +93,7 @@ def of_tree(node: dict[str, Any], path: Rule = ()) -> Iterator[tuple[float, Rule
 
 def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Rule]:
     """The significant rules of the tasks' trees, the best first, for `[N, D]` features."""
-    if not (lightgbm := _lightgbm()):
+    if not (lightgbm := load_lightgbm()):
         return []
     data = lightgbm.Dataset(features, np.zeros(len(weight)), params=_SETTINGS).construct()
     found: list[tuple[float, Rule]] = []
@@ -115,7 +115,7 @@ def find(features: np.ndarray, weight: np.ndarray, tasks: list[Task]) -> list[Ru
 
 
 @functools.cache
-def _lightgbm() -> Any:
+def load_lightgbm() -> Any:
     """The module, or None if the system cannot load it. It is slow to import, so only fits do."""
     try:
         import lightgbm

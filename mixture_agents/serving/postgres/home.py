@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from mixture_agents.bandits.models import rules
 from mixture_agents.serving import revisions
 from mixture_agents.serving.faults import StoreError
 from mixture_agents.serving.postgres import moving, schema
@@ -50,6 +51,8 @@ class PostgresHome:
                 announce(moving.move_in(self._database, settings, self._clock))
         else:
             self.create(settings, settings.first_arms(), settings.unit)
+        if settings.learn:
+            rules.load_lightgbm()  # Or its import would slow a takeover.
         self._beat()
         threading.Thread(target=self._beat_on, name="beats", daemon=True).start()
 

@@ -1,6 +1,7 @@
 """The tables, in the connection's own schema. Their names all start with `mixture_`."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -66,6 +67,7 @@ MIGRATIONS = [
 ]
 
 
+@functools.lru_cache(256)
 def for_bandit(query: str, bandit: int) -> str:
     """With that bandit's tables, and PostgreSQL's placeholders for SQLite's."""
     return re.sub(r"\?(?=\d)", "$", query.replace("own.", f"mixture_{bandit}_"))

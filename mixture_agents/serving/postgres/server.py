@@ -35,9 +35,9 @@ from mixture_agents.serving.trainer import Learnt
 _LOGGER = logging.getLogger("mixture_agents")
 # It looks at the database this often while there is traffic, and for a while after it; else less.
 BUSY_SECONDS, IDLE_SECONDS, _LULL_SECONDS = 0.1, 0.5, 3.0
-_RENEWALS = 5  # In one lease.
-# Policies are published at least this far apart, and so that they take a tenth of the time at most.
-PUBLISH_SECONDS, _PUBLISH_FACTOR = 0.25, 10
+_RENEWALS = 4  # In one lease.
+# Policies are published at least this far apart, and so that they take 4% of the time at most.
+PUBLISH_SECONDS, _PUBLISH_FACTOR = 0.5, 25
 _STALE_SECONDS = 2.0  # That a request waits for a new revision's policy.
 
 
@@ -145,6 +145,7 @@ class SharedBandit(HostedBandit):
         served = self._archive.beside(seen.pinned, learner) if seen.pinned else learner
         self.batcher.policy.adopt(served, seen.pinned)
         self._store.unit_of = revisions.unit_index(learner.settings)[0]
+        self._store.refresh()  # Or the counts could be older than the policy.
         self._learnt, self._followed, self._store.revision = learnt, seen, seen.revision
 
     async def _stand_for_election(self, drained: asyncio.Event) -> None:

@@ -13,7 +13,7 @@ from mixture_agents.serving.faults import DeposedError
 from mixture_agents.serving.postgres import schema
 from mixture_agents.serving.postgres.database import QUICK_SECONDS, Database
 
-LEASE_SECONDS = 10.0
+LEASE_SECONDS = 8.0
 _LEASE = "lease = now() + make_interval(secs => $2)"
 _DEPOSED = "this server no longer learns"
 

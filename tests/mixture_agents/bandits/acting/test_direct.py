@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from mixture_agents import Bandit
 from mixture_agents.bandits.acting.answers import Contexts
 from mixture_agents.bandits.acting.direct import RowEncoder
-from mixture_agents.bandits.bandit import learner_of
+from mixture_agents.bandits.bandit import decide_each, learner_of
 from mixture_agents.bandits.learning import log_training
 from tests.mixture_agents.bandits import worlds
 
@@ -98,6 +98,15 @@ def test_the_decision_or_the_error_is_the_same(row, greedy):
     direct, general = (functools.partial(copy.copy(taught()).decide, greedy=greedy) for _ in "12")
     if not any(isinstance(value, list) for value in row.values()):  # That may be a table.
         assert outcome(direct, row) == outcome(general, [row])
+
+
+@settings(max_examples=50)
+@given(st.lists(contexts, min_size=2, max_size=5), st.sampled_from([[0, 1, 2], [2, 1], [1]]))
+def test_a_few_rows_together_are_decided_as_a_table_is(rows, available):
+    rows = [row | {"late": row.get("late"), "available_actions": available} for row in rows]
+    found = decide_each(copy.copy(taught()), rows), copy.copy(taught()).decide(rows)
+    direct, general = ([(row["action"], row["propensity"]) for row in own] for own in found)
+    assert direct == general
 
 
 @given(contexts, st.sampled_from(["order-1", "x" * 200, "Größe", "17", None]), st.integers(0, 2))

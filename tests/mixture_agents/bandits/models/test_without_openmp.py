@@ -16,9 +16,9 @@ def no_openmp(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
-    rules._lightgbm.cache_clear()
+    rules.load_lightgbm.cache_clear()
     yield
-    rules._lightgbm.cache_clear()
+    rules.load_lightgbm.cache_clear()
 
 
 def test_a_bandit_learns_without_trees_and_says_once_how_to_get_them(no_openmp, caplog):
