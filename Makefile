@@ -9,7 +9,7 @@ endif
 VENV = $(if $(filter 3.11,$(VERSION)),.venv,.venv-light-$(VERSION))
 TEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 LOWEST_TESTS ?= -m "not slow"
-EXTRAS = mujoco games ray serve postgres video export
+EXTRAS = mujoco games ray serve postgres video export minari
 RUNTIME = examples/browser/node_modules
 
 .PHONY: demo test test-slow test-all test-light test-lowest test-install lint lock

@@ -80,6 +80,7 @@ if __name__ == "__main__":
             "mujoco": ["mujoco>=3.1", "imageio>=2.28.1"],
             "games": ["open-spiel>=1.6", "pettingzoo>=1.27"],
             "export": ["onnx>=1.15", "onnxruntime>=1.17", "tf2onnx>=1.17"],
+            "minari": ["minari>=0.5.3", "h5py>=3.10", "pillow>=10.1"],
             "ray": ["ray>=2.61,<2.62"],  # harness/loopback.py relies on two private names.
             "video": ["imageio>=2.28.1", "imageio-ffmpeg>=0.5"],
             "benchmarks": ["pandas", "vowpalwabbit"],

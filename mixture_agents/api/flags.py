@@ -14,12 +14,13 @@ from mixture_agents.api import preflight
 from mixture_agents.data.formats import parquet
 from multi_component import installs
 from multi_component.errors import UserError, check_count
-from multi_component.harness import config, settings
+from multi_component.harness import config, settings, sources
 from multi_component.harness.run_directory import RunDirectory
 
 IGNORED = "TableFormat.ignore"
 _FILES = ("data", "log", "items")
-_PROBLEM = (*_FILES, "env", "label", "action", "reward", "propensity", "weight", "unit")
+_COLUMNS = ("label", "action", "reward", "propensity", "weight", "unit")
+_PROBLEM = (*_FILES, "env", "demonstrations", *_COLUMNS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +81,8 @@ class TrainFlags:
         given = {**vars(self), **self.problem}
         for name in filter(given.get, ("env", "seeds", "workers", "gpu")):
             installs.require_full(f"--{name}")
+        if not (self.resume or self.gin_file or self.gin_param):  # They might name some.
+            settings.check_steps(self.steps, self.problem.get("demonstrations"))
         if self.resume and self.force:
             raise UserError("--resume keeps a run and --force replaces it: give one of them.")
         if self.ray_address and not (self.workers or self.seeds):
@@ -109,8 +112,9 @@ class TrainFlags:
 
 def parse_problem(flags: Mapping[str, Any]) -> dict[str, str]:
     """Checks the flags that name the problem. A run stores the absolute paths of its files."""
+    parsers = dict.fromkeys(_FILES, _file) | {"demonstrations": _demonstrations}
     problem = {
-        name: (_file if name in _FILES else _text)(f"--{name}", value)
+        name: parsers.get(name, _text)(f"--{name}", value)
         for name, value in flags.items()
         if value is not None
     }
@@ -152,6 +156,10 @@ def _file(flag: str, value: Any) -> str:
         raise UserError(f"No such file: {path}.")
     parquet.files_of(Path(path))  # Refuses any folder but one of Parquet parts.
     return path
+
+
+def _demonstrations(flag: str, value: Any) -> str:
+    return sources.demonstrations(_path(flag, value))
 
 
 def _switch(flag: str, value: Any) -> bool:
@@ -206,7 +214,7 @@ _PARSERS: dict[str, Any] = {
     "gin_file": lambda flag, value: tuple(_path(flag, name) for name in _listed(value)),
     "gin_param": _gin_params,
     "ignore": _column_names,
-    "steps": lambda flag, value: _count(flag, value, minimum=1),
+    "steps": _count,
     "seed": _count,
     "seeds": _seeds,
     "resume": _switch,

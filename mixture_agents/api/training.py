@@ -8,7 +8,7 @@ import signal
 from collections.abc import Iterator
 from typing import Any
 
-from mixture_agents.api import process
+from mixture_agents.api import process, transitions
 from mixture_agents.api.flags import TrainFlags
 from multi_component import installs, quiet
 from multi_component.errors import UserError
@@ -30,7 +30,8 @@ def train(root_dir: str | os.PathLike[str], **flags: Any) -> Summary:
       root_dir: The run directory, which is made if need be.
       **flags: The flags of `mixture-train`, by name. None means that a flag is not given.
         `data` with `label`, or `env`, or `log` with `action`, `reward`, `propensity`, `weight` and
-        `items`, name the problem. `gin_file`, `gin_param` and `ignore` each take a list, or one.
+        `items`, name the problem. `demonstrations` takes a path, a Minari id or "MODULE:FUNCTION".
+        `gin_file`, `gin_param` and `ignore` each take a list, or one.
         `steps`, `seed` and `workers` take whole numbers, and `seeds` a list of them. `resume`,
         `force` and `gpu` take True or False. `init_from` takes a run directory, and `ray_address`
         a "HOST:PORT". `verbosity=1` lets all of the libraries' log messages through.
@@ -89,6 +90,7 @@ def run_one(flags: TrainFlags) -> Summary:
             workers=flags.workers,
             ray_address=flags.ray_address,
             callbacks=flags.callbacks,
+            open_table=transitions.opened,
         )
 
 

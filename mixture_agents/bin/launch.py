@@ -33,6 +33,7 @@ _PROBLEM_HELP = {
     "propensity": "The log's column of propensities (default: propensity), or shares, or none.",
     "weight": "The log's column that says how many decisions each row stands for.",
     "unit": "The log's column that says who a decision is for, such as a user's id.",
+    "demonstrations": "What to start from: a file, a Minari data set, MODULE:FUNCTION or a run.",
     "items": "A table of the arms' own features, one row for each.",
 }
 TABLE_AND_LOG = (

@@ -2,7 +2,7 @@
 
   mixture-play --root_dir=runs/mine
 
-Type a move's number or its name, or q to quit. It trains and writes nothing.
+Type a move's number or its name, or q to quit. It changes no run.
 """
 
 import importlib
@@ -12,6 +12,7 @@ from absl import flags
 from mixture_agents.bin import launch, level_flags
 from multi_component import installs
 from multi_component.errors import UserError
+from multi_component.harness import sources
 
 _SIDE = flags.DEFINE_integer("side", 0, "Your side in the first game. Default: 0.", lower_bound=0)
 _GAMES = flags.DEFINE_integer(
@@ -20,6 +21,7 @@ _GAMES = flags.DEFINE_integer(
 _SEED = flags.DEFINE_integer(
     "seed", None, "Repeats the deals and the bot's draws. Default: new ones.", lower_bound=0
 )
+_RECORD = flags.DEFINE_string("record", None, "A new .csv, .jsonl or .parquet for your own moves.")
 
 
 def _play() -> int:
@@ -28,9 +30,10 @@ def _play() -> int:
         raise UserError("mixture-play takes no --gin_param: the run's game and bot are fixed.")
     run = launch.existing_run()
     level = level_flags.from_flags(run)
+    record_path = sources.recording(_RECORD.value) if _RECORD.value else None
     launch.load_commands()
     terminal = importlib.import_module("mixture_agents.self_play.terminal")
-    terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value, level)
+    terminal.play(run, _SIDE.value, _GAMES.value, _SEED.value, level, record_path)
     return 0
 
 

@@ -19,7 +19,7 @@ from multi_component.harness import summaries
 from multi_component.harness.interrupts import StopRequest
 from multi_component.harness.run_directory import RunDirectory
 
-_PROBLEM = ("env", *launch.TABLE_AND_LOG)
+_PROBLEM = ("env", "demonstrations", *launch.TABLE_AND_LOG)
 launch.define_problem_flags(*_PROBLEM)
 _OWN = [
     flags.DEFINE_multi_string(
@@ -28,7 +28,12 @@ _OWN = [
         "A path or a shipped name, repeatable. Default: the one for --data or --log.",
     ),
     flags.DEFINE_multi_string("ignore", [], "Columns that are not features, as in visit,spend."),
-    flags.DEFINE_integer("steps", None, "The run's total environment steps.", lower_bound=1),
+    flags.DEFINE_integer(
+        "steps",
+        None,
+        "The run's total environment steps. 0 learns from --demonstrations alone.",
+        lower_bound=0,
+    ),
     flags.DEFINE_float("target_return", None, "End once an evaluation reaches this return."),
     flags.DEFINE_integer("seed", None, "Seeds everything.", lower_bound=0),
     flags.DEFINE_list("seeds", None, "As in 1,2,3: one run for each, in seed_1 and so on."),

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gin
 from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
-from mixture_agents.self_play.bots import evaluation, ladder, opponents, probes
+from mixture_agents.self_play.bots import evaluation, ladder, opponents, probes, recorded_match
 from mixture_agents.self_play.bots.bot import folders
 from mixture_agents.self_play.bots.levels import Levels
 from mixture_agents.self_play.bots.live import LiveBot
@@ -22,11 +22,13 @@ from mixture_agents.self_play.level import Level
 from mixture_agents.self_play.metadata import SelfPlayMetadata, describe_specs
 from mixture_agents.self_play.opponent_names import parse_opponent
 from mixture_agents.self_play.settings import SelfPlaySettings
-from mixture_agents.self_play.training import exploiter
+from mixture_agents.self_play.training import exploiter, teaching
 from mixture_agents.self_play.training.agents import build_agent
 from mixture_agents.self_play.training.arena import Arena, PlayerFactory
 from mixture_agents.self_play.training.learner import BehaviourLearner
 from multi_component.annealing import RunClock
+from multi_component.demonstrations.pretraining import Pretraining
+from multi_component.demonstrations.settings import DemonstrationSettings
 from multi_component.episodes import assembly
 from multi_component.errors import UserError
 from multi_component.harness.experiment import Curves, Experiment, HeatMap, Setup
@@ -37,7 +39,7 @@ from multi_component.schedule import TFTrainingScheduler, UpdateWindow, Windowed
 from multi_component.seeding import SeedStream
 
 
-@gin.configurable(module="mixture_agents", denylist=["setup", "settings"])
+@gin.configurable(module="mixture_agents", denylist=["setup", "settings", "demonstrations"])
 class SelfPlayExperiment(Experiment):
     """Each step moves in every game, trains the learning team, and runs the league's components.
 
@@ -48,8 +50,11 @@ class SelfPlayExperiment(Experiment):
       league: The pools, the opponents and the table of results.
     """
 
-    takes_workers = True
-    configured_by: ClassVar = {"settings": SelfPlaySettings}
+    takes_workers = takes_demonstrations = True
+    configured_by: ClassVar = {
+        "settings": SelfPlaySettings,
+        "demonstrations": DemonstrationSettings,
+    }
     evaluated_with = (
         "RunProblem.opponent",
         *(
@@ -57,7 +62,7 @@ class SelfPlayExperiment(Experiment):
             for own in ("game_arguments", "teams", "max_game_moves", "cooperative", "num_games")
         ),
     )
-    figures = (
+    figures: Sequence[Curves] = (
         Curves("Rating (Elo)", "elo"),
         Curves("Score against random play", "eval_score"),
         Curves("Return in evaluation", "eval_return"),
@@ -68,7 +73,12 @@ class SelfPlayExperiment(Experiment):
         Curves("Updates", "updates"),
     )
 
-    def __init__(self, setup: Setup, settings: SelfPlaySettings) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        settings: SelfPlaySettings,
+        demonstrations: DemonstrationSettings | None = None,
+    ) -> None:
         self._setup, self._settings, self._game = setup, settings, _game(setup, settings)
         stored = SelfPlayMetadata.from_json(setup.metadata) if setup.metadata else None
         if stored and setup.resumed:
@@ -81,11 +91,13 @@ class SelfPlayExperiment(Experiment):
             if stored:
                 stored.check_fit(roster)
             self.behaviours = [behaviour.name for behaviour in roster.behaviours]
-            self._assemble(self._eval_games)
+            self._assemble(self._eval_games, demonstrations or DemonstrationSettings())
             stack.callback(self._arena.close)
             self._check_opponents()
             self._opened = stack.pop_all()
-        metadata = SelfPlayMetadata(self._game, describe_specs(roster), setup.horizon)
+        metadata = SelfPlayMetadata(
+            self._game, describe_specs(roster), setup.horizon, setup.is_guided
+        )
         self.metadata = metadata.to_json()
         if self._roster.is_cooperative and not setup.resumed:
             setup.log("The game is cooperative: all players learn, and eval_return is their score.")
@@ -104,7 +116,7 @@ class SelfPlayExperiment(Experiment):
                 "The game is cooperative, and so has no use for SelfPlaySettings.opponents."
             )
 
-    def _assemble(self, probe: GameBatch) -> None:
+    def _assemble(self, probe: GameBatch, demonstrations: DemonstrationSettings) -> None:
         settings, seed, steps = self._settings, self._setup.seed, EnvironmentSteps()
         self.instruments: Instruments = Instruments()
         self.learners = [self._learner(probe, own, steps) for own in range(len(self.behaviours))]
@@ -127,6 +139,22 @@ class SelfPlayExperiment(Experiment):
             "averages": [bot.averages for bot in self.bots],
             **{f"learner_{index}": own.state for index, own in enumerate(self.learners)},
         }
+        clock, self._shown = RunClock(steps.result), dict[str, Any]()
+        self._students = [
+            Pretraining(
+                own.agent, teaching.for_bot(demonstrations, bot.samples), clock, self._setup
+            )
+            for own, bot in zip(self.learners, self.bots, strict=True)
+            if self._setup.is_guided
+        ]
+        self.state |= {f"demonstrations_{n}": own.state for n, own in enumerate(self._students)}
+
+    def restored(self) -> None:
+        count = self._settings.eval_games
+        self._shown = teaching.teach(
+            self._students, self._setup, self._game, self._eval_games, count
+        )
+        self.figures = [own.with_baseline(self._shown) for own in self.figures]
 
     @property
     def steps(self) -> int:
@@ -161,6 +189,7 @@ class SelfPlayExperiment(Experiment):
         results: dict[str, Any] = {
             "updates": updates | self._stepper.update_counts(),
             "games": self.league.table.games,
+            **self._shown,
         }
         if self._roster.is_cooperative:
             return results
@@ -188,10 +217,18 @@ class SelfPlayExperiment(Experiment):
         settings: SelfPlaySettings,
         level: Level | None = None,
         lists_levels: bool = False,
+        demonstrations: DemonstrationSettings | None = None,
+        player: str | None = None,
+        record_path: Path | None = None,
     ) -> dict[str, Any]:
         """Plays `episodes` games, from each side in turn; or rates the run's levels."""
         game, opponent, level = _game(setup, settings), setup.problem.opponent, level or Level()
-        levels, seed = Levels(RunDirectory(policy.parent)), setup.seed
+        count, seed = episodes or evaluation.DEFAULT_GAMES, setup.seed
+        if player:
+            size = min(count, evaluation.BATCH, settings.num_games)
+            with contextlib.closing(game.open(size, 0)) as games:
+                return recorded_match.score(game, games, player, count, setup, record_path)
+        levels = Levels(RunDirectory(policy.parent))
 
         @contextlib.contextmanager
         def opened(size: int) -> Iterator[GameBatch]:
@@ -203,13 +240,13 @@ class SelfPlayExperiment(Experiment):
             return ladder.rate(game, opened, levels, level, opponent, episodes, seed)
         entrant = functools.partial(levels.contestant, level)
         kind, moves = parse_opponent(opponent or "random")
-        if kind == "exploiter":
+        if kind == "exploiter" and not record_path:
             return level.stated() | exploiter.exploit(
                 game, opened, settings.num_games, entrant, moves, episodes, seed, setup.log
             )
-        count = episodes or evaluation.DEFAULT_GAMES
         with opened(min(count, evaluation.BATCH)) as games:
-            return level.stated() | evaluation.score(game, games, entrant, opponent, count, seed)
+            scores = recorded_match.score(game, games, entrant, count, setup, record_path)
+        return level.stated() | scores
 
     @staticmethod
     def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -25,11 +25,13 @@ class SelfPlayMetadata:
       game: The game that the run learns.
       specs: A description of each behaviour's specs. Games with equal ones can share bots.
       horizon: The steps that annealing spans.
+      demonstrations: Whether the run started from some.
     """
 
     game: Game
     specs: list[str]
     horizon: int
+    demonstrations: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "SelfPlayMetadata":

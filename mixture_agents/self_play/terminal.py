@@ -1,12 +1,13 @@
 """A person against a trained bot, in the terminal."""
 
 import contextlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from mixture_agents.self_play.bots import matches, players
+from mixture_agents.self_play.bots import matches, moves, players
 from mixture_agents.self_play.bots.levels import Levels
 from mixture_agents.self_play.bots.players import MoveRequest, Player
 from mixture_agents.self_play.games.batch import GameBatch, map_arrays
@@ -20,7 +21,12 @@ _VERDICTS = {1: "You win. ", 0: "A draw. ", -1: "You lose. "}
 
 
 def play(
-    run: RunDirectory, side: int, count: int, seed: int | None, level: Level | None = None
+    run: RunDirectory,
+    side: int,
+    count: int,
+    seed: int | None,
+    level: Level | None = None,
+    record_path: Path | None = None,
 ) -> None:
     """Plays `count` games, or until the person quits. The person changes sides after each."""
     generator = np.random.default_rng(seed)
@@ -33,12 +39,13 @@ def play(
         bot = Levels(run).contestant(level or Level(), games, generator).player
         if not games.has_imperfect_information:  # Else its move might be a secret.
             bot = _announced(bot, games)
-        with contextlib.suppress(EOFError):
+        recorded = moves.recorded(record_path, games.roster, print) if record_path else None
+        with recorded or contextlib.nullcontext() as log, contextlib.suppress(EOFError):
             for number in range(count):
-                _play_one(games, bot, (side + number) % sides)
+                _play_one(games, bot, (side + number) % sides, log)
 
 
-def _play_one(games: GameBatch, bot: Player, side: int) -> None:
+def _play_one(games: GameBatch, bot: Player, side: int, log: moves.MoveLog | None) -> None:
     roster = games.roster
     own = [index for index, member in enumerate(roster.sides) if member == side]
     print(f"You are {', '.join(roster.players[index] for index in own)}. Type q to quit.")
@@ -46,7 +53,9 @@ def _play_one(games: GameBatch, bot: Player, side: int) -> None:
     def person(request: MoveRequest) -> np.ndarray:
         return np.array([_ask(games, request, row) for row in range(len(request.games))])
 
-    (result,) = matches.play(games, person, bot, [side])
+    (result,) = matches.play(
+        games, log.noting(person) if log else person, bot, [side], log.watch if log else None
+    )
     print(f"\n{games.view(0, own[0]) or ''}".rstrip())
     verdict = "" if roster.is_cooperative else _VERDICTS[result.outcome]
     print(f"{verdict}Your return is {result.total_reward:g}.")

@@ -75,6 +75,30 @@ class ActorCriticAgent(MultiComponentAgent):
             trained = self._curiosity.model.trainable_variables
             self._minimize_curiosity = self._minimizer("curiosity", trained)
 
+    @property
+    def gamma(self) -> float:
+        """The discount for each step."""
+        return self._gamma
+
+    def prepare_critics(self, experience: Any) -> None:
+        """Readies the critics for a fit to demonstrations.
+
+        Args:
+          experience: A `[B, T]` sample of those.
+        """
+        self._prepare_critics(self._transitions(experience, None))
+
+    def _prepare_critics(self, transitions: Transitions) -> None:
+        """Critics that predict standardised returns need nothing."""
+
+    def _update_normalizer(self, transitions: Transitions) -> None:
+        """A policy that was trained elsewhere, with no fitted normaliser, goes on without one."""
+        policy = self.collect_policy
+        policy.reader.freeze_if_unfitted(
+            policy.network.is_trained & ~self._minimize_actor.has_stepped
+        )
+        policy.reader.update(transitions.before.observation, transitions.weights)
+
     def _minimizer(self, name: str, variables: Sequence[tf.Variable]) -> Minimizer:
         return Minimizer(name, variables, self._optimizer_factory, self._clock)
 

@@ -49,6 +49,17 @@ def component_optimizer(
     """
     if clip_norm is not None:
         check_number("clip_norm", clip_norm, lowest=1e-12)
+    return plain_optimizer(variables, clock, learning_rate, clip_norm, optimizer_class)
+
+
+def plain_optimizer(
+    variables: Sequence[tf.Variable],
+    clock: RunClock,
+    learning_rate: float | AnnealedValue,
+    clip_norm: float | None = None,
+    optimizer_class: Callable[..., Any] | None = None,
+) -> Any:
+    """As `component_optimizer`, whatever gin has bound."""
     optimizer = (optimizer_class or tf.keras.optimizers.Adam)(
         learning_rate=_FollowedRate(clock.follow("learning_rate", learning_rate)),
         global_clipnorm=clip_norm,
@@ -72,6 +83,10 @@ class Minimizer(tf.Module):
         self._trained = list(variables)
         with gin.config_scope(name):
             self._optimizer = factory(list(variables), clock)
+
+    @property
+    def has_stepped(self) -> tf.Tensor:
+        return self._optimizer.iterations > 0
 
     def __call__(self, loss_fn: Callable[[], LossInfo]) -> LossInfo:
         """Takes one step. The loss is NaN if it spoilt the weights. `extra` gains `STATISTICS`."""

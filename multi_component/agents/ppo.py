@@ -160,7 +160,7 @@ class ComponentPpoAgent(ActorCriticAgent):
 
     def _train_actor(self, transitions: Transitions) -> LossInfo:
         # The normaliser moves first, so that the policy which goes on to act is the optimised one.
-        self.collect_policy.reader.update(transitions.before.observation, transitions.weights)
+        self._update_normalizer(transitions)
         self._clock.advance(tf.math.count_nonzero(transitions.weights))
         return self._actor_minibatches.run(
             lambda *batch: self._minimize_actor(lambda: self._actor_loss(*batch)),

@@ -5,7 +5,7 @@ import enum
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import gin
 import tensorflow as tf
@@ -21,6 +21,7 @@ from multi_component.annealing import RunClock, check_number
 from multi_component.errors import check_count
 from multi_component.feeds import Sample
 from multi_component.loss_info import skipped_unless
+from multi_component.policies.distributions import Distribution
 from multi_component.policies.networks import Network
 from multi_component.policies.normalizer import RunningMoments
 from multi_component.policies.policy import ComponentPolicy
@@ -38,6 +39,16 @@ class SacComponent(enum.Enum):
     TEMPERATURE = enum.auto()
     TARGET = enum.auto()
     CURIOSITY = enum.auto()
+
+
+class Guide(Protocol):
+    """What steadies an agent that started from demonstrations."""
+
+    def mixed(self, experience: Any, seed: tf.Tensor) -> Any:
+        """The batch to train on, in the place of one that was sampled."""
+
+    def penalty(self, policy: Distribution, steps: PolicyInputs) -> tf.Tensor:
+        """What the policy loses at each step, in units of the two critics' disagreement."""
 
 
 @gin.configurable(module="multi_component", denylist=["time_step_spec", "action_spec"])
@@ -141,6 +152,7 @@ class ComponentSacAgent(ActorCriticAgent):
             clock,
             train_step_counter,
         )
+        self.guide: Guide | None = None
         self._tau = tau
         self._target_entropy = target_entropy
         self._reward_moments = RunningMoments([], 0.0) if scale_rewards else None
@@ -189,6 +201,8 @@ class ComponentSacAgent(ActorCriticAgent):
             return LossInfo(None, ())
         if component is SacComponent.TEMPERATURE:
             return self._minimize_temperature(self._temperature_loss)
+        if self.guide:
+            experience = self.guide.mixed(experience, self._seeds())
         transitions = self._transitions(experience, weights)
         if component is SacComponent.CRITIC:
             return self._train_critic(transitions)
@@ -200,7 +214,7 @@ class ComponentSacAgent(ActorCriticAgent):
         return self._train_curiosity(examples, transitions.weights)
 
     def _train_critic(self, transitions: Transitions) -> LossInfo:
-        self.collect_policy.reader.update(transitions.before.observation, transitions.weights)
+        self._update_normalizer(transitions)
         self._clock.advance(self.components[SacComponent.CRITIC].interval)
         if self._reward_moments:
             self._reward_moments.update(transitions.reward, transitions.weights)
@@ -233,7 +247,30 @@ class ComponentSacAgent(ActorCriticAgent):
     def _actor_loss(self, transitions: Transitions, seed: tf.Tensor) -> LossInfo:
         each = self._soft_values(self._critics, transitions.before, seed)
         value, entropy, target = (losses.weighted_mean(own, transitions.weights) for own in each)
+        if self.guide:
+            value -= self._penalty(self.guide, transitions, seed)
         return LossInfo(-value, {"entropy": entropy, "target_entropy": target})
+
+    def _penalty(self, guide: Guide, transitions: Transitions, seed: tf.Tensor) -> tf.Tensor:
+        """A gain that is smaller than the critics' disagreement may well be their error."""
+        steps = transitions.before
+        mean = functools.partial(losses.weighted_mean, weights=transitions.weights)
+        policy, _ = self.collect_policy.unroll(
+            steps.observation, steps.first, steps.starting_memory
+        )
+        (one, other), chosen = self._q_tables(self._critics, steps, policy.expectation(seed)[0])
+        disagreement = mean(tf.reduce_sum(chosen * tf.abs(one - other), [-2, -1]))
+        return tf.stop_gradient(disagreement) * mean(guide.penalty(policy, steps))
+
+    def _prepare_critics(self, transitions: Transitions) -> None:
+        """New critics start at the best constant, which they would take long to climb to."""
+        if self._reward_moments:
+            self._reward_moments.update(transitions.reward, transitions.weights)
+        mean = functools.partial(losses.weighted_mean, weights=transitions.weights)
+        reward = self._reward_scale() * self._extrinsic() * mean(transitions.reward)
+        value = tf.math.divide_no_nan(reward, 1 - self._gamma * mean(transitions.discount))
+        for critic in (*self._critics, *self._targets):
+            critic.start_at(value / max(self.collect_policy.actions.branches[0], 1))
 
     def _temperature_loss(self) -> LossInfo:
         loss = losses.temperature_loss(self._log_temperature, self._excess_entropy)

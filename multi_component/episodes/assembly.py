@@ -34,8 +34,12 @@ _DEFAULT_REPLAY_BYTES = 2**30
 def describe(observation_spec: Any, action_spec: Any) -> str:
     """The specs on one line. Two that are described alike can share a policy."""
     observations = _describe_nest(_describe_array, observation_spec)
-    actions = _describe_nest(lambda s: _describe_array(s) + _describe_bounds(s), action_spec)
+    actions = describe_actions(action_spec)
     return f"observations {observations} and actions {actions}".replace("'", "")
+
+
+def describe_actions(action_spec: Any) -> str:
+    return str(_describe_nest(lambda s: _describe_array(s) + _describe_bounds(s), action_spec))
 
 
 def are_alike(first: str, second: str) -> bool:

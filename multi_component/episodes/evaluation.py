@@ -11,9 +11,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.environments import TFEnvironment
 from tf_agents.environments.tf_py_environment import TFPyEnvironment
-from tf_agents.trajectories import StepType
+from tf_agents.trajectories import StepType, TimeStep
 
+from multi_component.demonstrations import steps
 from multi_component.environments import loading
+from multi_component.episodes.players import Rule
 from multi_component.errors import UserError
 from multi_component.tracing import own_function
 
@@ -21,10 +23,11 @@ _EVALUATION_STREAM = 1  # Keeps its episodes apart from those of training.
 
 
 class Episode(NamedTuple):
-    """Its return, and whether it succeeded, if the environment says."""
+    """Its return, and whether it succeeded, if the environment says; and its steps, if wanted."""
 
     total: float
     success: bool | None = None
+    steps: Any = None
 
 
 class NotFiniteError(UserError):
@@ -36,7 +39,7 @@ class Evaluator:
 
     Args:
       environment: A batch of environments that nothing else steps.
-      policy: A `TFPolicy`, or a loaded export.
+      policy: A `TFPolicy`, a loaded export or a `Rule`.
       seed: Picks the starts.
       max_episode_steps: Where an episode is truncated, since a greedy policy may never end one.
       watch: Is called at each time step, an episode's first and last included.
@@ -55,7 +58,8 @@ class Evaluator:
         self._seed = seed
         self._max_episode_steps = max_episode_steps
         self._watch, self._successes = watch, loading.success_counter(environment)
-        self._act = own_function(lambda *inputs: policy.action(*inputs)[:2])
+        act = lambda *inputs: policy.action(*inputs)[:2]  # noqa: E731
+        self._act = act if isinstance(policy, Rule) else own_function(act)
         if isinstance(environment, TFPyEnvironment):
             # Called directly, so Ctrl-C and the environment's own errors arrive as they are.
             self._reset, self._step = environment.pyenv.reset, environment.pyenv.step
@@ -63,27 +67,46 @@ class Evaluator:
             self._reset = environment.reset
             self._step = own_function(environment.step)
 
-    def episodes(self, count: int | None) -> Iterator[Episode]:
-        """Plays so many; None goes on for ever."""
-        loading.seed(self._environment, self._seed, _EVALUATION_STREAM)
-        batches = (self._play_batch() for _ in itertools.count())
+    def episodes(
+        self,
+        count: int | None,
+        keeps_steps: bool = False,
+        disturb: Callable[[TimeStep, Any], Any] = lambda _, action: action,
+        stream: int = _EVALUATION_STREAM,
+    ) -> Iterator[Episode]:
+        """Plays so many; None goes on for ever. `disturb` gives the action that is taken.
+
+        Each batch is seeded afresh, so that any two policies get the same episodes.
+        """
+
+        def play(number: int) -> list[Episode]:
+            loading.seed(self._environment, self._seed, stream, number)
+            return self._play_batch(keeps_steps, disturb)
+
+        batches = map(play, itertools.count())
         return itertools.islice(itertools.chain.from_iterable(batches), count)
 
-    def _play_batch(self) -> list[Episode]:
+    def _play_batch(self, keeps_steps: bool, disturb: Callable[..., Any]) -> list[Episode]:
         """One episode in each environment. Taking the first to finish would favour short ones."""
         size = self._environment.batch_size
         time_step, state = self._reset(), self._policy.get_initial_state(size)
         started = np.asarray(time_step.step_type) != StepType.LAST  # Other rows are idle.
         started |= not started.any()
         returns, playing = np.zeros(size), started.copy()
-        successes = 0 * self._successes()
+        successes, lengths = 0 * self._successes(), np.zeros(size, int)
+        history = [_copied(time_step)] if keeps_steps else []
+        actions = []
         self._watch()
         for _ in range(self._max_episode_steps):
             action, state = self._act(time_step, state)
             action = tf.nest.map_structure(np.asarray, action)
             if not all(np.isfinite(part).all() for part in tf.nest.flatten(action)):
                 raise NotFiniteError("The policy gave an action that is not finite, in evaluation.")
-            time_step = self._step(action)
+            time_step = self._step(taken := disturb(time_step, action))
+            if keeps_steps:
+                history.append(_copied(time_step))
+                actions.append((taken, action))
+            lengths += playing
             returns += np.where(playing, time_step.reward, 0.0)
             successes += playing[:, None] * self._successes()
             self._watch()
@@ -91,7 +114,22 @@ class Evaluator:
             if not playing.any():
                 break
         outcomes = [bool(won) if known else None for won, known in successes]
-        return list(itertools.compress(map(Episode, returns.tolist(), outcomes), started))
+        kept = _by_row(history, actions, lengths) if keeps_steps else [None] * size
+        return list(itertools.compress(map(Episode, returns.tolist(), outcomes, kept), started))
+
+
+def _copied(time_step: TimeStep) -> TimeStep:
+    return tf.nest.map_structure(np.array, time_step)
+
+
+def _by_row(history: list[TimeStep], actions: list[Any], lengths: np.ndarray) -> Iterator[Any]:
+    """Each environment's episode, from the batch's time steps and its taken and chosen actions."""
+    seen, acted = steps.stacked(history), steps.stacked(actions)
+    for row, length in enumerate(lengths):
+        own = steps.rows(seen, (np.arange(length + 1), row))
+        taken, chosen = steps.rows(acted, (np.arange(length), row))
+        episode = steps.episode(own.observation, taken, own.reward[1:], own.discount[-1] == 0)
+        yield episode._replace(label=chosen)
 
 
 def success_rate(episodes: Iterable[Episode]) -> dict[str, float]:
@@ -108,7 +146,7 @@ def score_until_interrupted(
     count, mean, squared_error, lowest, highest, next_log = 0, 0.0, 0.0, math.inf, -math.inf, 100
     outcomes = collections.Counter[bool | None]()
     with contextlib.suppress(KeyboardInterrupt):
-        for value, success in episodes:
+        for value, success, _ in episodes:
             outcomes[success] += 1
             new_mean = mean + (value - mean) / (count + 1)
             squared_error += (value - mean) * (value - new_mean)

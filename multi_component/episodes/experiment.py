@@ -13,15 +13,16 @@ from tf_agents.metrics.tf_metrics import EnvironmentSteps
 
 from multi_component.agent import is_compilable
 from multi_component.annealing import RunClock
+from multi_component.demonstrations.pretraining import Pretraining
+from multi_component.demonstrations.settings import DemonstrationSettings
 from multi_component.environments import loading
 from multi_component.environments.curriculum import CurriculumState, EnvironmentCurriculum
-from multi_component.episodes import assembly, opening, video
+from multi_component.episodes import assembly, opening, scoring, teaching
 from multi_component.episodes.collector import Collector
-from multi_component.episodes.evaluation import Evaluator, score_until_interrupted
+from multi_component.episodes.evaluation import Evaluator
 from multi_component.episodes.selection import HasMembers, Selection
 from multi_component.episodes.settings import EpisodicMetadata, EpisodicSettings
 from multi_component.errors import UserError
-from multi_component.harness import storage
 from multi_component.harness.experiment import Curves, Experiment, Setup
 from multi_component.harness.instruments import Instruments
 from multi_component.harness.stepper import Stepper
@@ -43,7 +44,9 @@ class HasFigures(Protocol):
     figures: Mapping[str, str]
 
 
-@gin.configurable(module="multi_component", denylist=["setup", "settings", "curriculum"])
+@gin.configurable(
+    module="multi_component", denylist=["setup", "settings", "curriculum", "demonstrations"]
+)
 class EpisodicExperiment(Experiment):
     """Collects with the agent's `collect_policy`; evaluates and exports its `policy`.
 
@@ -55,17 +58,26 @@ class EpisodicExperiment(Experiment):
       setup: The problem, the seed and the run's length.
       settings: The agent, the environment and their sizes.
       curriculum: The lessons that set the environment's parameters.
+      demonstrations: How it learns from the problem's demonstrations, if there are any.
     """
 
-    takes_workers = has_returns = True
+    takes_workers = takes_demonstrations = has_returns = True
     evaluated_with = tuple(
         f"EpisodicSettings.{own}"
         for own in ("environment", "num_environments", "eval_max_episode_steps")
     )
-    configured_by: ClassVar = {"settings": EpisodicSettings, "curriculum": EnvironmentCurriculum}
+    configured_by: ClassVar = {
+        "settings": EpisodicSettings,
+        "curriculum": EnvironmentCurriculum,
+        "demonstrations": DemonstrationSettings,
+    }
 
     def __init__(
-        self, setup: Setup, settings: EpisodicSettings, curriculum: EnvironmentCurriculum
+        self,
+        setup: Setup,
+        settings: EpisodicSettings,
+        curriculum: EnvironmentCurriculum,
+        demonstrations: DemonstrationSettings | None = None,
     ) -> None:
         self._setup, self._settings, self._curriculum = setup, settings, curriculum
         with contextlib.ExitStack() as stack:
@@ -75,9 +87,11 @@ class EpisodicExperiment(Experiment):
             eval_environment = opening.for_evaluation(
                 setup, settings, curriculum, settings.eval_episodes, stack
             )
-            metadata = EpisodicMetadata(opening.describe(self._environment), setup.horizon)
+            specs = opening.describe(self._environment)
+            metadata = EpisodicMetadata(specs, setup.horizon, setup.is_guided)
             self.metadata = dataclasses.asdict(metadata)
-            self._assemble(setup.horizon)
+            self._assemble(setup.horizon, demonstrations or DemonstrationSettings())
+            self._eval_environment, self._shown = eval_environment, dict[str, Any]()
             self._selection = Selection(
                 self.agent,
                 lambda policy: Evaluator(
@@ -107,12 +121,15 @@ class EpisodicExperiment(Experiment):
             Curves("Environment parameters", "parameter"),
         ]
 
-    def _assemble(self, horizon: int) -> None:
+    def _assemble(self, horizon: int, demonstrations: DemonstrationSettings) -> None:
         settings, environment, steps = self._settings, self._environment, EnvironmentSteps()
         specs = environment.time_step_spec(), environment.action_spec()
         clock, is_bandit = RunClock(steps.result, horizon), loading.is_bandit(environment)
         self.agent = assembly.build_agent(settings.agent, *specs, clock, is_bandit)
         trainer, self.instruments = MultiComponentAgentTrainer(), Instruments()
+        self._pretraining = None
+        if self._setup.is_guided:
+            self._pretraining = Pretraining(self.agent, demonstrations, clock, self._setup)
         components = trainer.components(self.agent).values()
         buffer = assembly.build_buffer(
             self.agent.collect_data_spec, components, environment.batch_size, settings.replay_steps
@@ -145,6 +162,16 @@ class EpisodicExperiment(Experiment):
         self.state |= {"buffer": buffer, "course": self._course}
         if is_compilable(environment):
             self.state["environment"] = environment
+        if self._pretraining:
+            self.state["demonstrations"] = self._pretraining.state
+
+    def restored(self) -> None:
+        if not self._pretraining:
+            return
+        self._shown = teaching.teach(
+            self._pretraining, self._setup, self._settings, self._eval_environment
+        )
+        self.figures = [own.with_baseline(self._shown) for own in self.figures]
 
     @property
     def steps(self) -> int:
@@ -186,7 +213,7 @@ class EpisodicExperiment(Experiment):
         return self._selection.score(tf.saved_model.load(str(directory)))
 
     def results(self) -> dict[str, Any]:
-        results: dict[str, Any] = {"updates": self._stepper.update_counts()}
+        results: dict[str, Any] = {"updates": self._stepper.update_counts()} | self._shown
         if isinstance(self.agent, HasMembers):
             results["exported_member"] = self._selection.chosen
             results |= {"retired": retired} if (retired := self.agent.retired()) else {}
@@ -202,24 +229,11 @@ class EpisodicExperiment(Experiment):
         episodes: int | None,
         settings: EpisodicSettings,
         curriculum: EnvironmentCurriculum,
-        video_path: Path | None = None,
+        demonstrations: DemonstrationSettings | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
         """Plays `episodes` episodes. With None, it plays until it is interrupted."""
-        with contextlib.ExitStack() as stack:
-            size = 1 if video_path else episodes or opening.EVALUATION_BATCH
-            environment = opening.for_evaluation(setup, settings, curriculum, size, stack)
-            model = storage.read_whole(policy, lambda folder: tf.saved_model.load(str(folder)))
-            watch = (
-                [stack.enter_context(video.recording(video_path, environment))]
-                if video_path
-                else []
-            )
-            evaluator = Evaluator(
-                environment, model, setup.seed, settings.eval_max_episode_steps, *watch
-            )
-            if episodes is None:
-                setup.log("Playing until Ctrl-C; --episodes=N plays a set number.")
-            return score_until_interrupted(evaluator.episodes(episodes), setup.log)
+        return scoring.score(policy, setup, episodes, settings, curriculum, **options)
 
     @staticmethod
     def earlier_defaults(metadata: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -52,10 +52,12 @@ class EpisodicMetadata:
     Attributes:
       specs: The environment's observations and actions, as `assembly.describe` gives them.
       horizon: The environment steps that annealing spans.
+      demonstrations: Whether the run started from some.
     """
 
     specs: str
     horizon: int
+    demonstrations: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "EpisodicMetadata":

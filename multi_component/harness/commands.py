@@ -25,7 +25,7 @@ from multi_component.harness import (
 from multi_component.harness.experiment import Experiment, Setup
 from multi_component.harness.recorder import Callback
 from multi_component.harness.run_directory import RunDirectory
-from multi_component.harness.settings import SOURCES, Problem, RunSettings
+from multi_component.harness.settings import SOURCES, Problem, RunSettings, check_steps
 
 _OURS = ("multi_component.", "mixture_agents.")
 _SOURCES = [f"RunProblem.{name}" for name in SOURCES]
@@ -47,6 +47,7 @@ def train(
     workers: int = 0,
     ray_address: str | None = None,
     callbacks: Sequence[Callback] = (),
+    open_table: Any = None,
 ) -> dict[str, Any]:
     """Trains in a directory that the caller holds, and returns the summary.
 
@@ -55,7 +56,9 @@ def train(
     settings of `init_from`.
     """
     resumed = run.to_resume() if resume else None
-    inherited = None if gin_files else init_from
+    inherited = None if gin_files or resumed else init_from
+    if inherited:  # It has learnt from them, and they may be of another task.
+        bindings = ["RunProblem.demonstrations = None", *bindings]
     before = _configure(resumed or inherited, gin_files, bindings, flags or {})
     if source := resumed or init_from:
         with diagnosis.settings_blamed():
@@ -68,11 +71,14 @@ def train(
             metadata, saved = _starting_point(source, resume, settings)
             if workers and not settings.experiment.takes_workers:
                 raise UserError("--workers steps environments or games, and this method has none.")
+            steps = settings.steps or 0
+            setup = Setup(
+                Problem(), settings.seed, steps, metadata, resume, log, workers, saved, open_table
+            )
+            _check_demonstrations(setup, settings)
             if workers:
                 stack.enter_context(cluster.connected(ray_address))
             _seed_everything(settings.seed)
-            steps = settings.steps or 0
-            setup = Setup(Problem(), settings.seed, steps, metadata, resume, log, workers, saved)
             experiment: Experiment = settings.build_experiment(setup)
             stack.callback(experiment.close)
             notes = _load(experiment, saved, resume)
@@ -96,7 +102,9 @@ def train(
                 checkpoints.save(own.checkpoints, experiment, {})
             storage.write_text(own.config, config.in_effect())
             _check_best(own, experiment, is_stale=bool(set(changed) - {"RunSettings.steps"}))
-            summary = loop.run_loop(own, experiment, settings, end, notes, callbacks)
+            summary = loop.run_loop(
+                own, experiment, settings, end, notes, callbacks, setup.pretrains
+            )
     if end:  # A bandit that starts from its arms alone is not meant to have learnt.
         _warn_if_untrained(run)
     return summary
@@ -138,6 +146,23 @@ def evaluate(
     return scores
 
 
+def evaluate_alone(
+    gin_file: str,
+    bindings: Sequence[str],
+    flags: Mapping[str, Any],
+    episodes: int | None,
+    **options: Any,
+) -> dict[str, Any]:
+    """As `evaluate`, for a player that `options` name, with no run."""
+    _configure(None, [gin_file], bindings, flags)
+    with diagnosis.settings_blamed():
+        settings = _run_settings()
+        _seed_everything(settings.seed)
+        setup = Setup(Problem(), settings.seed, 0, log=log)
+        own = settings.experiment_settings()
+        return settings.experiment.evaluate_export(None, setup, episodes, **own, **options)
+
+
 def restore(run: RunDirectory) -> Experiment:
     """Rebuilds a run from its newest checkpoint, to read it. gin and the seeds stay as they are."""
     if not (saved := checkpoints.newest_sound(run.checkpoints, log)):
@@ -152,6 +177,20 @@ def restore(run: RunDirectory) -> Experiment:
         experiment: Experiment = settings.build_experiment(setup)
         _trackables().restore(saved, experiment)
     return experiment
+
+
+def _check_demonstrations(setup: Setup, settings: RunSettings) -> None:
+    check_steps(settings.steps, setup.problem.demonstrations)
+    if setup.problem.demonstrations and not settings.experiment.takes_demonstrations:
+        raise UserError(
+            "--demonstrations are for an environment or a game: give --gin_file=ppo.gin, sac.gin, "
+            "portfolio.gin or self_play.gin."
+        )
+    if setup.problem.demonstrations and setup.continues and not setup.had_demonstrations:
+        raise UserError(
+            "A run that has begun cannot gain --demonstrations: start a new one from it, with "
+            "--init_from."
+        )
 
 
 def _trackables() -> Any:

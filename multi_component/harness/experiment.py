@@ -28,6 +28,7 @@ class Setup:
       workers: The number of Ray actors that step the training environments. If it is not 0, Ray
         is connected.
       checkpoint: The one that those `metadata` are from, if there is one.
+      open_table: Opens a user's file, given names that its header may have, as a context manager.
     """
 
     problem: Problem
@@ -38,20 +39,53 @@ class Setup:
     log: Callable[[str], None] = print
     workers: int = 0
     checkpoint: Path | None = None
+    open_table: Any = None
 
     @property
     def horizon(self) -> int:
         """The steps that annealing spans: the run's first total. Experiments put it in metadata."""
-        return self.metadata["horizon"] if self.metadata and self.resumed else self.steps
+        return (self.metadata["horizon"] if self.metadata and self.resumed else 0) or self.steps
+
+    @property
+    def continues(self) -> bool:
+        """Whether the run's own checkpoint is restored."""
+        return self.resumed and self.checkpoint is not None
+
+    @property
+    def pretrains(self) -> bool:
+        """Whether the learner is yet to learn from demonstrations."""
+        return bool(self.problem.demonstrations) and not self.continues
+
+    @property
+    def had_demonstrations(self) -> bool:
+        """Whether the run that is resumed or started from began with demonstrations."""
+        return bool(self.metadata and self.metadata.get("demonstrations"))
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether it begins or began with demonstrations. Experiments put that in metadata."""
+        return bool(self.problem.demonstrations) or self.had_demonstrations
 
 
 @dataclasses.dataclass(frozen=True)
 class Curves:
-    """One plot of the report: the metric named `key`, or all those named `key/...`."""
+    """One plot of the report: the metric named `key`, or all those named `key/...`.
+
+    `levels` are drawn as dashed lines, each with its name.
+    """
 
     title: str
     key: str
     stacked: bool = False
+    levels: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    def with_baseline(self, results: Mapping[str, Any]) -> "Curves":
+        """Gives `eval_X` the level of the results' `baseline_X`, or else that of their log."""
+        logged = results.get("demonstrations", {}) if self.key == "eval_return" else {}
+        levels = {"the demonstrations": logged.get("mean_return")}
+        levels["the rule"] = results.get(self.key.replace("eval_", "baseline_"))
+        known = {name: level for name, level in levels.items() if level is not None}
+        return dataclasses.replace(self, levels=known) if self.key.startswith("eval_") else self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +126,7 @@ class Experiment(abc.ABC):
       figures: The curves of the report.
       instruments: What records its agents' statistics and its speed, if anything does.
       takes_workers: Whether it makes use of `Setup.workers`.
+      takes_demonstrations: Whether `restored` learns from `Problem.demonstrations`.
       has_plain_state: Whether it restores itself from `Setup.checkpoint`, and saves with
         `write_state`. It then needs no TensorFlow, and `learner` has only the parts' names.
       exports: Whether the run ends with an export.
@@ -112,7 +147,7 @@ class Experiment(abc.ABC):
     figures: Sequence[Curves]
     instruments: "Instruments | None" = None
     takes_workers = has_returns = export_follows_evaluation = has_plain_state = False
-    exports = True
+    takes_demonstrations, exports = False, True
     evaluated_with: ClassVar[Sequence[str] | None] = None
     default_parts: ClassVar[tuple[str, Sequence[str]] | None] = None
     configured_by: ClassVar[Mapping[str, Callable[[], Any]]] = {}

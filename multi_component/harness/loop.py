@@ -25,15 +25,23 @@ def run_loop(
     end: int,
     notes: dict[str, Any],
     callbacks: Sequence[Callback] = (),
+    is_pretrained: bool = False,
 ) -> dict[str, Any]:
-    """Trains to step `end`, or until it is stopped; writes the outputs, and returns the summary."""
+    """Trains to step `end`, or until it is stopped; writes the outputs, and returns the summary.
+
+    A learner that `is_pretrained` is evaluated and saved before its first step.
+    """
     curves = metrics.MetricsLog(run, notes.get("metrics"))
     with contextlib.closing(curves), StopRequest() as stop:
         recorder = Recorder(run, experiment, curves, stop, callbacks)
         step, stride, target = experiment.steps, 1, settings.target_return
         if target is not None and step:  # It may have ended at its target before.
             recorder.evaluate(target)
-        with recorder.keeping_the_best(), _progress_bar(step, end) as bar:
+        if is_pretrained and end:
+            recorder.evaluate(target)
+            recorder.record()
+            recorder.save()
+        with recorder.keeping_the_best(), progress_bar(step, end) as bar:
             while step < end and not stop.signal and not recorder.ended_by:
                 log_at, eval_at = settings.next_log(step), settings.next_eval(step)
                 save_at = settings.next_save(step)
@@ -65,9 +73,9 @@ class _Bar(tqdm.tqdm):
     monitor_interval = 0  # Or a thread of tqdm's would outlive the run.
 
 
-def _progress_bar(step: int, total: int) -> tqdm.tqdm:
+def progress_bar(step: int, total: int, unit: str = "step") -> tqdm.tqdm:
     shown = {} if total else {"disable": True}
-    bar = _Bar(initial=min(step, total), total=total, unit="step", unit_scale=True, **shown)
+    bar = _Bar(initial=min(step, total), total=total, unit=unit, unit_scale=True, **shown)
     if not bar.disable and not bar.fp.isatty():
         bar.mininterval = bar.maxinterval = 30  # Keeps an overnight log short.
     return bar

@@ -46,7 +46,7 @@ def _figure(curves: Curves, rows: list[dict[str, Any]]) -> str:
     if not keys:
         return ""
     rows = [row for row in rows if any(key in row for key in keys)]
-    return drawing.plot(curves.title, functools.partial(_draw, keys, rows, curves.stacked))
+    return drawing.plot(curves.title, functools.partial(_draw, keys, rows, curves))
 
 
 def _heat_map(table: HeatMap) -> str:
@@ -66,10 +66,10 @@ def _heat_map(table: HeatMap) -> str:
 
 
 def _draw(
-    keys: list[str], rows: list[dict[str, Any]], stacked: bool, axes: "Axes"
+    keys: list[str], rows: list[dict[str, Any]], curves: Curves, axes: "Axes"
 ) -> dict[str, Any]:
     handles: list[Any] = []
-    if stacked and len(rows) > 1:
+    if curves.stacked and len(rows) > 1:
         bands = [[row.get(key, 0.0) for row in rows] for key in keys]
         handles += axes.stackplot([row[STEP] for row in rows], bands, alpha=0.85)
         axes.margins(0)
@@ -79,4 +79,7 @@ def _draw(
             handles += axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 3 else "")
         axes.grid(alpha=0.3)
     labels = [key.partition("/")[2] for key in keys]
-    return dict(zip(labels, handles, strict=True)) if "/" in keys[0] else {}
+    legend = dict(zip(labels, handles, strict=True)) if "/" in keys[0] else {}
+    for name, level in curves.levels.items():
+        legend[f"{name}: {summaries.format_value(level)}"] = axes.axhline(level, c="0.3", ls="--")
+    return legend

@@ -31,6 +31,7 @@ class Problem:
     items: str | None = None
     weight: str | None = None
     unit: str | None = None
+    demonstrations: str | None = None
 
     def __post_init__(self) -> None:
         check_one_source(vars(self))
@@ -42,6 +43,13 @@ def check_one_source(problem: Mapping[str, Any]) -> None:
         raise UserError(f"Give one thing to learn from or evaluate on; got {' and '.join(given)}.")
 
 
+def check_steps(steps: int | None, demonstrations: Any) -> None:
+    if steps == 0 and not demonstrations:
+        raise UserError(
+            "--steps must be a whole number, 1 or more, unless there are --demonstrations."
+        )
+
+
 @gin.configurable(module="multi_component")
 @dataclasses.dataclass(frozen=True)
 class RunSettings:
@@ -50,7 +58,8 @@ class RunSettings:
     Attributes:
       experiment: The `Experiment` class that holds the method.
       steps: The run's total. It ends with the first whole batch that reaches it. None runs to
-        the end of the data, for an experiment whose data has an end.
+        the end of the data, for an experiment whose data has an end. 0 learns from
+        `--demonstrations` alone.
       seed: Seeds Python, NumPy, TensorFlow and the environment.
       log_every_steps: The period between rows of metrics. By default it grows with the run.
       eval_every_steps: The period between evaluations. None evaluates only at the end.
@@ -74,9 +83,9 @@ class RunSettings:
             )
         check_count("seed", self.seed, minimum=0)
         check_count("RunSettings.save_every_steps", self.save_every_steps)
-        for name in ("steps", "log_every_steps", "eval_every_steps"):
+        for name, least in (("steps", 0), ("log_every_steps", 1), ("eval_every_steps", 1)):
             if getattr(self, name) is not None:
-                check_count(f"RunSettings.{name}", getattr(self, name))
+                check_count(f"RunSettings.{name}", getattr(self, name), least)
         if self.target_return is not None:
             self._check_target()
 

@@ -64,6 +64,8 @@ def restore_learner(path: Path, experiment: Experiment, log: Callable[[str], Non
         raise UserError(
             f"--init_from copies weights, so it needs the same method and networks as {root}. To "
             "use that run's settings, leave out --gin_file and any --gin_param that changes them."
+            + f" To teach its policy to another method or network, give --demonstrations={root}."
+            * experiment.takes_demonstrations
         )
     new = [name for name in experiment.learner if name not in parts]
     log(f"Starting from {root}" + (f"; new: {', '.join(new)}." if new else "."))

@@ -21,7 +21,7 @@ class Choices:
     """The bounds of those parts. A measurement, whole or not, may exceed its bounds."""
 
     def __init__(self, observation_spec: Any) -> None:
-        self._parts = [(path, spec) for path, spec in _leaves(observation_spec) if _is_choice(spec)]
+        self._parts = [(path, spec) for path, spec in _leaves(observation_spec) if is_choice(spec)]
 
     def __bool__(self) -> bool:
         return bool(self._parts)
@@ -65,7 +65,7 @@ def _leaves(spec: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
         yield from _leaves(part, (*path, key))
 
 
-def _is_choice(spec: Any) -> bool:
+def is_choice(spec: Any) -> bool:
     """What is read one-hot, and also a large `Discrete` and the flags of a `MultiBinary`."""
     if spec.dtype in (np.int32, np.int64) and hasattr(spec, "minimum"):
         are_flags = np.all(spec.minimum == 0) and np.all(spec.maximum == 1)

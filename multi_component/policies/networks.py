@@ -145,6 +145,15 @@ class Network(tf.Module):
             size = units
         self._last = Dense(size, outputs, gain)
 
+    @property
+    def is_trained(self) -> tf.Tensor:
+        """Whether the last bias has moved from its start at 0."""
+        return tf.reduce_any(tf.not_equal(self._last.bias, 0.0))
+
+    def start_at(self, value: tf.Tensor) -> None:
+        """Centres every output of a network that is not trained yet on `value`."""
+        self._last.bias.assign(tf.where(self.is_trained, self._last.bias, value))
+
     def __call__(
         self,
         inputs: Inputs,

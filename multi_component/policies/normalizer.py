@@ -1,8 +1,11 @@
 """The running mean and variance of a stream of rows."""
 
+from typing import Any
+
 import tensorflow as tf
 
 _CLIP_STDS = 10.0
+_FROZEN_COUNT = 1e30  # Beside so many rows, no more have any effect.
 
 
 class RunningMoments(tf.Module):
@@ -44,6 +47,12 @@ class RunningMoments(tf.Module):
         self._variance.assign((1 - new) * (self._variance + new * shift**2) + new * variance)
         self._mean.assign_add(new * shift)
         self._count.assign_add(count)
+
+    def freeze(self, condition: Any = True) -> None:
+        """Keeps the moments for good. A feature that has not varied yet is left unscaled."""
+        is_constant = tf.logical_and(condition, self._variance < self._smallest_variance)
+        self._variance.assign(tf.where(is_constant, tf.ones_like(self._variance), self._variance))
+        self._count.assign(tf.where(condition, tf.cast(_FROZEN_COUNT, tf.float64), self._count))
 
     def normalize(self, values: tf.Tensor) -> tf.Tensor:
         """Returns standard scores, clipped so that a feature that never varied cannot dominate."""

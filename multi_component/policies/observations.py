@@ -100,6 +100,15 @@ class ObservationReader(tf.Module):
         if self._moments:
             self._moments.update(self._measurements(observation), weights)
 
+    def freeze(self) -> None:
+        """Keeps the statistics as they are, whatever `update` is given."""
+        if self._moments:
+            self._moments.freeze()
+
+    def freeze_if_unfitted(self, condition: tf.Tensor) -> None:
+        if self._moments:
+            self._moments.freeze(condition & self._moments.is_empty)
+
     def _leaves(self, observation: Any) -> list[tuple[tf.Tensor, tf.TensorSpec]]:
         values = map(tf.convert_to_tensor, tf.nest.flatten(split_mask(observation)[0]))
         return list(zip(values, self._specs, strict=True))

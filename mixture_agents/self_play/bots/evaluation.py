@@ -80,7 +80,8 @@ def match(
         random = players.random_player(games, generator)
         pair = [players.with_random_opening(each, random, _OPENING_MOVES) for each in pair]
         conditions["random_opening_moves"] = _OPENING_MOVES
-    results = matches.play(games, pair[0], pair[1], matches.alternating(count, len(roster.teams)))
+    sides = matches.alternating(count, len(roster.teams))
+    results = matches.play(games, pair[0], pair[1], sides, own.watch)
     scores = matches.summarise(results, len(roster.teams))
     if roster.is_cooperative:
         return {key: scores[key] for key in ("episodes", "eval_return", "standard_error")}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixture_agents.self_play.bots import players
-from mixture_agents.self_play.bots.players import Player
+from mixture_agents.self_play.bots.players import Player, Watch
 from mixture_agents.self_play.games.batch import (
     GameBatch,
     MultiAgentTimeStep,
@@ -35,19 +35,29 @@ class Result(NamedTuple):
     outcome: int
 
 
-def play(games: GameBatch, player: Player, opponent: Player, sides: Sequence[int]) -> list[Result]:
+def play(
+    games: GameBatch,
+    player: Player,
+    opponent: Player,
+    sides: Sequence[int],
+    watch: Watch | None = None,
+) -> list[Result]:
     """Plays one game for each of `sides`, with `player` on that side and `opponent` on the others.
 
     Each slot of the batch is assigned its games beforehand, because taking the first games to end
     would favour short ones. A slot that has played them all goes on at random, and is ignored.
+    `watch` gets the actions of each step, which are none at the reset, and its result.
     """
     filler = players.random_player(games, np.random.default_rng(0))
     results: dict[int, Result] = {}
     numbers = np.arange(games.size)  # The number of the game in each slot.
     stated = np.append(sides, np.full(games.size, -1))
     time_step = games.reset()
+    actions: tuple[np.ndarray, ...] = ()
     first = np.ones_like(time_step.to_move)
     while True:
+        if watch:
+            watch(actions, time_step)
         ended = np.flatnonzero(time_step.over & (numbers < len(sides)))
         found = _results(time_step, ended, stated[numbers[ended]])
         results.update(zip(numbers[ended].tolist(), found, strict=True))

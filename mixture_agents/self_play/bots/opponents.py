@@ -7,7 +7,7 @@ import numpy as np
 
 from mixture_agents.self_play.bots import players
 from mixture_agents.self_play.bots.bot import Bot, load_bots
-from mixture_agents.self_play.bots.players import Player
+from mixture_agents.self_play.bots.players import Player, Watch
 from mixture_agents.self_play.bots.scripts import script_player
 from mixture_agents.self_play.games.batch import GameBatch
 from mixture_agents.self_play.games.source import Game
@@ -24,6 +24,7 @@ class Contestant(NamedTuple):
     player: Player
     varies: bool | None
     bots: Sequence[Bot] = ()
+    watch: Watch | None = None  # Is told how its matches go.
 
 
 def find(name: str, game: Game, games: GameBatch, generator: np.random.Generator) -> Contestant:

@@ -38,6 +38,7 @@ class MoveRequest(NamedTuple):
 
 
 Player = Callable[[MoveRequest], np.ndarray]
+Watch = Callable[[tuple[np.ndarray, ...], MultiAgentTimeStep], None]
 
 
 def requests(

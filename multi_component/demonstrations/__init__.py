@@ -1,0 +1,1 @@
+"""Reads and writes demonstrations, and starts an agent from them."""
