@@ -9,7 +9,7 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 SHARED = {
-    "version": "0.1.0",
+    "version": "0.2.0",
     "long_description": (ROOT / "README.md").read_text(encoding="utf-8"),
     "long_description_content_type": "text/markdown",
     "python_requires": ">=3.11",

@@ -79,6 +79,17 @@ def _fresh_settings_and_seeds():
         seeding.seed_everything(0)
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.mixture_agents.serving import cluster as clusters
+
+    if not clusters.programs():
+        assert not os.environ.get("NEEDS_POSTGRESQL"), "PostgreSQL is not installed."
+        pytest.skip("It needs PostgreSQL.")
+    with clusters.Cluster() as started:
+        yield started
+
+
 @pytest.fixture
 def uncompiled(monkeypatch):
     """Steps run as plain graphs. For short runs, of agents that other tests compile."""

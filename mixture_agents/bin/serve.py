@@ -64,6 +64,7 @@ _ITEMS = flags.DEFINE_string(
 _STORE = flags.DEFINE_string(
     "store", None, "postgresql://..., or a folder for SQLite. Default: in the run."
 )
+_SQLITE_STORE = flags.DEFINE_string("sqlite_store", None, "With --move_in: the earlier --store.")
 _TOKEN_FILE = flags.DEFINE_string(
     "token_file", None, f"Has a bearer token, as {TOKEN_VARIABLE} may."
 )
@@ -93,10 +94,12 @@ def _serve() -> int:
         items=Path(_ITEMS.value).expanduser() if _ITEMS.value else None,
         verbose=flags.FLAGS["verbosity"].value > 0,
         **{flag.name: flag.value for flag in _SETTINGS},
-        **store_flag(_STORE.value),
+        **store_flag(_SQLITE_STORE.value) | store_flag(_STORE.value),
     )
     if sum(bool(flag.value) for flag in (_WRITE_LOG, _WRITE_RUN, _MOVE_IN)) > 1:
         raise UserError("Give at most one of --write_log, --write_run and --move_in.")
+    if _SQLITE_STORE.value and not _MOVE_IN.value:
+        raise UserError("--sqlite_store is for --move_in. To serve from a folder, use --store.")
     if _BANDIT.value and not _WRITE_LOG.value:
         raise UserError("--bandit is for --write_log. A server has all the bandits.")
     try:

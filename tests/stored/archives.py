@@ -24,6 +24,11 @@ def path_of(version, kind):
     return Path(__file__).with_name(f"format_{version}{suffix}.tar.xz")
 
 
+def dump_of(schema_version):
+    """A service's PostgreSQL database, as SQL."""
+    return Path(__file__).with_name(f"postgres_{schema_version}.sql.xz")
+
+
 def unpack(version, kind, folder):
     """Puts the run in `folder / kind`, beside the files that it reads."""
     with tarfile.open(path_of(version, kind)) as archive:

@@ -14,7 +14,7 @@ import mixture_agents
 from benchmarks import kinds
 from multi_component.harness.run_directory import FORMAT_VERSION
 from tests.mixture_agents.serving.test_service import Server
-from tests.stored import archives, decisions, inputs, make_bandits, make_unusual
+from tests.stored import archives, decisions, inputs, make_bandits, make_postgres, make_unusual
 
 _EPISODIC = [
     "ComponentPolicy.hidden_sizes = (8,)",
@@ -167,6 +167,7 @@ def main():
                 finish(marker.parent)
             shutil.make_archive(str(stored), "xztar")
             os.chdir(here)
+    make_postgres.make()
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import lzma
 import subprocess
 
 import pytest
 
 import mixture_agents
-from tests.mixture_agents.serving.running import Running
+from tests.mixture_agents.serving.running import Running, learnt_of
 from tests.mixture_agents.serving.test_service import PATIENT, SERVE, Server, summary_of
 from tests.stored import archives, make_bandits
 
@@ -50,3 +51,18 @@ def test_it_rolls_back_to_the_version_that_was_kept(version, tmp_path):
         assert server.wait_until_learnt()["rows_learnt"] == 120
         server.must("POST", "/v1/rollback", policy_version=kept)
         assert server.wait_until_learnt()["policy_version"] == kept
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_stored_database_is_served_on(version, cluster, tmp_path):
+    archives.unpack(4, "service", tmp_path)  # The database was moved in from it.
+    stored = json.loads((tmp_path / "service.json").read_text())
+    cluster.execute(cluster.url(), lzma.decompress(archives.dump_of(version).read_bytes()).decode())
+    with Running(run := tmp_path / "run", database=cluster.url(f"stored_{version}")) as server:
+        answers = server.reward(dict.fromkeys(stored["open"], 1))
+        assert [answer["repeat"] for answer in answers] == [False] * 4
+        assert server.wait_until_learnt()["rows_learnt"] == 120
+        server.saved()
+        assert learnt_of(run) == (120, sum(stored["rewards"].values()) + 4)
+        rolled = server.must("POST", "/v1/rollback", policy_version=stored["version"])
+        assert rolled["policy_version"] == stored["version"]

@@ -87,6 +87,11 @@ def _move_one(database: Database, settings: ServiceSettings, clock: Callable[[],
     tables, counts = Tables(database, bandit), dict[str, int]()
     if not settings.run.serving.is_dir():
         return _copy_learners(tables, settings, counts)
+    if not any(settings.store_folder.glob("*.sqlite")):
+        raise UserError(
+            f"{settings.run.root} has been served, but {settings.store_folder} has no decisions: "
+            "give that service's --store as --sqlite_store."
+        )
     with own_store(settings) as store:
         upgrade.take_in(store, settings)
         counts = {n: v for n, v in store.counts.items() if n not in (LAST, UPTIME)}

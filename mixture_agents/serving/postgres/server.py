@@ -36,8 +36,8 @@ _LOGGER = logging.getLogger("mixture_agents")
 # It looks at the database this often while there is traffic, and for a while after it; else less.
 BUSY_SECONDS, IDLE_SECONDS, _LULL_SECONDS = 0.1, 0.5, 3.0
 _RENEWALS = 4  # In one lease.
-# Policies are published at least this far apart, and so that they take 4% of the time at most.
-PUBLISH_SECONDS, _PUBLISH_FACTOR = 0.5, 25
+# Publishing pauses this many times as long as it has worked, within these bounds.
+_PUBLISH_FACTOR, _PUBLISH_SECONDS = 25, (0.5, 4.0)
 _STALE_SECONDS = 2.0  # That a request waits for a new revision's policy.
 
 
@@ -196,7 +196,8 @@ class SharedBandit(HostedBandit):
             if learnt and learnt != published and (is_last or time.monotonic() >= publish_at):
                 seconds = await asyncio.to_thread(self._publish, learnt, published is None)
                 published = learnt
-                publish_at = time.monotonic() + max(PUBLISH_SECONDS, _PUBLISH_FACTOR * seconds)
+                least, most = _PUBLISH_SECONDS
+                publish_at = time.monotonic() + min(max(least, _PUBLISH_FACTOR * seconds), most)
             if self._seen.has_orders and not learning.done():
                 published = await self._obey(learning) or published
 

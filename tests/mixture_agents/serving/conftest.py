@@ -1,18 +1,6 @@
-import os
-
 import pytest
 
-from tests.mixture_agents.serving import cluster as clusters
 from tests.mixture_agents.serving.running import Running
-
-
-@pytest.fixture(scope="session")
-def cluster():
-    if not clusters.programs():
-        assert not os.environ.get("NEEDS_POSTGRESQL"), "PostgreSQL is not installed."
-        pytest.skip("It needs PostgreSQL.")
-    with clusters.Cluster() as started:
-        yield started
 
 
 @pytest.fixture

@@ -201,6 +201,16 @@ def test_a_sqlite_service_moves_in_whole_and_only_once(database, tmp_path):
     assert learnt_of(out / "bandits" / "mail") == (10, sum(mail.values()))
 
 
+def test_a_store_outside_the_run_is_not_left_behind(database, tmp_path):
+    with Running(run := tmp_path / "run", store=tmp_path / "store") as server:
+        server.must("PUT", "/v1/bandits/mail/arms", arms=ARMS)
+        server.visits(10, "/v1/bandits/mail")
+    with pytest.raises(UserError, match="--sqlite_store"), Running(run, database=database):
+        pass
+    with Running(run, database=database, store=tmp_path / "store") as server:
+        assert "with 10 decisions" in server.said[0]
+
+
 def test_a_written_run_has_the_rows_that_no_checkpoint_has(database, tmp_path):
     (bandit := mixture_agents.Bandit(ARMS)).learn([{"action": "hat", "reward": 1, "propensity": 1}])
     bandit.save(tmp_path, export=False)
