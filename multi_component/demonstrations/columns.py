@@ -120,14 +120,15 @@ class Columns:
             values = np.array(words, float)
         except ValueError:
             values = np.array([np.nan])
-        if len(values) == size and np.isfinite(values).all():
+        is_debit = re.fullmatch(r"\([^,]*\)", text)  # A spreadsheet's (5) is -5.
+        if len(values) == size and np.isfinite(values).all() and not is_debit:
             return values
         if not text:
             fault = "it is empty"
-        elif size == 1 and text[0] != "[" and text.lower() not in ("nan", "na", "null", "none"):
+        elif size == 1 and re.fullmatch(r"[^a-z[]*\d[^a-z]*", text.lower()):
             fault = self._table.number_fault(name, text[:80], may_be_text=False)
         else:
-            fault = f"the environment has {size} finite number{'s' * (size > 1)}; got {text[:80]!r}"
+            fault = f"it must have {size} finite number{'s' * (size > 1)}; got {text[:80]!r}"
         raise UserError(f"{self._table.source}, column {name!r}, row {row + 1}: {fault}.")
 
     def _misfit(self, name: str, size: int, indices: list[int]) -> UserError:

@@ -23,6 +23,9 @@ from multi_component.harness.experiment import Setup
 from multi_component.policies.distributions import Distribution
 from multi_component.policies.policy import ComponentPolicy
 
+# A log may never show the critics another action, so they need some time online to learn of those.
+_UNEXPLORED = 4
+
 
 class Pretraining:
     """Once any checkpoint is restored, and before training is traced, call `learn` or `hold`.
@@ -64,17 +67,19 @@ class Pretraining:
             self._setup.log(f"Learning from {count:,} demonstrated steps, by {method}.")
             settings = dataclasses.replace(self.settings, **chosen)
             offline.pretrain(self._students, sampler, has_rewards, is_rule, settings)
-        self.hold(sampler if has_rewards else None)
+        self.hold(sampler if has_rewards else None, is_rule)
         return found | chosen
 
-    def hold(self, sampler: offline.Sampler | None = None) -> None:
+    def hold(self, sampler: offline.Sampler | None = None, is_rule: bool = False) -> None:
         """Anchors each SAC to the policy that it starts with."""
+        factor = 1 if is_rule else _UNEXPLORED
+        settings = dataclasses.replace(self.settings, anchor=factor * self.settings.anchor)
         for name, agent in self._anchored.items():
             anchor = self.state[name]
             if not self._setup.continues:
                 for kept, now in zip(anchor.variables(), agent.policy.variables(), strict=True):
                     kept.assign(now)
-            agent.guide = _Guide(anchor, sampler, self.settings, self._clock)
+            agent.guide = _Guide(anchor, sampler, settings, self._clock)
 
 
 @dataclasses.dataclass(frozen=True)

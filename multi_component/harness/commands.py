@@ -75,7 +75,7 @@ def train(
             setup = Setup(
                 Problem(), settings.seed, steps, metadata, resume, log, workers, saved, open_table
             )
-            _check_demonstrations(setup, settings)
+            _check_demonstrations(setup, settings, changed)
             if workers:
                 stack.enter_context(cluster.connected(ray_address))
             _seed_everything(settings.seed)
@@ -179,7 +179,7 @@ def restore(run: RunDirectory) -> Experiment:
     return experiment
 
 
-def _check_demonstrations(setup: Setup, settings: RunSettings) -> None:
+def _check_demonstrations(setup: Setup, settings: RunSettings, changed: Sequence[str]) -> None:
     check_steps(settings.steps, setup.problem.demonstrations)
     if setup.problem.demonstrations and not settings.experiment.takes_demonstrations:
         raise UserError(
@@ -190,6 +190,11 @@ def _check_demonstrations(setup: Setup, settings: RunSettings) -> None:
         raise UserError(
             "A run that has begun cannot gain --demonstrations: start a new one from it, with "
             "--init_from."
+        )
+    if setup.continues and setup.problem.demonstrations and "RunProblem.demonstrations" in changed:
+        log(
+            "Warning: a resumed run does not learn from its --demonstrations again, though SAC "
+            "samples them. If these are new ones, start a new run from this one, with --init_from."
         )
 
 

@@ -60,7 +60,8 @@ def test_a_file_becomes_a_trajectory_with_a_boundary_after_each_episode(tmp_path
         ("a,2,3,0.5,1.5,4,5,1,0", "row 2: action must be a whole number"),
         ("a,2,,0,1.5,4,5,1,0", "'obs_1', row 2: it is empty"),
         ("a,2,3,0,NaN,4,5,1,0", "'reward', row 2"),
-        ("a,2,3,left,1.5,4,5,1,0", "'action', row 2: 'left' is not a number"),
+        ("a,2,3,left,1.5,4,5,1,0", "'action', row 2: it must have 1 finite number; got 'left'"),
+        ("a,2,3,0,(1.5),4,5,1,0", "'reward', row 2: .* Save the column as plain numbers"),
         ("a,2,3,0,1.5,4,5,2,0", "row 2: terminated must be true or false"),
         ("a,2,4,0,1.5,4,5,1,0", "row 2: its observation is not the next_observation"),
         ("a,2,3,0,1.5,4,5,0,0", "row 3: an episode starts before the last has ended"),
@@ -76,7 +77,7 @@ def test_a_bad_row_is_named(second, fault, tmp_path):
     "lines, fault",
     [
         (["obs_0,obs_1,obs_2,action", "1,2,3,0"], "needs the columns 'observation_0' to"),
-        (["obs,action", '"[1, 2]",0', '"[1, 2, 3]",0'], "row 2: the environment has 2 finite"),
+        (["obs,action", '"[1, 2]",0', '"[1, 2, 3]",0'], "row 2: it must have 2 finite"),
         (["obs_0,obs_1,action,reward", "1,2,0,1"], "does not say where episodes end"),
         (["step,obs_0,obs_1,action", "0,1,2,0", "2,1,2,0"], "row 2: its step does not follow"),
     ],
