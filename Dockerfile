@@ -13,5 +13,5 @@ RUN pip install --no-cache-dir "/source/light[serve,postgres]" \
 USER mixture
 WORKDIR /home/mixture
 EXPOSE 8080
-HEALTHCHECK CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('localhost', 8080, timeout=5); c.request('GET', '/healthz'); assert c.getresponse().status == 200"]
+HEALTHCHECK CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('localhost', 8080, timeout=5); c.request('GET', '/readyz'); assert c.getresponse().status == 200"]
 ENTRYPOINT ["mixture-serve", "--host=0.0.0.0", "--port=8080"]

@@ -107,7 +107,7 @@ def drift(cluster, folder, given):
             scores[servers].append(simulator.play(traffic, learner))
         rate = 100_000 / (time.monotonic() - started)
         print(f"Seed {seed}, {servers}: {scores[servers][-1]:.3f}, at {rate:.0f}/s", flush=True)
-    print({servers: round(np.mean(own), 3) for servers, own in scores.items()})
+    print({servers: round(float(np.mean(own)), 3) for servers, own in scores.items()})
 
 
 def costs(cluster, folder, given):
@@ -148,7 +148,7 @@ def costs(cluster, folder, given):
             ids = (each.decisions[0]["decision_id"] for each in decided)
             given = list(map(Reward, ids, map(float, paid)))
             timed("store a reward", in_batches, store.join, given)
-            rows, position = timed("read for learning", store.changes, position)
+            rows, position = timed("read for learning", store.changes, position, {})
             timed("learn", learn, rows)
             policy.adopt(learn.learner)
         sizes = """SELECT pg_total_relation_size('mixture_1_decisions')

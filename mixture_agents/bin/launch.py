@@ -72,10 +72,9 @@ def run(
         try:
             rest = flags.FLAGS(argv)
         except flags.Error as error:
-            sys.exit(f"Error: {cause(error)} (see --help)")
+            sys.exit(f"Error: {_without_urls(cause(error))} (see --help)")
         if on_one_run and rest[1:]:
-            shown = re.sub("://.*", "://...", rest[1])  # A URL may have a password.
-            sys.exit(f"Error: unexpected argument {shown!r} (see --help)")
+            sys.exit(f"Error: unexpected argument {_without_urls(rest[1])!r} (see --help)")
         if on_one_run and needs_run and not ROOT_DIR.value:
             sys.exit("Error: --root_dir is required (see --help)")
         return rest
@@ -124,6 +123,11 @@ def load_commands() -> ModuleType:
     """Imports the harness, and any TensorFlow. Check all that can be checked before calling it."""
     process.start_tensorflow(GPU.value, _verbose())
     return importlib.import_module("multi_component.harness.commands")
+
+
+def _without_urls(text: str) -> str:
+    """A URL may have a password."""
+    return re.sub("://.*", "://...", text)
 
 
 def _guarded(main: Callable[[], int]) -> int:

@@ -11,6 +11,7 @@ servers share one bandit, and need no --root_dir.
 import contextlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from mixture_agents.serving.settings import (
     ServiceSettings,
     store_flag,
 )
+from mixture_agents.serving.sqlite import upgrade
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
@@ -85,6 +87,9 @@ _MOVE_IN = flags.DEFINE_bool(
 def _serve() -> int:
     if launch.GIN_PARAMS.value or launch.GPU.value:
         raise UserError("mixture-serve takes its settings from the run, and runs on the CPU.")
+    for name in set(flags.FLAGS) - {_STORE.name}:  # A later message would quote its password.
+        if re.search(r"postgres[\w+]*:/", str(flags.FLAGS[name].value), re.IGNORECASE):
+            raise UserError(f"--{name} has been given a database's URL, which only --store takes.")
     settings = ServiceSettings(
         Path(launch.ROOT_DIR.value).expanduser() if launch.ROOT_DIR.value else None,
         token=_token(_TOKEN_FILE.value, TOKEN_VARIABLE),
@@ -111,6 +116,11 @@ def _serve() -> int:
                 rows = home.write_run(RunDirectory(_WRITE_RUN.value))
             print(f"Wrote {_WRITE_RUN.value}, which has learnt {rows:,} rows.")
         elif _MOVE_IN.value:
+            if not flags.FLAGS["default_reward"].present and upgrade.needs_default_reward(settings):
+                raise UserError(
+                    "Release 0.1.0 did not store its open decisions' default reward: give the "
+                    "--default_reward that the service had, or --default_reward=0 if it had none."
+                )
             starting.prepare_process(settings.verbose)
             with contextlib.closing(starting.postgres_home(settings)) as home:
                 print(home.move_in())

@@ -84,7 +84,7 @@ class Hosting:
         """It finds the bandits that other servers have made, and those that have been mended."""
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            with contextlib.suppress(StoreError):  # It shows as the store's fault.
+            with contextlib.suppress(StoreError, OSError):  # It shows as the store's fault.
                 await self.open_new(retries=True)
 
     async def open_new(self, retries: bool = False) -> None:

@@ -26,6 +26,7 @@ from mixture_agents.serving.settings import ServiceSettings
 
 Record = dict[str, Any]
 Counts = collections.Counter[str]
+Taught = dict[int, int]  # For a decision that was read with a later change, that change's place.
 UnitKey = Callable[[Record], int | None]
 # These counts are places in the sequence.
 LAST = "last"
@@ -84,7 +85,6 @@ class Store(abc.ABC):
         self.counts, self.revision = Counts(), 0
         self.unit_of: UnitKey = lambda _: None
         self._room, self._share, self._has_refused = settings.max_disk_mb * 1e6, 0.0, False
-        self._taught: dict[int, int] = {}  # For a decision, the change that it was first read with.
 
     @abc.abstractmethod
     def add(self, requests: Sequence[Request], revision: int = 0) -> None:
@@ -129,11 +129,14 @@ class Store(abc.ABC):
             dict.update(counts, values)
             counts.update(more)
 
-    def changes(self, after: int, until: float = math.inf, held: int = 0) -> tuple[list[Row], int]:
+    def changes(
+        self, after: int, taught: Taught, until: float = math.inf, held: int = 0
+    ) -> tuple[list[Row], int]:
         """The next batch of the sequence, and its end. A row is in it once.
 
         It ends before a decision that is among the last `held`, has no reward and is under a second
-        old: a reward that comes at once then needs no correction.
+        old: a reward that comes at once then needs no correction. Start `taught` empty, and keep it
+        for as long as one learner learns every batch.
         """
         query = f"""SELECT * FROM (SELECT number AS at, {_COLUMNS} FROM own.decisions
                 WHERE number > ?1 ORDER BY number LIMIT {MOST_ROWS}) made
@@ -143,7 +146,7 @@ class Store(abc.ABC):
         last, recent = self.end(), self._uptime() - _QUICK_SECONDS
         found, rows, size = self._rows(query, after), list[Row](), 0
         end = int(min(until, last, found[-1][0] if len(found) == MOST_ROWS else last))
-        taught = {number: at for number, at in self._taught.items() if at > after}
+        news = Taught()
         due = (r for r in found if r[0] == r[1] or (r[1] <= after and taught.get(r[1]) != r[0]))
         for context, row in self._with_contexts(list(due)):
             at, number, _, text, reward, is_default, clock, is_set_aside, changed = row
@@ -155,8 +158,10 @@ class Store(abc.ABC):
                 rows.append(Row(context, text, reward, at == number, is_set_aside))
                 size += len(context) + len(text)
             if changed and at == number:
-                taught[number] = changed
-        self._taught = taught
+                news[number] = changed
+        news = {number: at for number, at in (taught | news).items() if at > end}
+        taught.clear()
+        taught.update(news)
         return rows, max(end, after)
 
     def records(self, since: int = 0) -> Iterator[Record]:
@@ -277,9 +282,13 @@ class Store(abc.ABC):
         return self._uptime() - self._settings.reward_window
 
     def _close_windows(self, counts: Counts) -> None:
-        query = "SELECT number FROM own.decisions WHERE number > ?1 AND clock > ?2 ORDER BY 1"
-        first_open = self._one(f"{query} LIMIT 1", counts[CLOSED], self._closing_time)
-        self._close(counts, first_open - 1 if first_open else counts[LAST])
+        """It stops at a closed decision, since a place that has no row may still get one."""
+        rows = "SELECT number FROM own.decisions WHERE number > ?1 AND clock"
+        limits = counts[CLOSED], self._closing_time
+        first_open = self._one(f"{rows} > ?2 ORDER BY 1 LIMIT 1", *limits) or counts[LAST] + 1
+        query = f"{rows} <= ?2 AND number < ?3 ORDER BY 1 DESC LIMIT 1"
+        if last := self._one(query, *limits, first_open):
+            self._close(counts, last)
 
     def _close(self, counts: Counts, until: int) -> int:
         """Returns how many windows that closes."""

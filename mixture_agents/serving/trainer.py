@@ -33,7 +33,7 @@ from mixture_agents.serving.operations import Operation
 from mixture_agents.serving.orders import Order, Orders, RollBack
 from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import CONSUMED, COUNTED, IDENTITY, LAST, Store
+from mixture_agents.serving.store import CONSUMED, COUNTED, IDENTITY, LAST, Store, Taught
 from mixture_agents.serving.suspects import Suspects
 from multi_component.errors import UserError
 
@@ -135,7 +135,7 @@ class Trainer:
 
     def _go_on_from(self, learner: Learner, position: int) -> None:
         """From the run's newest checkpoint. It is ahead of the counts after a rollback."""
-        store, self._learn = self._store, BatchLearner(learner)
+        store, self._learn, self._taught = self._store, BatchLearner(learner), Taught()
         self.position = self._consumed = position
         skipped = self._stored(store.decisions_between, store.counts[COUNTED], position)
         ahead = {name: max(position - store.counts[name], 0) for name in (COUNTED, LAST)}
@@ -169,7 +169,7 @@ class Trainer:
         if self._waiting:
             ends = [counted * (after < counted), self._suspects.next_end(after)]
             until = min(filter(None, ends), default=math.inf)
-            rows, end = self._stored(store.changes, after, until, held)
+            rows, end = self._stored(store.changes, after, self._taught, until, held)
             with self._suspecting(after, end, is_saving=False):
                 counts = self._learn(rows)
             if end > counted:

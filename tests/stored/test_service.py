@@ -53,6 +53,20 @@ def test_it_rolls_back_to_the_version_that_was_kept(version, tmp_path):
         assert server.wait_until_learnt()["policy_version"] == kept
 
 
+def test_the_first_release_s_store_moves_in_only_with_its_default_reward(cluster, tmp_path):
+    run, store = archives.unpack(3, "service", tmp_path), cluster.url(cluster.new_schema())
+    command = [*SERVE, f"--root_dir={run}", f"--store={store}"]
+    assert (
+        b"--default_reward" in subprocess.run([*command, "--move_in"], capture_output=True).stderr
+    )
+    for flags in (["--move_in", "--default_reward=-1"], [f"--write_log={tmp_path}/log.jsonl"]):
+        subprocess.run([*command, *flags], check=True)
+    rows = map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines())
+    stored = json.loads((tmp_path / "service.json").read_text())
+    expected = stored["rewards"] | dict.fromkeys(stored["open"], -1)
+    assert {row["decision_id"]: row["reward"] for row in rows} == expected
+
+
 @pytest.mark.parametrize("version", [1])
 def test_a_stored_database_is_served_on(version, cluster, tmp_path):
     archives.unpack(4, "service", tmp_path)  # The database was moved in from it.

@@ -19,7 +19,7 @@ from mixture_agents.serving.faults import StoreError
 from multi_component.errors import UserError
 
 APPLICATION = "mixture-serve"
-MOST_CONNECTIONS = 8
+MOST_CONNECTIONS = 7  # And one for `probe`.
 QUICK_SECONDS, SLOW_SECONDS = 4, 300  # For a request's statement, and for any other.
 FROZEN_SECONDS = 3  # A server that is silent for so long in a transaction loses it, and its locks.
 _WATCH_SECONDS, _WAS_FROZEN = 0.2, "25P03"
@@ -33,17 +33,28 @@ _SESSION = f"""
     WHERE current_setting('synchronous_commit') = 'off'"""
 
 
+class _Connection(psycopg.Connection):
+    """`line` is a copy of its socket, which another thread can cut whatever libpq is doing."""
+
+    line: socket.socket | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self.line:
+            self.line.close()
+
+
 class Database:
     """Any thread may use it. Statements have the placeholders `$1`, `$2` and so on.
 
     Attributes:
-      outage: Why the database could not be reached. Until a `probe` succeeds, calls fail at once.
+      outage: Why the database cannot be used. Until that is cleared, all but `probe` fail at once.
     """
 
     def __init__(self, url: str) -> None:
         self._parameters, self.outage = _parameters(url), ""
-        self._idle: list[psycopg.Connection] = []
-        self._deadlines: dict[socket.socket, float] = {}
+        self._idle: list[_Connection] = []
+        self._deadlines: dict[Any, float] = {}
         self._slots, self._lock = threading.Semaphore(MOST_CONNECTIONS), threading.Lock()
         self._own, self._closed = threading.local(), threading.Event()
         threading.Thread(target=self._watch, name="deadlines", daemon=True).start()
@@ -52,12 +63,13 @@ class Database:
         """Outside a `transaction`, the statement is committed by itself."""
         if self.outage:
             raise StoreError(self.outage)
-        return self._rows(query, values, seconds)
+        with self._connection() as connection:
+            return self._execute(connection, query, values, seconds)
 
-    def probe(self, query: str, *values: Any) -> list[Any]:
-        """`rows`, which is tried even in an outage, and ends it."""
-        found, self.outage = self._rows(query, values, QUICK_SECONDS), ""
-        return found
+    def probe(self, query: str) -> list[Any]:
+        """`rows`, which is tried even in an outage, and waits for no other call."""
+        with self._connection(threading.Semaphore()) as connection:
+            return self._execute(connection, query, (), QUICK_SECONDS)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -72,75 +84,74 @@ class Database:
             yield
             self.rows("COMMIT")
 
-    def close(self) -> None:
-        self._closed.set()
-        self._break_off("The service is stopping")
-
-    def _rows(self, query: str, values: tuple[Any, ...], seconds: float) -> list[Any]:
-        with self._connection() as connection:
-            return self._execute(connection, query, values, seconds)
-
-    def _execute(
-        self, connection: psycopg.Connection, query: str, values: tuple[Any, ...], seconds: float
-    ) -> list[Any]:
-        with socket.socket(fileno=os.dup(connection.fileno())) as line:
-            with self._lock:
-                self._deadlines[line] = deadline = time.monotonic() + seconds
-            try:
-                cursor = connection.execute(query, values or None, binary=bool(values))
-                return cursor.fetchall() if cursor.rownumber is not None else []
-            except psycopg.OperationalError as error:
-                if time.monotonic() < deadline:
-                    raise
-                raise StoreError(f"the database has not answered in {seconds} seconds") from error
-            finally:
-                with self._lock:
-                    del self._deadlines[line]
-
-    @contextlib.contextmanager
-    def _connection(self) -> Iterator[psycopg.Connection]:
-        """After any exception it is closed, which rolls back whatever it has not committed."""
-        if connection := getattr(self._own, "connection", None):
-            yield connection
-            return
-        if not self._slots.acquire(timeout=QUICK_SECONDS):
-            raise StoreError("all the connections to the database are busy")
-        is_sound = False
-        try:
-            with self._lock:
-                connection = self._idle.pop() if self._idle else None
-            if not connection:
-                connection = psycopg.connect(
-                    autocommit=True, cursor_factory=psycopg.RawCursor, **self._parameters
-                )
-                self._execute(connection, _SESSION, (), QUICK_SECONDS)
-            self._own.connection = connection
-            yield connection
-            is_sound = not self._closed.is_set()
-        except psycopg.Error as error:
-            cause = error.diag.message_primary or " ".join(str(error).split())
-            if not connection:
-                self.outage = cause
-            elif connection.broken and error.sqlstate != _WAS_FROZEN:
-                self._break_off(cause)
-            raise StoreError(cause) from error
-        except StoreError as error:
-            if connection and connection.broken:
-                self._break_off(str(error))
-            raise
-        finally:
-            self._own.connection = None
-            if connection:
-                self._idle.append(connection) if is_sound else connection.close()
-            self._slots.release()
-
-    def _break_off(self, cause: str) -> None:
-        """The other connections are probably lost too, and could take minutes to show it."""
+    def break_off(self, cause: str) -> None:
+        """Begins an outage, and cuts every connection: a lost one could take minutes to show it."""
         with self._lock:
             idle, self._idle, self.outage = self._idle, [], cause
         for connection in idle:
             connection.close()
         self._cut(until=float("inf"))
+
+    def close(self) -> None:
+        self._closed.set()
+        self.break_off("the service is stopping")
+
+    def _execute(
+        self, connection: _Connection, query: str, values: tuple[Any, ...], seconds: float
+    ) -> list[Any]:
+        with self._lock:
+            self._deadlines[connection.line] = deadline = time.monotonic() + seconds
+        try:
+            cursor = connection.execute(query, values or None, binary=bool(values))
+            return cursor.fetchall() if cursor.rownumber is not None else []
+        except psycopg.OperationalError as error:
+            if time.monotonic() < deadline:
+                raise
+            raise StoreError(f"the database has not answered in {seconds} seconds") from error
+        finally:
+            with self._lock:
+                del self._deadlines[connection.line]
+
+    @contextlib.contextmanager
+    def _connection(self, slots: threading.Semaphore | None = None) -> Iterator[_Connection]:
+        """After any exception it is closed, which rolls back whatever it has not committed."""
+        if connection := getattr(self._own, "connection", None):
+            yield connection
+            return
+        if not (slots := slots or self._slots).acquire(timeout=QUICK_SECONDS):
+            raise StoreError("all the connections to the database are busy")
+        is_sound = False
+        try:
+            with self._lock:
+                connection = self._idle.pop() if self._idle else None
+            self._own.connection = connection = connection or self._connect()
+            yield connection
+            is_sound = not self._closed.is_set()
+        except psycopg.Error as error:
+            is_lost = connection and connection.broken and error.sqlstate != _WAS_FROZEN
+            cause = error.diag.message_primary or " ".join(str(error).split())
+            if is_lost and not self.outage:
+                self.break_off(cause)
+            raise StoreError(self.outage if is_lost and self.outage else cause) from error
+        finally:
+            self._own.connection = None
+            if connection:
+                self._idle.append(connection) if is_sound else connection.close()
+            slots.release()
+
+    def _connect(self) -> _Connection:
+        with contextlib.ExitStack() as stack:
+            try:
+                connection = _Connection.connect(
+                    autocommit=True, cursor_factory=psycopg.RawCursor, **self._parameters
+                )
+                stack.callback(connection.close)
+                connection.line = socket.socket(fileno=os.dup(connection.fileno()))
+            except OSError as error:  # The process may have run out of files.
+                raise StoreError(f"cannot connect to the database: {error}") from error
+            self._execute(connection, _SESSION, (), QUICK_SECONDS)
+            stack.pop_all()
+        return connection
 
     def _cut(self, until: float) -> None:
         with self._lock:
@@ -163,8 +174,8 @@ def _parameters(url: str) -> dict[str, Any]:
             raise ValueError
     except (psycopg.Error, ValueError):
         raise UserError(
-            "--store cannot be read as postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a name or "
-            "a password, write @ as %40, / as %2F and % as %25; or give the password in PGPASSWORD."
+            "--store cannot be read as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE. "
+            "Check the spelling of any NAME. In a password, write @ as %40, / as %2F and % as %25."
         ) from None
     ours = {"application_name": APPLICATION, "client_encoding": "utf8"}
-    return {"connect_timeout": QUICK_SECONDS, **given, **ours}
+    return {"connect_timeout": QUICK_SECONDS, "target_session_attrs": "read-write", **given, **ours}

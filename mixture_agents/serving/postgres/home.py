@@ -1,17 +1,15 @@
-"""A PostgreSQL database as the home of a service, and the clock that its servers share."""
+"""A PostgreSQL database as the home of a service."""
 
 import contextlib
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 from mixture_agents.bandits.models import rules
 from mixture_agents.serving import revisions
-from mixture_agents.serving.faults import StoreError
 from mixture_agents.serving.postgres import moving, schema
 from mixture_agents.serving.postgres.archive import PostgresArchive
-from mixture_agents.serving.postgres.database import APPLICATION, FROZEN_SECONDS, Database
+from mixture_agents.serving.postgres.database import Database
+from mixture_agents.serving.postgres.heartbeat import Heartbeat
 from mixture_agents.serving.postgres.server import SharedBandit
 from mixture_agents.serving.postgres.store import PostgresStore
 from mixture_agents.serving.postgres.tables import Tables
@@ -19,27 +17,14 @@ from mixture_agents.serving.settings import KEEPS_ITS_ARMS, ServiceSettings
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
-BEAT_SECONDS = 0.5
-# A longer gap between two beats was downtime, which no reward window counts.
-_UPTIME = "uptime + least(greatest(extract(epoch FROM clock_timestamp() - beat), 0), 3)::float8"
-# PostgreSQL's own timeout misses a server that has frozen in the middle of a message. One that
-# sends or reads a learner has no lock meanwhile, and may take long.
-_BEAT = f"""WITH beaten AS (UPDATE mixture_service SET uptime = {_UPTIME}, beat = clock_timestamp()
-        WHERE clock_timestamp() - beat NOT BETWEEN '-1 second' AND '1 second')
-    SELECT {_UPTIME}, version, (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
-        WHERE application_name = '{APPLICATION}' AND usename = session_user
-        AND datname = current_database() AND state = 'active' AND wait_event_type = 'Client'
-        AND query !~ '_(learners|policy)'
-        AND state_change < now() - interval '{3 * FROZEN_SECONDS} seconds')
-    FROM mixture_service"""
-
 
 class PostgresHome:
-    """Its --root_dir is only read, and only if the database has no bandit yet."""
+    """It uses --root_dir only to move that run in, if the database has no bandit yet."""
 
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings, self._database = settings, Database(settings.database or "")
-        self._origin, self._closed = 0.0, threading.Event()
+        self._heartbeat = Heartbeat(self._database)
+        self._clock = self._heartbeat.uptime
 
     def prepare(self, announce: Callable[[str], None]) -> None:
         settings = self._settings
@@ -53,8 +38,7 @@ class PostgresHome:
             self.create(settings, settings.first_arms(), settings.unit)
         if settings.learn:
             rules.load_lightgbm()  # Or its import would slow a takeover.
-        self._beat()
-        threading.Thread(target=self._beat_on, name="beats", daemon=True).start()
+        self._heartbeat.start()
 
     def names(self) -> set[str]:
         return {name for (name,) in self._database.rows("SELECT name FROM mixture_bandits")} - {""}
@@ -63,7 +47,7 @@ class PostgresHome:
         return moving.create(self._database, settings, arms, unit)
 
     def open(self, settings: ServiceSettings) -> SharedBandit:
-        return SharedBandit(settings, self._tables(settings), self._clock)
+        return SharedBandit(settings, self._tables(settings), self._heartbeat)
 
     def reading(self, settings: ServiceSettings) -> contextlib.nullcontext[PostgresStore]:
         return contextlib.nullcontext(PostgresStore(settings, self._tables(settings), self._clock))
@@ -88,14 +72,14 @@ class PostgresHome:
         return rows
 
     def close(self) -> None:
-        self._closed.set()
+        self._heartbeat.stop()
         self._database.close()
 
     def _migrate(self) -> None:
         if schema.version(self._database) < len(schema.MIGRATIONS):
             with schema.changing(self._database):
                 pass
-        self._beat()
+        self._heartbeat.beat()
 
     def _tables(self, settings: ServiceSettings) -> Tables:
         bandit = schema.version(self._database) and schema.id_of(self._database, settings.name)
@@ -114,19 +98,3 @@ class PostgresHome:
             learner = PostgresArchive(settings, self._tables(settings)).published().learner
             if revisions.with_rules(learner, settings.rules).rules != learner.rules:
                 announce("Warning: The database keeps other rules. To set them, use PUT /v1/rules.")
-
-    def _clock(self) -> float:
-        return time.monotonic() - self._origin
-
-    def _beat(self) -> None:
-        [(uptime, version, _)] = self._database.probe(_BEAT)
-        self._origin = time.monotonic() - uptime
-        try:
-            schema.checked(version)
-        except UserError as error:  # A server of a later release has migrated it.
-            self._database.outage = str(error)
-
-    def _beat_on(self) -> None:
-        while not self._closed.wait(BEAT_SECONDS):
-            with contextlib.suppress(StoreError):  # Each bandit shows it as a fault.
-                self._beat()

@@ -26,7 +26,7 @@ from mixture_agents.serving.sqlite import upgrade
 from mixture_agents.serving.sqlite.archive import FolderArchive
 from mixture_agents.serving.sqlite.home import FolderHome, own_store
 from mixture_agents.serving.sqlite.store import UPTIME, SqliteStore
-from mixture_agents.serving.store import CONSUMED, IDENTITY, LAST, MOST_BYTES
+from mixture_agents.serving.store import CONSUMED, IDENTITY, LAST, MOST_BYTES, Taught
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
@@ -67,16 +67,15 @@ def write_run(settings: ServiceSettings, tables: Tables, run: RunDirectory, is_w
     if run.is_run:
         raise UserError(f"{run.root} already holds a run: choose another folder.")
     store, archive = PostgresStore(settings, tables, lambda: 0.0), PostgresArchive(settings, tables)
-    pruned, saved = store.counts["rows_pruned"], archive.newest()
-    learn, end = BatchLearner(saved.learner), store.end()
-    position = saved.mark[1] if saved.mark else 0
-    while position < end:
-        rows, position = store.changes(position, end)
-        learn(rows)
-    store.refresh()
+    end, pruned = store.end(), None
+    while pruned != store.counts["rows_pruned"]:  # Rows may go unread, into a later checkpoint.
+        pruned, saved = store.counts["rows_pruned"], archive.newest()
+        learn, taught, position = BatchLearner(saved.learner), Taught(), (saved.mark or [0, 0])[1]
+        while position < end:
+            rows, position = store.changes(position, taught, end)
+            learn(rows)
+            store.refresh()
     learner = learn.learner
-    if store.counts["rows_pruned"] != pruned:  # Some may have gone unread, into a later checkpoint.
-        learner = (saved := archive.newest()).learner
     saved.write_to(run, learner, None, set(), is_whole=is_whole)
     return learner.steps
 
@@ -84,9 +83,9 @@ def write_run(settings: ServiceSettings, tables: Tables, run: RunDirectory, is_w
 def _move_one(database: Database, settings: ServiceSettings, clock: Callable[[], float]) -> int:
     if not (bandit := schema.add_bandit(database, settings.name)):
         raise TakenError("The database already has a bandit: give an empty one, or another schema.")
-    tables, counts = Tables(database, bandit), dict[str, int]()
+    tables = Tables(database, bandit)
     if not settings.run.serving.is_dir():
-        return _copy_learners(tables, settings, counts)
+        return _copy_learners(tables, settings, {}, 0)
     if not any(settings.store_folder.glob("*.sqlite")):
         raise UserError(
             f"{settings.run.root} has been served, but {settings.store_folder} has no decisions: "
@@ -96,18 +95,21 @@ def _move_one(database: Database, settings: ServiceSettings, clock: Callable[[],
         upgrade.take_in(store, settings)
         counts = {n: v for n, v in store.counts.items() if n not in (LAST, UPTIME)}
         counts[BYTES] = _copy_rows(tables, store, clock() - store.counts[UPTIME] / 1e3)
-        tables.rows("SELECT setval('own.places', $1, false)", store.counts[LAST] + 1)
-        return _copy_learners(tables, settings, counts)
+        return _copy_learners(tables, settings, counts, store.counts[LAST])
 
 
-def _copy_learners(tables: Tables, settings: ServiceSettings, counts: dict[str, int]) -> int:
-    """Returns how many decisions the bandit has in the database."""
+def _copy_learners(
+    tables: Tables, settings: ServiceSettings, counts: dict[str, int], last: int
+) -> int:
+    """`last` is the store's last place. Returns how many decisions the database has."""
     archive = FolderArchive(settings)
     saved, counts = archive.newest(), {IDENTITY: secrets.randbits(62)} | counts
     learner = revisions.with_rules(saved.with_curve(saved.learner), settings.rules)
     is_own = saved.mark and saved.mark[0] == counts[IDENTITY]
     mark = saved.mark if is_own else [counts[IDENTITY], counts.get(CONSUMED, 0) * saved.is_newest]
     _start(tables, packed(learner, saved.config, saved.own(mark)), counts)
+    last = max(last, (mark or [0, 0])[1])  # The store may be an older copy than the checkpoint.
+    tables.rows("SELECT setval('own.places', $1, false)", last + 1)
     for version in archive.listed():
         kept = archive.open(version.policy_version, None)
         stored = packed(kept.learner, kept.config, kept.own(kept.mark))

@@ -27,7 +27,10 @@ async def give(tables: Tables, order: Order) -> dict[str, Any]:
         return await asyncio.to_thread(tables.rows, query, *values)
 
     given, started = json.dumps([type(order).__name__, *order]), time.monotonic()
-    [(number,)] = await rows("INSERT INTO own.orders (given) VALUES ($1) RETURNING id", given)
+    insert = (
+        "INSERT INTO own.orders (given) VALUES ($1) RETURNING id, mixture_take('own.places', 1)"
+    )
+    [(number, _)] = await rows(insert, given)  # It takes a place, which wakes an idle learner.
     delete = "DELETE FROM own.orders WHERE id = $1 AND {} RETURNING answer"
     while not (found := await rows(delete.format("answer IS NOT NULL"), number)):
         await asyncio.sleep(_POLL_SECONDS)

@@ -92,6 +92,12 @@ def version(database: Database) -> int:
     """0 for a database without our tables."""
     tables = """SELECT 1 FROM pg_tables
         WHERE schemaname = current_schema() AND tablename = 'mixture_service'"""
+    if not database.rows("SELECT current_schema()")[0][0]:
+        [(path, user)] = database.rows("SELECT current_setting('search_path'), current_user")
+        raise UserError(
+            f"The database has no schema {path} that {user} may use: create it, and grant that "
+            "user USAGE and CREATE on it."
+        )
     if not database.rows(tables):
         return 0
     return checked(database.rows("SELECT version FROM mixture_service")[0][0])

@@ -1,11 +1,10 @@
 """A bandit on one of several servers. It follows the one that learns, or is elected to be that."""
 
 import asyncio
-import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mixture_agents.bandits.learning.learner import Learner
@@ -19,7 +18,6 @@ from mixture_agents.serving.faults import (
     VERSIONS,
     DeposedError,
     StalePolicyError,
-    StoreError,
 )
 from mixture_agents.serving.hosted import TICK_SECONDS, HostedBandit, is_set_within
 from mixture_agents.serving.orders import Order
@@ -27,6 +25,7 @@ from mixture_agents.serving.policy import ServedPolicy
 from mixture_agents.serving.postgres import orders
 from mixture_agents.serving.postgres import tables as leases
 from mixture_agents.serving.postgres.archive import PostgresArchive
+from mixture_agents.serving.postgres.heartbeat import Heartbeat, Pulse
 from mixture_agents.serving.postgres.store import PostgresStore
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.store import LAST, Request
@@ -34,7 +33,7 @@ from mixture_agents.serving.trainer import Learnt
 
 _LOGGER = logging.getLogger("mixture_agents")
 # It looks at the database this often while there is traffic, and for a while after it; else less.
-BUSY_SECONDS, IDLE_SECONDS, _LULL_SECONDS = 0.1, 0.5, 3.0
+BUSY_SECONDS, IDLE_SECONDS, _LULL_SECONDS = 0.1, 5.0, 3.0
 _RENEWALS = 4  # In one lease.
 # Publishing pauses this many times as long as it has worked, within these bounds.
 _PUBLISH_FACTOR, _PUBLISH_SECONDS = 25, (0.5, 4.0)
@@ -56,10 +55,11 @@ class SharedBandit(HostedBandit):
     _archive: PostgresArchive
 
     def __init__(
-        self, settings: ServiceSettings, tables: leases.Tables, clock: Callable[[], float]
+        self, settings: ServiceSettings, tables: leases.Tables, heartbeat: Heartbeat
     ) -> None:
         self._tables, self._seen, self._followed = tables, _Shared(), _Shared()
-        store, archive = PostgresStore(settings, tables, clock), PostgresArchive(settings, tables)
+        store = PostgresStore(settings, tables, heartbeat.uptime)
+        archive, self._heartbeat = PostgresArchive(settings, tables), heartbeat
         self._learnt, self._is_following = archive.published(), True
         super().__init__(settings, store, archive, ServedPolicy(self._learnt.learner))
         self._refreshing, self._refreshes = asyncio.Lock(), 0
@@ -80,18 +80,26 @@ class SharedBandit(HostedBandit):
 
     async def run(self, drained: asyncio.Event) -> None:
         standing = asyncio.create_task(self._stand_for_election(drained))
-        tidy_at, last, busy_until = 0.0, 0, 0.0
+        pulse, news_at, looked_at, tidied_at = None, 0.0, 0.0, 0.0
         while not standing.done():
-            await self.refresh()
-            if (now := time.monotonic()) >= tidy_at or STORE in self.faults.by_part:
-                tidy_at = now + min(TICK_SECONDS, self.settings.reward_window)
-                with self.faults.noting(STORE):
-                    await asyncio.to_thread(self._tidy)
-            if self._store.counts[LAST] != last or self._store.counts[LAST] > self.position:
-                last, busy_until = self._store.counts[LAST], now + _LULL_SECONDS
-            pause = BUSY_SECONDS if now < busy_until else IDLE_SECONDS
-            await asyncio.wait([standing], timeout=pause)
+            now, has_fault = time.monotonic(), self._tables.database.outage or self.faults.by_part
+            is_behind = self.has_learner and self._store.counts[LAST] > self.position
+            if self._pulse != pulse or is_behind or has_fault:
+                pulse, news_at = self._pulse, now
+            is_busy, window = now < news_at + _LULL_SECONDS, self.settings.reward_window
+            if is_busy or now >= looked_at + min(IDLE_SECONDS, window):
+                looked_at = now
+                await self.refresh()
+                if now >= tidied_at + min(TICK_SECONDS, window) or STORE in self.faults.by_part:
+                    tidied_at = now
+                    with self.faults.noting(STORE):
+                        await asyncio.to_thread(self._tidy)
+            await asyncio.wait([standing], timeout=BUSY_SECONDS * (1 if is_busy else 2))
         await standing
+
+    @property
+    def _pulse(self) -> Pulse:
+        return self._heartbeat.pulses.get(self._tables.bandit, Pulse())
 
     async def refresh(self) -> None:
         """Callers that come together share one. With a fault, it leaves what it had."""
@@ -101,7 +109,7 @@ class SharedBandit(HostedBandit):
                 self._refreshes += 1
                 try:
                     await asyncio.to_thread(self._look)
-                except StoreError as error:
+                except Exception as error:
                     self.faults.note_error(STORE, error)
                     return
                 if self._is_following and (self._is_outdated or POLICY in self.faults.by_part):
@@ -149,11 +157,17 @@ class SharedBandit(HostedBandit):
         self._learnt, self._followed, self._store.revision = learnt, seen, seen.revision
 
     async def _stand_for_election(self, drained: asyncio.Event) -> None:
+        was_deposed = False  # Its own lease may not have run out, and it need not wait for that.
         while not drained.is_set():
-            with contextlib.suppress(StoreError):  # It shows as the store's fault.
-                if self.settings.learn and await asyncio.to_thread(self._tables.take_lease):
-                    await self._lead(drained)
-            await is_set_within(drained, TICK_SECONDS)
+            try:
+                if self.settings.learn and (was_deposed or not self._pulse.has_learner):
+                    was_deposed = await asyncio.to_thread(self._tables.take_lease)
+                    if was_deposed:
+                        await self._lead(drained)
+            except Exception as error:
+                self._tables.is_leading = False
+                self.faults.note_error(STORE, error)
+            await is_set_within(drained, TICK_SECONDS / 2)
 
     async def _lead(self, drained: asyncio.Event) -> None:
         """One term. Its trainer has ended before the next can begin, so it cannot write in that."""
@@ -190,7 +204,7 @@ class SharedBandit(HostedBandit):
         """Publishes what the trainer learns, and hands it the orders, until it has ended."""
         published, publish_at, is_last = None, 0.0, False
         while not is_last:
-            is_last = bool((await asyncio.wait([learning], timeout=BUSY_SECONDS / 2))[0])
+            is_last = bool((await asyncio.wait([learning], timeout=BUSY_SECONDS))[0])
             self._tables.check_leading()
             learnt = self.trainer.learnt if self.trainer else None
             if learnt and learnt != published and (is_last or time.monotonic() >= publish_at):

@@ -150,6 +150,13 @@ class Database:
         return version
 
 
+def lacks_default_rewards(folder: Path) -> bool:
+    """Whether that folder has a store of version 1, by the `user_version` in the file's header."""
+    with contextlib.suppress(FileNotFoundError), (folder / "decisions.sqlite").open("rb") as file:
+        return int.from_bytes(file.read(64)[60:]) < 2
+    return False
+
+
 @contextlib.contextmanager
 def held(folder: Path, other: str) -> Iterator[None]:
     """Keeps others out of a folder. `other` names who may be using it."""

@@ -12,7 +12,7 @@ from mixture_agents.serving import rewards
 from mixture_agents.serving.rewards import Joined, Reward
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.sqlite.database import Database
-from mixture_agents.serving.store import CLOSED, IDENTITY, LAST, Counts, Request, Row, Store
+from mixture_agents.serving.store import CLOSED, IDENTITY, LAST, Counts, Request, Row, Store, Taught
 
 UPTIME = "uptime_ms"
 _PRUNED_ROWS = 32  # At a time.
@@ -70,9 +70,11 @@ class SqliteStore(Store):
         with self._transaction() as counts:
             return [self._join(counts, each) for each in given]
 
-    def changes(self, after: int, until: float = math.inf, held: int = 0) -> tuple[list[Row], int]:
+    def changes(
+        self, after: int, taught: Taught, until: float = math.inf, held: int = 0
+    ) -> tuple[list[Row], int]:
         with self._lock:
-            rows, end = super().changes(after, until, held)
+            rows, end = super().changes(after, taught, until, held)
             self._read = max(self._read, end)
         return rows, end
 

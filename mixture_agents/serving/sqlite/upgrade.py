@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mixture_agents.data.table_format import DECIDED, DECISION, MAX_POSITION, POSITION, REWARD
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.sqlite.database import held
+from mixture_agents.serving.sqlite.database import held, lacks_default_rewards
 from mixture_agents.serving.sqlite.store import SqliteStore
 from mixture_agents.serving.store import CONSUMED, Record, Request
 from multi_component.errors import UserError
@@ -35,6 +35,12 @@ def take_in(store: SqliteStore, settings: ServiceSettings) -> None:
             storage.discard(folder)
     if taken := store.counts["decisions"] - before:
         logging.getLogger("mixture_agents").warning("Took in %d decisions of replicas.", taken)
+
+
+def needs_default_reward(settings: ServiceSettings) -> bool:
+    """Whether it has a store whose open decisions will get the settings' default reward."""
+    folders = [settings.store_folder, *settings.run.serving.glob("replica_*")]
+    return any(map(lacks_default_rewards, folders))
 
 
 def _records_in(path: Path) -> list[Record]:

@@ -68,6 +68,19 @@ def crashed(cluster):
         cluster.start()
 
 
+@contextlib.contextmanager
+def read_only(cluster):
+    def change(how):
+        cluster.execute(cluster.url(), f"ALTER SYSTEM {how}")
+        cluster.execute(cluster.url(), "SELECT pg_reload_conf()")
+
+    change("SET default_transaction_read_only = on")
+    try:
+        yield
+    finally:
+        change("RESET default_transaction_read_only")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="It finds the database's processes in /proc.")
 def test_it_refuses_while_the_database_is_down_or_frozen_and_then_recovers(
     database, cluster, tmp_path, capfd
@@ -76,8 +89,9 @@ def test_it_refuses_while_the_database_is_down_or_frozen_and_then_recovers(
     with contextlib.ExitStack() as stack:
         server, said = Server(stack, *flags, command=FAULTY), []
         rewards = server.visits(20)
-        for outage in (crashed(cluster), cluster.frozen()):
+        for outage in (crashed(cluster), cluster.frozen(), read_only(cluster)):
             with outage:
+                server.wait_for(lambda status: status["faults"])
                 for path, body in [
                     ("/v1/decide", {"context": {}}),
                     ("/v1/reward", {"decision_id": min(rewards), "reward": rewards[min(rewards)]}),
@@ -97,5 +111,6 @@ def test_it_refuses_while_the_database_is_down_or_frozen_and_then_recovers(
     assert learnt_of(tmp_path / "run") == (status["decisions"], sum(rewards.values()))
     wrong = command(flags[0].replace(PASSWORD, f"{PASSWORD}x"), *flags[1:2], "--port=0")
     assert ("authentication failed" in wrong.stderr, wrong.stderr.count("\n")) == (True, 1)
-    stray = command("--store=", database)
-    assert PASSWORD not in "".join([*said, *capfd.readouterr(), wrong.stderr, stray.stderr])
+    mistyped = ["--store=", database], ["--port", flags[0]], [f"--root_dir={database}"]
+    said += [command(*each).stderr for each in mistyped]
+    assert PASSWORD not in "".join([*said, *capfd.readouterr(), wrong.stderr])

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import os
+import shutil
 import threading
 from concurrent import futures
 
@@ -17,12 +19,16 @@ from mixture_agents.serving.postgres import schema
 from mixture_agents.serving.postgres.archive import PostgresArchive
 from mixture_agents.serving.postgres.database import Database
 from mixture_agents.serving.postgres.tables import Tables
-from mixture_agents.serving.rewards import Reward
+from mixture_agents.serving.rewards import Joined, Reward
 from mixture_agents.serving.settings import ServiceSettings, store_flag
 from mixture_agents.serving.trainer import Learnt
 from multi_component.errors import UserError
 from tests.mixture_agents.serving.running import ARMS, Running, learnt_of
 from tests.mixture_agents.serving.timed import Timed
+
+# The store's own statement might wait for another's, as their counts may share a row.
+QUICK_ROW = """INSERT INTO own.decisions SELECT nextval('own.places'), 'quick', 1, 0,
+    '{"decision_id": "quick"}', 0, 1, NULL, NULL, 0, 0"""
 
 
 @pytest.fixture
@@ -117,13 +123,62 @@ def test_a_row_that_commits_after_a_later_one_is_not_skipped(stores):
         with other.tables.database.transaction():
             other.decide("slow")
             other.reward("early", 1)
-            # Their counts may share a row, so this one does without the store's own statement.
-            learner.tables.rows("""INSERT INTO own.decisions SELECT nextval('own.places'), 'quick',
-                1, 0, '{"decision_id": "quick"}', 0, 1, NULL, NULL, 0, 0""")
+            learner.tables.rows(QUICK_ROW)
             reading = thread.submit(learner.read, position)
             futures.wait([reading], timeout=0.3)
         rows = reading.result()[0]
     assert rows == [("slow", 0, True), ("early", 1, False), ("quick", 0, True)]
+
+
+def test_a_window_does_not_close_for_a_row_that_has_not_committed(stores):
+    learner, other = stores
+    with other.tables.database.transaction():
+        other.decide("slow")
+        learner.tables.rows(QUICK_ROW)
+        learner.tidy()
+    assert learner.reward("slow", 1) == (Joined.NEW, 1)
+
+
+def test_a_new_trainer_gets_the_corrections_that_an_earlier_one_has_read(stores):
+    store = stores[0]
+    store.decide("a")
+    store.reward("a", 1)
+    assert (store.read(0, until=1)[0], store.read(1)[0]) == ([("a", 1, True)], [])
+    store.read(0, until=1)
+    assert [row.reward for row in store.changes(1, {})[0]] == [1]
+
+
+def test_a_server_that_has_run_out_of_files_recovers(database, monkeypatch):
+    def refuse(_):
+        raise OSError(24, "Too many open files")
+
+    with Running(None, database=database) as server:
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "dup", refuse)
+            server.hosting[""]._tables.database.break_off("lost")
+            server.wait_for(lambda status: "open files" in str(status["faults"]))
+        server.wait_for(lambda status: not status["faults"])
+        server.visits(10)
+        assert server.wait_until_learnt()["rows_learnt"] == 10
+
+
+def test_a_store_that_is_older_than_its_checkpoint_moves_in_and_skips_no_row(database, tmp_path):
+    with Running(run := tmp_path / "run") as server:
+        server.visits(2)
+    shutil.copytree(run / "serving/own", older := tmp_path / "older")
+    with Running(run) as server:
+        server.visits(20)
+    with Running(run, database=database, store=older) as server:
+        server.visits(10)
+    assert learnt_of(run)[0] == 32
+
+
+def test_a_schema_that_is_not_there_is_named(cluster):
+    with (
+        pytest.raises(UserError, match="no schema ofers"),
+        Running(None, database=cluster.url("ofers")),
+    ):
+        pass
 
 
 def test_rewards_that_race_through_two_servers_each_count_once(stores):

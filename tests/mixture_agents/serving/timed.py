@@ -14,7 +14,7 @@ class Timed:
     def __init__(self, folder, now=0, **flags):
         folder.mkdir(exist_ok=True)
         flags = {"reward_window": WINDOW, "max_disk_mb": 1, "store": folder} | flags
-        self.now, self.settings = now, ServiceSettings(folder, **flags)
+        self.now, self.taught, self.settings = now, {}, ServiceSettings(folder, **flags)
         if not self.settings.database:
             self.store = SqliteStore(self.settings, lambda: self.now)
             self.close = self.store.close
@@ -56,6 +56,6 @@ class Timed:
         self.note({CONSUMED: self.end()})
 
     def read(self, after, **limits):
-        rows, end = self.changes(after, **limits)
+        rows, end = self.changes(after, self.taught, **limits)
         pairs = zip(rows, as_records(rows), strict=True)
         return [(own["decision_id"], own["reward"], row.is_new) for row, own in pairs], end
