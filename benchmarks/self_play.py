@@ -1,7 +1,8 @@
-"""Benchmarks of self-play. OpenSpiel's own code evaluates each run's export.
+"""Benchmarks of self-play. In its games, OpenSpiel's own code evaluates each run's export.
 
-  python -m benchmarks.self_play kuhn|leduc|tic_tac_toe|connect_four --root_dir=DIR
-      [--seeds 0 1 2] [--steps=N] [--search] [--exploiter] [--ml_agents] [--gin_param=BINDING]...
+  python -m benchmarks.self_play arena|kuhn|leduc|tic_tac_toe|connect_four --root_dir=DIR
+      [--seeds 0 1 2] [--steps=N] [--search] [--exploiter] [--levels] [--ml_agents]
+      [--gin_param=BINDING]...
   python -m benchmarks.self_play speed
 
 A run that was stopped goes on when the command is given again. Each result is one line of JSON.
@@ -9,6 +10,7 @@ A run that was stopped goes on when the command is given again. Each result is o
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -25,12 +27,14 @@ from multi_component.harness import commands, config
 from multi_component.harness.experiment import Setup
 from multi_component.harness.run_directory import RunDirectory
 from multi_component.harness.settings import Problem, RunSettings
+from tests.mixture_agents.self_play import arena_game
 
 RUNS = {
-    "kuhn": ("self_play_poker.gin", "kuhn_poker", 2_500_000),
-    "leduc": ("self_play_poker.gin", "leduc_poker", 30_000_000),
-    "tic_tac_toe": ("self_play.gin", "tic_tac_toe", 3_000_000),
-    "connect_four": ("self_play.gin", "connect_four", 26_000_000),
+    "arena": (arena_game.NAME, 400_000),
+    "kuhn": ("openspiel:kuhn_poker", 3_000_000),
+    "leduc": ("openspiel:leduc_poker", 3_000_000),
+    "tic_tac_toe": ("openspiel:tic_tac_toe", 3_000_000),
+    "connect_four": ("openspiel:connect_four", 3_000_000),
 }
 SEARCH_STEPS = {"tic_tac_toe": 100_000, "connect_four": 2_000_000}
 # ML-Agents' self-play recipe, with its PPO's clip and learning rate.
@@ -38,13 +42,15 @@ ML_AGENTS = [
     "SelfPlaySettings.play_against_latest_model_ratio = 0.5",
     "SelfPlaySettings.window = 10",
     "SelfPlaySettings.save_steps = 50_000",
-    "SelfPlaySettings.swap_steps = 10_000",
+    "SelfPlaySettings.matchmaking = 'uniform'",
+    "SelfPlaySettings.random_opening_moves = 0",
     "SelfPlaySettings.learn_from_both_seats = False",
     "SelfPlaySettings.export_average = 0.0",
     "ComponentPpoAgent.entropy_bonus = 0.005",
-    "ComponentPpoAgent.clip = 0.2",
+    "ComponentPpoAgent.log_barrier = 0.0",
     "learning_rate/AnnealedValue.start = 3e-4",
     "learning_rate/AnnealedValue.end = 0.0",
+    "learning_rate/AnnealedValue.power = 1",
 ]
 
 
@@ -82,6 +88,8 @@ def against(policy, make_bot, games):
 
 
 def evaluated(name, root):
+    if name == "arena":
+        return {"against_script": printed(root, f"--opponent={arena_game.SCRIPT}")["score"]}
     policy = mixture_agents.load_openspiel_policy(root)
     game = policy.game
     if name == "tic_tac_toe":
@@ -108,11 +116,18 @@ def printed(root, *flags):
     return json.loads(subprocess.check_output(command))
 
 
+def ladder(root):
+    before = os.times()
+    levels = printed(root, "--levels")["levels"]
+    spent = sum(os.times()[2:4]) - sum(before[2:4])  # The child's user and system time.
+    return {"levels": levels, "levels_cpu_seconds": round(spent)}
+
+
 def learn(name, root, seed, steps, bindings, searches):
-    file, game, default_steps = RUNS[name]
+    file, (game, default_steps) = "self_play.gin", RUNS[name]
     if searches:
         file, default_steps = "self_play_search.gin", SEARCH_STEPS[name]
-    flags = {"RunProblem.env": f"openspiel:{game}", "RunSettings.steps": steps or default_steps}
+    flags = {"RunProblem.env": game, "RunSettings.steps": steps or default_steps}
     gin.clear_config()
     run, started = RunDirectory(root), time.process_time()
     with run.held(reuse=True):
@@ -161,7 +176,7 @@ def main():
     parser.add_argument("--root_dir", type=Path, default=Path("runs"))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int)
-    for flag in ("--search", "--exploiter", "--ml_agents"):
+    for flag in ("--search", "--exploiter", "--levels", "--ml_agents"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--gin_param", action="append", default=[])
     given = parser.parse_args()
@@ -175,6 +190,8 @@ def main():
         result = learn(given.name, root, seed, given.steps, bindings, given.search)
         if given.exploiter and "stopped_by" not in result:
             result["exploiter_gain"] = printed(root, "--opponent=exploiter")["exploiter_gain"]
+        if given.levels and "stopped_by" not in result:
+            result |= ladder(root)
         print(json.dumps({"benchmark": label, "seed": seed, **result}), flush=True)
         if "stopped_by" in result:
             return

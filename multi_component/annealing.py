@@ -21,17 +21,19 @@ _OF_THE_RUN: contextvars.ContextVar[tuple[Any, Any]] = contextvars.ContextVar(
 @gin.configurable(module="multi_component")
 @dataclasses.dataclass(frozen=True)
 class AnnealedValue:
-    """A setting that goes linearly from `start` to `end`, and then stays at `end`.
+    """A setting that goes from `start` to `end`, and then stays at `end`.
 
     Args:
       start: The value at environment step 0.
       end: The final value.
       steps: The environment steps that it takes. The default is the total that the run first
         started with, so outside a run it must be given.
+      power: The distance to `end` shrinks as this power of the steps that are left. 1 is a straight
+        line, and 2 spends longer near `end`.
 
     Raises:
-      ValueError: If `start` or `end` is negative or not finite, or `steps` is not a positive whole
-        number.
+      ValueError: If `start` or `end` is negative or not finite, `power` is not positive, or `steps`
+        is not a positive whole number.
 
     Example:
       >>> from multi_component import AnnealedValue, ComponentPpoAgent, InGraphCartPole
@@ -43,10 +45,12 @@ class AnnealedValue:
     start: float
     end: float
     steps: int | None = None
+    power: float = 1.0
 
     def __post_init__(self) -> None:
         check_number("AnnealedValue.start", self.start)
         check_number("AnnealedValue.end", self.end)
+        check_number("AnnealedValue.power", self.power, lowest=1e-3)
         if self.steps is not None:
             check_count("AnnealedValue.steps", self.steps)
 
@@ -97,7 +101,8 @@ class RunClock(tf.Module):
 
         def now() -> tf.Tensor:
             progress = tf.minimum(tf.cast(self.now(), tf.float32) / max(span, 1), 1.0)
-            return (1 - progress) * value.start + progress * value.end
+            left = (1 - progress) ** value.power
+            return left * value.start + (1 - left) * value.end
 
         return now
 

@@ -38,6 +38,9 @@ from multi_component.harness.stepper import Stepper
 from multi_component.schedule import TFTrainingScheduler, UpdateWindow, WindowedDefinition
 from multi_component.seeding import SeedStream
 
+_OPENING_MOVES = 3.0
+_AVERAGED = 100  # About so many versions of the weights make up the last average.
+
 
 @gin.configurable(module="mixture_agents", denylist=["setup", "settings", "demonstrations"])
 class SelfPlayExperiment(Experiment):
@@ -55,6 +58,15 @@ class SelfPlayExperiment(Experiment):
         "settings": SelfPlaySettings,
         "demonstrations": DemonstrationSettings,
     }
+    # These set the shapes of what a checkpoint holds.
+    default_parts = (
+        "self_play.gin",
+        (
+            "SelfPlaySettings.export_average",
+            "ComponentPolicy.hidden_sizes",
+            "ComponentPpoAgent.rollout_steps",
+        ),
+    )
     evaluated_with = (
         "RunProblem.opponent",
         *(
@@ -99,8 +111,17 @@ class SelfPlayExperiment(Experiment):
             self._game, describe_specs(roster), setup.horizon, setup.is_guided
         )
         self.metadata = metadata.to_json()
-        if self._roster.is_cooperative and not setup.resumed:
-            setup.log("The game is cooperative: all players learn, and eval_return is their score.")
+        if not setup.resumed:
+            self._log_findings()
+
+    def _log_findings(self) -> None:
+        log = self._setup.log
+        if self._roster.is_cooperative:
+            log("The game is cooperative: all players learn, and eval_return is their score.")
+        elif self._settings.greedy is None and any(bot.samples for bot in self.bots):
+            log("The game may have hidden information or simultaneous moves, so the bot samples.")
+        elif self._settings.greedy is None and not self._must_mix:
+            log("The game shows no hidden information, so the bot plays its likeliest move.")
 
     def _find_partners(self, games: GameBatch) -> None:
         is_open = self._settings.cooperative is None and self._game.library == "pettingzoo"
@@ -123,10 +144,9 @@ class SelfPlayExperiment(Experiment):
         weights = [learner.weights for learner in self.learners]
         self.league = League(settings, weights, lambda: self.steps, seed, self._roster)
         scheduler = TFTrainingScheduler(self.league.definitions() | self._averaging())
-        fixed = list(map(self._fixed_opponent, settings.fixed_ratings))
-        self._arena = Arena(self._roster, self.league, self.learners, self._open_games, seed, fixed)
+        self._arena = self._build_arena()
         self._stepper = Stepper(self._arena, scheduler, False, steps=steps, seeds=SeedStream(0))
-        greedy = not probes.must_mix(probe) if settings.greedy is None else settings.greedy
+        greedy = not self._must_mix if settings.greedy is None else settings.greedy
         averaged = settings.export_average > 0
         self.bots = [LiveBot(learner.agent, greedy, averaged) for learner in self.learners]
 
@@ -155,6 +175,31 @@ class SelfPlayExperiment(Experiment):
             self._students, self._setup, self._game, self._eval_games, count
         )
         self.figures = [own.with_baseline(self._shown) for own in self.figures]
+
+    def _build_arena(self) -> Arena:
+        """Past snapshots and random openings train a bot only if it need not mix.
+
+        A best move is best against anyone, so varied rivals and positions only help. The best mixed
+        strategy depends on how the rivals play, so they would pull it away from the equilibrium.
+        """
+        settings, opening = self._settings, self._settings.random_opening_moves
+        if opening is None:
+            opening = 0.0 if self._roster.is_cooperative or self._must_mix else _OPENING_MOVES
+        is_stated = settings.play_against_latest_model_ratio is not None
+        return Arena(
+            self._eval_games,
+            self.league,
+            self.learners,
+            self._open_games,
+            self._setup.seed,
+            list(map(self._fixed_opponent, settings.fixed_ratings)),
+            learns_from_pool=is_stated or not self._must_mix,
+            opening_moves=opening,
+        )
+
+    @functools.cached_property
+    def _must_mix(self) -> bool:
+        return probes.must_mix(self._eval_games)
 
     @property
     def steps(self) -> int:
@@ -199,7 +244,7 @@ class SelfPlayExperiment(Experiment):
                 "Warning: every game was a tie, and so ratings mean nothing. If the players are "
                 "partners, start a run with SelfPlaySettings.cooperative = True."
             )
-        if len(self.behaviours) > 1:  # Teams that are alike share one learner.
+        if len(self.league.learning_behaviours) < len(self.behaviours):
             results["learning_team"] = self._roster.teams[self.league.learning_team]
         return results
 
@@ -283,12 +328,13 @@ class SelfPlayExperiment(Experiment):
 
     def _averaging(self) -> dict[str, WindowedDefinition]:
         """Returns the component that moves the exported weights, if they are an average."""
-        span, interval = self._settings.export_average, 4 * self._settings.num_games
+        span = self._settings.export_average
+        interval = max(4 * self._settings.num_games, int(span * self._setup.horizon / _AVERAGED))
 
         def follow(window: UpdateWindow) -> None:
             share = min(1.0, (window.now - window.start) / max(span * window.now, 1))
-            for index in self.league.learning_behaviours if window.now else range(len(self.bots)):
-                self.bots[index].follow(share)
+            for bot in self.bots:
+                bot.follow(share)
 
         definition = WindowedDefinition(interval, follow, first_step=0, catch_up=False)
         return {"average": definition} if span else {}

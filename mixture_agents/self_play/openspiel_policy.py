@@ -33,7 +33,7 @@ def load_openspiel_policy(root_dir: str | Path, simulations: int = 0) -> Any:
     Example:
       >>> import mixture_agents
       >>> _ = mixture_agents.train(
-      ...     "runs/kuhn", gin_file="self_play_poker.gin", env="openspiel:kuhn_poker", steps=1
+      ...     "runs/kuhn", gin_file="self_play.gin", env="openspiel:kuhn_poker", steps=1
       ... )
       >>> policy = mixture_agents.load_openspiel_policy("runs/kuhn")
       >>> state = policy.game.new_initial_state().child(0).child(1)  # The cards are dealt.

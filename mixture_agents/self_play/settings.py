@@ -29,17 +29,21 @@ class SelfPlaySettings:
       save_steps: The moves between snapshots of the learner.
       swap_steps: The moves between choices of each game's next opponent.
       team_change: The moves between changes of the learning team; by default 5 `save_steps`.
+        With 0, all teams learn at once.
       window: The snapshots that a pool keeps.
-      play_against_latest_model_ratio: The share of opponents that are the latest policy.
+      play_against_latest_model_ratio: The share of opponents that are the latest policy. None is
+        0.9, and if the bot must mix, its games against the pool then rate it but do not train it.
+      random_opening_moves: The mean number of random moves that start a game against the latest
+        policy. They are not learnt from. None is 3 among rivals who need not mix, and otherwise 0.
       initial_elo: The rating of the first snapshot, or of the first of a list of `opponents`.
       matchmaking: How the other opponents are sampled: "uniform", "pfsp" or "nash".
-      learn_from_both_seats: Whether the latest policy is the live learner, and its moves teach
-        too. Otherwise it is a copy made at the swap. Teams that differ always get the copy.
+      learn_from_both_seats: Whether the latest policy is the live learner, whose moves are then
+        learnt from too. Otherwise it is a copy made at the swap, as it is for a resting team.
       time_horizon: A player's moves after which they are handed to the agent, though the game
         goes on. A recurrent policy gets whole games.
       replay_steps: Rows kept for components that sample; by default a million, or 1 GiB.
-      greedy: Whether the export takes its likeliest move. By default it does, unless rivals
-        move simultaneously or have secrets, which random play looks for in a PettingZoo game.
+      greedy: Whether the export takes its likeliest move. By default it does unless the bot must
+        mix, which it must if rivals move simultaneously or have hidden information.
       export_average: The share of the run so far over which the exported weights are averaged.
         It evens out the circling of mixed strategies. 0 exports the last weights.
       eval_games: Games against random play in each evaluation during a run.
@@ -59,7 +63,7 @@ class SelfPlaySettings:
     swap_steps: int = 2_000
     team_change: int | None = None
     window: int = 10
-    play_against_latest_model_ratio: float = 0.5
+    play_against_latest_model_ratio: float | None = 0.5
     initial_elo: float = 1200.0
     matchmaking: str = "uniform"
     learn_from_both_seats: bool = False
@@ -74,18 +78,23 @@ class SelfPlaySettings:
     cooperative: bool | None = None
     opponents: Sequence[str] | Mapping[str, float | None] = ()
     play_against_fixed_ratio: float = 0.2
+    random_opening_moves: float | None = 0.0
 
     def __post_init__(self) -> None:
-        stated = [
-            name for name in ("team_change", "replay_steps") if getattr(self, name) is not None
-        ]
-        for name in (*_COUNTS, *stated):
+        for name in _COUNTS:
             check_count(f"SelfPlaySettings.{name}", getattr(self, name))
+        for name, least in (("team_change", 0), ("replay_steps", 1)):
+            if (value := getattr(self, name)) is not None:
+                check_count(f"SelfPlaySettings.{name}", value, minimum=least)
         check_number("SelfPlaySettings.window", self.window, 1, _LARGEST_WINDOW)
         check_number("SelfPlaySettings.initial_elo", self.initial_elo, lowest=-math.inf)
         check_number("SelfPlaySettings.export_average", self.export_average, highest=1.0)
-        for name in ("play_against_latest_model_ratio", "play_against_fixed_ratio"):
-            check_number(f"SelfPlaySettings.{name}", getattr(self, name), highest=1.0)
+        check_number(
+            "SelfPlaySettings.play_against_fixed_ratio", self.play_against_fixed_ratio, highest=1.0
+        )
+        for name, most in (("play_against_latest_model_ratio", 1), ("random_opening_moves", 1000)):
+            if (value := getattr(self, name)) is not None:
+                check_number(f"SelfPlaySettings.{name}", value, highest=most)
         if self.matchmaking not in _MATCHMAKING:
             raise UserError(f"No matchmaking {self.matchmaking!r}: use {', '.join(_MATCHMAKING)}.")
         for name, kind, words in (

@@ -47,6 +47,8 @@ class ComponentPpoAgent(ActorCriticAgent):
       gae_lambda: GAE's decay. 0 trusts the critic, and 1 the observed returns.
       clip: How far an action's probability ratio may move and still be rewarded.
       entropy_bonus: The weight of the entropy: a number or an `AnnealedValue`.
+      log_barrier: The weight of the mean log probability of the legal discrete actions, given in
+        the same way. It keeps every action in use, so that one which was dropped can come back.
       normalize_advantages: Whether each rollout's advantages are standardised.
       critic_sizes: The critic's hidden layers. The default is the policy's.
       rewards: The reward signals. The default is `ComponentRewards()`.
@@ -83,6 +85,7 @@ class ComponentPpoAgent(ActorCriticAgent):
         gae_lambda: float = 0.95,
         clip: float = 0.2,
         entropy_bonus: float | AnnealedValue = 0.0,
+        log_barrier: float | AnnealedValue = 0.0,
         normalize_advantages: bool = True,
         critic_sizes: Sequence[int] | None = None,
         rewards: ComponentRewards | None = None,
@@ -112,6 +115,7 @@ class ComponentPpoAgent(ActorCriticAgent):
         self._gae_lambda = gae_lambda
         self._clip = clip
         self._entropy_bonus = self._clock.follow("entropy_bonus", entropy_bonus)
+        self._log_barrier = self._clock.follow("log_barrier", log_barrier)
         self._normalize_advantages = normalize_advantages
         # The critic predicts standardised returns, so no setting depends on the rewards' scale.
         self._returns = RunningMoments([], smallest_variance=1e-30)
@@ -186,7 +190,9 @@ class ComponentPpoAgent(ActorCriticAgent):
         surrogate = losses.clipped_surrogate_loss(log_ratios, advantages, self._clip)
         _, entropy = policy.expectation(seed)
         rows = LossInfo(
-            surrogate - self._entropy_bonus() * entropy,
+            surrogate
+            - self._entropy_bonus() * entropy
+            + self._log_barrier() * policy.log_barrier(),
             {"entropy": entropy, **losses.policy_change(log_ratios, self._clip)},
         )
         return tf.nest.map_structure(lambda own: losses.weighted_mean(own, weights), rows)

@@ -45,6 +45,16 @@ class Categoricals(NamedTuple):
         entropy = -tf.reduce_sum(probabilities * self.log_probabilities, [-2, -1])
         return tf.concat(tf.unstack(probabilities, axis=-2), -1), entropy
 
+    def log_barrier(self) -> tf.Tensor:
+        """Returns minus the mean log probability of the legal choices (Agarwal et al. 2021).
+
+        Unlike the entropy's, its gradient does not vanish as a choice's probability does.
+        """
+        legal = tf.broadcast_to(self.legal, tf.shape(self.log_probabilities))
+        total = tf.reduce_sum(tf.where(legal, self.log_probabilities, 0.0), -1)
+        choices = tf.reduce_sum(tf.cast(legal, tf.float32), -1)
+        return -tf.reduce_sum(total / tf.maximum(choices, 1.0), -1)
+
     def default_target_entropy(self) -> tf.Tensor:
         """Returns 0.3 of the highest entropy that the legal choices allow, so it is attainable."""
         choices = tf.reduce_sum(tf.cast(self.legal, tf.float32), -1)
@@ -87,6 +97,10 @@ class Gaussian(NamedTuple):
         code = tf.clip_by_value(code, *self.limits) if self.limits else code
         return code, -self._code_log_prob(sample, noise)
 
+    def log_barrier(self) -> tf.Tensor:
+        """Returns 0, since the entropy already keeps the deviation from vanishing."""
+        return tf.constant(0.0)
+
     def default_target_entropy(self) -> tf.Tensor:
         """Returns minus one for each dimension (Haarnoja et al. 2018)."""
         return tf.constant(-float(self.mean.shape[-1]))
@@ -122,6 +136,9 @@ class Hybrid(NamedTuple):
     def expectation(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         first, second = self.discrete.expectation(seed), self.continuous.expectation(seed)
         return tf.concat([first[0], second[0]], -1), first[1] + second[1]
+
+    def log_barrier(self) -> tf.Tensor:
+        return self.discrete.log_barrier()
 
     def default_target_entropy(self) -> tf.Tensor:
         return self.discrete.default_target_entropy() + self.continuous.default_target_entropy()

@@ -35,3 +35,11 @@ def test_the_clock_of_a_run_does_not_outlast_a_function_that_fails():
         raise KeyError
     with pytest.raises(ValueError, match="give AnnealedValue its steps"):
         RunClock().follow("bonus", FALLING)
+
+
+def test_a_power_spends_longer_near_the_end():
+    steps = tf.Variable(50)
+    rate = RunClock(steps.read_value, horizon=100).follow("rate", AnnealedValue(9.0, 1.0, power=2))
+    assert float(rate()) == 3.0
+    steps.assign(200)
+    assert float(rate()) == 1.0

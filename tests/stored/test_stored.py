@@ -63,6 +63,14 @@ def assert_same_outputs(actual, expected):
             assert actual[name] == values, name
 
 
+@pytest.mark.parametrize("version, kind", [(3, "self_play")])
+def test_self_play_goes_on_under_the_shipped_file_although_that_has_changed(run):
+    steps = read_json(run / "summary.json")["environment_steps"] + 512
+    command = {"gin_file": "self_play.gin", "gin_param": ["SelfPlaySettings.num_games = 16"]}
+    after = mixture_agents.train(run, resume=True, steps=steps, **command)
+    assert after["environment_steps"] >= steps
+
+
 def test_every_format_is_stored():
     assert all(archives.path_of(v, kind).exists() for v in VERSIONS for kind in KINDS)
 

@@ -41,13 +41,12 @@ class LiveBot(Bot):
         self.serve, inputs = serving.signature(policy, more)
         serve = tf.function(export.by_position(self.serve, inputs), autograph=False)
         signature = serve.get_concrete_function(*inputs.values())
+        self._follow = tf.function(self._move_averages, autograph=False)
         super().__init__(signature, inputs, len(tf.nest.flatten(policy.policy_state_spec)), samples)
 
     def follow(self, share: float) -> None:
         """Moves the averages that share of the way to the agent's weights."""
-        old, new = np.float32(1 - share), np.float32(share)
-        for average, weight in zip(self.averages, self.followed, strict=True):
-            average.assign(average * old + weight * new if weight.dtype.is_floating else weight)
+        self._follow(tf.constant(np.float32(share)))
 
     def save(self, directory: Path) -> None:
         """Exports the bot unseeded. Otherwise every copy of it would sample the same moves."""
@@ -63,6 +62,14 @@ class LiveBot(Bot):
             "samples": self.samples,
         }
         storage.write_json(directory / DESCRIPTION_FILE, description)
+
+    def _move_averages(self, share: tf.Tensor) -> None:
+        for average, weight in zip(self.averages, self.followed, strict=True):
+            if weight.dtype.is_floating:
+                new = tf.cast(share, weight.dtype)
+                average.assign(average * (1 - new) + weight * new)
+            else:
+                average.assign(weight)
 
     def _probabilities(self, time_step: TimeStep, state: Any) -> dict[str, tf.Tensor]:
         distribution = self._policy.distribution(time_step, state).action

@@ -19,7 +19,7 @@ LIVE = -1  # Stands in for a snapshot's key, and means the learner as it is now.
 FIRST_FIXED = -2  # The keys of fixed opponents count down from here.
 _MILESTONES = 6  # Old snapshots that are kept as levels of difficulty.
 _REMEMBERED_VERSIONS = 32  # For each behaviour, besides those of its pool.
-_SNAPSHOTS_PER_SWAP = 4  # Each costs a call in every step, whatever the pool's size.
+_LATEST_RATIO = 0.9
 _UNIFORM_SHARE = 0.1  # Keeps every payoff measured, whatever the matchmaking favours.
 
 # The attribute under each stored key.
@@ -51,7 +51,7 @@ class League(PythonState):
     they end.
 
     A snapshot lives while a pool or a game holds it. So there are never more than the pools, the
-    few of the last swap, and one for each game under way.
+    copy of the last swap, and one for each game under way.
 
     Args:
       settings: The periods and the matchmaking.
@@ -69,6 +69,7 @@ class League(PythonState):
       live_versions: Each behaviour's version that is still learning.
       opponents: `[B]`, the key that each game under way faces.
       next_opponents: `[B]`, the key that the next game in its slot will face.
+      faces_pool: `[B]`, whether each game under way began against a member of the pool.
       sides: `[B]`, the side on which the learner sits in each game.
     """
 
@@ -82,6 +83,7 @@ class League(PythonState):
     ) -> None:
         self._teams = len(roster.teams) if roster else 2
         self._is_cooperative = bool(roster and roster.is_cooperative)
+        self._all_learn = self._is_cooperative or settings.team_change == 0
         self._settings, self._weights, self._steps, self._seed = settings, weights, steps, seed
         self.table = PayoffTable()
         self.learning_team = 0
@@ -92,6 +94,7 @@ class League(PythonState):
         ]
         self.opponents = np.full(settings.num_games, LIVE)
         self.next_opponents: np.ndarray = np.full(settings.num_games, LIVE)
+        self.faces_pool = np.zeros(settings.num_games, bool)
         self.sides = (np.arange(settings.num_games) + 1) % self._teams
         self.milestones: list[list[Milestone]] = [[] for _ in weights]
         self.fixed: dict[str, int] = {}
@@ -110,7 +113,7 @@ class League(PythonState):
 
     @property
     def learning_behaviours(self) -> Sequence[int]:
-        return range(len(self.pools)) if self._is_cooperative else [self.learning]
+        return range(len(self.pools)) if self._all_learn else [self.learning]
 
     def keys(self, sides: Sequence[int]) -> np.ndarray:
         """`[B, P]`: who plays for the players of those sides, in each game under way."""
@@ -125,6 +128,8 @@ class League(PythonState):
         """Returns the components. When due together they run as snapshot, team change, swap."""
         settings = self._settings
         team_change = settings.team_change or 5 * settings.save_steps
+        if settings.team_change == 0:  # All learn, and take turns only to face the pool.
+            team_change = settings.swap_steps
         once: dict[str, Any] = {"catch_up": False, "first_step": 0}
         return {
             "snapshot": TrainingDefinition(settings.save_steps, self.take_snapshot, **once),
@@ -133,7 +138,7 @@ class League(PythonState):
         }
 
     def take_snapshot(self) -> None:
-        """Adds the learning behaviour to its pool. The first call adds every behaviour."""
+        """Adds each learning behaviour to its pool. The first call adds every behaviour."""
         self.table.store_ratings()
         for behaviour, pool in enumerate(self.pools):
             if not self._is_resting(behaviour):
@@ -160,15 +165,14 @@ class League(PythonState):
         if self._is_cooperative:
             return
         settings, opposing = self._settings, self.opposing
-        is_live = settings.learn_from_both_seats and opposing == self.learning
+        is_live = settings.learn_from_both_seats and opposing in self.learning_behaviours
         generator = np.random.default_rng([self._seed, self._swaps])
-        sampled = generator.choice(
-            self.pools[opposing], _SNAPSHOTS_PER_SWAP, p=self._matchmaking(opposing)
-        )
+        ratio = settings.play_against_latest_model_ratio
         self.next_opponents = np.where(
-            generator.random(settings.num_games) < settings.play_against_latest_model_ratio,
+            generator.random(settings.num_games) < (_LATEST_RATIO if ratio is None else ratio),
             LIVE if is_live else self._freeze(opposing),
-            generator.choice(sampled, settings.num_games),
+            # Only one, because each snapshot in play costs a call of the network in every step.
+            generator.choice(self.pools[opposing], p=self._matchmaking(opposing)),
         )
         if self.fixed:
             is_fixed = generator.random(settings.num_games) < settings.play_against_fixed_ratio
@@ -180,6 +184,7 @@ class League(PythonState):
     def seat(self, games: np.ndarray) -> None:
         """Fixes the opponent and the sides of the games that start. Like teams swap seats."""
         self.opponents[games] = self.next_opponents[games]
+        self.faces_pool[games] = np.isin(self.opponents[games], self.pools[self.opposing])
         is_shared = len(self.pools) == 1
         self.sides[games] = (self.sides[games] + 1) % self._teams if is_shared else self.learning
 
@@ -193,7 +198,8 @@ class League(PythonState):
                 self.live_versions[side % len(self.pools)],
                 (keys == key) & (sides == side),
             )
-            opponent = learner if key == LIVE else self._version(key)
+            live = self.live_versions[(side + 1) % len(self.pools)]
+            opponent = live if key == LIVE else self._version(key)
             self.table.record_games(learner, opponent, *(part[rows] for part in results))
 
     def kept(self, behaviour: int) -> dict[int, Sequence[tf.Tensor]]:

@@ -81,16 +81,13 @@ def _only_poker_is_solved(mocker):
 
 @pytest.fixture(scope="module")
 def poker(tmp_path_factory):
-    root, quick = tmp_path_factory.mktemp("poker"), "ComponentPpoAgent.rollout_steps = 2048"
-    wide = ["ComponentPpoAgent.minibatch_size = 512", "ComponentPpoAgent.clip = 0.2"]
-    return train(root, "self_play_poker.gin", "openspiel:kuhn_poker", 150_000, quick, *wide)
+    return train(tmp_path_factory.mktemp("poker"), "self_play.gin", "openspiel:kuhn_poker", 150_000)
 
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):
-    quick = ["ComponentPpoAgent.rollout_steps = 2048", "SelfPlaySettings.save_steps = 20_000"]
-    root = tmp_path_factory.mktemp("board")
-    return train(root, "self_play.gin", "openspiel:tic_tac_toe", 80_000, *quick)
+    root, often = tmp_path_factory.mktemp("board"), "SelfPlaySettings.save_steps = 20_000"
+    return train(root, "self_play.gin", "openspiel:tic_tac_toe", 80_000, often)
 
 
 def test_poker_is_learnt_as_openspiel_measures_it(poker):

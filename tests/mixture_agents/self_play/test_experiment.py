@@ -167,12 +167,12 @@ def test_unlike_teams_take_turns_and_a_resume_goes_on_with_the_same_league(tmp_p
 
 def test_an_averaged_export_trails_the_learner_and_survives_a_resume(tmp_path):
     experiment = started([B_WINS], 2, export_average=1.0)
-    experiment.advance(16)  # At steps 4, 8, 12 and 16 the weight is 2, 3, 4 and 5.
+    experiment.advance(40)  # At steps 10, 20, 30 and 40 the weight is 3, 6, 8 and 11.
     again = restored(experiment, tmp_path / "checkpoints", [B_WINS], 2, export_average=1.0)
     again.export(tmp_path / "policy")
     model = tf.saved_model.load(str(tmp_path / "policy"))
     action = model.signatures["serving_default"](observation=tf.zeros([1, 2]))["action"]
-    assert (float(action[0]), weight_of(again)) == (pytest.approx(3.5), 5)
+    assert (float(action[0]), weight_of(again)) == (pytest.approx(7), 11)
 
 
 def test_abandoned_and_endless_games_teach_nothing_false():

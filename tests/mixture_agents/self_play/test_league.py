@@ -19,9 +19,9 @@ def league_of(snapshots, behaviours=1, **settings):
     return league
 
 
-def shares(league, weights):
+def shares(league, weights, swaps=150):
     faced = []
-    for _ in range(150):
+    for _ in range(swaps):
         league.swap()
         own = {key: int(snapshot.weights[0]) for key, snapshot in league.snapshots.items()}
         faced += [own[key] for key in league.next_opponents]
@@ -39,7 +39,7 @@ def test_prioritised_play_seeks_the_snapshot_that_wins():
     league = league_of(3, matchmaking="pfsp", play_against_latest_model_ratio=0)
     for opponent, counts in enumerate([[900, 0, 0], [0, 0, 900], [900, 0, 0]]):
         league.table.record(3, opponent, counts)
-    assert shares(league, 3) == pytest.approx([0.03, 0.93, 0.03], abs=0.03)
+    assert shares(league, 3, swaps=600) == pytest.approx([0.03, 0.93, 0.03], abs=0.03)
 
 
 def test_nash_play_mixes_a_cycle_and_drops_what_loses_to_all():
@@ -80,7 +80,7 @@ def test_teams_that_differ_never_face_the_live_learner():
     [
         ({"window": 0}, "window must be a whole number"),
         ({"window": 10**6}, "window must be a number from 1 to 200"),
-        ({"team_change": 0}, "team_change must be a whole number"),
+        ({"team_change": -1}, "team_change must be a whole number"),
         ({"play_against_latest_model_ratio": 50}, "from 0 to 1"),
         ({"matchmaking": "best"}, "use uniform, pfsp, nash"),
         ({"greedy": "False"}, "True, False or None"),

@@ -193,3 +193,16 @@ def test_loss_changes_nothing_and_a_nan_of_weight_zero_spoils_nothing(kind):
     agent.train(rows, weights)
     assert values(agent.variables) != before
     assert all(np.isfinite(variable).all() for variable in agent.variables)
+
+
+@pytest.mark.parametrize("log_barrier, comes_back", [(0.1, True), (0.0, False)])
+def test_a_log_barrier_brings_back_an_action_that_the_entropy_cannot(log_barrier, comes_back):
+    sgd = functools.partial(
+        component_optimizer, learning_rate=1.0, optimizer_class=tf.keras.optimizers.SGD
+    )
+    settings = {"entropy_bonus": 0.1, "log_barrier": log_barrier, "optimizer": sgd, "epochs": 1}
+    agent = ComponentPpoAgent(*SPECS, **settings)
+    network = next(part for part in agent.collect_policy.submodules if hasattr(part, "_last"))
+    set_outputs(network, [0.0, -30.0])
+    agent.train(experience(agent, "FML", reward=0.0))
+    assert float(network._last.bias[1]) == pytest.approx(-29.95 if comes_back else -30, abs=1e-4)

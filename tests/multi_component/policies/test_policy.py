@@ -8,7 +8,7 @@ from tf_agents.specs import BoundedTensorSpec, tensor_spec
 from tf_agents.trajectories import restart, time_step_spec, transition
 
 from multi_component import ComponentPolicy
-from multi_component.policies.distributions import Gaussian
+from multi_component.policies.distributions import Categoricals, Gaussian
 from multi_component.policies.normalizer import RunningMoments
 from multi_component.policies.observations import ObservationReader
 
@@ -152,3 +152,9 @@ def test_a_trunk_that_is_built_is_copied_with_its_weights():
     (kernel,) = (own for own in policy.trainable_variables if own.shape == (3, 7))
     assert kernel is not trunk.weights[0]
     np.testing.assert_array_equal(kernel, trunk.weights[0])
+
+
+def test_the_log_barrier_is_a_mean_over_the_legal_choices_of_each_branch():
+    logs = tf.math.log([[0.5, 0.5, 1e-30], [0.5, 0.25, 0.25]])
+    legal = tf.constant([[True, True, False], [True, True, True]])
+    assert float(Categoricals(logs, legal).log_barrier()) == pytest.approx(8 / 3 * math.log(2))
