@@ -15,7 +15,7 @@ from mixture_agents.serving.postgres.database import QUICK_SECONDS, Database
 
 LEASE_SECONDS = 8.0
 _LEASE = "lease = now() + make_interval(secs => $2)"
-_DEPOSED = "this server no longer learns"
+_DEPOSED = "it has lost its lease"
 
 
 class Tables:
