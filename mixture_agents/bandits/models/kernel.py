@@ -21,7 +21,7 @@ _NOISES = (0.08, 3.0)  # Relative to the variance of the signal.
 _SHARPNESS = 1.2
 _MOST_POINTS_PER_ARM, _LEAST_POINTS, _MOST_FEATURE_VALUES = 512, 1024, 200_000
 _RESCALE_GROWTH, _SOLVE_GROWTH, _IDLE_GROWTH, _CHEAP_POINTS = 0.5, 1 / 20, 1 / 6, 256
-_PRIOR_QUANTILES = (0.02, 0.98)  # The prior mean lies between them, so untried arms look fair.
+_PRIOR_QUANTILES = (0.02, 0.98)  # With little noise, the prior mean lies halfway between them.
 
 # One arm's kernel matrix, standardised rewards and weights.
 System = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -61,6 +61,10 @@ class KernelModel(RewardModel):
 
     The prior's mean and std, the kernel's width and the noise are set from the points, and from
     the errors on new rows, each time that their number has grown by half.
+
+    With little noise, the prior mean is the middle of the rewards' range: an untried arm looks
+    fair, and one row refutes that. With much noise it is the rewards' mean, since the middle is far
+    above any arm's mean if rewards are sparse or skewed, and a blend would follow it there.
 
     Args:
       max_points: The most rows to keep, for all arms together. Wide rows allow fewer.
@@ -191,6 +195,8 @@ class KernelModel(RewardModel):
         if std:
             systems = [self._system(rows) for _, rows in rows_by_arm(self.parameters["arm"])]
             self.noise = max(_NOISES, key=lambda noise: log_evidence(systems, noise))
+            if self.noise > 1:
+                self._update(units=np.array([np.average(self.rewards, weights=self.weights), std]))
 
     def _system(self, rows: np.ndarray) -> System:
         points = self.parameters["points"][rows].astype(np.float64)

@@ -234,6 +234,30 @@ def test_the_kernel_tells_noise_from_signal_and_keeps_to_its_budget():
     assert 450 < len(noisy.rewards) <= 500  # It frees some room at a time.
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (-1e-6, 0), (40, -5000)])
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda rng, rows: rng.random(rows) < 0.1, 0.1),
+        (lambda rng, rows: (rng.random(rows) < 0.1) * rng.exponential(size=rows), 0.1),
+        (lambda rng, rows: rng.exponential(0.2, rows), 0.2),
+    ],
+    ids=["clicks", "revenue", "skewed"],
+)
+def test_where_noisy_rewards_were_not_seen_the_kernel_expects_their_mean(draw, mean, scale, offset):
+    def reward(x, arm, rng):
+        return offset + scale * draw(rng, len(arm))
+
+    model = teach(made("kernel", 3), reward, arms=3, played=2)
+    untried, far = means(model, np.zeros((1, 4)), 3)[0, 2], means(model, np.full((1, 4), 9), 3)[0]
+    assert_allclose((np.append(far, untried) - offset) / scale, mean, atol=0.05)
+
+
+def test_with_little_noise_the_kernel_expects_the_middle_of_the_range_from_an_untried_arm():
+    model = teach(made("kernel", 3), lambda x, arm, rng: x[:, 0] > 0.7, arms=3, played=2)
+    assert means(model, np.zeros((1, 4)), 3)[0, 2] == 0.5
+
+
 @every_kind
 def test_teaching_a_copy_leaves_the_model_as_it_was(kind):
     model = teach(made(kind), sided, 3)

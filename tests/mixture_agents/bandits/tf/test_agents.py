@@ -79,6 +79,13 @@ def test_it_learns_in_a_graph_and_acts_on_what_numpy_learnt(name):
     )
 
 
+def test_the_kernel_expects_the_usual_click_rate_from_an_untried_arm():
+    agent, x = MEMBERS["kernel"](*specs()), contexts(0, 600).observation
+    clicks = np.random.default_rng(1).random(600) < 0.1
+    agent.train(experience(x.numpy(), np.arange(600) % 2, 1.0 * clicks))
+    assert_allclose(agent.predicted_rewards(x)[:, 2], clicks.mean())
+
+
 @every_member
 def test_it_explores_among_the_legal_arms_only(name):
     agent = MEMBERS[name](*specs(masked=True), observation_and_action_constraint_splitter=tuple)
