@@ -24,7 +24,6 @@ from multi_component.harness.run_directory import RunDirectory
 
 INVENTORY, REORDER = "benchmarks.tools.inventory:Inventory-v0", "benchmarks.tools.inventory:reorder"
 TARGET, LOG_SEED = 920, 100
-UPDATES = {"Pendulum-v1": 5_000, "Hopper-v5": 10_000}
 # The step at which a run from the rule is stopped, and the period of the evaluations.
 ONLINE = {"ppo.gin": (100_000, 4096), "sac.gin": (12_000, 1000), "portfolio.gin": (12_000, 1000)}
 # How the middling policy is trained, the return at which that stops, and the episodes of it and of
@@ -76,11 +75,9 @@ def mixed_log(folder, task):
     return log
 
 
-def offline(log, task, seed, method):
+def offline(log, task, seed, method, updates):
     root, started = log.with_name(f"{method}-{seed}"), time.process_time()
-    settings = [
-        f"DemonstrationSettings.{own}" for own in (f"{method=}", f"updates={UPDATES[task]}")
-    ]
+    settings = [f"DemonstrationSettings.{own}" for own in (f"{method=}", f"{updates=}")]
     flags = {"gin_file": "sac.gin", "gin_param": settings, "seed": seed, "force": True}
     mixture_agents.train(root, env=task, demonstrations=log, steps=0, **flags)
     seconds, policy = time.process_time() - started, mixture_agents.load(root)
@@ -88,7 +85,7 @@ def offline(log, task, seed, method):
     return {"return": returned, "cpu_seconds": seconds}
 
 
-def with_d3rlpy(python, log, rows, task, seed):
+def with_d3rlpy(python, log, rows, task, seed, updates):
     arrays = {
         "observations": np.float32(rows.filter(regex="^observation")),
         "actions": np.float32(rows.filter(regex="^action")),
@@ -97,7 +94,7 @@ def with_d3rlpy(python, log, rows, task, seed):
         "timeouts": np.float32(rows["truncated"]),
     }
     np.savez(path := log.with_suffix(".npz"), **arrays)
-    job = {"arrays": str(path), "task": task, "seed": seed, "updates": UPDATES[task]}
+    job = {"arrays": str(path), "task": task, "seed": seed, "updates": updates}
     command = [python, peer.__file__, json.dumps(job)]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads(printed.splitlines()[-1])
@@ -109,9 +106,11 @@ def from_a_log(given, task, seed):
     found = {"steps": len(rows)}
     for name, own in (("log", rows), ("middling", middling)):
         found[name] = float(own["reward"].sum() / (own["step"] == 0).sum())
-    found |= {method: offline(log, task, seed, method) for method in ("cloning", "iql")}
+    found |= {
+        method: offline(log, task, seed, method, given.updates) for method in ("cloning", "iql")
+    }
     if given.peer_python:
-        found["d3rlpy"] = with_d3rlpy(given.peer_python, log, rows, task, seed)
+        found["d3rlpy"] = with_d3rlpy(given.peer_python, log, rows, task, seed, given.updates)
     return found
 
 
@@ -121,6 +120,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", action="append")
     parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--updates", type=int, default=10_000)
     parser.add_argument("--peer_python")
     given = parser.parse_args()
     process.start_tensorflow(gpu=False, verbose=False)

@@ -15,7 +15,7 @@ from multi_component.policies.distributions import (
 _LARGEST_CODE = 0.99  # tanh reaches its bounds only at infinity, where no noise would get through.
 _LEANING = 2.0  # Nats for each standard deviation of a state's preferences.
 _HELD_STD, _SMALL_ERROR = 0.1, 0.03
-_ERROR_UNIT = 0.3  # An error of this size in a code of [-1, 1] costs one nat.
+_ERROR_UNIT = 0.3  # In a code of [-1, 1].
 
 
 def cloning_loss(
@@ -23,6 +23,7 @@ def cloning_loss(
     code: tf.Tensor,
     exploration: float = 0.0,
     preferences: tf.Tensor | None = None,
+    is_rule: bool = False,
 ) -> tf.Tensor:
     """For each row, a loss that is least when the mode is the action that has this `code`.
 
@@ -30,11 +31,14 @@ def cloning_loss(
     So `exploration` is the share by which labels are smoothed, and a Gaussian's standard deviation.
     The smoothed share is spread evenly over the legal choices, or leans towards those with high
     `preferences`, whose scale does not matter. With no exploration, only a Gaussian's mean counts.
+    A log's actions are fitted by least squares, and a rule's by distance, which keeps its jumps.
     """
     if isinstance(policy, Hybrid):
         size = policy.continuous.mean.shape[-1]
         parts: Any = zip(policy, (code[..., :-size], code[..., -size:]), strict=True)
-        return tf.add_n([cloning_loss(part, own, exploration, preferences) for part, own in parts])
+        return tf.add_n(
+            [cloning_loss(part, own, exploration, preferences, is_rule) for part, own in parts]
+        )
     if isinstance(policy, Categoricals):
         logs = policy.log_probabilities
         legal = tf.broadcast_to(tf.cast(policy.legal, tf.float32), tf.shape(logs))
@@ -50,8 +54,8 @@ def cloning_loss(
     squared = tf.reduce_sum(tf.square(errors), -1)
     if not exploration:
         return 0.5 * squared / _HELD_STD**2
-    # The distance, and not its square, so that a log's odd actions do not drag the usual one.
-    loss = tf.sqrt(squared + _SMALL_ERROR**2) / _ERROR_UNIT
+    distance = tf.sqrt(squared + _SMALL_ERROR**2) / _ERROR_UNIT
+    loss = distance if is_rule else 0.5 * squared / _ERROR_UNIT**2
     return loss + 0.5 * tf.reduce_sum(tf.square(policy.log_std - math.log(exploration)), -1)
 
 

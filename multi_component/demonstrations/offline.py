@@ -80,7 +80,7 @@ def pretrain(
     elif is_rule and first.collect_policy.actions.branches[0]:
         plan.preferences = plan.add_iql(first).preferences
     for prefix, agent in students.items():
-        plan.add_actor(prefix, agent.collect_policy)
+        plan.add_actor(prefix, agent.collect_policy, is_rule and settings.method != IQL)
         if has_rewards:
             plan.add_critic(prefix, agent, total)
     scheduler = TFTrainingScheduler(plan.definitions)
@@ -126,7 +126,7 @@ class _Plan:
         }
         return iql
 
-    def add_actor(self, prefix: str, policy: ComponentPolicy) -> None:
+    def add_actor(self, prefix: str, policy: ComponentPolicy, is_rule: bool) -> None:
         minimize = Minimizer("actor", trained_variables(policy), self._optimizer, self._clock)
 
         def train() -> LossInfo:
@@ -136,7 +136,7 @@ class _Plan:
 
             def loss() -> LossInfo:
                 own, _ = policy.unroll(batch.before.observation, batch.before.first)
-                errors = cloning_loss(own, code, self._settings.exploration, preferences)
+                errors = cloning_loss(own, code, self._settings.exploration, preferences, is_rule)
                 return LossInfo(losses.weighted_mean(errors, weights), ())
 
             return minimize(loss)

@@ -60,7 +60,10 @@ class Pretraining:
         if method == IQL and not has_rewards:
             raise UserError("IQL needs rewards, and the demonstrations have none.")
         count, found = len(steps.ends), steps.summary()
-        chosen: dict[str, Any] = {"method": method, "updates": self.settings.updates_for(count)}
+        chosen: dict[str, Any] = {
+            "method": method,
+            "updates": self.settings.updates_for(count, method),
+        }
         if is_rule:  # Its episodes had random actions among the rule's.
             del found["mean_return"]
         if self._setup.pretrains:

@@ -9,7 +9,7 @@ from multi_component.annealing import check_number
 from multi_component.errors import UserError, check_count
 
 CLONING, IQL = "cloning", "iql"
-_PASSES, _FEWEST, _MOST = 50, 5_000, 100_000
+_PASSES, _FEWEST, _MOST = 50, {CLONING: 5_000, IQL: 10_000}, 100_000
 
 
 @gin.configurable(module="multi_component")
@@ -21,7 +21,7 @@ class DemonstrationSettings:
       method: "cloning" or "iql". None is IQL for data that has rewards, and cloning for other data
         and for a rule.
       updates: The gradient steps before the first environment step. None makes 50 passes over the
-        demonstrations, with at least 5,000 steps and at most 100,000.
+        demonstrations, with at least 5,000 steps (10,000 for IQL) and at most 100,000.
       batch_size: The transitions in each of those.
       learning_rate: That of the first update. It falls in a straight line to a tenth.
       rule_steps: The environment steps that a rule is played for. They are not part of `--steps`.
@@ -60,5 +60,5 @@ class DemonstrationSettings:
         check_number("DemonstrationSettings.exploration", self.exploration, 1e-4, 0.9)
         check_number("DemonstrationSettings.expectile", self.expectile, highest=1.0)
 
-    def updates_for(self, rows: int) -> int:
-        return self.updates or min(max(_PASSES * rows // self.batch_size, _FEWEST), _MOST)
+    def updates_for(self, rows: int, method: str) -> int:
+        return self.updates or min(max(_PASSES * rows // self.batch_size, _FEWEST[method]), _MOST)

@@ -25,7 +25,8 @@ def test_labels_are_smoothed_over_legal_choices_towards_the_preferred():
 def test_a_gaussian_is_given_its_deviation():
     policy = Gaussian(tf.constant([0.04]), tf.constant([math.log(0.1) + 1]), False, 0.0)
     assert float(cloning_loss(policy, tf.zeros([1]))) == pytest.approx(0.08)
-    assert float(cloning_loss(policy, tf.zeros([1]), 0.1)) == pytest.approx(1 / 6 + 0.5)
+    assert float(cloning_loss(policy, tf.zeros([1]), 0.1, None, True)) == pytest.approx(1 / 6 + 0.5)
+    assert float(cloning_loss(policy, tf.zeros([1]), 0.1)) == pytest.approx(0.08 / 9 + 0.5)
 
 
 def test_the_expectile_loss_weighs_gains_more():
@@ -39,8 +40,8 @@ def test_returns_stop_at_an_episodes_end():
 
 
 def test_the_updates_grow_with_the_data():
-    counts = map(DemonstrationSettings().updates_for, (10, 51_200, 10**6))
-    assert list(counts) == [5_000, 10_000, 100_000]
+    counts = map(DemonstrationSettings().updates_for, (10, 102_400, 10**6), ["iql"] * 3)
+    assert list(counts) == [10_000, 20_000, 100_000]
 
 
 def test_the_paired_difference_has_students_interval():
