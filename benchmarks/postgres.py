@@ -171,7 +171,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["speed", "drift", "costs"])
     parser.add_argument("--seconds", type=int, default=30)
-    parser.add_argument("--callers", default="16,128")
+    parser.add_argument("--callers", default="16,64,256")
     parser.add_argument("--seeds", default="0,1,2")
     given = parser.parse_args()
     with Cluster(fsync="on") as cluster, tempfile.TemporaryDirectory() as folder:
