@@ -77,6 +77,8 @@ def _fresh_settings_and_seeds():
         from multi_component import seeding
 
         seeding.seed_everything(0)
+    yield
+    gin.clear_config()  # The next module's own fixtures are set up before this one is.
 
 
 @pytest.fixture(scope="session")

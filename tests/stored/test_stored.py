@@ -13,7 +13,7 @@ import tensorflow as tf
 import mixture_agents.configurables
 from mixture_agents.serving.rewards import Joined, Reward
 from mixture_agents.serving.settings import ServiceSettings
-from mixture_agents.serving.store import Store
+from mixture_agents.serving.sqlite.store import SqliteStore
 from multi_component.harness import checkpoints, commands, comparison, config, loop
 from multi_component.harness.run_directory import RunDirectory
 from tests.stored import archives, decisions, inputs, weights
@@ -186,9 +186,8 @@ def test_a_catalogue_scores_as_it_did_and_learns_on(run):
 
 @pytest.mark.parametrize(("version", "kind"), [(3, "served")])
 def test_a_killed_services_store_has_its_rewards_and_takes_the_one_that_was_due(run):
-    (rewards, waiting), store = read_json("served.json"), Store(ServiceSettings(run))
-    with store.transaction():
-        assert store.join(Reward(waiting, 5.0)) == (Joined.NEW, 5.0)
+    (rewards, waiting), store = read_json("served.json"), SqliteStore(ServiceSettings(run))
+    assert store.join([Reward(waiting, 5.0)]) == [(Joined.NEW, 5.0)]
     rows = list(store.records())
     store.close()
     assert {row["decision_id"]: row["reward"] for row in rows} == rewards | {waiting: 5.0}

@@ -102,8 +102,8 @@ def test_a_full_store_goes_on_deciding(run, caplog):
     with Running(run, max_disk_mb=0.2) as server:
         for _ in range(12):
             server.teach([{"text": "x" * 1000}] * 30, lambda _: "hat")
-        status = server.wait_until_learnt()
-    assert (status["rows_learnt"], status["windows_closed_early"] > 100) == (360, True)
+        server.wait_for(lambda status: status["windows_closed_early"] > 100)
+        assert server.wait_until_learnt()["rows_learnt"] == 360
     assert re.search(r"closed early. They need about --max_disk_mb=\d+", caplog.text)
 
 

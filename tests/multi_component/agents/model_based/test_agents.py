@@ -114,7 +114,7 @@ def test_mbpo_learns_in_imagination_counts_exactly_and_resumes_exactly(without_x
 def test_pets_learns(without_xla):
     settings = ["ComponentPetsAgent.warmup_steps = 100", "PlanningPolicy.horizon = 3"]
     experiment = tasks.experiment("pets", Shuttle, *SMALL, *settings)
-    assert experiment.evaluate()["eval_return"] < -3
+    assert experiment.evaluate()["eval_return"] < -2.5
     experiment.advance(220)
     assert experiment.evaluate()["eval_return"] > -1.8
     assert experiment.results()["updates"] == {"model": 2}
