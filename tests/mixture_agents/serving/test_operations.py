@@ -326,6 +326,7 @@ def test_a_batch_waits_for_a_trainer_that_is_behind_and_a_single_decision_does_n
 ):
     asked = []
     with Running(run) as server:
+        server.wait_for(lambda status: status["has_learner"])  # With none, no batch waits.
         monkeypatch.setattr(store.Store, "is_behind", property(lambda _: not asked.append(1)))
         server.decide([{}])
         assert asked == []
