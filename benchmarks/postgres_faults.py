@@ -23,7 +23,7 @@ import numpy as np
 
 from benchmarks.fleet import SERVE, Fleet
 from benchmarks.serving import Client, Clients, RefusedError, rows_of
-from benchmarks.serving_kills import learnt_rewards
+from benchmarks.serving_kills import learnt_rewards, logged_rewards
 from benchmarks.tools import traffic as simulator
 from tests.mixture_agents.serving.cluster import Cluster
 
@@ -126,8 +126,7 @@ def main(cluster, folder, count):
         ends = [server.wait() for server in fleet.servers.values()]
     for flag in (f"--write_log={folder}/log.jsonl", f"--write_run={folder}/run"):
         subprocess.run([*command, flag], check=True)
-    rows = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
-    stored = {row["decision_id"]: row["reward"] for row in rows}
+    stored = logged_rewards(folder / "log.jsonl")
     totals = {name: sum(events.values()) for name, events in callers.events.items()}
     learnt = learnt_rewards(folder / "run", list(stored))
     summary = json.loads((folder / "run" / "summary.json").read_text())

@@ -98,6 +98,11 @@ class Mix:
                 raise error
 
 
+def logged_rewards(path):
+    rows = map(json.loads, path.read_text().splitlines())
+    return {row["decision_id"]: row["reward"] for row in rows}
+
+
 def learnt_rewards(run, ids):
     """What the ledger says that each decision is learnt with; NaN if it is not learnt."""
     learner, (groups, _, numbers) = (
@@ -126,8 +131,7 @@ def main(folder, kills):
             mix.events[name][event] = reward
         status = clients.wait_until_learnt()
     subprocess.run([*command, f"--write_log={folder}/log.jsonl"], check=True)
-    rows = map(json.loads, Path(folder, "log.jsonl").read_text().splitlines())
-    stored = {row["decision_id"]: row["reward"] for row in rows}
+    stored = logged_rewards(Path(folder, "log.jsonl"))
     totals = {name: sum(events.values()) for name, events in mix.events.items()}
     learnt, late = learnt_rewards(run, list(stored)), mix.ids[mix.last_rollback :]
     summary = json.loads((run / "summary.json").read_text())

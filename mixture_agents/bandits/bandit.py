@@ -101,8 +101,8 @@ class Bandit:
             serving_floor=exploration_floor and float(exploration_floor),
             unit=unit,
         )
-        learner = Learner(settings, _say)
-        learner.set_arms(given.read(arms, settings.form, learner.most_arms, _say, learner.arms))
+        learner = Learner(settings, say)
+        learner.set_arms(given.read(arms, settings.form, learner.most_arms, say, learner.arms))
         self._start(learner, {"is_seeded": seed is not None}, None, set())
         self.set_rules(control=control, holdout=holdout, caps=caps, costs=costs, budget=budget)
 
@@ -175,7 +175,7 @@ class Bandit:
         with self._learning:
             learner = self._now.with_all_rows()
             form = learner.settings.form
-            learner.set_arms(given.read(arms, form, learner.most_arms, _say, learner.arms))
+            learner.set_arms(given.read(arms, form, learner.most_arms, say, learner.arms))
             learner.check_rules()
             self._now = Published(learner, self._now)
 
@@ -529,7 +529,7 @@ def load(run: Any) -> Bandit:
     """The bandit in a `RunDirectory`."""
     from mixture_agents.bandits.storage import runs
 
-    learner, own, fingerprint = runs.read(runs.newest(run, _say), _say)
+    learner, own, fingerprint = runs.read(runs.newest(run, say), say)
     if "table" in learner.progress:  # Its settings are saved again as those of a run on logs.
         learner.progress = {}
     bandit = Bandit.__new__(Bandit)
@@ -579,7 +579,7 @@ def adopt(bandit: Bandit, learner: Learner) -> None:
         bandit._pacer = bandit._pacer.under(learner.rules)
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
     level = logging.WARNING if line.startswith("Warning: ") else logging.INFO
     _LOGGER.log(level, "%s", line.strip().removeprefix("Warning: "))
 

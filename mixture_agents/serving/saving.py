@@ -2,13 +2,13 @@
 
 import abc
 import dataclasses
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.bandits.storage import runs
+from mixture_agents.serving.store import CONSUMED, IDENTITY, Counts
 from multi_component.harness.run_directory import RunDirectory
 
 Mark = list[int] | None
@@ -49,6 +49,13 @@ class SavedRun(abc.ABC):
         """Whether another program has saved the run since."""
         return False
 
+    def position_in(self, counts: Counts) -> int:
+        """The last place that it has learnt, in the store that has those counts."""
+        identity, position = self.mark or (None, 0)
+        if identity == counts[IDENTITY]:
+            return position
+        return counts[CONSUMED] * self.is_newest  # Another has written it, after the last of ours.
+
     @abc.abstractmethod
     def save(self, learner: Learner, mark: Mark) -> None:
         """Writes a checkpoint."""
@@ -75,8 +82,3 @@ class SavedRun(abc.ABC):
         written.published, written.own = learner, self.own(mark)
         written.exports &= is_whole
         runs.save(run, written, self.config, saves, force, is_whole)
-
-
-def say(line: str) -> None:
-    level = logging.WARNING if line.startswith("Warning: ") else logging.INFO
-    logging.getLogger("mixture_agents").log(level, "%s", line.strip().removeprefix("Warning: "))

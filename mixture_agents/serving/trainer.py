@@ -114,9 +114,7 @@ class Trainer:
 
     def _start(self) -> None:
         store, self.saved = self._store, self._archive.newest()
-        identity, position = self.saved.mark or (None, 0)
-        if identity != store.counts[IDENTITY]:  # Another has written it, after the last of ours.
-            position = store.counts[CONSUMED] * self.saved.is_newest
+        position = self.saved.position_in(store.counts)
         if position < store.counts[CONSUMED] and store.counts["rows_pruned"]:
             _LOGGER.warning("A checkpoint is lost, and some of its rows may have been pruned.")
         self._go_on_from(self.saved.learner, position)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from mixture_agents.bandits.bandit import say
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.settings import BanditSettings
 from mixture_agents.bandits.storage import runs, state
@@ -14,7 +15,7 @@ from mixture_agents.serving.archive import Archive, Version
 from mixture_agents.serving.faults import UnknownError
 from mixture_agents.serving.postgres.database import SLOW_SECONDS
 from mixture_agents.serving.postgres.tables import Tables
-from mixture_agents.serving.saving import Mark, SavedRun, say
+from mixture_agents.serving.saving import Mark, SavedRun
 from mixture_agents.serving.settings import ServiceSettings
 from mixture_agents.serving.trainer import Learnt
 from multi_component import plain_state

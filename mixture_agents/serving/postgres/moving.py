@@ -26,7 +26,7 @@ from mixture_agents.serving.sqlite import upgrade
 from mixture_agents.serving.sqlite.archive import FolderArchive
 from mixture_agents.serving.sqlite.home import FolderHome, own_store
 from mixture_agents.serving.sqlite.store import UPTIME, SqliteStore
-from mixture_agents.serving.store import CONSUMED, IDENTITY, LAST, MOST_BYTES, Taught
+from mixture_agents.serving.store import IDENTITY, LAST, MOST_BYTES, Counts, Taught
 from multi_component.errors import UserError
 from multi_component.harness.run_directory import RunDirectory
 
@@ -48,7 +48,7 @@ def create(database: Database, settings: ServiceSettings, arms: Any, unit: str |
     stored = packed(learner, gin_text.write(learner.settings), {})
     with schema.changing(database):
         if bandit := schema.add_bandit(database, settings.name):
-            _start(Tables(database, bandit), stored, {})
+            _start(Tables(database, bandit), stored, _new_counts())
     return bool(bandit)
 
 
@@ -85,7 +85,7 @@ def _move_one(database: Database, settings: ServiceSettings, clock: Callable[[],
         raise TakenError("The database already has a bandit: give an empty one, or another schema.")
     tables = Tables(database, bandit)
     if not settings.run.serving.is_dir():
-        return _copy_learners(tables, settings, {}, 0)
+        return _copy_learners(tables, settings, _new_counts(), 0)
     if not any(settings.store_folder.glob("*.sqlite")):
         raise UserError(
             f"{settings.run.root} has been served, but {settings.store_folder} has no decisions: "
@@ -93,22 +93,19 @@ def _move_one(database: Database, settings: ServiceSettings, clock: Callable[[],
         )
     with own_store(settings) as store:
         upgrade.take_in(store, settings)
-        counts = {n: v for n, v in store.counts.items() if n not in (LAST, UPTIME)}
+        counts = Counts({n: v for n, v in store.counts.items() if n not in (LAST, UPTIME)})
         counts[BYTES] = _copy_rows(tables, store, clock() - store.counts[UPTIME] / 1e3)
         return _copy_learners(tables, settings, counts, store.counts[LAST])
 
 
-def _copy_learners(
-    tables: Tables, settings: ServiceSettings, counts: dict[str, int], last: int
-) -> int:
+def _copy_learners(tables: Tables, settings: ServiceSettings, counts: Counts, last: int) -> int:
     """`last` is the store's last place. Returns how many decisions the database has."""
     archive = FolderArchive(settings)
-    saved, counts = archive.newest(), {IDENTITY: secrets.randbits(62)} | counts
+    saved = archive.newest()
     learner = revisions.with_rules(saved.with_curve(saved.learner), settings.rules)
-    is_own = saved.mark and saved.mark[0] == counts[IDENTITY]
-    mark = saved.mark if is_own else [counts[IDENTITY], counts.get(CONSUMED, 0) * saved.is_newest]
+    mark = [counts[IDENTITY], saved.position_in(counts)]
     _start(tables, packed(learner, saved.config, saved.own(mark)), counts)
-    last = max(last, (mark or [0, 0])[1])  # The store may be an older copy than the checkpoint.
+    last = max(last, mark[1])  # The store may be an older copy than the checkpoint.
     tables.rows("SELECT setval('own.places', $1, false)", last + 1)
     for version in archive.listed():
         kept = archive.open(version.policy_version, None)
@@ -119,9 +116,13 @@ def _copy_learners(
     return tables.rows("SELECT count(*) FROM own.decisions", seconds=SLOW_SECONDS)[0][0]
 
 
-def _start(tables: Tables, checkpoint: bytes, counts: dict[str, int]) -> None:
+def _start(tables: Tables, checkpoint: bytes, counts: Counts) -> None:
     tables.rows(ADD_LEARNER, checkpoint, CHECKPOINT, None, None, None, seconds=SLOW_SECONDS)
-    tables.rows(ADD_TO_COUNTS, json.dumps({IDENTITY: secrets.randbits(62)} | counts))
+    tables.rows(ADD_TO_COUNTS, json.dumps(counts))
+
+
+def _new_counts() -> Counts:
+    return Counts({IDENTITY: secrets.randbits(62)})
 
 
 def _copy_rows(tables: Tables, store: SqliteStore, later: float) -> int:

@@ -6,10 +6,11 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from mixture_agents.bandits.bandit import say
 from mixture_agents.bandits.learning.learner import Learner
 from mixture_agents.bandits.storage import runs
 from mixture_agents.serving.archive import Archive, Version
-from mixture_agents.serving.saving import Mark, SavedRun, say
+from mixture_agents.serving.saving import Mark, SavedRun
 from mixture_agents.serving.settings import ServiceSettings
 from multi_component import installs
 from multi_component.errors import UserError
